@@ -1,0 +1,103 @@
+//! One Deflate stream from several threads.
+//!
+//! Each block is compressed alone, primed with the bytes before it, and flushed to a byte boundary.
+//! Such pieces, in order, are a valid stream once [`END`] follows them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
+
+use flate2::{Compress, Crc, FlushCompress};
+
+/// An empty final block.
+pub const END: [u8; 2] = [0x03, 0x00];
+/// How far back Deflate can refer.
+const WINDOW: usize = 32 << 10;
+
+pub struct Piece {
+    pub bytes: Vec<u8>,
+    /// Of the block before compression.
+    pub crc: Crc,
+}
+
+struct Work {
+    before: Vec<u8>,
+    block: Vec<u8>,
+    done: Sender<io::Result<Piece>>,
+}
+
+/// Dropping it ends its threads.
+pub struct Deflater {
+    work: Sender<Work>,
+    in_flight: VecDeque<Receiver<io::Result<Piece>>>,
+    max_in_flight: usize,
+    window: Vec<u8>,
+}
+
+impl Deflater {
+    pub fn new(level: u8, threads: usize) -> io::Result<Self> {
+        let (work, queue) = mpsc::channel::<Work>();
+        let queue = Arc::new(Mutex::new(queue));
+        for _ in 0..threads {
+            let queue = Arc::clone(&queue);
+            let next = move || queue.lock().ok()?.recv().ok();
+            std::thread::Builder::new().name("deflate".to_owned()).spawn(move || {
+                let mut compress = Compress::new(flate2::Compression::new(level.into()), false);
+                while let Some(work) = next() {
+                    if work.done.send(deflate(&mut compress, &work.before, &work.block)).is_err() {
+                        break;
+                    }
+                }
+            })?;
+        }
+        Ok(Self {
+            work,
+            in_flight: VecDeque::new(),
+            max_in_flight: 2 * threads,
+            window: Vec::new(),
+        })
+    }
+
+    /// Queues a block. When enough are queued, waits for the oldest and returns it.
+    pub fn push(&mut self, block: Vec<u8>) -> io::Result<Option<Piece>> {
+        let newest = block[block.len().saturating_sub(WINDOW)..].to_vec();
+        let before = std::mem::replace(&mut self.window, newest);
+        let (done, result) = mpsc::channel();
+        self.work.send(Work { before, block, done }).map_err(|_| stopped())?;
+        self.in_flight.push_back(result);
+        if self.in_flight.len() < self.max_in_flight { Ok(None) } else { self.pop() }
+    }
+
+    /// Waits for the oldest queued block.
+    pub fn pop(&mut self) -> io::Result<Option<Piece>> {
+        self.in_flight.pop_front().map(|result| result.recv().map_err(|_| stopped())?).transpose()
+    }
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("a compression thread stopped")
+}
+
+fn deflate(compress: &mut Compress, before: &[u8], block: &[u8]) -> io::Result<Piece> {
+    compress.reset();
+    if !before.is_empty() {
+        compress.set_dictionary(before)?;
+    }
+    let mut bytes = Vec::with_capacity(block.len() / 4 + 64);
+    let mut rest = block;
+    loop {
+        let read_so_far = compress.total_in();
+        compress.compress_vec(rest, &mut bytes, FlushCompress::Sync)?;
+        rest = &rest
+            [usize::try_from(compress.total_in() - read_so_far).map_err(io::Error::other)?..];
+        // Room left over proves that the flush is complete.
+        if rest.is_empty() && bytes.len() < bytes.capacity() {
+            break;
+        }
+        bytes.reserve(bytes.capacity());
+    }
+    let mut crc = Crc::new();
+    crc.update(block);
+    Ok(Piece { bytes, crc })
+}

@@ -1,0 +1,106 @@
+//! One writer for every kind of compression.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
+
+use jiff::Timestamp;
+use zstd::zstd_safe::CParameter;
+
+use super::zip_writer::ZipWriter;
+use crate::model::Compression;
+
+/// Enough to keep up with etcd's stream, without flooding a large control plane.
+const MAX_THREADS: usize = 4;
+/// zstd's default of four windows for each job would take most of the memory budget.
+const ZSTD_JOB_SIZE: u32 = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Options {
+    compression: Compression,
+    level: u8,
+}
+
+impl Options {
+    /// Within a few percent of either format's usual size, at a good deal more speed.
+    const DEFAULT_LEVEL: u8 = 3;
+
+    pub fn new(compression: Compression) -> Self {
+        Self { compression, level: Self::DEFAULT_LEVEL }
+    }
+
+    pub fn with_level(self, level: usize) -> Result<Self, String> {
+        let compression = self.compression;
+        let levels = self.levels().ok_or("has no effect with compression = \"none\"; remove it")?;
+        let level =
+            u8::try_from(level).ok().filter(|level| levels.contains(level)).ok_or_else(|| {
+                format!("must be from {} to {} for {compression}", levels.start(), levels.end())
+            })?;
+        Ok(Self { compression, level })
+    }
+
+    pub fn compression(self) -> Compression {
+        self.compression
+    }
+
+    pub fn level(self) -> Option<u8> {
+        self.levels().map(|_| self.level)
+    }
+
+    fn levels(self) -> Option<RangeInclusive<u8>> {
+        match self.compression {
+            Compression::Zip => Some(1..=9),
+            Compression::Zstd => Some(1..=19),
+            Compression::None => None,
+        }
+    }
+}
+
+/// The one file in an archive.
+pub struct Entry {
+    pub name: String,
+    pub size: u64,
+    pub modified: Timestamp,
+}
+
+/// Only [`Packer::finish`] ends an archive, so a dropped one never looks whole.
+pub enum Packer<W: Write> {
+    Zip(ZipWriter<W>),
+    Zstd(zstd::Encoder<'static, W>),
+    Plain(W),
+}
+
+impl<W: Write> Packer<W> {
+    pub fn new(output: W, options: Options, entry: Entry) -> io::Result<Self> {
+        let threads =
+            std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
+        Ok(match options.compression {
+            Compression::Zip => Self::Zip(ZipWriter::new(output, entry, options.level, threads)?),
+            Compression::Zstd => {
+                let mut encoder = zstd::Encoder::new(output, options.level.into())?;
+                encoder.include_checksum(true)?;
+                encoder.multithread(threads.try_into().map_err(io::Error::other)?)?;
+                encoder.set_parameter(CParameter::JobSize(ZSTD_JOB_SIZE))?;
+                Self::Zstd(encoder)
+            }
+            Compression::None => Self::Plain(output),
+        })
+    }
+
+    /// Blocks of some hundred KiB work best: for zip, each is one thread's piece of work.
+    pub fn write(&mut self, block: Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::Zip(zip) => zip.write(block),
+            Self::Zstd(encoder) => encoder.write_all(&block),
+            Self::Plain(output) => output.write_all(&block),
+        }
+    }
+
+    pub fn finish(self) -> io::Result<W> {
+        match self {
+            Self::Zip(zip) => zip.finish(),
+            Self::Zstd(encoder) => encoder.finish(),
+            Self::Plain(output) => Ok(output),
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Takes over a file that has a series' name but no manifest, such as one that k3s wrote.
+
+use super::prune::{Mode, Pruner};
+use crate::index;
+use crate::model::{Facts, JobName, Manifest, ManifestError, Origin, Record};
+use crate::source::Source;
+use crate::store::Store;
+
+/// The file is checked first: from now on it counts, and a bad one would push out a good one.
+pub async fn adopt(
+    pruner: &Pruner<'_>,
+    store: &Store,
+    job: &JobName,
+    file: &Record,
+) -> anyhow::Result<Record> {
+    if let Some(Err(newer @ ManifestError::Newer(_))) =
+        index::read_manifest(store, &file.name).await?
+    {
+        return Err(newer.into());
+    }
+    let source = Source::fetch(pruner.catalog, file, pruner.progress).await?;
+    let verified = source.verify(pruner.progress).await?;
+    let settings = pruner.catalog.settings();
+    let facts = Facts {
+        job: Some(job.clone()),
+        node_name: Some(settings.node_name.clone()),
+        cluster_name: settings.cluster_name.clone(),
+        origin: Some(Origin::Adopted),
+        size: Some(verified.size),
+        sha256: Some(verified.sha256),
+        database_size: Some(verified.checked.database_size),
+        revision: Some(verified.checked.revision?),
+        ..Facts::default()
+    };
+    let manifest = Manifest::new(file.name.clone(), facts, None);
+    let record = Record::from_manifest(
+        manifest.clone(),
+        store.name().clone(),
+        store.location(&file.name.to_string()),
+    );
+    if let Mode::Apply(_) = pruner.mode {
+        store.write(&Manifest::key(&file.name), manifest.to_json()?).await?;
+        let adopted = record.clone();
+        pruner.catalog.update(move |index| index.insert(adopted)).await;
+    }
+    Ok(record)
+}

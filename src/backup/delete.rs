@@ -1,0 +1,90 @@
+//! The `delete` command: by exact name, or a whole series.
+
+use anyhow::{bail, ensure};
+
+use super::{Context, remove};
+use crate::index::Reconciled;
+use crate::model::{JobName, NodeName, Record, SnapshotName, StoreName};
+use crate::settings::Settings;
+use crate::store;
+
+pub enum Selection {
+    Names(Vec<SnapshotName>),
+    Series { job: JobName, node: NodeName },
+}
+
+pub struct Report {
+    pub copies: Vec<(Record, Result<(), store::Error>)>,
+    /// These may hold copies that nobody could see.
+    pub unlisted: Vec<store::Error>,
+}
+
+/// Deletes nothing unless everything that was asked for is found.
+pub async fn delete(
+    context: Context<'_>,
+    selection: &Selection,
+    stores: &[StoreName],
+) -> anyhow::Result<Report> {
+    let found = context.catalog.reconcile(&[stores, &[StoreName::local()]].concat()).await;
+    let chosen = selection.choose(&found, stores, context.catalog.settings())?;
+    let mut copies = Vec::new();
+    // The local copy goes last: while it is there, a crash cannot make anything owed or forgotten.
+    for store in context.catalog.stores_named(stores).into_iter().rev() {
+        let here: Vec<_> =
+            chosen.iter().copied().filter(|copy| copy.store == *store.name()).collect();
+        let results = remove::copies(context, store, &here).await;
+        copies.extend(here.into_iter().cloned().zip(results));
+    }
+    Ok(Report { copies, unlisted: found.unlisted })
+}
+
+impl Selection {
+    fn choose<'a>(
+        &self,
+        found: &'a Reconciled,
+        stores: &[StoreName],
+        settings: &Settings,
+    ) -> anyhow::Result<Vec<&'a Record>> {
+        let cluster = settings.cluster_name.as_ref();
+        let records = || found.index.records.iter().filter(|record| stores.contains(&record.store));
+        let unseen = found.unlisted.first().map_or(String::new(), |error| format!(" ({error})"));
+        match self {
+            Self::Series { job, node } => {
+                let in_series = |record: &&Record| {
+                    record.facts.is_of_cluster(cluster)
+                        && record.is_of_job(job)
+                        && record.is_of_node(node)
+                };
+                let series: Vec<_> = records().filter(in_series).collect();
+                ensure!(
+                    !series.is_empty(),
+                    "found no snapshots of job {job} from node {node}{unseen}"
+                );
+                Ok(series)
+            }
+            Self::Names(names) => {
+                let is_ours = |record: &&Record| record.facts.other_cluster(cluster).is_none();
+                let chosen: Vec<_> = records()
+                    .filter(|record| names.contains(&record.name))
+                    .filter(is_ours)
+                    .collect();
+                let Some(missing) =
+                    names.iter().find(|name| chosen.iter().all(|record| record.name != **name))
+                else {
+                    return Ok(chosen);
+                };
+                let theirs = records()
+                    .filter(|record| record.name == *missing)
+                    .find_map(|record| record.facts.other_cluster(cluster));
+                match theirs {
+                    Some(theirs) => bail!(
+                        "deleted nothing: {missing} belongs to cluster {theirs}; delete it with that cluster_name"
+                    ),
+                    None => bail!(
+                        "deleted nothing: found no snapshot called {missing}{unseen}; `etcd-snapshotd list` shows the names"
+                    ),
+                }
+            }
+        }
+    }
+}

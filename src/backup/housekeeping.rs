@@ -1,0 +1,158 @@
+//! The work between runs: clear what a crash left, make missed uploads, and retry failed prunes.
+
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use tracing::{error, info, warn};
+
+use super::upload::UploadError;
+use super::{Context, retention, upload};
+use crate::durable::{self, blocking};
+use crate::index::{self, Catalog, Index, Reconciled};
+use crate::model::{JobName, Manifest, SnapshotName, Status, StoreName};
+use crate::store::{self, Store};
+
+pub enum Ending {
+    Finished,
+    GaveWay,
+}
+
+/// Does every chore that it can, and gives way as soon as anyone asks for the turn.
+pub async fn catch_up(context: Context<'_>, stores: &[StoreName]) -> Ending {
+    let give_way = context.stop.child_token();
+    let context = Context { stop: &give_way, ..context };
+    let chores = async {
+        sweep_disk(context.catalog).await;
+        let chores: Vec<_> = context
+            .catalog
+            .stores_named(stores)
+            .into_iter()
+            .map(|store| in_store(context, store))
+            .collect();
+        join_all(chores).await;
+    };
+    tokio::pin!(chores);
+    tokio::select! {
+        () = &mut chores => {}
+        () = context.turn.wanted() => {
+            give_way.cancel();
+            chores.await;
+        }
+    }
+    if give_way.is_cancelled() { Ending::GaveWay } else { Ending::Finished }
+}
+
+/// Removes the temporary files of writers that died.
+pub(super) async fn sweep_disk(catalog: &Catalog) {
+    let settings = catalog.settings();
+    let folders = [
+        settings.snapshot_dir.clone(),
+        settings.snapshot_dir.join(Manifest::FOLDER),
+        settings.state_dir.clone(),
+    ];
+    for folder in folders {
+        let shown = folder.display().to_string();
+        match blocking(move || durable::sweep(&folder)).await {
+            Ok(0) => {}
+            Ok(count) => info!("removed {count} unfinished files of an earlier run from {shown}"),
+            Err(error) => warn!("cannot clear unfinished files: {error}"),
+        }
+    }
+}
+
+/// Brings the index in line with every store, or on the way out with the local folder alone.
+pub(super) async fn reconcile(context: Context<'_>) {
+    let everywhere = context.catalog.settings().store_names();
+    if context.stop.run_until_cancelled(tidy(context.catalog, &everywhere)).await.is_none() {
+        tidy(context.catalog, &[StoreName::local()]).await;
+    }
+}
+
+/// Reconciles, and clears leftovers from the stores that answered.
+async fn tidy(catalog: &Catalog, stores: &[StoreName]) -> Reconciled {
+    let found = catalog.reconcile(stores).await;
+    for store in catalog
+        .stores_named(stores)
+        .into_iter()
+        .filter(|store| found.error_of(store.name()).is_none())
+    {
+        let orphans = found.orphans.iter().filter(|(holder, _)| holder == store.name());
+        let mut results = vec![store.clear_leftovers().await];
+        for (_, name) in orphans {
+            results.push(remove_orphan(catalog, store, name).await);
+        }
+        if let Some(error) = results.into_iter().find_map(Result::err) {
+            warn!("{error}; that will be tried again");
+        }
+    }
+    found
+}
+
+async fn remove_orphan(
+    catalog: &Catalog,
+    store: &Store,
+    name: &SnapshotName,
+) -> Result<(), store::Error> {
+    let settings = catalog.settings();
+    // Another node writes its manifest first too, and may be in the middle of its upload.
+    if !settings.may_prune(store.name()) || name.job_if_node_is(&settings.node_name).is_none() {
+        return Ok(());
+    }
+    let manifest = index::read_manifest(store, name).await?.and_then(Result::ok);
+    let is_ours = manifest.is_some_and(|manifest| settings.owns(&manifest.facts));
+    // A listing can lag behind a write, so ask for the file itself.
+    if is_ours && store.size(&name.to_string()).await?.is_none() {
+        store.delete(&Manifest::key(name)).await?;
+    }
+    Ok(())
+}
+
+async fn in_store(context: Context<'_>, store: &Store) {
+    let name = store.name();
+    let Some(found) = context
+        .stop
+        .run_until_cancelled(tidy(context.catalog, &[name.clone(), StoreName::local()]))
+        .await
+    else {
+        return;
+    };
+    if let Some(error) = found.error_of(name) {
+        error!(store = %name, "{error}");
+        return;
+    }
+    let mut to_prune = upload_owed(context, store, &found.index).await;
+    let failed_before =
+        found.index.jobs.iter().filter(|(_, job)| job.prune_errors.contains_key(name));
+    to_prune.extend(failed_before.map(|(job, _)| job.clone()));
+    for job in to_prune {
+        let prune = retention::apply(context, &job, std::slice::from_ref(name), None);
+        context.stop.run_until_cancelled(prune).await;
+    }
+}
+
+/// Newest first, since that one matters most. Returns the jobs whose series grew.
+async fn upload_owed(context: Context<'_>, store: &Store, index: &Index) -> BTreeSet<JobName> {
+    let mut grown = BTreeSet::new();
+    for owed in index.in_store(store.name()).rev().filter(|record| record.status == Status::Pending)
+    {
+        let Some(local) =
+            index.in_store(&StoreName::local()).find(|record| record.name == owed.name)
+        else {
+            continue;
+        };
+        let (snapshot, name) = (&local.name, store.name());
+        match upload::to_one(context, store, local).await.result {
+            Ok(_) => {
+                info!(%snapshot, store = %name, "uploaded {snapshot} to store {name}, which had missed it");
+                grown.extend(local.facts.job.clone());
+            }
+            Err(UploadError::Interrupted(_)) => {
+                info!(%snapshot, store = %name, "the upload of {snapshot} to store {name} gives way, and will be made later");
+                break;
+            }
+            // The trouble may be with this one file, so the others still get their try.
+            Err(error) => error!(%snapshot, store = %name, "{error}"),
+        }
+    }
+    grown
+}

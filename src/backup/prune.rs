@@ -1,0 +1,134 @@
+//! The `prune` command: retention on request, with the reason for each verdict.
+
+use jiff::Timestamp;
+
+use super::{Context, adopt, remove};
+use crate::index::{Catalog, Index, Reconciled};
+use crate::model::{JobName, Progress, Record, StoreName};
+use crate::retention::{self, Keep, Reason};
+use crate::store::{self, Store};
+
+/// One series in one store, and the policy to apply to it.
+pub struct Target {
+    pub job: JobName,
+    pub store: StoreName,
+    pub keep: Keep,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Foreign {
+    Leave,
+    Adopt,
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    Apply(Context<'a>),
+    /// Changes nothing, and so needs no turn.
+    DryRun,
+}
+
+pub enum Verdict {
+    Judged(Reason),
+    DeleteFailed(store::Error),
+    /// It has the series' name, but is not provably part of it.
+    NotOurs(String),
+}
+
+pub enum Outcome {
+    /// Newest first.
+    Pruned(Vec<(Record, Verdict)>),
+    LeftToTheBucket,
+    Unlisted(store::Error),
+}
+
+pub struct Pruner<'a> {
+    pub catalog: &'a Catalog,
+    pub progress: &'a dyn Progress,
+    pub foreign: Foreign,
+    pub mode: Mode<'a>,
+}
+
+impl Pruner<'_> {
+    pub async fn prune(&self, targets: &[Target]) -> Vec<Outcome> {
+        let stores: Vec<_> = targets.iter().map(|target| target.store.clone()).collect();
+        let found = self.list(&stores).await;
+        let mut outcomes = Vec::new();
+        for target in targets {
+            for store in self.catalog.stores_named(std::slice::from_ref(&target.store)) {
+                outcomes.push(match found.error_of(&target.store) {
+                    _ if !self.catalog.settings().may_prune(&target.store) => {
+                        Outcome::LeftToTheBucket
+                    }
+                    Some(error) => Outcome::Unlisted(error.clone()),
+                    None => Outcome::Pruned(self.prune_one(target, store, &found.index).await),
+                });
+            }
+        }
+        outcomes
+    }
+
+    async fn list(&self, stores: &[StoreName]) -> Reconciled {
+        match self.mode {
+            Mode::Apply(_) => self.catalog.reconcile(stores).await,
+            Mode::DryRun => self.catalog.inspect(stores).await,
+        }
+    }
+
+    async fn prune_one(
+        &self,
+        target: &Target,
+        store: &Store,
+        index: &Index,
+    ) -> Vec<(Record, Verdict)> {
+        let (series, mut verdicts) = self.sort_out(target, store, index).await;
+        let plan = retention::plan(&series, target.keep, Timestamp::now(), None);
+        let (staying, going): (Vec<_>, Vec<_>) =
+            plan.into_iter().partition(|(_, reason)| reason.stays());
+        let mut results = vec![Ok(()); going.len()];
+        if let Mode::Apply(context) = self.mode {
+            let copies: Vec<_> = going.iter().map(|(copy, _)| *copy).collect();
+            results = remove::copies(context, store, &copies).await;
+            let error = results.iter().find_map(|result| result.as_ref().err());
+            super::retention::record_outcome(context, &target.job, &target.store, error).await;
+        }
+        verdicts.extend(
+            staying.into_iter().map(|(copy, reason)| (copy.clone(), Verdict::Judged(reason))),
+        );
+        verdicts.extend(going.into_iter().zip(results).map(|((copy, reason), result)| {
+            (copy.clone(), result.map_or_else(Verdict::DeleteFailed, |()| Verdict::Judged(reason)))
+        }));
+        verdicts.sort_by(|(a, _), (b, _)| b.name.cmp(&a.name));
+        verdicts
+    }
+
+    /// Splits the files that have the series' name into its members and the rest.
+    async fn sort_out(
+        &self,
+        target: &Target,
+        store: &Store,
+        index: &Index,
+    ) -> (Vec<Record>, Vec<(Record, Verdict)>) {
+        let settings = self.catalog.settings();
+        let (mut series, mut rest) = (Vec::new(), Vec::new());
+        for copy in index.in_store(&target.store) {
+            if !copy.status.has_file() || !copy.name.is_named_for(&target.job, &settings.node_name)
+            {
+                continue;
+            }
+            let member = match (copy.facts.origin, self.foreign) {
+                _ if settings.is_in_series(copy, &target.job) => Ok(copy.clone()),
+                (Some(_), _) => Err("its manifest names another cluster or series".to_owned()),
+                (None, Foreign::Leave) => Err(copy.message.clone().unwrap_or_default()),
+                (None, Foreign::Adopt) => adopt::adopt(self, store, &target.job, copy)
+                    .await
+                    .map_err(|error| format!("not adopted: {error:#}")),
+            };
+            match member {
+                Ok(member) => series.push(member),
+                Err(why) => rest.push((copy.clone(), Verdict::NotOurs(why))),
+            }
+        }
+        (series, rest)
+    }
+}

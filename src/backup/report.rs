@@ -1,0 +1,128 @@
+//! How a run ended: one line in the log, and a record if it failed.
+
+use std::time::{Duration, Instant};
+
+use tracing::{error, info, warn};
+
+use super::upload::{Upload, UploadError};
+use super::{Context, Request};
+use crate::model::{Record, Status, StoreName, text};
+
+pub enum Outcome {
+    /// A local file was published, which fills the slot. It may be suspect, or not yet in a store.
+    Saved(Box<Saved>),
+    Failed {
+        message: String,
+        took: Duration,
+    },
+    Skipped(String),
+    Interrupted,
+}
+
+pub struct Saved {
+    pub local: Record,
+    pub uploads: Vec<Upload>,
+}
+
+/// Why a run gave no file.
+pub enum Stopped {
+    Failed(anyhow::Error),
+    Skipped(String),
+    Interrupted,
+}
+
+impl From<anyhow::Error> for Stopped {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Saved {
+    pub fn upload_errors(&self) -> impl Iterator<Item = &UploadError> {
+        self.uploads.iter().filter_map(|upload| upload.result.as_ref().err())
+    }
+
+    /// The local copy, and each one that a store confirmed.
+    pub fn copies(&self) -> impl Iterator<Item = &Record> {
+        std::iter::once(&self.local)
+            .chain(self.uploads.iter().filter_map(|upload| upload.result.as_ref().ok()))
+    }
+}
+
+pub async fn conclude(
+    context: Context<'_>,
+    request: &Request,
+    result: Result<Saved, Stopped>,
+    started: Instant,
+) -> Outcome {
+    let job = request.job.clone();
+    match result {
+        Ok(saved) => {
+            log_saved(request, &saved, started);
+            Outcome::Saved(Box::new(saved))
+        }
+        Err(Stopped::Interrupted) => {
+            info!(%job, "job {job}: stopped before its snapshot was complete; nothing was saved");
+            Outcome::Interrupted
+        }
+        Err(Stopped::Skipped(why)) => {
+            warn!(%job, "job {job}: skipped: {why}");
+            context.catalog.update(move |index| index.job_mut(&job).skipped += 1).await;
+            Outcome::Skipped(why)
+        }
+        Err(Stopped::Failed(error)) => {
+            let (message, took) = (text::one_line(&format!("{error:#}")), started.elapsed());
+            error!(%job, "job {job}: no snapshot was saved: {message}");
+            record_failure(context, request, &message).await;
+            Outcome::Failed { message, took }
+        }
+    }
+}
+
+async fn record_failure(context: Context<'_>, request: &Request, message: &str) {
+    let job = request.job.clone();
+    // Failures within one second share a name and a record, but never take a real snapshot's.
+    let name = request.fresh_name(context.catalog, |record| record.status != Status::Failed).await;
+    let facts = request.facts(context.catalog.settings());
+    let record = name.map(|name| {
+        Record::new(name, StoreName::local(), Status::Failed, facts).with_message(message)
+    });
+    let message = message.to_owned();
+    let change = move |index: &mut crate::index::Index| match record {
+        Ok(record) => index.record_run(&job, record),
+        Err(_) => index.job_mut(&job).failed(&message),
+    };
+    context.catalog.update(change).await;
+}
+
+fn log_saved(request: &Request, saved: &Saved, started: Instant) {
+    let Record { name: snapshot, facts, message, .. } = &saved.local;
+    let (job, size) = (&request.job, facts.size.unwrap_or_default());
+    for error in saved.upload_errors() {
+        match error {
+            UploadError::Interrupted(store) => {
+                info!(%job, %snapshot, %store, "job {job}: {error}; {snapshot} will be uploaded later");
+            }
+            UploadError::Store(cause) => {
+                error!(%job, %snapshot, store = %cause.store, "job {job}: {error}");
+            }
+        }
+    }
+    let stores = saved.copies().map(|copy| copy.store.to_string()).collect::<Vec<_>>().join(", ");
+    let summary = format!(
+        "{snapshot}: revision {}, {}, {:.1}s, in {stores}",
+        facts.revision.map_or("unknown".to_owned(), |revision| revision.to_string()),
+        text::bytes(size),
+        started.elapsed().as_secs_f32(),
+    );
+    let revision = facts.revision;
+    match message {
+        Some(doubt) => {
+            error!(%job, %snapshot, revision, size, "job {job}: kept as suspect {summary}: {doubt}");
+        }
+        None if saved.upload_errors().next().is_some() => {
+            warn!(%job, %snapshot, revision, size, "job {job}: only partly saved {summary}");
+        }
+        None => info!(%job, %snapshot, revision, size, "job {job}: saved {summary}"),
+    }
+}

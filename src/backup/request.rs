@@ -1,0 +1,108 @@
+//! What one run is asked to do.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use tracing::warn;
+
+use crate::durable::blocking;
+use crate::etcd::Freshness;
+use crate::index::Catalog;
+use crate::model::{Facts, JobName, Metadata, Origin, Record, SnapshotName, check_metadata, text};
+use crate::settings::{Job, Recipe, Settings};
+
+const NAME_POLL: Duration = Duration::from_millis(50);
+
+pub struct Request {
+    pub job: JobName,
+    pub origin: Origin,
+    pub recipe: Recipe,
+    pub freshness: Freshness,
+    /// Wins over the recipe's.
+    pub metadata: Metadata,
+}
+
+impl Request {
+    pub fn job(name: &JobName, job: &Job) -> Self {
+        Self::new(name.clone(), Origin::Job, job.recipe.clone())
+    }
+
+    pub fn on_demand(series: JobName, settings: &Settings) -> Self {
+        Self::new(series, Origin::OnDemand, Recipe::new(settings.remote_names()))
+    }
+
+    fn new(job: JobName, origin: Origin, recipe: Recipe) -> Self {
+        Self { job, origin, recipe, freshness: Freshness::Proven, metadata: Metadata::new() }
+    }
+
+    /// What is known before etcd has been asked.
+    pub(super) fn facts(&self, settings: &Settings) -> Facts {
+        Facts {
+            job: Some(self.job.clone()),
+            node_name: Some(settings.node_name.clone()),
+            cluster_name: settings.cluster_name.clone(),
+            origin: Some(self.origin),
+            ..Facts::default()
+        }
+    }
+
+    /// A label is never worth a backup, so a bad `metadata_file` only warns.
+    pub(super) async fn read_metadata(&self) -> Metadata {
+        let mut metadata = self.recipe.metadata.clone();
+        if let Some(path) = self.recipe.metadata_file.clone() {
+            match blocking(move || Self::read_metadata_file(&path)).await {
+                Ok(from_file) => metadata.extend(from_file),
+                Err(error) => {
+                    warn!("job {}: going on without its metadata_file: {error:#}", self.job);
+                }
+            }
+        }
+        metadata.extend(self.metadata.clone());
+        metadata
+    }
+
+    pub fn read_metadata_file(path: &Path) -> anyhow::Result<Metadata> {
+        let read = || {
+            let json = text::read(path)?;
+            // serde's message would quote a value, and the file may be the wrong one.
+            let metadata =
+                serde_json::from_str(&json).ok().context("it is not a JSON object of strings")?;
+            check_metadata(&metadata).map_err(anyhow::Error::msg)?;
+            anyhow::Ok(metadata)
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// The name for this second. If a file or a record that `counts` has it, waits for the next.
+    pub(super) async fn fresh_name(
+        &self,
+        catalog: &Catalog,
+        counts: fn(&Record) -> bool,
+    ) -> anyhow::Result<SnapshotName> {
+        let index = catalog.index().await;
+        let compression = self.recipe.archive.compression();
+        let give_up = tokio::time::Instant::now() + self.recipe.timeout.max(Duration::from_secs(2));
+        loop {
+            let name = SnapshotName::new(
+                &self.job,
+                &catalog.settings().node_name,
+                Timestamp::now(),
+                compression,
+            );
+            let is_recorded = index
+                .records
+                .iter()
+                .any(|record| counts(record) && record.name.has_same_stem(&name));
+            if !is_recorded && catalog.local().size(&name.to_string()).await?.is_none() {
+                return Ok(name);
+            }
+            ensure!(
+                tokio::time::Instant::now() < give_up,
+                "{name} exists already; check the clock"
+            );
+            tokio::time::sleep(NAME_POLL).await;
+        }
+    }
+}

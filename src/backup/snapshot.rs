@@ -1,0 +1,39 @@
+//! Stage 1: pick a member, name the snapshot, and open its stream.
+
+use anyhow::Context as _;
+
+use super::report::Stopped;
+use super::{Context, Request};
+use crate::etcd::{self, Member, Refusal, SnapshotStream};
+use crate::model::{Facts, SnapshotName};
+
+pub struct Source {
+    pub name: SnapshotName,
+    pub facts: Facts,
+    pub member: Member,
+    pub stream: SnapshotStream,
+}
+
+pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Stopped> {
+    let settings = context.catalog.settings();
+    let open = async {
+        let member = match etcd::pick(&settings.etcd, request.freshness).await {
+            Ok(member) => member,
+            Err(learner @ Refusal::OnlyLearners) => {
+                return Err(Stopped::Skipped(learner.to_string()));
+            }
+            Err(refusal) => return Err(Stopped::Failed(refusal.into())),
+        };
+        let facts = Facts {
+            etcd_version: Some(member.version.clone()),
+            metadata: request.read_metadata().await,
+            ..request.facts(settings)
+        };
+        let name = request.fresh_name(context.catalog, |_| true).await?;
+        let stream = SnapshotStream::open(&member).await;
+        let stream =
+            stream.with_context(|| format!("cannot get a snapshot from {}", member.endpoint))?;
+        Ok(Source { name, facts, member, stream })
+    };
+    context.stop.run_until_cancelled(Box::pin(open)).await.unwrap_or(Err(Stopped::Interrupted))
+}

@@ -1,0 +1,145 @@
+//! Stage 3: copy the finished file to each store, and confirm each copy before it is recorded.
+
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt};
+use sha2::Digest;
+use tracing::warn;
+
+use super::Context;
+use crate::index::{self, Trouble};
+use crate::model::{Facts, Manifest, ManifestError, Meter, Record, Sha256, StoreName};
+use crate::store::{self, Chunks, Fault, FaultKind, Store};
+
+#[derive(Debug, thiserror::Error)]
+pub enum UploadError {
+    #[error("store {0}: the upload was interrupted")]
+    Interrupted(StoreName),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+pub struct Upload {
+    pub store: StoreName,
+    pub result: Result<Record, UploadError>,
+}
+
+/// All at once, so that one store cannot delay another.
+pub async fn to_each(context: Context<'_>, stores: &[StoreName], local: &Record) -> Vec<Upload> {
+    let uploads: Vec<_> = context
+        .catalog
+        .stores_named(stores)
+        .into_iter()
+        .map(|store| to_one(context, store, local))
+        .collect();
+    join_all(uploads).await
+}
+
+pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Upload {
+    let name = store.name().clone();
+    let Some(result) = context.stop.run_until_cancelled(send(context, store, local)).await else {
+        if let Err(error) = store.clear_leftovers().await {
+            warn!("{error}; that will be tried again");
+        }
+        return Upload { store: name.clone(), result: Err(UploadError::Interrupted(name)) };
+    };
+    let (outcome, local) = (result.clone(), local.clone());
+    let record = move |index: &mut index::Index| match (outcome, &local.facts.job) {
+        (Ok(copy), job) => {
+            if let Some(job) = job {
+                index.job_mut(job).upload_errors.remove(&copy.store);
+            }
+            index.insert(copy);
+        }
+        (Err(error), _) if error.fault.kind == FaultKind::CorruptSource => {
+            index.mark_damaged(&local.store, &local.name, &error.fault.detail);
+        }
+        (Err(error), Some(job)) => {
+            index
+                .job_mut(job)
+                .upload_errors
+                .insert(error.store.clone(), Trouble::now(&error.to_string()));
+        }
+        (Err(_), None) => {}
+    };
+    context.catalog.update(record).await;
+    Upload { store: name, result: result.map_err(Into::into) }
+}
+
+async fn send(context: Context<'_>, store: &Store, local: &Record) -> Result<Record, store::Error> {
+    let key = local.name.to_string();
+    let failure = |fault| store.error("upload", &key, fault);
+    // A snapshot from before the first store was configured names no cluster yet.
+    let facts = Facts {
+        cluster_name: context.catalog.settings().cluster_name.clone(),
+        ..local.facts.clone()
+    };
+    let size = facts.size.unwrap_or_default();
+    let manifest = Manifest::new(local.name.clone(), facts, local.message.clone());
+    let json = manifest.to_json().map_err(|error| failure(Fault::other(error.to_string())))?;
+
+    if let Some(owner) =
+        other_owner(store, &manifest).await.map_err(|error| failure(error.fault))?
+    {
+        return Err(failure(Fault::other(format!(
+            "{owner}; give each cluster a `folder` of its own"
+        ))));
+    }
+    let file = context.catalog.local().get(&key).await.map_err(|error| failure(error.fault))?;
+    let meter = context.progress.begin(&format!("upload to {}", store.name()), size);
+    store.write(&Manifest::key(&local.name), json).await.map_err(|error| failure(error.fault))?;
+    store.put(&key, size, checked(file, local.facts.sha256, meter)).await?;
+
+    // Each request carried its body's SHA-256, so the size is what is left to confirm.
+    match store.size(&key).await? {
+        Some(stored) if stored == size => {
+            Ok(Record::from_manifest(manifest, store.name().clone(), store.location(&key)))
+        }
+        Some(stored) => {
+            store.delete(&key).await?;
+            Err(failure(Fault::other(format!("the store kept {stored} of its {size} bytes"))))
+        }
+        None => Err(failure(Fault::other("the store accepted it, but does not have it"))),
+    }
+}
+
+/// Two clusters with the same node names can arrive at the same file name. Neither may overwrite.
+async fn other_owner(store: &Store, ours: &Manifest) -> Result<Option<String>, store::Error> {
+    let theirs = match index::read_manifest(store, &ours.name).await {
+        // AWS answers so for a missing key, unless it may be listed. The upload itself will tell.
+        Err(error) if error.fault.kind == FaultKind::Denied => return Ok(None),
+        result => result?,
+    };
+    Ok(match theirs {
+        Some(Ok(theirs))
+            if theirs.facts.sha256 != ours.facts.sha256
+                || theirs.facts.other_cluster(ours.facts.cluster_name.as_ref()).is_some() =>
+        {
+            Some("another snapshot of that name is there".to_owned())
+        }
+        Some(Err(newer @ ManifestError::Newer(_))) => Some(newer.to_string()),
+        Some(_) => None,
+        None => store
+            .size(&ours.name.to_string())
+            .await?
+            .map(|_| "another file of that name is there".to_owned()),
+    })
+}
+
+/// Ends with an error if the local file has changed since it was written, so that rot never spreads.
+fn checked(file: Chunks, expected: Option<Sha256>, meter: Meter) -> Chunks {
+    let next = move |(mut file, mut hasher, meter): (Chunks, sha2::Sha256, Meter)| async move {
+        match file.try_next().await? {
+            Some(chunk) => {
+                hasher.update(&chunk);
+                meter(chunk.len());
+                Ok(Some((chunk, (file, hasher, meter))))
+            }
+            None if Some(hasher.into()) == expected => Ok(None),
+            None => Err(Fault {
+                kind: FaultKind::CorruptSource,
+                detail: "the local file no longer matches the SHA-256 in its manifest".to_owned(),
+            }),
+        }
+    };
+    futures::stream::try_unfold((file, sha2::Sha256::new(), meter), next).boxed()
+}

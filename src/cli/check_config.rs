@@ -1,0 +1,155 @@
+//! `check-config`
+
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+use tracing::warn;
+
+use super::exit::Exit;
+use super::session::Session;
+use crate::model::{Secret, text};
+use crate::settings::{Job, Remote, Settings};
+use crate::{etcd, store};
+
+const RUNS_SHOWN: usize = 5;
+
+pub fn run(session: &Session) -> anyhow::Result<Exit> {
+    let config = session.config()?;
+    config.check_files()?;
+    let now = Timestamp::now();
+    let warnings = config.warnings(now);
+    let settings = effective(&config.settings, now);
+
+    let mut report = settings.clone();
+    report.insert("warnings".to_owned(), json!(warnings));
+    session.output.print(&report, || {
+        let verdict = if config.path().exists() {
+            "is valid"
+        } else {
+            "does not exist, so the defaults hold"
+        };
+        format!(
+            "# {} {verdict}. The effective settings:\n{}",
+            config.path().display(),
+            render(&settings, "")
+        )
+    })?;
+    for warning in warnings {
+        warn!("{warning}");
+    }
+    Ok(Exit::Done)
+}
+
+/// A table under the configuration's own key names, without the keys that are not set.
+fn table(entries: impl IntoIterator<Item = (impl ToString, Value)>) -> Map<String, Value> {
+    entries
+        .into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key.to_string(), value))
+        .collect()
+}
+
+fn path(path: Option<&std::path::PathBuf>) -> Value {
+    json!(path.map(|path| path.to_string_lossy()))
+}
+
+fn secret(key: &str, secret: Option<&Secret>) -> Map<String, Value> {
+    table(secret.map(|secret| match secret {
+        Secret::Inline(_) => (key.to_owned(), json!("<hidden>")),
+        Secret::File(file) => (format!("{key}_file"), path(Some(file))),
+    }))
+}
+
+fn effective(settings: &Settings, now: Timestamp) -> Map<String, Value> {
+    table([
+        ("node_name", json!(settings.node_name)),
+        ("cluster_name", json!(settings.cluster_name)),
+        ("state_dir", path(Some(&settings.state_dir))),
+        ("snapshot_dir", path(Some(&settings.snapshot_dir))),
+        ("scratch_dir", path(Some(&settings.scratch_dir))),
+        ("min_free_space", json!(settings.min_free_space.to_string())),
+        ("etcd", etcd(&settings.etcd).into()),
+        (
+            "jobs",
+            table(settings.jobs.iter().map(|(name, each)| (name, job(each, now).into()))).into(),
+        ),
+        (
+            "stores",
+            table(settings.stores.iter().map(|(name, each)| (name, remote(each).into()))).into(),
+        ),
+    ])
+}
+
+fn etcd(etcd: &etcd::Options) -> Map<String, Value> {
+    let mut keys = table([
+        ("endpoints", etcd.endpoints.iter().map(ToString::to_string).collect()),
+        ("ca_file", path(etcd.ca_file.as_ref())),
+        ("cert_file", path(etcd.identity.as_ref().map(|identity| &identity.cert_file))),
+        ("key_file", path(etcd.identity.as_ref().map(|identity| &identity.key_file))),
+        ("min_available", json!(etcd.min_available)),
+        ("username", json!(etcd.login.as_ref().map(|login| &login.username))),
+    ]);
+    keys.extend(secret("password", etcd.login.as_ref().map(|login| &login.password)));
+    keys
+}
+
+fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
+    let Job { schedule, recipe, keep, remote_keep } = job;
+    let local =
+        |slot: Timestamp| slot.display_with_offset(schedule.zone().to_offset(slot)).to_string();
+    table([
+        ("schedule", json!(schedule.to_string())),
+        ("timezone", json!(schedule.zone().iana_name().unwrap_or("the system's"))),
+        ("jitter", json!(text::duration(schedule.jitter()))),
+        ("next_runs", schedule.slots_after(now).take(RUNS_SHOWN).map(local).collect()),
+        ("timeout", json!(text::duration(recipe.timeout))),
+        ("compression", json!(recipe.archive.compression())),
+        ("compression_level", json!(recipe.archive.level())),
+        ("keep", json!(keep.count())),
+        ("remote_keep", json!(remote_keep.count())),
+        ("stores", json!(recipe.stores)),
+        ("metadata_file", path(recipe.metadata_file.as_ref())),
+        ("metadata", json!(Some(&recipe.metadata).filter(|metadata| !metadata.is_empty()))),
+    ])
+}
+
+fn remote(remote: &Remote) -> Map<String, Value> {
+    let store::Options::S3(s3) = &remote.options else { return Map::new() };
+    let mut keys = table([
+        ("type", json!("s3")),
+        ("bucket", json!(s3.bucket)),
+        ("folder", json!(s3.folder)),
+        ("endpoint", json!(s3.endpoint.as_ref().map(|url| url.as_str().trim_end_matches('/')))),
+        ("region", json!(s3.region)),
+        ("ca_file", path(s3.ca_file.as_ref())),
+        ("skip_tls_verify", json!(s3.skip_tls_verify)),
+        ("addressing", json!(s3.addressing)),
+        ("timeout", json!(text::duration(s3.timeout))),
+        ("prune", json!(remote.prune)),
+    ]);
+    keys.extend(secret("access_key", s3.keys.as_ref().map(|keys| &keys.access_key)));
+    keys.extend(secret("secret_key", s3.keys.as_ref().map(|keys| &keys.secret_key)));
+    keys
+}
+
+/// In the manner of TOML, with the next runs as comments.
+fn render(keys: &Map<String, Value>, name: &str) -> String {
+    let (mut lines, mut sections) = (Vec::new(), Vec::new());
+    for (key, value) in keys {
+        let is_bare = key.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+        let written = if is_bare { key.clone() } else { json!(key).to_string() };
+        match value {
+            Value::Object(inner) => {
+                sections.push(render(inner, format!("{name}.{written}").trim_start_matches('.')));
+            }
+            Value::Array(runs) if key == "next_runs" => {
+                lines.extend(
+                    runs.iter().filter_map(Value::as_str).map(|run| format!("# next run: {run}\n")),
+                );
+            }
+            _ => lines.push(format!("{written} = {value}\n")),
+        }
+    }
+    let header =
+        if name.is_empty() || lines.is_empty() { String::new() } else { format!("\n[{name}]\n") };
+    [header, lines.concat(), sections.concat()].concat()
+}

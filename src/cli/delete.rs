@@ -1,0 +1,90 @@
+//! `delete`
+
+use anyhow::Context as _;
+use serde::Serialize;
+use tracing::error;
+
+use super::exit::{Exit, Usage};
+use super::output::table;
+use super::session::{self, Session};
+use crate::backup::Context;
+use crate::backup::delete::{Selection, delete};
+use crate::model::{JobName, NodeName, SnapshotName, StoreName};
+use crate::supervisor;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exact names, as `list` shows them
+    #[arg(value_name = "NAME", required_unless_present = "job", conflicts_with_all = ["job", "node", "all"])]
+    names: Vec<SnapshotName>,
+    /// Only in this store; the snapshot folder is called "local"
+    #[arg(long)]
+    store: Option<StoreName>,
+    /// The series to delete with --all
+    #[arg(long, requires = "all")]
+    job: Option<JobName>,
+    /// The node whose series it is [default: this one]
+    #[arg(long, requires = "job")]
+    node: Option<NodeName>,
+    /// Delete every snapshot of the series
+    #[arg(long, requires = "job")]
+    all: bool,
+    /// Confirm --all
+    #[arg(long)]
+    yes: bool,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    name: &'a SnapshotName,
+    store: &'a StoreName,
+    deleted: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let catalog = session.catalog().await?;
+    let settings = catalog.settings();
+    let stores = session::chosen_stores(settings, args.store.as_ref())?;
+    let node = args.node.unwrap_or_else(|| settings.node_name.clone());
+    let selection = match args.job {
+        None => Selection::Names(args.names),
+        Some(job) if args.yes => Selection::Series { job, node },
+        Some(job) => return Err(Usage(format!(
+            "this would delete every snapshot of job {job} from node {node}; add --yes to confirm"
+        ))
+        .into()),
+    };
+    let stop = supervisor::cancel_on_termination()?;
+    let turn = session::wait_for_turn(settings, &stop).await?;
+    let context = Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };
+    let report = stop
+        .run_until_cancelled(delete(context, &selection, &stores))
+        .await
+        .context("interrupted")??;
+
+    let lines: Vec<_> = (report.copies.iter())
+        .map(|(copy, result)| Line {
+            name: &copy.name,
+            store: &copy.store,
+            deleted: result.is_ok(),
+            message: result.as_ref().err().map(ToString::to_string),
+        })
+        .collect();
+    let row = |line: &Line<'_>| {
+        [
+            line.name.to_string(),
+            line.store.to_string(),
+            if line.deleted { "deleted" } else { "failed" }.to_owned(),
+        ]
+    };
+    session.output.print(&lines, || table(["NAME", "STORE", "RESULT"], lines.iter().map(row)))?;
+
+    let failed = report.copies.iter().filter_map(|(_, result)| result.as_ref().err());
+    let errors: Vec<_> = report.unlisted.iter().chain(failed).collect();
+    for error in &errors {
+        error!("{error}");
+    }
+    Ok(Exit::after_trouble_in(errors.iter().map(|error| &error.store)))
+}

@@ -1,0 +1,80 @@
+//! `list`
+
+use std::collections::BTreeMap;
+
+use tracing::{error, info};
+
+use super::exit::Exit;
+use super::output::{cell, table};
+use super::session::{self, Session};
+use crate::model::{ClusterName, JobName, Record, Status, StoreName, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this store; the snapshot folder is called "local"
+    #[arg(long)]
+    store: Option<StoreName>,
+    /// Only this job or on-demand series
+    #[arg(long)]
+    job: Option<JobName>,
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let catalog = session.catalog().await?;
+    let stores = session::chosen_stores(catalog.settings(), args.store.as_ref())?;
+    // What a store is owed follows from the local folder.
+    let found = catalog.inspect(&[stores.as_slice(), &[StoreName::local()]].concat()).await;
+    let records: Vec<_> = (found.index.records.iter())
+        .filter(|record| {
+            stores.contains(&record.store)
+                && args.job.as_ref().is_none_or(|job| record.is_of_job(job))
+        })
+        .collect();
+
+    session
+        .output
+        .print(&records, || render(&records, catalog.settings().cluster_name.as_ref()))?;
+    for error in &found.unlisted {
+        error!("{error}; showing what it held when it was last listed");
+    }
+    if records.is_empty() && found.unlisted.is_empty() {
+        info!("no snapshots");
+    }
+    Ok(Exit::after_trouble_in(found.unlisted.iter().map(|error| &error.store)))
+}
+
+/// Notes go below the table, and once each: they are long, and often the same for many rows.
+fn render(records: &[&Record], cluster: Option<&ClusterName>) -> String {
+    if records.is_empty() {
+        return String::new();
+    }
+    let mut notes = BTreeMap::new();
+    let mut row = |record: &Record| {
+        let other = record
+            .facts
+            .other_cluster(cluster)
+            .map(|other| format!("it belongs to cluster {other}"));
+        let note = other.or_else(|| record.message.clone()).map(|note| {
+            let next = notes.len() + 1;
+            format!(" [{}]", notes.entry(note).or_insert(next))
+        });
+        let is_unchecked = record.status == Status::Successful && record.facts.origin.is_none();
+        let status = if is_unchecked { "unchecked".to_owned() } else { record.status.to_string() };
+        [
+            record.name.to_string(),
+            record.store.to_string(),
+            text::time(record.name.taken()),
+            cell(record.facts.size.map(text::bytes)),
+            cell(record.facts.revision),
+            status + &note.unwrap_or_default(),
+        ]
+    };
+    let table = table(
+        ["NAME", "STORE", "CREATED", "SIZE", "REVISION", "STATUS"],
+        records.iter().map(|record| row(record)),
+    );
+    let notes: BTreeMap<_, _> = notes.into_iter().map(|(note, number)| (number, note)).collect();
+    let notes: Vec<_> =
+        notes.iter().map(|(number, note)| format!("[{number}] {}", text::one_line(note))).collect();
+    format!("{table}\n\n{}", notes.join("\n"))
+}

@@ -1,0 +1,105 @@
+//! The command line: a file for each command, and the only code that prints.
+
+mod check_config;
+mod delete;
+mod exit;
+mod list;
+mod logging;
+mod output;
+mod progress;
+mod prune;
+mod save;
+mod session;
+mod snapshot_arg;
+mod status;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use self::exit::Exit;
+use self::logging::Audience;
+use self::output::Output;
+use self::progress::Bars;
+use self::session::Session;
+use crate::{config, supervisor};
+
+/// Scheduled, verified etcd snapshots, kept on disk and in S3.
+#[derive(Parser)]
+#[command(version, after_help = exit::HELP)]
+struct Cli {
+    #[arg(long, short, global = true, env = "ETCD_SNAPSHOTD_CONFIG", value_name = "FILE")]
+    #[arg(help = format!("The configuration file [default: {}]", config::DEFAULT_PATH))]
+    config: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Log each member's answer and each retry too
+    #[arg(long, short, global = true)]
+    verbose: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon, which takes snapshots on each job's schedule
+    Run,
+    /// Take one snapshot now
+    Save(save::Args),
+    /// List the snapshots on disk and in every store
+    List(list::Args),
+    /// Apply retention, and say why each snapshot stays or goes
+    Prune(prune::Args),
+    /// Delete snapshots by name, or a whole series
+    Delete(delete::Args),
+    /// Check a snapshot's hash and structure
+    Verify(verify::Args),
+    /// Show how each job and store is doing; exit 1 if one is overdue or failing
+    Status,
+    /// Check the configuration offline, and show the effective settings and the next runs
+    CheckConfig,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let bars = Bars::default();
+    let audience =
+        if matches!(cli.command, Command::Run) { Audience::Log } else { Audience::Person };
+    logging::install(audience, cli.verbose, bars.clone());
+
+    let session = Session {
+        config_path: cli.config,
+        bars,
+        output: if cli.json { Output::Json } else { Output::Text },
+    };
+    block_on(dispatch(cli.command, &session)).unwrap_or_else(|error| exit::report(&error)).into()
+}
+
+async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
+    match command {
+        Command::Run => {
+            supervisor::supervise(session.config_path.clone()).await.map(|()| Exit::Done)
+        }
+        Command::Save(args) => save::run(args, session).await,
+        Command::List(args) => list::run(args, session).await,
+        Command::Prune(args) => prune::run(args, session).await,
+        Command::Delete(args) => delete::run(args, session).await,
+        Command::Verify(args) => verify::run(args, session).await,
+        Command::Status => status::run(session).await,
+        Command::CheckConfig => check_config::run(session),
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<Exit>>) -> anyhow::Result<Exit> {
+    // The heavy work has threads of its own, so more of these would only cost memory.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(Box::pin(command));
+    // A thread that hangs on a dead disk or resolver must not keep the process alive.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    result
+}

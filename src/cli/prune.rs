@@ -1,0 +1,191 @@
+//! `prune`
+
+use anyhow::Context as _;
+use serde::Serialize;
+use tracing::error;
+
+use super::exit::{Exit, Usage};
+use super::output::table;
+use super::session::{self, Session};
+use crate::backup::Context;
+use crate::backup::prune::{Foreign, Mode, Outcome, Pruner, Target, Verdict};
+use crate::model::{JobName, Record, SnapshotName, StoreName};
+use crate::retention::Keep;
+use crate::settings::Settings;
+use crate::{store, supervisor};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this job; with --keep, also an on-demand series or a job that is no longer configured
+    #[arg(long)]
+    job: Option<JobName>,
+    /// Keep this many, here and in each store, instead of what is configured; 0 keeps all
+    #[arg(long, value_name = "N")]
+    keep: Option<usize>,
+    /// First check and take over files that have the series' name but no manifest, such as k3s's
+    #[arg(long)]
+    adopt: bool,
+    /// Only say what would happen
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Series<'a> {
+    job: &'a JobName,
+    store: &'a StoreName,
+    keep: usize,
+    dry_run: bool,
+    /// Why nothing was done here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+    snapshots: Vec<Line<'a>>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    name: &'a SnapshotName,
+    action: Action,
+    reason: String,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Keep,
+    Delete,
+    Failed,
+    Ignore,
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let catalog = session.catalog().await?;
+    let targets = args.targets(catalog.settings())?;
+    let stop = supervisor::cancel_on_termination()?;
+    let turn = if args.dry_run {
+        None
+    } else {
+        Some(session::wait_for_turn(catalog.settings(), &stop).await?)
+    };
+    let (catalog, progress, stop) = (&catalog, &session.bars, &stop);
+    let mode = turn
+        .as_ref()
+        .map_or(Mode::DryRun, |turn| Mode::Apply(Context { catalog, turn, progress, stop }));
+    let pruner = Pruner {
+        catalog,
+        progress,
+        foreign: if args.adopt { Foreign::Adopt } else { Foreign::Leave },
+        mode,
+    };
+    let outcomes = stop.run_until_cancelled(pruner.prune(&targets)).await.context("interrupted")?;
+
+    let report: Vec<_> = targets
+        .iter()
+        .zip(&outcomes)
+        .map(|(target, outcome)| Series::new(target, outcome, &args))
+        .collect();
+    session
+        .output
+        .print(&report, || report.iter().map(Series::render).collect::<Vec<_>>().join("\n\n"))?;
+    let mut errors: Vec<_> = outcomes.iter().flat_map(errors).collect();
+    errors.sort_by_key(ToString::to_string);
+    errors.dedup_by_key(|error| error.to_string());
+    for error in &errors {
+        error!("{error}");
+    }
+    Ok(Exit::after_trouble_in(errors.iter().map(|error| &error.store)))
+}
+
+impl Args {
+    fn targets(&self, settings: &Settings) -> Result<Vec<Target>, Usage> {
+        let jobs =
+            self.job.as_ref().map_or_else(|| settings.jobs.keys().collect(), |job| vec![job]);
+        let pairs = jobs
+            .into_iter()
+            .flat_map(|job| settings.stores_of(job).into_iter().map(move |store| (job, store)));
+        pairs
+            .map(|(job, store)| {
+                let keep = match self.keep {
+                    Some(count) => Keep::from_count(count),
+                    None => session::configured_job(
+                        settings,
+                        job,
+                        "To prune another series, add --keep N.",
+                    )?
+                    .keep_in(&store),
+                };
+                Ok(Target { job: job.clone(), store, keep })
+            })
+            .collect()
+    }
+}
+
+fn errors(outcome: &Outcome) -> Vec<&store::Error> {
+    match outcome {
+        Outcome::LeftToTheBucket => Vec::new(),
+        Outcome::Unlisted(error) => vec![error],
+        Outcome::Pruned(verdicts) => {
+            (verdicts.iter())
+                .filter_map(|(_, verdict)| {
+                    if let Verdict::DeleteFailed(error) = verdict { Some(error) } else { None }
+                })
+                .collect()
+        }
+    }
+}
+
+impl<'a> Series<'a> {
+    fn new(target: &'a Target, outcome: &'a Outcome, args: &Args) -> Self {
+        let (message, snapshots) = match outcome {
+            Outcome::Pruned(verdicts) => (None, verdicts.iter().map(Line::new).collect()),
+            Outcome::LeftToTheBucket => (
+                Some("prune = false leaves deletion to the bucket's own rules".to_owned()),
+                Vec::new(),
+            ),
+            Outcome::Unlisted(_) => (
+                Some("nothing was deleted, because the store could not be listed".to_owned()),
+                Vec::new(),
+            ),
+        };
+        Self {
+            job: &target.job,
+            store: &target.store,
+            keep: target.keep.count(),
+            dry_run: args.dry_run,
+            message,
+            snapshots,
+        }
+    }
+
+    fn render(&self) -> String {
+        let row = |line: &Line<'_>| {
+            let action = match line.action {
+                Action::Keep => "keep",
+                Action::Delete if self.dry_run => "would delete",
+                Action::Delete => "deleted",
+                Action::Failed => "failed",
+                Action::Ignore => "ignore",
+            };
+            [line.name.to_string(), action.to_owned(), line.reason.clone()]
+        };
+        let body = match &self.message {
+            Some(message) => message.clone(),
+            None if self.snapshots.is_empty() => "no snapshots".to_owned(),
+            None => table(["NAME", "ACTION", "REASON"], self.snapshots.iter().map(row)),
+        };
+        format!("job {}, store {}: {}\n{body}", self.job, self.store, Keep::from_count(self.keep))
+    }
+}
+
+impl<'a> Line<'a> {
+    fn new((copy, verdict): &'a (Record, Verdict)) -> Self {
+        let (action, reason) = match verdict {
+            Verdict::Judged(reason) if reason.stays() => (Action::Keep, reason.to_string()),
+            Verdict::Judged(reason) => (Action::Delete, reason.to_string()),
+            Verdict::DeleteFailed(error) => (Action::Failed, error.fault.detail.clone()),
+            Verdict::NotOurs(why) => (Action::Ignore, why.clone()),
+        };
+        Self { name: &copy.name, action, reason }
+    }
+}

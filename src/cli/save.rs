@@ -1,0 +1,155 @@
+//! `save`
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use tracing::error;
+
+use super::exit::{Exit, Usage};
+use super::session::{self, Session};
+use crate::backup::{self, Context, Outcome, Request, Saved, Turn, housekeeping};
+use crate::etcd::Freshness;
+use crate::index::Catalog;
+use crate::model::{JobName, Record, Status, StoreName, check_metadata};
+use crate::settings::Settings;
+use crate::supervisor;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run this job from the configuration, retention included
+    #[arg(long, conflicts_with = "name")]
+    job: Option<JobName>,
+    /// The series to save to; it goes to every store and is never pruned unasked [default: on-demand]
+    #[arg(long)]
+    name: Option<JobName>,
+    /// A label to keep with the snapshot; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    metadata: Vec<(String, String)>,
+    /// If no member has a quorum, take what one has, and mark it suspect
+    #[arg(long)]
+    allow_stale: bool,
+    /// Exit 4 instead of waiting for a run that is under way
+    #[arg(long)]
+    no_wait: bool,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// The local copy's record, and how each upload went.
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    local: &'a Record,
+    uploads: Vec<Upload<'a>>,
+}
+
+#[derive(Serialize)]
+struct Upload<'a> {
+    store: &'a StoreName,
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    location: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Failure<'a> {
+    status: Status,
+    message: &'a str,
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let config = session.config()?;
+    // A store with a missing key file must not stand in the way of the local snapshot.
+    config.check_etcd_files()?;
+    let request = args.request(&config.settings)?;
+    let catalog = Catalog::open(Arc::new(config.settings)).await?;
+    let stop = supervisor::cancel_on_termination()?;
+    let turn = if args.no_wait {
+        let Ok(turn) =
+            tokio::time::timeout(session::MOMENT, Turn::wait(&catalog.settings().state_dir)).await
+        else {
+            error!("busy: another run is under way; try again, or leave out --no-wait");
+            return Ok(Exit::Busy);
+        };
+        turn?
+    } else {
+        session::wait_for_turn(catalog.settings(), &stop).await?
+    };
+
+    let context = Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };
+    let message = match backup::run(context, &request).await {
+        Outcome::Saved(saved) => {
+            print(&saved, session)?;
+            upload_backlog(context, &saved).await;
+            return Ok(exit(&saved, request.freshness));
+        }
+        Outcome::Failed { message, .. } | Outcome::Skipped(message) => message,
+        Outcome::Interrupted => "interrupted".to_owned(),
+    };
+    session.output.print(&Failure { status: Status::Failed, message: &message }, String::new)?;
+    Ok(Exit::Failed)
+}
+
+impl Args {
+    fn request(&self, settings: &Settings) -> Result<Request, Usage> {
+        let mut request = if let Some(name) = &self.job {
+            Request::job(
+                name,
+                session::configured_job(settings, name, "For a series of its own, use --name.")?,
+            )
+        } else {
+            let series = self.name.clone().unwrap_or_else(JobName::on_demand);
+            if settings.jobs.contains_key(&series) {
+                return Err(Usage(format!(
+                    "{series} is a job's name; run it with --job {series}, or pick another --name"
+                )));
+            }
+            Request::on_demand(series, settings)
+        };
+        request.metadata = self.metadata.iter().cloned().collect();
+        check_metadata(&request.metadata).map_err(Usage)?;
+        if self.allow_stale {
+            request.freshness = Freshness::AllowStale;
+        }
+        Ok(request)
+    }
+}
+
+/// Without a daemon, nobody else would make the uploads that an outage left owed.
+async fn upload_backlog(context: Context<'_>, saved: &Saved) {
+    let index = context.catalog.index().await;
+    let is_owed =
+        |store: &StoreName| index.in_store(store).any(|record| record.status == Status::Pending);
+    let stores: Vec<_> = saved.copies().map(|copy| copy.store.clone()).filter(is_owed).collect();
+    housekeeping::catch_up(context, &stores).await;
+}
+
+fn exit(saved: &Saved, freshness: Freshness) -> Exit {
+    // A revision shows that the structure check passed, so only the quorum was missing.
+    let as_asked = freshness == Freshness::AllowStale && saved.local.facts.revision.is_some();
+    if saved.local.status == Status::Suspect && !as_asked {
+        return Exit::Failed;
+    }
+    Exit::after_trouble_in(
+        saved.uploads.iter().filter(|upload| upload.result.is_err()).map(|upload| &upload.store),
+    )
+}
+
+fn print(saved: &Saved, session: &Session) -> anyhow::Result<()> {
+    let uploads = saved.uploads.iter().map(|upload| Upload {
+        store: &upload.store,
+        status: upload.result.as_ref().map_or(Status::Pending, |copy| copy.status),
+        location: upload.result.as_ref().ok().and_then(|copy| copy.location.as_deref()),
+        message: upload.result.as_ref().err().map(ToString::to_string),
+    });
+    let report = Report { local: &saved.local, uploads: uploads.collect() };
+    session.output.print(&report, || {
+        saved.copies().filter_map(|copy| copy.location.clone()).collect::<Vec<_>>().join("\n")
+    })
+}

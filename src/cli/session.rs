@@ -1,0 +1,86 @@
+//! What every command starts from.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::exit::Usage;
+use super::output::Output;
+use super::progress::Bars;
+use crate::backup::Turn;
+use crate::config::{self, Config};
+use crate::index::Catalog;
+use crate::model::{JobName, StoreName};
+use crate::settings::{Job, Settings};
+
+/// Housekeeping gives way within this time, so only a real run counts as something to wait for.
+pub const MOMENT: Duration = Duration::from_millis(500);
+
+pub struct Session {
+    pub config_path: Option<PathBuf>,
+    pub bars: Bars,
+    pub output: Output,
+}
+
+impl Session {
+    pub fn config(&self) -> Result<Config, config::Error> {
+        Config::load(self.config_path.as_deref())
+    }
+
+    pub async fn catalog(&self) -> anyhow::Result<Catalog> {
+        Catalog::open(Arc::new(self.config()?.settings)).await
+    }
+}
+
+pub async fn wait_for_turn(settings: &Settings, stop: &CancellationToken) -> anyhow::Result<Turn> {
+    let wait = stop.run_until_cancelled(Turn::wait(&settings.state_dir));
+    tokio::pin!(wait);
+    let turn = if let Ok(turn) = tokio::time::timeout(MOMENT, &mut wait).await {
+        turn
+    } else {
+        info!("waiting for the run that is under way");
+        wait.await
+    };
+    Ok(turn.context("interrupted")??)
+}
+
+pub fn configured_job<'a>(
+    settings: &'a Settings,
+    name: &JobName,
+    otherwise: &str,
+) -> Result<&'a Job, Usage> {
+    settings.jobs.get(name).ok_or_else(|| {
+        let known: Vec<_> = settings.jobs.keys().map(ToString::to_string).collect();
+        Usage(format!(
+            "no job is called {name}; {} {otherwise}",
+            sentence(config::suggest(&name.to_string(), &known))
+        ))
+    })
+}
+
+/// The one store that an option names, or else all.
+pub fn chosen_stores(
+    settings: &Settings,
+    chosen: Option<&StoreName>,
+) -> Result<Vec<StoreName>, Usage> {
+    let all = settings.store_names();
+    match chosen {
+        None => Ok(all),
+        Some(store) if all.contains(store) => Ok(vec![store.clone()]),
+        Some(store) => {
+            let known: Vec<_> = all.iter().map(ToString::to_string).collect();
+            Err(Usage(format!(
+                "no store is called {store}; {}",
+                config::suggest(&store.to_string(), &known)
+            )))
+        }
+    }
+}
+
+fn sentence(text: String) -> String {
+    if text.ends_with('?') { text } else { text + "." }
+}

@@ -1,0 +1,112 @@
+//! `status`
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::exit::Exit;
+use super::output::{cell, table};
+use super::session::Session;
+use crate::index::health::{self, JobHealth, State, StoreHealth};
+use crate::model::{StoreName, text};
+use crate::retention::Keep;
+use crate::supervisor;
+
+/// Monitoring calls this, and must get an answer even from behind a store that hangs.
+const STORE_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    healthy: bool,
+    daemon_running: bool,
+    jobs: Vec<JobHealth>,
+    warnings: Vec<String>,
+}
+
+pub async fn run(session: &Session) -> anyhow::Result<Exit> {
+    let catalog = session.catalog().await?;
+    let settings = catalog.settings();
+    let mut warnings = Vec::new();
+    let index = if let Ok(found) =
+        tokio::time::timeout(STORE_DEADLINE, catalog.inspect(&settings.store_names())).await
+    {
+        found.index
+    } else {
+        let deadline = text::duration(STORE_DEADLINE);
+        warnings.push(format!("a store did not answer within {deadline}, so the stores are shown as they were last seen"));
+        catalog.inspect(&[StoreName::local()]).await.index
+    };
+    let now = Timestamp::now();
+    let jobs = health::assess(&index, settings, now);
+    warnings.extend(health::loose_ends(&index, settings));
+    let report = Report {
+        healthy: jobs.iter().all(|job| job.state == State::Ok),
+        daemon_running: supervisor::is_running(&settings.state_dir)?,
+        jobs,
+        warnings,
+    };
+    session.output.print(&report, || report.render(now))?;
+    Ok(if report.healthy { Exit::Done } else { Exit::Failed })
+}
+
+impl Report {
+    fn stores(&self) -> impl Iterator<Item = (&JobHealth, &StoreHealth)> {
+        self.jobs.iter().flat_map(|job| job.stores.iter().map(move |store| (job, store)))
+    }
+
+    fn render(&self, now: Timestamp) -> String {
+        let ago = |at| format!("{} ({} ago)", text::time(at), text::between(at, now));
+        let rows = self.stores().map(|(job, store)| {
+            let owed =
+                if store.pending > 0 { format!(", {} owed", store.pending) } else { String::new() };
+            [
+                job.name.to_string(),
+                store.name.to_string(),
+                store.state.to_string(),
+                store.last_success.map_or("never".to_owned(), ago),
+                format!("{} ({}){owed}", store.snapshots, Keep::from_count(store.keep)),
+                cell(
+                    job.next_run
+                        .map(|at| format!("{} (in {})", text::time(at), text::between(now, at))),
+                ),
+            ]
+        });
+        let mut lines = vec![
+            table(["JOB", "STORE", "STATE", "LAST SUCCESS", "SNAPSHOTS", "NEXT RUN"], rows),
+            String::new(),
+        ];
+
+        for (job, store) in self.stores() {
+            let place = format!("job {}, store {}", job.name, store.name);
+            lines.extend(store.errors.iter().map(|error| {
+                format!("error: job {} at {}: {}", job.name, ago(error.at), error.message)
+            }));
+            lines.extend(
+                store.warnings.iter().map(|warning| format!("warning: {place}: {warning}")),
+            );
+        }
+        for job in &self.jobs {
+            let is_past = |error: &_| job.stores.iter().all(|store| !store.errors.contains(error));
+            if let Some(error) = job.last_error.as_ref().filter(|error| is_past(*error)) {
+                lines.push(format!(
+                    "job {} has recovered from its last error, at {}: {}",
+                    job.name,
+                    ago(error.at),
+                    error.message
+                ));
+            }
+            if job.skipped > 0 {
+                lines.push(format!("job {} has skipped slots: {}", job.name, job.skipped));
+            }
+        }
+        lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
+        lines.push(if self.daemon_running {
+            "The daemon is running.".to_owned()
+        } else {
+            "The daemon is not running, so no scheduled snapshot will be taken.".to_owned()
+        });
+        lines.join("\n")
+    }
+}

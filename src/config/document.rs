@@ -1,0 +1,160 @@
+//! The raw configuration: the file with the environment laid over it, and where each key came from.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use figment::Figment;
+use figment::providers::Serialized;
+use figment::value::Dict;
+use toml::de::DeTable;
+use tracing::warn;
+
+use super::error::{Error, Place, suggest};
+use super::section::Section;
+use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd};
+use crate::model::text;
+
+const VARIABLE_PREFIX: &str = "ETCD_SNAPSHOTD_";
+
+pub struct Document {
+    path: PathBuf,
+    text: String,
+    values: Dict,
+    /// The environment variable behind each key that has one.
+    variables: BTreeMap<String, String>,
+}
+
+impl Document {
+    pub fn read(named: Option<&Path>) -> Result<Self, Error> {
+        let given = named.unwrap_or(Path::new(DEFAULT_PATH));
+        let path = std::path::absolute(given).unwrap_or_else(|_| given.to_owned());
+        let mut document =
+            Self { path, text: String::new(), values: Dict::new(), variables: BTreeMap::new() };
+        match text::read(&document.path) {
+            Ok(text) => document.text = text,
+            Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(document.error(&[], format!("cannot read it: {error}"))),
+        }
+        let mut file: toml::Table =
+            document.text.parse().map_err(|error| document.syntax_error(&error))?;
+
+        let overrides = document.read_environment()?;
+        // Either form of the password in the environment replaces both forms in the file.
+        if overrides.keys().any(|key| key.starts_with("etcd.password"))
+            && let Some(etcd) = file.get_mut("etcd").and_then(toml::Value::as_table_mut)
+        {
+            etcd.retain(|key, _| !matches!(key, "password" | "password_file"));
+        }
+        // Variables are merged as text, which keeps a password such as 007 from becoming a number.
+        let layers = overrides
+            .iter()
+            .fold(Figment::from(Serialized::defaults(file)), |layers, (key, value)| {
+                layers.merge(Serialized::default(key, value))
+            });
+        document.values = layers
+            .extract()
+            .map_err(|_| document.error(&[], "it holds a value of an unknown kind"))?;
+        Ok(document)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where relative paths start.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new("/"))
+    }
+
+    pub fn root(&self) -> Section<'_> {
+        Section::new(self, Vec::new(), self.values.clone())
+    }
+
+    fn read_environment(&mut self) -> Result<BTreeMap<String, String>, Error> {
+        let top_level =
+            TOP_LEVEL_KEYS.iter().filter(|key| !matches!(**key, "etcd" | "jobs" | "stores"));
+        let keys = top_level
+            .map(|key| (*key).to_owned())
+            .chain(etcd::KEYS.map(|key| format!("etcd.{key}")));
+        let known: BTreeMap<_, _> =
+            keys.map(|key| (key.replace('.', "__").to_uppercase(), key)).collect();
+
+        let mut overrides = BTreeMap::new();
+        for (name, value) in std::env::vars_os() {
+            let name = name.to_string_lossy().into_owned();
+            let Some(suffix) =
+                name.strip_prefix(VARIABLE_PREFIX).filter(|suffix| *suffix != "CONFIG")
+            else {
+                continue;
+            };
+            // Others set such variables too: Kubernetes does, for a Service of this name.
+            let Some(key) = known.get(suffix) else {
+                warn!(
+                    "ignoring the environment variable {name}; {}",
+                    suggest(suffix, &known.keys().collect::<Vec<_>>())
+                );
+                continue;
+            };
+            self.variables.insert(key.clone(), name);
+            let value = value.into_string().map_err(|_| self.error(&[key], "is not UTF-8 text"))?;
+            overrides.insert(key.clone(), value);
+        }
+        Ok(overrides)
+    }
+
+    pub fn error(&self, key: &[&str], problem: impl Into<String>) -> Error {
+        let dotted = text::one_line(&key.join("."));
+        let place = match self.variables.get(&dotted) {
+            Some(variable) => Place::Variable(variable.clone()),
+            None => Place::File(
+                self.path.clone(),
+                self.offset_of(key).map(|offset| self.line_at(offset).0),
+            ),
+        };
+        Error { place, key: dotted, problem: problem.into() }
+    }
+
+    /// Where `key` is written, or else its nearest parent.
+    fn offset_of(&self, key: &[&str]) -> Option<usize> {
+        let root = DeTable::parse(&self.text).ok()?;
+        let (mut table, mut offset) = (Some(root.get_ref()), None);
+        for part in key {
+            let Some((name, value)) =
+                table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == part))
+            else {
+                break;
+            };
+            (table, offset) = (value.get_ref().as_table(), Some(name.span().start));
+        }
+        offset
+    }
+
+    fn line_at(&self, offset: usize) -> (usize, &str) {
+        let before = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        (before + 1, self.text.lines().nth(before).unwrap_or_default())
+    }
+
+    /// The parser's own display quotes the line, which may hold a secret. This names only its key.
+    fn syntax_error(&self, error: &toml::de::Error) -> Error {
+        let place = error.span().map(|span| self.line_at(span.start));
+        let line = place.map_or("", |(_, line)| line);
+        let is_a_key = |key: &&str| {
+            key.len() < 32 && key.chars().all(|c| c.is_ascii_lowercase() || "_.-".contains(c))
+        };
+        let key =
+            line.split_once('=').map(|(key, _)| key.trim()).filter(is_a_key).unwrap_or_default();
+        let hint = if line.contains(['“', '”', '‘', '’']) {
+            "; use straight quotes"
+        } else if line.contains('\\') {
+            "; a backslash starts an escape inside \"double quotes\", and `*` needs none"
+        } else {
+            ""
+        };
+        Error {
+            place: Place::File(self.path.clone(), place.map(|(number, _)| number)),
+            key: key.to_owned(),
+            problem: format!("not valid TOML: {}{hint}", text::one_line(error.message())),
+        }
+    }
+}

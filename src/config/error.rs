@@ -1,0 +1,44 @@
+//! A mistake in the configuration: where it is, which key, and what is wrong.
+
+use std::fmt;
+use std::path::PathBuf;
+
+#[derive(Debug)]
+pub enum Place {
+    File(PathBuf, Option<usize>),
+    Variable(String),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub struct Error {
+    pub(super) place: Place,
+    /// Dotted, and empty if the mistake is not about one key.
+    pub(super) key: String,
+    pub(super) problem: String,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::File(path, None) => write!(f, "{}: ", path.display())?,
+            Place::File(path, Some(line)) => write!(f, "{}:{line}: ", path.display())?,
+            Place::Variable(name) => write!(f, "environment variable {name}: ")?,
+        }
+        if !self.key.is_empty() {
+            write!(f, "{}: ", self.key)?;
+        }
+        f.write_str(&self.problem)
+    }
+}
+
+/// "did you mean …?" if one of `known` is close, else all of them.
+pub fn suggest(wrong: &str, known: &[impl AsRef<str>]) -> String {
+    let known = || known.iter().map(AsRef::as_ref);
+    let scores = known()
+        .map(|name| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()), name));
+    match scores.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, nearest)) if score > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => format!("expected one of: {}", known().collect::<Vec<_>>().join(", ")),
+        None => "none is configured".to_owned(),
+    }
+}

@@ -1,0 +1,87 @@
+//! The configuration file and the environment, turned into valid [`Settings`].
+
+mod document;
+mod error;
+mod etcd;
+mod jobs;
+mod review;
+mod section;
+mod stores;
+
+use std::path::{Path, PathBuf};
+
+use self::document::Document;
+pub use self::error::{Error, suggest};
+use self::section::Section;
+use crate::model::{NodeName, StoreName};
+use crate::settings::Settings;
+use crate::space::Reserve;
+
+pub const DEFAULT_PATH: &str = "/etc/etcd-snapshotd.toml";
+const DEFAULT_STATE_DIR: &str = "/var/lib/etcd-snapshotd";
+const DEFAULT_RESERVE: Reserve = Reserve::Bytes(1 << 30);
+
+pub struct Config {
+    pub settings: Settings,
+    document: Document,
+}
+
+impl Config {
+    /// A file that is named must exist; the default one need not.
+    ///
+    /// The files that the settings name are left alone, since a blank machine lacks etcd's
+    /// certificates and must still be able to list. [`Self::check_files`] reads them.
+    pub fn load(named: Option<&Path>) -> Result<Self, Error> {
+        let document = Document::read(named)?;
+        Ok(Self { settings: settings(document.root())?, document })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.document.path()
+    }
+}
+
+fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
+    root.allow(&TOP_LEVEL_KEYS)?;
+    let state_dir = root.path("state_dir")?.unwrap_or_else(|| PathBuf::from(DEFAULT_STATE_DIR));
+    let cluster_name = root.parsed("cluster_name")?;
+    let stores = stores::read(&mut root.section("stores")?)?;
+    if !stores.is_empty() && cluster_name.is_none() {
+        let problem =
+            "is required once a store is configured: it keeps clusters that share one apart";
+        return Err(root.error("cluster_name", problem));
+    }
+    let store_names: Vec<StoreName> = stores.keys().cloned().collect();
+    Ok(Settings {
+        node_name: match root.parsed("node_name")? {
+            Some(name) => name,
+            None => host_name().map_err(|problem| root.error("node_name", problem))?,
+        },
+        cluster_name,
+        snapshot_dir: root.path("snapshot_dir")?.unwrap_or_else(|| state_dir.join("snapshots")),
+        scratch_dir: root.path("scratch_dir")?.unwrap_or_else(|| state_dir.join("scratch")),
+        state_dir,
+        min_free_space: root.parsed("min_free_space")?.unwrap_or(DEFAULT_RESERVE),
+        etcd: etcd::read(&root.section("etcd")?)?,
+        jobs: jobs::read(&mut root.section("jobs")?, &store_names)?,
+        stores,
+    })
+}
+
+const TOP_LEVEL_KEYS: [&str; 9] = [
+    "node_name",
+    "cluster_name",
+    "state_dir",
+    "snapshot_dir",
+    "scratch_dir",
+    "min_free_space",
+    "etcd",
+    "jobs",
+    "stores",
+];
+
+fn host_name() -> Result<NodeName, String> {
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy();
+    name.parse().map_err(|error| format!("must be set, since the host's name will not do: {error}"))
+}

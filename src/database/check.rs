@@ -1,0 +1,116 @@
+//! Checks a snapshot's hash and structure in the pass that reads it.
+
+use sha2::{Digest, Sha256};
+
+use super::records::{self, Records, StructureError};
+use crate::bolt;
+
+const HASH_SIZE: usize = 32;
+/// A database is a whole number of these, which is how etcd's tools tell that a hash follows it.
+const SECTOR_SIZE: u64 = 512;
+
+/// A snapshot whose hash is right, so it is what etcd sent.
+#[derive(Debug)]
+pub struct Checked {
+    pub database_size: u64,
+    /// An error here may be etcd's disk, or a mistake in our reader.
+    pub revision: Result<u64, StructureError>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum HashError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is not an etcd snapshot: it does not start like a bbolt database")]
+    Foreign,
+    #[error("it is cut short: the database ends after {found} of its {expected} bytes")]
+    Cut { found: u64, expected: u64 },
+    #[error(
+        "it has no SHA-256 at its end: it was cut short, or copied from member/snap/db instead of \
+         saved as a snapshot"
+    )]
+    Missing,
+    #[error(
+        "the SHA-256 at its end does not match its contents: it was damaged after etcd sent it"
+    )]
+    Wrong,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    hasher: Sha256,
+    scanner: bolt::Scanner<Records>,
+    /// The newest bytes, held back because they are the hash if nothing follows them.
+    tail: Vec<u8>,
+    length: u64,
+}
+
+impl Checker {
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.length += bytes.len() as u64;
+        let (body, newest) = bytes.split_at(bytes.len().saturating_sub(HASH_SIZE));
+        let released = (self.tail.len() + newest.len()).saturating_sub(HASH_SIZE);
+        for part in [&self.tail[..released], body] {
+            self.hasher.update(part);
+            self.scanner.feed(part);
+        }
+        self.tail.drain(..released);
+        self.tail.extend_from_slice(newest);
+    }
+
+    pub fn finish(mut self) -> Result<Checked, HashError> {
+        let has_hash = self.length % SECTOR_SIZE == HASH_SIZE as u64;
+        let hash_is_right = has_hash && self.hasher.finalize().as_slice() == self.tail;
+        if !has_hash {
+            self.scanner.feed(&self.tail);
+        }
+        match self.scanner.finish() {
+            buckets if hash_is_right && self.length > HASH_SIZE as u64 => Ok(Checked {
+                database_size: self.length - HASH_SIZE as u64,
+                revision: buckets
+                    .map_err(Into::into)
+                    .and_then(|buckets| records::revision(&buckets)),
+            }),
+            _ if self.length == 0 => Err(HashError::Empty),
+            Err(bolt::Error::NotBolt) => Err(HashError::Foreign),
+            Err(bolt::Error::Short { found, expected }) => Err(HashError::Cut { found, expected }),
+            _ if has_hash => Err(HashError::Wrong),
+            _ => Err(HashError::Missing),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAMPLE: &[u8] = include_bytes!("../../tests/data/etcd-3.6.db");
+
+    fn check(snapshot: &[u8], piece: usize) -> Result<Checked, HashError> {
+        let mut checker = Checker::default();
+        snapshot.chunks(piece).for_each(|bytes| checker.feed(bytes));
+        checker.finish()
+    }
+
+    #[test]
+    fn the_hash_is_found_however_the_bytes_arrive() {
+        for piece in [1, 31, 32, 33, 32_768, SAMPLE.len()] {
+            let checked = check(SAMPLE, piece).unwrap();
+            assert_eq!((checked.database_size, checked.revision.unwrap()), (49_152, 204));
+        }
+    }
+
+    #[test]
+    fn a_record_that_does_not_decode_is_a_structure_error() {
+        let mut database = SAMPLE[..49_152].to_vec();
+        let newest = [&204u64.to_be_bytes()[..], b"_", &[0; 8]].concat();
+        for at in 0..database.len() - 19 {
+            if database[at..].starts_with(&newest) {
+                database[at + 17..at + 19].fill(0xFF);
+            }
+        }
+        let snapshot = [&database[..], &Sha256::digest(&database)].concat();
+        let error = check(&snapshot, 4096).unwrap().revision.unwrap_err();
+        assert!(matches!(error, StructureError::BadRecords("key")), "{error}");
+    }
+}

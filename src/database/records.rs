@@ -1,0 +1,120 @@
+//! What the records in each of etcd's buckets must look like, and the revision that they give.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+
+use crate::bolt::{self, Bucket, Tally};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StructureError {
+    #[error(transparent)]
+    Bolt(#[from] bolt::Error),
+    #[error("the database lacks etcd's bucket {0:?}")]
+    MissingBucket(&'static str),
+    #[error("the bucket {0:?} holds records that do not decode")]
+    BadRecords(&'static str),
+}
+
+/// Counts records by what they decode as. Revisions, which are nearly all of them, are left
+/// uncounted, so that their tallies take no memory.
+#[derive(Debug, Default, PartialEq)]
+pub struct Records {
+    leases: u64,
+    members: u64,
+    users_and_roles: u64,
+    others: u64,
+    compacted_at: u64,
+}
+
+impl Tally for Records {
+    fn record(&mut self, key: &[u8], value: Option<&[u8]>) {
+        if is_revision(key, value) {
+            return;
+        }
+        let value = value.unwrap_or_default();
+        if matches!(key, b"finishedCompactRev" | b"scheduledCompactRev") {
+            self.compacted_at = self.compacted_at.max(main_revision(value).unwrap_or(0));
+        }
+        if Lease::decode(value).is_ok_and(|lease| lease.id.to_be_bytes() == key) {
+            self.leases += 1;
+        } else if Named::decode(value).is_ok_and(|named| named.name == key) {
+            self.users_and_roles += 1;
+        } else if serde_json::from_slice::<serde_json::Map<_, _>>(value).is_ok() {
+            self.members += 1;
+        } else {
+            self.others += 1;
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.leases += other.leases;
+        self.members += other.members;
+        self.users_and_roles += other.users_and_roles;
+        self.others += other.others;
+        self.compacted_at = self.compacted_at.max(other.compacted_at);
+    }
+}
+
+/// Checks that each bucket holds only its own kind of record, and returns the database's revision.
+pub fn revision(buckets: &BTreeMap<Vec<u8>, Bucket<Records>>) -> Result<u64, StructureError> {
+    let required = |name: &'static str| {
+        buckets.get(name.as_bytes()).ok_or(StructureError::MissingBucket(name))
+    };
+    let holds_only =
+        |name: &'static str, count: fn(&Records) -> u64| match buckets.get(name.as_bytes()) {
+            Some(bucket) if count(&bucket.tally) != bucket.records => {
+                Err(StructureError::BadRecords(name))
+            }
+            _ => Ok(()),
+        };
+    let (keys, meta) = (required("key")?, required("meta")?);
+    if keys.tally != Records::default() {
+        return Err(StructureError::BadRecords("key"));
+    }
+    holds_only("lease", |records| records.leases)?;
+    holds_only("members", |records| records.members)?;
+    holds_only("authUsers", |records| records.users_and_roles)?;
+    holds_only("authRoles", |records| records.users_and_roles)?;
+
+    // The last key alone is too low once a compaction has removed a final tombstone.
+    Ok(main_revision(&keys.last_key).unwrap_or(0).max(meta.tally.compacted_at).max(1))
+}
+
+/// Reads `<main>_<sub>`, which a `t` follows in a tombstone.
+fn main_revision(key: &[u8]) -> Option<u64> {
+    match key.split_first_chunk()? {
+        (main, [b'_', _, _, _, _, _, _, _, _] | [b'_', _, _, _, _, _, _, _, _, b't']) => {
+            Some(u64::from_be_bytes(*main))
+        }
+        _ => None,
+    }
+}
+
+fn is_revision(key: &[u8], value: Option<&[u8]>) -> bool {
+    let Some(main) = main_revision(key) else { return false };
+    // A tombstone has no revision of its own, nor has the empty entry that a revision bump leaves.
+    value.is_none_or(|value| {
+        KeyValue::decode(value).is_ok_and(|kv| kv.mod_revision == main || kv.mod_revision == 0)
+    })
+}
+
+// Only the fields that are compared. Decoding still checks the framing of the others.
+
+#[derive(Message)]
+struct KeyValue {
+    #[prost(uint64, tag = "3")]
+    mod_revision: u64,
+}
+
+#[derive(Message)]
+struct Lease {
+    #[prost(int64, tag = "1")]
+    id: i64,
+}
+
+#[derive(Message)]
+struct Named {
+    #[prost(bytes = "vec", tag = "1")]
+    name: Vec<u8>,
+}

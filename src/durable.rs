@@ -1,0 +1,211 @@
+//! Files that survive a crash whole or not at all, and that only their owner can read.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
+
+const TEMP_PREFIX: &str = ".etcd-snapshotd-tmp-";
+
+/// Adds the operation and the path to an error, and keeps its kind.
+pub trait IoContext<T> {
+    fn cannot(self, verb: &str, path: &Path) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> IoContext<T> for Result<T, E> {
+    fn cannot(self, verb: &str, path: &Path) -> io::Result<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            io::Error::new(error.kind(), format!("cannot {verb} {}: {error}", path.display()))
+        })
+    }
+}
+
+/// Turns "not found" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Runs disk or CPU work off the async threads, so that it cannot starve the watchdog.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(value) => value,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and will drop this future.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Creates a folder and its missing parents with mode 0700.
+pub fn create_dir(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    create_dir(parent(path))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path).cannot("create the folder", path)?;
+    sync_dir(parent(path))
+}
+
+pub fn sync_dir(path: &Path) -> io::Result<()> {
+    File::open(path).and_then(|folder| folder.sync_all()).cannot("sync", path)
+}
+
+/// Replaces a small file atomically.
+pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut staged = Staged::new(path)?;
+    staged.write_all(contents)?;
+    staged.publish()
+}
+
+/// Removes a file for good. One that is already gone counts as removed.
+pub fn remove(path: &Path) -> io::Result<()> {
+    match if_present(fs::remove_file(path)).cannot("delete", path)? {
+        Some(()) => sync_dir(parent(path)),
+        None => Ok(()),
+    }
+}
+
+/// A file that appears under its name only when it is whole. Dropping it removes it.
+pub struct Staged {
+    temp: NamedTempFile,
+    target: PathBuf,
+}
+
+impl Staged {
+    pub fn new(target: &Path) -> io::Result<Self> {
+        let folder = parent(target);
+        create_dir(folder)?;
+        loop {
+            let temp = tempfile::Builder::new().prefix(TEMP_PREFIX).tempfile_in(folder);
+            let temp = temp.cannot("write in", folder)?;
+            // The lock tells `sweep` that the file is alive. A sweep may have come just before it.
+            temp.as_file().lock().cannot("lock", temp.path())?;
+            if temp.as_file().metadata()?.nlink() > 0 {
+                return Ok(Self { temp, target: target.to_owned() });
+            }
+        }
+    }
+
+    pub fn file(&self) -> &File {
+        self.temp.as_file()
+    }
+
+    /// Syncs the file, renames it into place, and syncs its folder.
+    pub fn publish(self) -> io::Result<()> {
+        self.file().sync_all().cannot("sync", &self.target)?;
+        self.temp.persist(&self.target).cannot("create", &self.target)?;
+        sync_dir(parent(&self.target))
+    }
+}
+
+impl Write for Staged {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file().write(bytes).cannot("write", &self.target)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file().sync_data().cannot("sync", &self.target)
+    }
+}
+
+/// Removes the staged files in `folder` whose writers died, and returns how many there were.
+pub fn sweep(folder: &Path) -> io::Result<usize> {
+    let mut removed = 0;
+    for entry in if_present(fs::read_dir(folder)).cannot("list", folder)?.into_iter().flatten() {
+        let entry = entry.cannot("list", folder)?;
+        if !entry.file_name().as_encoded_bytes().starts_with(TEMP_PREFIX.as_bytes()) {
+            continue;
+        }
+        let path = entry.path();
+        if let Some(file) = if_present(open_for_lock(&path, false))?
+            && let Some(_dead) = Lock::try_on(file, &path)?
+        {
+            remove(&path)?;
+            removed += 1;
+        }
+    }
+    Ok(removed)
+}
+
+/// An exclusive lock between processes. The kernel frees it when its holder dies.
+pub struct Lock {
+    _file: File,
+}
+
+impl Lock {
+    pub const POLL: Duration = Duration::from_millis(50);
+
+    /// Polls, because a thread that is blocked on a lock could not be told to stop.
+    pub async fn poll_for(path: &Path) -> io::Result<Self> {
+        loop {
+            let path = path.to_owned();
+            let take = move || {
+                create_dir(parent(&path))?;
+                Self::try_on(open_for_lock(&path, true)?, &path)
+            };
+            if let Some(lock) = blocking(take).await? {
+                return Ok(lock);
+            }
+            tokio::time::sleep(Self::POLL).await;
+        }
+    }
+
+    pub fn wait(path: &Path) -> io::Result<Self> {
+        create_dir(parent(path))?;
+        let file = open_for_lock(path, true)?;
+        file.lock().cannot("lock", path)?;
+        Ok(Self { _file: file })
+    }
+
+    /// Finds out by taking the lock for an instant, so takers must try more than once.
+    pub fn is_held(path: &Path) -> io::Result<bool> {
+        match if_present(open_for_lock(path, false))? {
+            Some(file) => Ok(Self::try_on(file, path)?.is_none()),
+            None => Ok(false),
+        }
+    }
+
+    fn try_on(file: File, path: &Path) -> io::Result<Option<Self>> {
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Self { _file: file })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).cannot("lock", path),
+        }
+    }
+}
+
+fn open_for_lock(path: &Path, create: bool) -> io::Result<File> {
+    OpenOptions::new().write(true).create(create).mode(0o600).open(path).cannot("open", path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sweep_removes_only_dead_staged_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let dead = folder.path().join(format!("{TEMP_PREFIX}dead"));
+        let other = folder.path().join("other.part");
+        fs::write(&dead, "x").unwrap();
+        fs::write(&other, "x").unwrap();
+        let mut alive = Staged::new(&folder.path().join("alive")).unwrap();
+        alive.write_all(b"whole").unwrap();
+
+        assert_eq!(sweep(folder.path()).unwrap(), 1);
+        alive.publish().unwrap();
+
+        assert!(!dead.exists() && other.exists());
+        assert_eq!(fs::read(folder.path().join("alive")).unwrap(), b"whole");
+    }
+}

@@ -1,0 +1,154 @@
+//! Which member to read from, given what each one answered. No I/O happens here.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::Endpoint;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Freshness {
+    /// Only a member that has just served a linearizable read will do.
+    Proven,
+    /// Failing that, take what a member without quorum has.
+    AllowStale,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ids {
+    pub cluster: u64,
+    pub member: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Condition {
+    InSync {
+        ids: Ids,
+    },
+    /// It answers, but cannot prove that it is current.
+    Stale {
+        ids: Ids,
+        cause: String,
+    },
+    Learner,
+    Down(String),
+}
+
+impl Condition {
+    pub fn ids(&self) -> Option<Ids> {
+        match self {
+            Self::InSync { ids } | Self::Stale { ids, .. } => Some(*ids),
+            Self::Learner | Self::Down(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InSync { .. } => write!(f, "in sync"),
+            Self::Stale { cause, .. } => write!(f, "not in sync with a quorum ({cause})"),
+            Self::Learner => write!(f, "a learner"),
+            Self::Down(cause) => write!(f, "{cause}"),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("this node's etcd member is a learner, which may be far behind; promote it")]
+    OnlyLearners,
+    #[error("cannot use etcd: {0}")]
+    NoMember(String),
+    #[error("cannot use etcd: {0}; `save --allow-stale` takes what the member has")]
+    NoQuorum(String),
+    #[error("min_available is {needed}, but members in sync: {available} ({details})")]
+    TooFew { available: usize, needed: usize, details: String },
+    #[error(
+        "the endpoints belong to different etcd clusters ({0}); list those of one cluster only"
+    )]
+    MixedClusters(String),
+}
+
+pub type Answer = (Endpoint, Condition);
+
+fn describe(answers: &[Answer], say: impl Fn(&Condition) -> Option<String>) -> String {
+    let line = |(endpoint, condition): &Answer| Some(format!("{endpoint}: {}", say(condition)?));
+    answers.iter().filter_map(line).collect::<Vec<_>>().join("; ")
+}
+
+/// The position in `answers` of the member to read from.
+pub fn choose(answers: &[Answer], freshness: Freshness) -> Result<usize, Refusal> {
+    let conditions = || answers.iter().map(|(_, condition)| condition);
+    let clusters: BTreeSet<_> =
+        conditions().filter_map(Condition::ids).map(|ids| ids.cluster).collect();
+    if clusters.len() > 1 {
+        let cluster =
+            |condition: &Condition| Some(format!("cluster {:x}", condition.ids()?.cluster));
+        return Err(Refusal::MixedClusters(describe(answers, cluster)));
+    }
+    let in_sync = conditions().position(|condition| matches!(condition, Condition::InSync { .. }));
+    let stale = conditions().position(|condition| matches!(condition, Condition::Stale { .. }));
+    let details = || describe(answers, |condition| Some(condition.to_string()));
+    match (in_sync, stale, freshness) {
+        (Some(first), ..) | (None, Some(first), Freshness::AllowStale) => Ok(first),
+        (None, Some(_), Freshness::Proven) => Err(Refusal::NoQuorum(details())),
+        _ if conditions().all(|condition| *condition == Condition::Learner) => {
+            Err(Refusal::OnlyLearners)
+        }
+        _ => Err(Refusal::NoMember(details())),
+    }
+}
+
+/// Checks that `needed` distinct members of `cluster` are in sync.
+pub fn require(answers: &[Answer], cluster: u64, needed: usize) -> Result<(), Refusal> {
+    let in_sync = answers.iter().filter_map(|(_, condition)| match condition {
+        Condition::InSync { ids } if ids.cluster == cluster => Some(ids.member),
+        _ => None,
+    });
+    let available = in_sync.collect::<BTreeSet<_>>().len();
+    if available >= needed {
+        return Ok(());
+    }
+    let details = describe(answers, |condition| Some(condition.to_string()));
+    Err(Refusal::TooFew { available, needed, details })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::etcd::Security;
+
+    fn in_sync(cluster: u64, member: u64) -> Condition {
+        Condition::InSync { ids: Ids { cluster, member } }
+    }
+
+    fn stale() -> Condition {
+        Condition::Stale { ids: Ids { cluster: 1, member: 9 }, cause: "no leader".to_owned() }
+    }
+
+    fn answers(conditions: &[Condition]) -> Vec<Answer> {
+        conditions
+            .iter()
+            .map(|condition| (Endpoint::loopback(Security::Plain), condition.clone()))
+            .collect()
+    }
+
+    #[test]
+    fn the_first_member_in_sync_wins_even_when_stale_ones_are_allowed() {
+        let answers = answers(&[Condition::Learner, stale(), in_sync(1, 1), in_sync(1, 2)]);
+        assert_eq!(choose(&answers, Freshness::Proven), Ok(2));
+        assert_eq!(choose(&answers, Freshness::AllowStale), Ok(2));
+    }
+
+    #[test]
+    fn a_learner_is_no_excuse_when_other_members_are_down() {
+        let answers = answers(&[Condition::Learner, Condition::Down("refused".to_owned())]);
+        assert!(matches!(choose(&answers, Freshness::Proven), Err(Refusal::NoMember(_))));
+    }
+
+    #[test]
+    fn two_addresses_of_one_member_count_once() {
+        let answers = answers(&[in_sync(1, 1), in_sync(1, 1), in_sync(2, 2), stale()]);
+        assert!(matches!(require(&answers, 1, 2), Err(Refusal::TooFew { available: 1, .. })));
+    }
+}

@@ -1,0 +1,132 @@
+//! A client for exactly one member, so that its status and its snapshot are the same member's.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use etcd_client::{Channel, Client, ConnectOptions};
+use hyper_util::rt::TokioIo;
+use secrecy::ExposeSecret;
+use tokio::net::UnixStream;
+use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+
+use super::endpoint::Address;
+use super::{Endpoint, Options, Security};
+use crate::model::{pem, text};
+
+/// How long a member has for each answer, other than the snapshot itself.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// Large enough that the stream never waits for an acknowledgement on a LAN.
+const HTTP2_WINDOW: u32 = 2 << 20;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum CallError {
+    #[error("is a learner")]
+    Learner,
+    #[error("{0}")]
+    Auth(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<anyhow::Error> for CallError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Other(format!("{error:#}"))
+    }
+}
+
+impl From<etcd_client::Error> for CallError {
+    /// etcd 3.4 and 3.5 send most refusals with the code UNKNOWN, so only their text tells them apart.
+    fn from(error: etcd_client::Error) -> Self {
+        let message = match &error {
+            etcd_client::Error::GRpcStatus(status) => match std::error::Error::source(status) {
+                Some(source) => text::root_cause(source),
+                None => status.message().to_owned(),
+            },
+            etcd_client::Error::TransportError(error) => text::root_cause(error),
+            other => other.to_string(),
+        };
+        let advice = [
+            ("permission denied", "a snapshot needs a user with etcd's root role"),
+            ("user name is empty", "etcd has auth enabled; set username and password in [etcd]"),
+            ("user name not found", "etcd has no such user; set username and password in [etcd]"),
+            ("authentication failed", "check username and password in [etcd]"),
+        ];
+        match advice.iter().find(|(symptom, _)| message.contains(symptom)) {
+            Some((_, advice)) => Self::Auth(format!("{message} ({advice})")),
+            None if message.contains("not supported for learner") => Self::Learner,
+            None => Self::Other(message),
+        }
+    }
+}
+
+/// Waits for one answer from a member.
+pub async fn call<T, E: Into<CallError>>(
+    request: impl Future<Output = Result<T, E>>,
+) -> Result<T, CallError> {
+    let silent =
+        || CallError::Other(format!("no answer within {}", text::duration(ANSWER_TIMEOUT)));
+    tokio::time::timeout(ANSWER_TIMEOUT, request).await.map_err(|_| silent())?.map_err(Into::into)
+}
+
+/// Reads certificates and the password anew, so that rotating them needs no reload.
+pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Client, CallError> {
+    let channel = Channel::Tonic(call(dial(endpoint, options)).await?);
+    if let Some(login) = &options.login {
+        let password = login.password.read()?;
+        let user = ConnectOptions::new().with_user(&login.username, password.expose_secret());
+        match call(Client::from_channel(channel.clone(), Some(user))).await {
+            // As etcdctl does, so that backups go on while auth is switched off.
+            Err(CallError::Other(message)) if message.contains("authentication is not enabled") => {
+            }
+            result => return result,
+        }
+    }
+    call(Client::from_channel(channel, None)).await
+}
+
+async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Result<tonic::transport::Channel> {
+    let (host, port) = match &endpoint.address {
+        Address::Tcp { host, port } => (host.as_str(), *port),
+        Address::Unix(_) => ("localhost", 0),
+    };
+    let scheme = if endpoint.security == Security::Tls { "https" } else { "http" };
+    let mut builder = tonic::transport::Endpoint::from_shared(format!("{scheme}://{host}:{port}"))?
+        .initial_stream_window_size(HTTP2_WINDOW)
+        .initial_connection_window_size(HTTP2_WINDOW);
+    if endpoint.security == Security::Tls {
+        let tls = tls(options)?.domain_name(host.trim_matches(['[', ']']));
+        builder = builder
+            .tls_config(tls)
+            .map_err(|error| anyhow!(text::root_cause(&error)))
+            .context("cannot use the certificates")?;
+    }
+    match &endpoint.address {
+        Address::Tcp { .. } => builder.connect().await,
+        Address::Unix(path) => {
+            let path = path.clone();
+            let open = move |_| {
+                let socket = UnixStream::connect(path.clone());
+                async { socket.await.map(TokioIo::new) }
+            };
+            builder.connect_with_connector(tower::service_fn(open)).await
+        }
+    }
+    .map_err(|error| anyhow!(text::root_cause(&error)))
+}
+
+fn tls(options: &Options) -> anyhow::Result<ClientTlsConfig> {
+    let certificates = |path: &Path| pem::Certificates::read(path).map(|file| file.text);
+    let mut tls = match &options.ca_file {
+        Some(path) => {
+            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(certificates(path)?))
+        }
+        None => ClientTlsConfig::new().with_native_roots(),
+    };
+    if let Some(identity) = &options.identity {
+        let key = pem::read_key(&identity.key_file)?;
+        tls = tls
+            .identity(Identity::from_pem(certificates(&identity.cert_file)?, key.expose_secret()));
+    }
+    Ok(tls)
+}

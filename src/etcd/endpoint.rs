@@ -1,0 +1,102 @@
+//! The address of one member.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use crate::model::text;
+
+const DEFAULT_PORT: u16 = 2379;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Security {
+    Plain,
+    Tls,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Address {
+    Tcp { host: String, port: u16 },
+    Unix(PathBuf),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Endpoint {
+    pub(super) address: Address,
+    pub(super) security: Security,
+}
+
+impl Endpoint {
+    pub fn loopback(security: Security) -> Self {
+        Self {
+            address: Address::Tcp { host: "127.0.0.1".to_owned(), port: DEFAULT_PORT },
+            security,
+        }
+    }
+
+    /// An address without a scheme gets `default`; a relative socket path starts at `base`.
+    /// Errors do not repeat the text, which could hold a password.
+    pub fn parse(text: &str, default: Security, base: &Path) -> Result<Self, String> {
+        let text = text.trim();
+        let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        let (address, security) = match scheme.to_lowercase().as_str() {
+            "" => (tcp(rest)?, default),
+            "http" => (tcp(rest)?, Security::Plain),
+            "https" => (tcp(rest)?, Security::Tls),
+            "unix" => (Address::Unix(base.join(rest)), Security::Plain),
+            "unixs" => (Address::Unix(base.join(rest)), Security::Tls),
+            _ => return Err("must start with http://, https://, unix:// or unixs://".to_owned()),
+        };
+        Ok(Self { address, security })
+    }
+}
+
+fn tcp(authority: &str) -> Result<Address, String> {
+    // A scheme without a default port, so that an explicit :80 or :443 is kept.
+    let url = text::parse_server_url(&format!("etcd://{authority}"))?;
+    if !url.path().trim_matches('/').is_empty() {
+        return Err("must be a host and port, without a path".to_owned());
+    }
+    let host = url.host_str().unwrap_or_default().to_owned();
+    Ok(Address::Tcp { host, port: url.port().unwrap_or(DEFAULT_PORT) })
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let s = if self.security == Security::Tls { "s" } else { "" };
+        match &self.address {
+            Address::Tcp { host, port } => write!(f, "http{s}://{host}:{port}"),
+            Address::Unix(path) => write!(f, "unix{s}://{}", path.display()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<String, String> {
+        Endpoint::parse(text, Security::Tls, Path::new("/etc")).map(|endpoint| endpoint.to_string())
+    }
+
+    #[test]
+    fn addresses_are_read_as_people_type_them() {
+        for (text, endpoint) in [
+            (" HTTP://10.0.0.1:2379/ ", "http://10.0.0.1:2379"),
+            ("etcd.example", "https://etcd.example:2379"),
+            ("https://[::1]:443", "https://[::1]:443"),
+            ("unix:///run/etcd.sock", "unix:///run/etcd.sock"),
+            ("unixs://localhost:2379", "unixs:///etc/localhost:2379"),
+        ] {
+            assert_eq!(parse(text).as_deref(), Ok(endpoint));
+        }
+    }
+
+    #[test]
+    fn bad_addresses_are_refused_without_being_repeated() {
+        for text in
+            ["https://root:hunter2@host", "ftp://hunter2", "host:hunter2", "host/hunter2", ""]
+        {
+            assert!(!parse(text).unwrap_err().contains("hunter2"), "{text}");
+        }
+    }
+}

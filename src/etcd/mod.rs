@@ -1,0 +1,40 @@
+//! Talks to etcd: picks the member to read from, and streams its snapshot.
+
+mod choose;
+mod connect;
+mod endpoint;
+mod probe;
+mod stream;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+pub use choose::{Freshness, Refusal};
+pub use endpoint::{Endpoint, Security};
+pub use probe::{Member, pick};
+pub use stream::SnapshotStream;
+
+use crate::model::Secret;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// In order of preference.
+    pub endpoints: Vec<Endpoint>,
+    pub ca_file: Option<PathBuf>,
+    pub identity: Option<Identity>,
+    pub login: Option<Login>,
+    /// Without it a quorum is enough, which a linearizable read proves.
+    pub min_available: Option<NonZeroUsize>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Identity {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+pub struct Login {
+    pub username: String,
+    pub password: Secret,
+}

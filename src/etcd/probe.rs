@@ -1,0 +1,117 @@
+//! Asks members how they are, and picks one.
+
+use std::path::Path;
+
+use etcd_client::{Client, GetOptions};
+use futures::future::join_all;
+use tracing::{debug, warn};
+
+use super::choose::{self, Answer, Condition, Ids};
+use super::connect::{CallError, call, connect};
+use super::{Endpoint, Freshness, Options, Refusal};
+
+pub struct Member {
+    pub endpoint: Endpoint,
+    pub version: String,
+    /// A revision that its snapshot must reach, or why there is no such proof.
+    pub freshness: Result<u64, String>,
+    ids: Ids,
+    alarms: Vec<String>,
+    pub(super) client: Client,
+}
+
+pub async fn pick(options: &Options, freshness: Freshness) -> Result<Member, Refusal> {
+    let mut members = probe_all(&options.endpoints, options).await;
+    let answers = answers(&options.endpoints, &members);
+    let chosen = choose::choose(&answers, freshness)?;
+    let member =
+        members.swap_remove(chosen).map_err(|error| Refusal::NoMember(error.to_string()))?;
+
+    for (endpoint, condition) in &answers[..chosen] {
+        warn!("reading from {}, because of {endpoint}: {condition}", member.endpoint);
+    }
+    for alarm in &member.alarms {
+        warn!("etcd at {} reports: {alarm}", member.endpoint);
+    }
+    if let (Some(needed), Freshness::Proven) = (options.min_available, freshness) {
+        require_available(&member, answers, needed.get(), options).await?;
+    }
+    Ok(member)
+}
+
+/// Beyond a quorum, the other members are asked at the addresses that they advertise.
+async fn require_available(
+    source: &Member,
+    mut known: Vec<Answer>,
+    needed: usize,
+    options: &Options,
+) -> Result<(), Refusal> {
+    if choose::require(&known, source.ids.cluster, needed).is_ok() {
+        return Ok(());
+    }
+    let list = call(source.client.cluster_client().member_list()).await;
+    let list =
+        list.map_err(|error| Refusal::NoMember(format!("cannot list its members: {error}")))?;
+    let voters: Vec<_> = list.members().iter().filter(|member| !member.is_learner()).collect();
+    let quorum = voters.len() / 2 + 1;
+    if needed <= quorum {
+        return Ok(());
+    }
+    let security = source.endpoint.security;
+    let others: Vec<_> = voters
+        .iter()
+        .filter(|voter| voter.id() != source.ids.member)
+        .flat_map(|voter| voter.client_urls())
+        .filter_map(|url| Endpoint::parse(url, security, Path::new("/")).ok())
+        // The password never travels less safely than it was configured to.
+        .filter(|endpoint| endpoint.security >= security && !options.endpoints.contains(endpoint))
+        .collect();
+    known.extend(answers(&others, &probe_all(&others, options).await));
+    choose::require(&known, source.ids.cluster, needed)
+}
+
+async fn probe_all(endpoints: &[Endpoint], options: &Options) -> Vec<Result<Member, CallError>> {
+    join_all(endpoints.iter().map(|endpoint| probe(endpoint, options))).await
+}
+
+async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallError> {
+    let mut client = connect(endpoint, options).await?;
+    let status = call(client.status()).await?;
+    if status.is_learner() {
+        return Err(CallError::Learner);
+    }
+    let header = status.header().ok_or_else(|| CallError::Other("it sent no IDs".to_owned()))?;
+    let freshness = if status.leader() == 0 {
+        Err("it has no leader".to_owned())
+    } else {
+        match call(client.get("health", Some(GetOptions::new().with_count_only()))).await {
+            Ok(read) => Ok(read.header().map_or(0, |header| header.revision().unsigned_abs())),
+            Err(CallError::Other(cause)) => Err(format!("a linearizable read failed: {cause}")),
+            Err(error) => return Err(error),
+        }
+    };
+    Ok(Member {
+        endpoint: endpoint.clone(),
+        version: status.version().to_owned(),
+        freshness,
+        ids: Ids { cluster: header.cluster_id(), member: header.member_id() },
+        alarms: status.errors().to_vec(),
+        client,
+    })
+}
+
+fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec<Answer> {
+    let answer = |(endpoint, member): (&Endpoint, &Result<Member, CallError>)| {
+        let condition = match member {
+            Ok(Member { ids, freshness: Ok(_), .. }) => Condition::InSync { ids: *ids },
+            Ok(Member { ids, freshness: Err(cause), .. }) => {
+                Condition::Stale { ids: *ids, cause: cause.clone() }
+            }
+            Err(CallError::Learner) => Condition::Learner,
+            Err(error) => Condition::Down(error.to_string()),
+        };
+        debug!("{endpoint}: {condition}");
+        (endpoint.clone(), condition)
+    };
+    endpoints.iter().zip(members).map(answer).collect()
+}

@@ -1,0 +1,75 @@
+//! One member's snapshot, as blocks of bytes.
+
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use etcd_client::{SnapshotResponse, SnapshotStreaming};
+
+use super::Member;
+use super::connect::CallError;
+use crate::model::text;
+
+/// etcd has no deadline of its own, and a stalled stream keeps it from reusing pages.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Eight of etcd's messages: worth handing to another thread, and still in the CPU's cache.
+const BLOCK_SIZE: usize = 256 << 10;
+const HASH_SIZE: u64 = 32;
+
+pub struct SnapshotStream {
+    messages: SnapshotStreaming,
+    first: Vec<u8>,
+    size: u64,
+    received: u64,
+}
+
+impl SnapshotStream {
+    pub async fn open(member: &Member) -> anyhow::Result<Self> {
+        let mut messages = patiently(member.client.maintenance_client().snapshot()).await?;
+        let first =
+            patiently(messages.message()).await?.ok_or_else(|| anyhow!("it sent no data"))?;
+        let size = first.remaining_bytes().saturating_add(first.blob().len() as u64 + HASH_SIZE);
+        Ok(Self { messages, first: first.blob().to_vec(), size, received: 0 })
+    }
+
+    /// What etcd announced: the database and its hash.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// The next block, or `None` once the stream has ended properly with every byte.
+    pub async fn next_block(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
+        let mut block = Vec::with_capacity(BLOCK_SIZE);
+        block.append(&mut self.first);
+        while block.len() < BLOCK_SIZE {
+            let message = patiently(self.messages.message()).await?;
+            let Some(blob) = message.as_ref().map(SnapshotResponse::blob) else { break };
+            block.extend_from_slice(blob);
+        }
+        self.received += block.len() as u64;
+        ensure!(
+            self.received <= self.size,
+            "it sent more than the {} bytes it announced",
+            self.size
+        );
+        if block.is_empty() {
+            ensure!(
+                self.received == self.size,
+                "the stream ended after {} of {} bytes",
+                self.received,
+                self.size
+            );
+            return Ok(None);
+        }
+        Ok(Some(block))
+    }
+}
+
+async fn patiently<T>(
+    answer: impl Future<Output = Result<T, etcd_client::Error>>,
+) -> anyhow::Result<T> {
+    let stalled = |_| anyhow!("it sent nothing for {}", text::duration(IDLE_TIMEOUT));
+    Ok(tokio::time::timeout(IDLE_TIMEOUT, answer)
+        .await
+        .map_err(stalled)?
+        .map_err(CallError::from)?)
+}

@@ -1,0 +1,186 @@
+//! The stores and the index, for the length of one run or command.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use tracing::warn;
+
+use super::file::{IndexFile, LoadError};
+use super::survey::{Survey, survey};
+use super::{Index, Trouble};
+use crate::durable::blocking;
+use crate::model::{SnapshotName, StoreName};
+use crate::settings::Settings;
+use crate::store::{self, Store};
+
+pub struct Catalog {
+    settings: Arc<Settings>,
+    local: Store,
+    remotes: BTreeMap<StoreName, Store>,
+    file: IndexFile,
+    /// The index, once the file has let us down. A cache on a full disk must not stop an upload,
+    /// nor the prune that would make room.
+    unsaved: Arc<Mutex<Option<Index>>>,
+}
+
+pub struct Reconciled {
+    pub index: Index,
+    /// Stores that could not be listed. They keep their records.
+    pub unlisted: Vec<store::Error>,
+    /// Manifests without a snapshot.
+    pub orphans: Vec<(StoreName, SnapshotName)>,
+}
+
+impl Reconciled {
+    pub fn error_of(&self, store: &StoreName) -> Option<&store::Error> {
+        self.unlisted.iter().find(|error| error.store == *store)
+    }
+}
+
+type Surveys = Vec<(StoreName, Result<Survey, store::Error>)>;
+
+impl Catalog {
+    /// Fails only on an index from a newer release, which must not be overwritten.
+    pub async fn open(settings: Arc<Settings>) -> anyhow::Result<Self> {
+        let file = IndexFile::new(&settings.state_dir);
+        let loading = file.clone();
+        match blocking(move || loading.load()).await {
+            Err(error @ LoadError::Newer { .. }) => return Err(error.into()),
+            Err(error @ LoadError::Damaged { .. }) => {
+                warn!("{error}; rebuilding it from the stores");
+            }
+            Err(LoadError::Io(_)) | Ok(_) => {}
+        }
+        let journals = settings.state_dir.join("uploads");
+        let open = |name: &StoreName, options| Store::open(name.clone(), options, &journals);
+        let folder = store::Options::Folder(settings.snapshot_dir.clone());
+        Ok(Self {
+            local: open(&StoreName::local(), &folder),
+            remotes: settings
+                .stores
+                .iter()
+                .map(|(name, remote)| (name.clone(), open(name, &remote.options)))
+                .collect(),
+            file,
+            unsaved: Arc::default(),
+            settings: Arc::clone(&settings),
+        })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn local(&self) -> &Store {
+        &self.local
+    }
+
+    /// `local`, then the others.
+    pub fn stores(&self) -> impl Iterator<Item = &Store> {
+        std::iter::once(&self.local).chain(self.remotes.values())
+    }
+
+    pub fn stores_named(&self, names: &[StoreName]) -> Vec<&Store> {
+        self.stores().filter(|store| names.contains(store.name())).collect()
+    }
+
+    /// The index as it was last written.
+    pub async fn index(&self) -> Index {
+        let (file, unsaved, settings) =
+            (self.file.clone(), Arc::clone(&self.unsaved), Arc::clone(&self.settings));
+        blocking(move || {
+            let unsaved = unsaved.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            // The next write reports why the file cannot be read.
+            let mut index = unsaved.or_else(|| file.load().ok()).unwrap_or_default();
+            index.settle(&settings, Timestamp::now());
+            index
+        })
+        .await
+    }
+
+    /// Changes the index, atomically with respect to every other process, and returns it.
+    pub async fn update(&self, change: impl FnOnce(&mut Index) + Send + 'static) -> Index {
+        let (file, unsaved, settings) =
+            (self.file.clone(), Arc::clone(&self.unsaved), Arc::clone(&self.settings));
+        blocking(move || {
+            let mut unsaved = unsaved.lock().unwrap_or_else(PoisonError::into_inner);
+            let lock = file.lock();
+            let (mut index, readable) = match unsaved.clone().map_or_else(|| file.load(), Ok) {
+                Ok(index) => (index, Ok(())),
+                Err(LoadError::Damaged { .. }) => (Index::default(), Ok(())),
+                Err(error) => (Index::default(), Err(std::io::Error::other(error))),
+            };
+            change(&mut index);
+            index.updated_at = Timestamp::now();
+            index.settle(&settings, index.updated_at);
+            if unsaved.is_some() {
+                *unsaved = Some(index.clone());
+            } else if let Err(error) = readable.and(lock).and_then(|_lock| file.save(&index)) {
+                warn!("going on without saving the index: {error}");
+                *unsaved = Some(index.clone());
+            }
+            index
+        })
+        .await
+    }
+
+    /// Lists `stores` and records what they hold. Only for the holder of the run lock.
+    pub async fn reconcile(&self, stores: &[StoreName]) -> Reconciled {
+        let surveys = self.survey(stores, &self.index().await).await;
+        let (unlisted, orphans) = findings(&surveys);
+        let settings = Arc::clone(&self.settings);
+        let index = self.update(move |index| absorb(index, &settings, &surveys)).await;
+        Reconciled { index, unlisted, orphans }
+    }
+
+    /// Like [`Self::reconcile`], but safe beside a run: the result is only saved if nobody else
+    /// changed the index meanwhile, since the listings may then be out of date already.
+    pub async fn inspect(&self, stores: &[StoreName]) -> Reconciled {
+        let mut index = self.index().await;
+        let surveys = self.survey(stores, &index).await;
+        let (unlisted, orphans) = findings(&surveys);
+        absorb(&mut index, &self.settings, &surveys);
+        index.settle(&self.settings, Timestamp::now());
+
+        let view = index.clone();
+        self.update(move |current| {
+            if current.updated_at == view.updated_at {
+                *current = view;
+            }
+        })
+        .await;
+        Reconciled { index, unlisted, orphans }
+    }
+
+    async fn survey(&self, stores: &[StoreName], known: &Index) -> Surveys {
+        let one = async |store: &Store| {
+            (store.name().clone(), survey(store, &self.settings, known).await)
+        };
+        let surveys: Vec<_> = self.stores_named(stores).into_iter().map(one).collect();
+        join_all(surveys).await
+    }
+}
+
+fn absorb(index: &mut Index, settings: &Settings, surveys: &Surveys) {
+    for (store, survey) in surveys {
+        match survey {
+            Ok(survey) => index.absorb(settings, store, survey),
+            Err(error) => index.store_mut(store).error = Some(Trouble::now(&error.to_string())),
+        }
+    }
+}
+
+fn findings(surveys: &Surveys) -> (Vec<store::Error>, Vec<(StoreName, SnapshotName)>) {
+    let (mut unlisted, mut orphans) = (Vec::new(), Vec::new());
+    for (store, survey) in surveys {
+        match survey {
+            Ok(survey) => {
+                orphans.extend(survey.orphans.iter().map(|name| (store.clone(), name.clone())));
+            }
+            Err(error) => unlisted.push(error.clone()),
+        }
+    }
+    (unlisted, orphans)
+}

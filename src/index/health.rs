@@ -1,0 +1,210 @@
+//! Whether the backups are in order, judged from the index. No I/O happens here.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Index, Trouble};
+use crate::model::{JobName, Record, SnapshotName, Status, StoreName};
+use crate::retention::Keep;
+use crate::settings::{Job, Settings};
+
+/// Even on the tightest schedule, a run needs a moment before it is late.
+const MIN_GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Ok,
+    Overdue,
+    Failing,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Overdue => "overdue",
+            Self::Failing => "failing",
+        })
+    }
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct JobHealth {
+    pub name: JobName,
+    /// The worst of its stores'.
+    pub state: State,
+    pub schedule: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_run: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_version: Option<String>,
+    /// Of a run, even if later ones succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<Trouble>,
+    pub skipped: u64,
+    pub stores: Vec<StoreHealth>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoreHealth {
+    pub name: StoreName,
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_success: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_snapshot: Option<SnapshotName>,
+    pub snapshots: usize,
+    pub keep: usize,
+    pub pending: usize,
+    /// What makes it fail.
+    pub errors: Vec<Trouble>,
+    pub warnings: Vec<String>,
+}
+
+pub fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> {
+    let assess_job = |(name, job): (&JobName, &Job)| {
+        let series = Series { index, settings, name, job, now };
+        let stores: Vec<_> =
+            settings.stores_of(name).into_iter().map(|store| series.assess(store)).collect();
+        let newest = index.newest_good(settings, name, &StoreName::local(), now);
+        let history = index.jobs.get(name);
+        JobHealth {
+            name: name.clone(),
+            state: stores.iter().map(|store| store.state).max().unwrap_or(State::Ok),
+            schedule: job.schedule.to_string(),
+            next_run: job.schedule.next_slot(now),
+            last_success: newest.map(|record| record.name.taken()),
+            revision: newest.and_then(|record| record.facts.revision),
+            etcd_version: newest.and_then(|record| record.facts.etcd_version.clone()),
+            last_error: history.and_then(|history| history.last_error.clone()),
+            skipped: history.map_or(0, |history| history.skipped),
+            stores,
+        }
+    };
+    settings.jobs.iter().map(assess_job).collect()
+}
+
+/// Trouble that belongs to no configured job: with on-demand series, or a store that no job uses.
+pub fn loose_ends(index: &Index, settings: &Settings) -> Vec<String> {
+    let series = index.jobs.iter().filter(|(name, _)| !settings.jobs.contains_key(name));
+    let uploads = series.flat_map(|(name, state)| {
+        state
+            .upload_errors
+            .values()
+            .map(move |error| format!("series {name} is owed an upload: {}", error.message))
+    });
+    let is_used =
+        |store: &StoreName| settings.jobs.keys().any(|job| settings.stores_of(job).contains(store));
+    let unused = index.stores.iter().filter(|(store, _)| !is_used(store));
+    uploads
+        .chain(unused.filter_map(|(_, state)| Some(state.error.as_ref()?.message.clone())))
+        .collect()
+}
+
+struct Series<'a> {
+    index: &'a Index,
+    settings: &'a Settings,
+    name: &'a JobName,
+    job: &'a Job,
+    now: Timestamp,
+}
+
+impl Series<'_> {
+    fn assess(&self, store: StoreName) -> StoreHealth {
+        let records: Vec<_> = self.index.series(self.settings, self.name, &store).collect();
+        let count = |status| records.iter().filter(|record| record.status == status).count();
+        let newest = self.index.newest_good(self.settings, self.name, &store, self.now);
+        let first_owed = records.iter().copied().find(|record| record.status == Status::Pending);
+        let errors = self.errors(&store, &records);
+        let state = match () {
+            () if !errors.is_empty() => State::Failing,
+            () if self.is_overdue(&store, newest.or(first_owed)) => State::Overdue,
+            () => State::Ok,
+        };
+        StoreHealth {
+            state,
+            last_success: newest.map(|record| record.name.taken()),
+            last_snapshot: newest.map(|record| record.name.clone()),
+            snapshots: count(Status::Successful),
+            keep: self.job.keep_in(&store).count(),
+            pending: count(Status::Pending),
+            errors,
+            warnings: self.warnings(&store, &records),
+            name: store,
+        }
+    }
+
+    fn errors(&self, store: &StoreName, records: &[&Record]) -> Vec<Trouble> {
+        let job = self.index.jobs.get(self.name);
+        let run = job
+            .filter(|job| store.is_local() && job.failures > 0)
+            .and_then(|job| job.last_error.as_ref());
+        let upload = job.and_then(|job| job.upload_errors.get(store));
+        let prune = job.and_then(|job| job.prune_errors.get(store));
+        // A store that cannot be listed explains the other two.
+        let listing = self.index.stores.get(store).and_then(|store| store.error.as_ref());
+        let of_store = if listing.is_some() { [listing, None] } else { [upload, prune] };
+
+        let newest = records.iter().rfind(|record| record.status.has_file());
+        let damage =
+            newest.filter(|record| record.status == Status::Damaged).map(|record| Trouble {
+                at: self.now,
+                message: format!(
+                    "{} is damaged: {}",
+                    record.name,
+                    record.message.as_deref().unwrap_or_default()
+                ),
+            });
+        of_store.into_iter().chain([run]).flatten().cloned().chain(damage).collect()
+    }
+
+    /// Whether a slot after `since` should have given this store a copy by now.
+    fn is_overdue(&self, store: &StoreName, since: Option<&Record>) -> bool {
+        let schedule = &self.job.schedule;
+        let Some(since) = since else { return !schedule.is_manual() };
+        let Some(slot) = schedule.next_slot(since.name.taken()) else { return false };
+        let gap = schedule.gap_after(slot);
+        let for_the_run =
+            gap.min(schedule.jitter_at(slot) + self.job.recipe.timeout).max(MIN_GRACE);
+        // An upload that moves has no time limit, so it gets until the next slot.
+        let grace = if store.is_local() { for_the_run } else { for_the_run.max(gap) };
+        self.now > slot && slot.duration_until(self.now).unsigned_abs() > grace
+    }
+
+    fn warnings(&self, store: &StoreName, records: &[&Record]) -> Vec<String> {
+        let files = || records.iter().filter(|record| record.status.has_file());
+        let mut warnings = Vec::new();
+        if let Keep::Last(keep) = self.job.keep_in(store)
+            && self.settings.may_prune(store)
+            && files().count() > keep.get().saturating_mul(2)
+        {
+            warnings.push(format!(
+                "{} snapshots are more than twice its keep of {keep}; `prune --dry-run` says why they stay",
+                files().count()
+            ));
+        }
+        warnings.extend(
+            files()
+                .filter(|record| record.status == Status::Damaged)
+                .rev()
+                .take(1)
+                .map(|record| format!("{} is damaged, and does not count", record.name)),
+        );
+        warnings.extend(
+            files()
+                .rfind(|record| record.name.taken() > self.now)
+                .map(|record| format!("{} is dated in the future; check the clock", record.name)),
+        );
+        warnings
+    }
+}

@@ -1,0 +1,16 @@
+//! What exists where. `index.json` is a cache of the stores' listings and manifests, together with
+//! the recent history of each job.
+
+mod catalog;
+mod file;
+pub mod health;
+mod owed;
+mod select;
+mod state;
+mod survey;
+
+pub use catalog::{Catalog, Reconciled};
+pub use file::IndexFile;
+pub use select::Selector;
+pub use state::{Index, Trouble};
+pub use survey::read_manifest;

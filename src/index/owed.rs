@@ -1,0 +1,51 @@
+//! Which uploads are owed. They are worked out from what exists, never queued, so none can be lost.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::Index;
+use crate::model::{Origin, Record, Status, StoreName};
+use crate::retention;
+use crate::settings::Settings;
+
+/// A pending record for each local snapshot that a store lacks, would keep, and did not give up.
+pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record> {
+    let local = StoreName::local();
+    let mut pending = Vec::new();
+    for store in settings.stores.keys() {
+        let present: BTreeSet<_> = index.in_store(store).map(|record| &record.name).collect();
+        let withdrawn = index.stores.get(store).map(|state| &state.withdrawn);
+        let is_missing = |record: &&Record| {
+            record.status.is_intact()
+                && !present.contains(&record.name)
+                && !withdrawn.is_some_and(|names| names.contains(&record.name))
+        };
+
+        let mut owed: Vec<_> = index
+            .in_store(&local)
+            .filter(|record| {
+                settings.owns(&record.facts) && record.facts.origin == Some(Origin::OnDemand)
+            })
+            .filter(is_missing)
+            .collect();
+        for (name, job) in settings.jobs.iter().filter(|(_, job)| job.recipe.stores.contains(store))
+        {
+            let missing = index.series(settings, name, &local).filter(is_missing);
+            let if_uploaded = index.series(settings, name, store).chain(missing);
+            let plan = retention::plan(if_uploaded, job.remote_keep, now, None).into_iter();
+            owed.extend(
+                plan.filter(|(copy, reason)| copy.store.is_local() && reason.stays())
+                    .map(|(copy, _)| copy),
+            );
+        }
+
+        pending.extend(owed.into_iter().map(|record| {
+            let state = record.facts.job.as_ref().and_then(|job| index.jobs.get(job));
+            let trouble = state.and_then(|state| state.upload_errors.get(store));
+            Record::new(record.name.clone(), store.clone(), Status::Pending, record.facts.clone())
+                .with_message(trouble.map_or("not uploaded yet", |trouble| &trouble.message))
+        }));
+    }
+    pending
+}

@@ -1,0 +1,112 @@
+//! Which stored copy a name or `latest` means.
+
+use anyhow::{Context, bail};
+use jiff::{SignedDuration, Timestamp};
+use tracing::warn;
+
+use super::{Catalog, Index};
+use crate::model::{ClusterName, JobName, NodeName, Record, SnapshotName, Status, StoreName};
+
+/// Another node's clock may be this far ahead before its snapshots count as dated in the future.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Debug, Clone)]
+pub enum Selector {
+    Named(SnapshotName),
+    Latest { job: Option<JobName>, node: Option<NodeName> },
+}
+
+impl Selector {
+    /// The copy in `from`, or else the best one: intact before damaged, and local before remote.
+    pub async fn find(
+        &self,
+        catalog: &Catalog,
+        from: Option<&StoreName>,
+    ) -> anyhow::Result<Record> {
+        let cluster = catalog.settings().cluster_name.as_ref();
+        let stores =
+            from.map_or_else(|| catalog.settings().store_names(), |store| vec![store.clone()]);
+        // A name that is on this disk needs no store, which may well be down.
+        if matches!(self, Self::Named(_)) && from.is_none() {
+            let local = [StoreName::local()];
+            let index = catalog.inspect(&local).await.index;
+            if let Some(copy) =
+                self.pick(&index, &local, cluster).filter(|copy| copy.status.is_intact())
+            {
+                return Ok(copy.clone());
+            }
+        }
+        let found = catalog.inspect(&stores).await;
+        let listed: Vec<_> =
+            stores.into_iter().filter(|store| found.error_of(store).is_none()).collect();
+        let copy = self.pick(&found.index, &listed, cluster);
+        match (self, found.unlisted.first()) {
+            (Self::Latest { .. }, Some(error)) if from.is_none() => {
+                bail!("cannot tell which snapshot is the latest: {error}; name one, or pick a store with --from")
+            }
+            (_, Some(error)) if copy.is_none() => Err(error.clone().into()),
+            (Self::Named(name), _) => copy.cloned().with_context(|| {
+                format!("found no snapshot or file called {name}; `etcd-snapshotd list` shows what there is")
+            }),
+            (Self::Latest { .. }, _) => {
+                self.warn_of_newer(&found.index, &listed, cluster, copy);
+                copy.cloned().context(
+                    "found no successful snapshot of this cluster; `etcd-snapshotd list` shows what there is",
+                )
+            }
+        }
+    }
+
+    fn candidates<'a>(
+        &self,
+        index: &'a Index,
+        stores: &[StoreName],
+    ) -> impl Iterator<Item = &'a Record> {
+        index.records.iter().filter(move |record| {
+            let is_wanted = match self {
+                Self::Named(name) => record.name == *name,
+                Self::Latest { job, node } => {
+                    job.as_ref().is_none_or(|job| record.is_of_job(job))
+                        && node.as_ref().is_none_or(|node| record.is_of_node(node))
+                }
+            };
+            is_wanted && record.status.has_file() && stores.contains(&record.store)
+        })
+    }
+
+    fn pick<'a>(
+        &self,
+        index: &'a Index,
+        stores: &[StoreName],
+        cluster: Option<&ClusterName>,
+    ) -> Option<&'a Record> {
+        let now = Timestamp::now();
+        let may_be_latest = |record: &Record| {
+            record.status == Status::Successful
+                && record.facts.is_of_cluster(cluster)
+                && now.duration_until(record.name.taken()) <= CLOCK_SKEW
+        };
+        self.candidates(index, stores)
+            .filter(|record| matches!(self, Self::Named(_)) || may_be_latest(record))
+            .max_by_key(|record| (&record.name, record.status.is_intact(), record.store.is_local()))
+    }
+
+    /// `latest` never passes over a newer file silently.
+    fn warn_of_newer(
+        &self,
+        index: &Index,
+        stores: &[StoreName],
+        cluster: Option<&ClusterName>,
+        latest: Option<&Record>,
+    ) {
+        let newest = self
+            .candidates(index, stores)
+            .filter(|record| record.facts.other_cluster(cluster).is_none())
+            .filter(|record| latest.is_none_or(|latest| record.name.taken() > latest.name.taken()))
+            .last();
+        if let Some(record) = newest {
+            let why = record.message.as_deref().unwrap_or("it is dated in the future");
+            warn!("`latest` passes over {} in store {}: {why}", record.name, record.store);
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The contents of the index, and every change that can be made to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::owed;
+use super::survey::{Stamp, Survey};
+use crate::model::{JobName, Record, SnapshotName, Status, StoreName, text};
+use crate::settings::Settings;
+
+/// Enough to see a pattern. Good snapshots are never displaced by failures.
+const MAX_FAILURES_FOR_A_JOB: usize = 10;
+const MAX_FAILURES: usize = 50;
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Index {
+    /// Changes with every write, so that a reader can tell whether its view is still current.
+    pub(super) updated_at: Timestamp,
+    /// Oldest first.
+    pub records: Vec<Record>,
+    pub jobs: BTreeMap<JobName, JobState>,
+    pub stores: BTreeMap<StoreName, StoreState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub at: Timestamp,
+    pub message: String,
+}
+
+impl Trouble {
+    pub fn now(message: &str) -> Self {
+        let message = text::one_line(message).chars().take(MAX_MESSAGE_CHARS).collect();
+        Self { at: Timestamp::now(), message }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct JobState {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_success: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    etcd_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<Trouble>,
+    /// Failed runs since the last good one.
+    pub failures: u64,
+    /// Slots that were skipped, ever.
+    pub skipped: u64,
+    /// By store; kept while an upload is owed to it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub upload_errors: BTreeMap<StoreName, Trouble>,
+    /// By store; kept until a prune there succeeds.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub prune_errors: BTreeMap<StoreName, Trouble>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StoreState {
+    /// Why the last listing failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Trouble>,
+    /// Local snapshots that were deleted here on purpose, and so are not owed again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub withdrawn: BTreeSet<SnapshotName>,
+    /// While a copy's stamp stays the same, its manifest is not fetched again.
+    pub(super) stamps: BTreeMap<SnapshotName, Stamp>,
+}
+
+impl Index {
+    pub fn in_store<'a>(
+        &'a self,
+        store: &StoreName,
+    ) -> impl DoubleEndedIterator<Item = &'a Record> {
+        self.records.iter().filter(move |record| record.store == *store)
+    }
+
+    /// This node's series `job` in one store, oldest first, with its failed and pending records.
+    pub fn series<'a>(
+        &'a self,
+        settings: &Settings,
+        job: &JobName,
+        store: &StoreName,
+    ) -> impl DoubleEndedIterator<Item = &'a Record> {
+        self.in_store(store).filter(|record| settings.is_in_series(record, job))
+    }
+
+    /// The newest copy of a series that is successful and not dated in the future.
+    pub fn newest_good(
+        &self,
+        settings: &Settings,
+        job: &JobName,
+        store: &StoreName,
+        now: Timestamp,
+    ) -> Option<&Record> {
+        self.series(settings, job, store)
+            .rfind(|record| record.status == Status::Successful && record.name.taken() <= now)
+    }
+
+    pub fn job_mut(&mut self, job: &JobName) -> &mut JobState {
+        self.jobs.entry(job.clone()).or_default()
+    }
+
+    pub fn store_mut(&mut self, store: &StoreName) -> &mut StoreState {
+        self.stores.entry(store.clone()).or_default()
+    }
+
+    /// Adds a record, in place of any other of its name and store.
+    pub fn insert(&mut self, record: Record) {
+        self.remove(&record.store, &BTreeSet::from([record.name.clone()]));
+        self.records.push(record);
+    }
+
+    pub fn remove(&mut self, store: &StoreName, names: &BTreeSet<SnapshotName>) {
+        self.records.retain(|record| record.store != *store || !names.contains(&record.name));
+        self.store_mut(store).stamps.retain(|name, _| !names.contains(name));
+    }
+
+    /// Records how a run of `job` ended: with a good or suspect local copy, or with a failure.
+    pub fn record_run(&mut self, job: &JobName, mut record: Record) {
+        let state = self.job_mut(job);
+        if let Some(message) = &record.message {
+            state.failed(message);
+            record.message = state.last_error.as_ref().map(|error| error.message.clone());
+        } else {
+            state.succeeded(&record);
+            state.failures = 0;
+        }
+        self.insert(record);
+    }
+
+    /// The mark holds until the file or its manifest is replaced.
+    pub fn mark_damaged(&mut self, store: &StoreName, name: &SnapshotName, cause: &str) {
+        let is_the_copy = |record: &&mut Record| record.store == *store && record.name == *name;
+        if let Some(record) =
+            self.records.iter_mut().filter(is_the_copy).find(|record| record.status.has_file())
+        {
+            record.status = Status::Damaged;
+            record.message = Some(cause.to_owned());
+        }
+    }
+
+    /// Replaces what is known of a store's files with what a complete listing found.
+    pub(super) fn absorb(&mut self, settings: &Settings, store: &StoreName, survey: &Survey) {
+        let vanished: Vec<_> = self
+            .in_store(store)
+            .filter(|record| record.status.has_file() && settings.owns(&record.facts))
+            .map(|record| record.name.clone())
+            .filter(|name| !survey.stamps.contains_key(name))
+            .collect();
+        if !settings.may_prune(store) {
+            // The bucket's own rules removed these, and uploading them again would fight it.
+            self.store_mut(store).withdrawn.extend(vanished);
+        } else if let Some(newest) = vanished.last() {
+            let others = if vanished.len() > 1 {
+                format!(" and {} more", vanished.len() - 1)
+            } else {
+                String::new()
+            };
+            warn!("store {store}: something else removed {newest}{others}");
+        }
+        self.records.retain(|record| record.store != *store || record.status == Status::Failed);
+        self.records.extend(survey.records.iter().cloned());
+        let state = self.store_mut(store);
+        state.error = None;
+        state.stamps.clone_from(&survey.stamps);
+    }
+
+    /// Works out everything that follows from the records and the settings.
+    pub(super) fn settle(&mut self, settings: &Settings, now: Timestamp) {
+        let is_known = |store: &StoreName| store.is_local() || settings.stores.contains_key(store);
+        self.stores.retain(|store, _| is_known(store));
+        self.records.retain(|record| is_known(&record.store) && record.status != Status::Pending);
+
+        let local = StoreName::local();
+        let on_disk: BTreeSet<_> =
+            self.in_store(&local).map(|record| record.name.clone()).collect();
+        for state in self.stores.values_mut() {
+            state.withdrawn.retain(|name| on_disk.contains(name));
+        }
+        self.records.extend(owed::uploads(self, settings, now));
+        self.records.sort_by(|a, b| {
+            (&a.name, !a.store.is_local(), &a.store).cmp(&(&b.name, !b.store.is_local(), &b.store))
+        });
+        self.bound_failures();
+        self.settle_jobs(settings, now);
+    }
+
+    fn bound_failures(&mut self) {
+        let (mut in_all, mut by_job) = (0, BTreeMap::new());
+        self.records.reverse();
+        self.records.retain(|record| {
+            if record.status != Status::Failed {
+                return true;
+            }
+            let of_job = by_job.entry(record.facts.job.clone()).or_insert(0);
+            *of_job += 1;
+            in_all += usize::from(*of_job <= MAX_FAILURES_FOR_A_JOB);
+            *of_job <= MAX_FAILURES_FOR_A_JOB && in_all <= MAX_FAILURES
+        });
+        self.records.reverse();
+    }
+
+    fn settle_jobs(&mut self, settings: &Settings, now: Timestamp) {
+        let own = || self.records.iter().filter(|record| settings.owns(&record.facts));
+        let series: BTreeSet<_> = own().filter_map(|record| record.facts.job.as_ref()).collect();
+        self.jobs.retain(|job, _| settings.jobs.contains_key(job) || series.contains(job));
+        for job in series {
+            let state = self.jobs.entry(job.clone()).or_default();
+            let of_job = || own().filter(|record| record.is_of_job(job));
+            // This is what brings the last success back after the index was lost.
+            let newest = of_job()
+                .rfind(|record| record.status == Status::Successful && record.name.taken() <= now);
+            if let Some(newest) =
+                newest.filter(|newest| Some(newest.name.taken()) > state.last_success)
+            {
+                state.succeeded(newest);
+            }
+            let is_owed = |store: &StoreName| {
+                of_job().any(|record| record.status == Status::Pending && record.store == *store)
+            };
+            state.upload_errors.retain(|store, _| is_owed(store));
+        }
+        for (job, state) in &mut self.jobs {
+            // Only a configured job's prune is tried again, so only its errors can ever clear.
+            let pruned =
+                if settings.jobs.contains_key(job) { settings.stores_of(job) } else { Vec::new() };
+            state
+                .prune_errors
+                .retain(|store, _| pruned.contains(store) && settings.may_prune(store));
+        }
+    }
+
+    /// Whether housekeeping has anything to do: an upload, a delete or a listing to try again.
+    pub fn has_chores(&self) -> bool {
+        self.records.iter().any(|record| record.status == Status::Pending)
+            || self.jobs.values().any(|job| !job.prune_errors.is_empty())
+            || self.stores.values().any(|store| store.error.is_some())
+    }
+}
+
+impl JobState {
+    pub fn failed(&mut self, message: &str) {
+        self.last_error = Some(Trouble::now(message));
+        self.failures += 1;
+    }
+
+    fn succeeded(&mut self, record: &Record) {
+        self.last_success = Some(record.name.taken());
+        self.revision = record.facts.revision;
+        self.etcd_version.clone_from(&record.facts.etcd_version);
+    }
+}

@@ -1,0 +1,122 @@
+//! Finds out what one store holds.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+
+use super::Index;
+use crate::model::{Facts, JobName, Manifest, ManifestError, Record, SnapshotName, Status};
+use crate::settings::Settings;
+use crate::store::{self, Object, Store};
+
+const MANIFESTS_AT_ONCE: usize = 16;
+const NO_MANIFEST: &str = "it has no manifest";
+
+/// The sizes and times of a snapshot and its manifest.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp(String);
+
+impl Stamp {
+    fn of(file: &Object, manifest: Option<&Object>) -> Self {
+        let part = |object: &Object| format!("{}@{}", object.size, object.modified.as_nanosecond());
+        Self(format!("{} {}", part(file), manifest.map_or("-".to_owned(), part)))
+    }
+}
+
+pub struct Survey {
+    pub records: Vec<Record>,
+    pub stamps: BTreeMap<SnapshotName, Stamp>,
+    /// Manifests whose snapshot is not there: a write or a delete stopped half-way, or is under way.
+    pub orphans: Vec<SnapshotName>,
+}
+
+pub async fn survey(
+    store: &Store,
+    settings: &Settings,
+    known: &Index,
+) -> Result<Survey, store::Error> {
+    // Manifests are written first, so listing them last finds one for every file of ours.
+    let files = store.list("").await?;
+    let mut manifests: BTreeMap<_, _> = (store.list(Manifest::FOLDER).await?.into_iter())
+        .filter_map(|object| Some((Manifest::subject(&object.name)?, object)))
+        .collect();
+
+    let old_stamps = known.stores.get(store.name()).map(|state| &state.stamps);
+    let old_records: BTreeMap<_, _> = (known.in_store(store.name()))
+        .filter(|record| record.status.has_file())
+        .map(|record| (&record.name, record))
+        .collect();
+
+    let (mut records, mut stamps, mut changed) = (Vec::new(), BTreeMap::new(), Vec::new());
+    for file in files {
+        let Ok(name) = file.name.parse::<SnapshotName>() else { continue };
+        let manifest = manifests.remove(&name);
+        let stamp = Stamp::of(&file, manifest.as_ref());
+        let is_unchanged = old_stamps.and_then(|stamps| stamps.get(&name)) == Some(&stamp);
+        match old_records.get(&name) {
+            Some(&record) if is_unchanged => records.push(record.clone()),
+            _ if manifest.is_some() => {
+                changed.push(describe(store, settings, name.clone(), file.size));
+            }
+            _ => records.push(foreign(store, settings, name.clone(), file.size, NO_MANIFEST)),
+        }
+        stamps.insert(name, stamp);
+    }
+    let described = futures::stream::iter(changed).buffer_unordered(MANIFESTS_AT_ONCE);
+    records.extend(described.boxed().try_collect::<Vec<_>>().await?);
+    for record in &mut records {
+        record.location = Some(store.location(&record.name.to_string()));
+    }
+    Ok(Survey { records, stamps, orphans: manifests.into_keys().collect() })
+}
+
+pub async fn read_manifest(
+    store: &Store,
+    name: &SnapshotName,
+) -> Result<Option<Result<Manifest, ManifestError>>, store::Error> {
+    let json = store.read(&Manifest::key(name), Manifest::MAX_SIZE).await?;
+    Ok(json.map(|json| Manifest::from_json(&json, name)))
+}
+
+async fn describe(
+    store: &Store,
+    settings: &Settings,
+    name: SnapshotName,
+    size: u64,
+) -> Result<Record, store::Error> {
+    let manifest = match read_manifest(store, &name).await? {
+        Some(Ok(manifest)) => manifest,
+        Some(Err(error)) => return Ok(foreign(store, settings, name, size, &error.to_string())),
+        None => return Ok(foreign(store, settings, name, size, NO_MANIFEST)),
+    };
+    let mut record =
+        Record::from_manifest(manifest, store.name().clone(), store.location(&name.to_string()));
+    if let Some(written) = record.facts.size.filter(|written| *written != size) {
+        record.status = Status::Damaged;
+        record.message = Some(format!("it has {size} bytes, but was written with {written}"));
+    }
+    Ok(record)
+}
+
+/// A file that is named like a snapshot, such as k3s's, but that no manifest vouches for.
+fn foreign(store: &Store, settings: &Settings, name: SnapshotName, size: u64, why: &str) -> Record {
+    let usual = [JobName::default_job(), JobName::on_demand()];
+    let ours =
+        name.job_if_node_is(&settings.node_name).map(|job| (job, settings.node_name.clone()));
+    // In reverse order a longer job's name is tried before one that it starts with.
+    let mut jobs = settings.jobs.keys().rev().chain(&usual);
+    let guess =
+        ours.or_else(|| jobs.find_map(|job| Some((job.clone(), name.node_if_job_is(job)?))));
+    let (job, node_name) = guess.unzip();
+
+    let facts = Facts { job, node_name, size: Some(size), ..Facts::default() };
+    let (status, message) = match size {
+        0 => (Status::Damaged, "the file is empty".to_owned()),
+        _ => (
+            Status::Successful,
+            format!("{why}, so it is unchecked and never pruned; see `prune --adopt`"),
+        ),
+    };
+    Record::new(name, store.name().clone(), status, facts).with_message(message)
+}

@@ -1,0 +1,33 @@
+//! The inside of the `etcd-snapshotd` binary. This is not a stable API.
+//!
+//! Start reading at `backup::run`. A module imports only from the groups below its own.
+
+mod cli;
+
+mod supervisor;
+
+mod config;
+
+mod backup;
+
+mod source;
+
+mod index;
+
+mod settings;
+
+mod database;
+
+mod archive;
+mod bolt;
+mod etcd;
+mod retention;
+mod schedule;
+mod space;
+mod store;
+
+mod durable;
+mod model;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,93 @@
+//! The small JSON file that says whose a snapshot is, and what it held when it was written.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Facts, SnapshotName, Status};
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    version: u64,
+    pub name: SnapshotName,
+    created_at: Timestamp,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(flatten)]
+    pub facts: Facts,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ManifestError {
+    #[error("its manifest has format version {0}, which needs a newer etcd-snapshotd")]
+    Newer(u64),
+    #[error("its manifest is damaged ({0})")]
+    Damaged(String),
+}
+
+impl Manifest {
+    pub const FOLDER: &str = ".manifests";
+    /// Far above any real manifest, and small enough to read without thought.
+    pub const MAX_SIZE: usize = 1 << 20;
+
+    /// A snapshot with a `doubt` is suspect.
+    pub fn new(name: SnapshotName, facts: Facts, doubt: Option<String>) -> Self {
+        Self {
+            version: VERSION,
+            created_at: name.taken(),
+            name,
+            status: if doubt.is_some() { Status::Suspect } else { Status::Successful },
+            message: doubt,
+            facts,
+        }
+    }
+
+    /// Where the manifest of `name` lies, relative to the snapshot's folder.
+    pub fn key(name: &SnapshotName) -> String {
+        format!("{}/{name}.json", Self::FOLDER)
+    }
+
+    /// The snapshot that a file in [`Self::FOLDER`] describes.
+    pub fn subject(file_name: &str) -> Option<SnapshotName> {
+        file_name.strip_suffix(".json")?.parse().ok()
+    }
+
+    pub fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        let mut json = serde_json::to_vec_pretty(self)?;
+        json.push(b'\n');
+        Ok(json)
+    }
+
+    /// Reads the manifest that lies beside `name`, and checks that it is about that file.
+    pub fn from_json(json: &[u8], name: &SnapshotName) -> Result<Self, ManifestError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let damaged = |error: serde_json::Error| ManifestError::Damaged(error.to_string());
+
+        let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
+        if version > VERSION {
+            return Err(ManifestError::Newer(version));
+        }
+        let manifest: Self = serde_json::from_slice(json).map_err(damaged)?;
+        let Facts {
+            job: Some(job),
+            node_name: Some(node),
+            origin: Some(_),
+            size: Some(_),
+            sha256: Some(_),
+            ..
+        } = &manifest.facts
+        else {
+            return Err(ManifestError::Damaged("a required field is missing".to_owned()));
+        };
+        if manifest.name != *name || !name.is_named_for(job, node) || !manifest.status.is_intact() {
+            return Err(ManifestError::Damaged("it does not describe this file".to_owned()));
+        }
+        Ok(manifest)
+    }
+}

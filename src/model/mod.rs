@@ -1,0 +1,15 @@
+//! The words that every other module shares.
+
+mod manifest;
+mod names;
+pub mod pem;
+mod progress;
+mod record;
+mod secret;
+pub mod text;
+
+pub use manifest::{Manifest, ManifestError};
+pub use names::{ClusterName, Compression, JobName, NodeName, SnapshotName, StoreName};
+pub use progress::{Meter, Progress, Silent};
+pub use record::{Facts, Metadata, Origin, Record, Sha256, Status, check_metadata};
+pub use secret::Secret;

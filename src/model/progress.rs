@@ -1,0 +1,19 @@
+//! How long work reports its progress without knowing who watches.
+
+use std::sync::Arc;
+
+/// Is told how many more bytes are done. Dropping the last clone ends the display.
+pub type Meter = Arc<dyn Fn(usize) + Send + Sync>;
+
+pub trait Progress: Send + Sync {
+    fn begin(&self, label: &str, total_bytes: u64) -> Meter;
+}
+
+/// For when nobody watches.
+pub struct Silent;
+
+impl Progress for Silent {
+    fn begin(&self, _label: &str, _total_bytes: u64) -> Meter {
+        Arc::new(|_| {})
+    }
+}

@@ -1,0 +1,175 @@
+//! What is known about one copy of a snapshot.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterName, JobName, Manifest, NodeName, SnapshotName, StoreName};
+
+pub type Metadata = BTreeMap<String, String>;
+
+/// Every record in the index repeats its metadata. Three sources of this size still fit a manifest.
+const MAX_METADATA_SIZE: usize = 64 << 10;
+
+pub fn check_metadata(metadata: &Metadata) -> Result<(), String> {
+    if serde_json::to_vec(metadata).is_ok_and(|json| json.len() <= MAX_METADATA_SIZE) {
+        return Ok(());
+    }
+    Err(format!("metadata may take at most {}", super::text::bytes(MAX_METADATA_SIZE as u64)))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Successful,
+    /// The run gave no file.
+    Failed,
+    /// The store is owed this upload.
+    Pending,
+    /// The hash is right, but the structure check failed or the member had no quorum.
+    Suspect,
+    /// The copy has changed since it was written.
+    Damaged,
+}
+
+impl Status {
+    pub fn has_file(self) -> bool {
+        !matches!(self, Self::Failed | Self::Pending)
+    }
+
+    /// Whether the copy is there, and still as it was written.
+    pub fn is_intact(self) -> bool {
+        matches!(self, Self::Successful | Self::Suspect)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Successful => "successful",
+            Self::Failed => "failed",
+            Self::Pending => "pending",
+            Self::Suspect => "suspect",
+            Self::Damaged => "damaged",
+        })
+    }
+}
+
+/// How a snapshot came to have a manifest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    Job,
+    OnDemand,
+    Adopted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sha256(#[serde(with = "hex")] [u8; 32]);
+
+impl From<sha2::Sha256> for Sha256 {
+    fn from(hasher: sha2::Sha256) -> Self {
+        Self(sha2::Digest::finalize(hasher).into())
+    }
+}
+
+impl fmt::Display for Sha256 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+/// What a manifest says and a record repeats. Whatever is not known is left out.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Facts {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<NodeName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<ClusterName>,
+    /// Absent when the file has no manifest; its job and node are then guessed from its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    /// Of the stored file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
+    /// Of the stored file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<Sha256>,
+    /// Of the unpacked snapshot, without etcd's trailing hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database_size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_version: Option<String>,
+    #[serde(skip_serializing_if = "Metadata::is_empty")]
+    pub metadata: Metadata,
+}
+
+impl Facts {
+    /// The cluster that the manifest names, if that is not `ours`.
+    pub fn other_cluster(&self, ours: Option<&ClusterName>) -> Option<&ClusterName> {
+        self.cluster_name.as_ref().filter(|theirs| Some(*theirs) != ours)
+    }
+
+    /// Whether a manifest proves that this belongs to `cluster`.
+    pub fn is_of_cluster(&self, cluster: Option<&ClusterName>) -> bool {
+        self.origin.is_some() && self.other_cluster(cluster).is_none()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub name: SnapshotName,
+    pub store: StoreName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    created_at: Timestamp,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    compressed: bool,
+    #[serde(flatten)]
+    pub facts: Facts,
+}
+
+impl Record {
+    pub fn new(name: SnapshotName, store: StoreName, status: Status, facts: Facts) -> Self {
+        Self {
+            created_at: name.taken(),
+            compressed: name.is_compressed(),
+            name,
+            store,
+            location: None,
+            status,
+            message: None,
+            facts,
+        }
+    }
+
+    pub fn from_manifest(manifest: Manifest, store: StoreName, location: String) -> Self {
+        let mut record = Self::new(manifest.name, store, manifest.status, manifest.facts);
+        record.location = Some(location);
+        record.message = manifest.message;
+        record
+    }
+
+    pub fn with_message(mut self, message: impl Into<String>) -> Self {
+        self.message = Some(message.into());
+        self
+    }
+
+    pub fn is_of_job(&self, job: &JobName) -> bool {
+        self.facts.job.as_ref() == Some(job)
+    }
+
+    pub fn is_of_node(&self, node: &NodeName) -> bool {
+        self.facts.node_name.as_ref() == Some(node)
+    }
+}

@@ -1,0 +1,66 @@
+//! Keeps what we write from filling a disk that etcd or the kubelet may share.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::durable::IoContext;
+use crate::model::text;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reserve {
+    Bytes(u64),
+    Percent(u8),
+}
+
+impl Reserve {
+    /// Fails if `more` bytes in `file`, which lies in `folder`, would cut into the reserve.
+    pub fn admit(self, file: &File, folder: &Path, more: u64) -> io::Result<()> {
+        let disk = rustix::fs::fstatvfs(file).cannot("measure the free space in", folder)?;
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        let reserve = match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Percent(percent) => {
+                disk.f_blocks.saturating_mul(disk.f_frsize) / 100 * u64::from(percent)
+            }
+        };
+        if free.checked_sub(more).is_some_and(|left| left >= reserve) {
+            return Ok(());
+        }
+        let message = format!(
+            "not enough space in {}: {} is free, and min_free_space keeps {} of it; free some space, \
+             keep fewer snapshots, or lower min_free_space",
+            folder.display(),
+            text::bytes(free),
+            text::bytes(reserve),
+        );
+        Err(io::Error::new(io::ErrorKind::StorageFull, message))
+    }
+}
+
+impl FromStr for Reserve {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let reserve = match text.strip_suffix('%') {
+            Some(number) => {
+                number.trim().parse().ok().filter(|percent| *percent < 100).map(Self::Percent)
+            }
+            // A bare number could be bytes, gigabytes or percent.
+            None if text != "0" && !text.ends_with(char::is_alphabetic) => None,
+            None => text.parse().ok().map(|size: bytesize::ByteSize| Self::Bytes(size.0)),
+        };
+        reserve.ok_or_else(|| format!("{text:?} is not a size; write it like 512MiB, 2GB or 10%"))
+    }
+}
+
+impl std::fmt::Display for Reserve {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bytes(bytes) => f.pad(&text::bytes(*bytes)),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The narrow contract that each kind of store fulfils. `Store` says what each call promises.
+
+use std::io;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use jiff::Timestamp;
+
+pub type Chunks = BoxStream<'static, Result<Bytes, Fault>>;
+
+#[derive(Debug, Clone)]
+pub struct Object {
+    pub name: String,
+    pub size: u64,
+    pub modified: Timestamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FaultKind {
+    Absent,
+    Denied,
+    /// Nothing moved for the store's timeout.
+    Stalled,
+    /// The bytes handed to `put` turned out to be wrong.
+    CorruptSource,
+    Other,
+}
+
+#[derive(Debug, Clone)]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub detail: String,
+}
+
+impl Fault {
+    pub fn other(detail: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Other, detail: detail.into() }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        let kind = match error.kind() {
+            io::ErrorKind::NotFound => FaultKind::Absent,
+            io::ErrorKind::PermissionDenied => FaultKind::Denied,
+            _ => FaultKind::Other,
+        };
+        Self { kind, detail: error.to_string() }
+    }
+}
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    fn location(&self, key: &str) -> String;
+
+    fn path(&self, _key: &str) -> Option<PathBuf> {
+        None
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault>;
+    async fn size(&self, key: &str) -> Result<u64, Fault>;
+    async fn get(&self, key: &str) -> Result<Chunks, Fault>;
+    async fn put(&self, key: &str, size: u64, chunks: Chunks) -> Result<(), Fault>;
+    async fn delete(&self, key: &str) -> Result<(), Fault>;
+    async fn clear_leftovers(&self) -> Result<(), Fault>;
+}

@@ -1,0 +1,86 @@
+//! A folder on this machine.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
+use tokio_util::io::ReaderStream;
+
+use super::backend::{Backend, Chunks, Fault, Object};
+use crate::durable::{self, Staged, blocking, if_present};
+
+const CHUNK_SIZE: usize = 256 << 10;
+
+pub struct Folder {
+    root: PathBuf,
+}
+
+impl Folder {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+}
+
+#[async_trait]
+impl Backend for Folder {
+    fn location(&self, key: &str) -> String {
+        format!("file://{}", self.root.join(key).display())
+    }
+
+    fn path(&self, key: &str) -> Option<PathBuf> {
+        Some(self.root.join(key))
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
+        let folder = self.root.join(folder);
+        Ok(blocking(move || list(&folder)).await?)
+    }
+
+    async fn size(&self, key: &str) -> Result<u64, Fault> {
+        Ok(tokio::fs::metadata(self.root.join(key)).await?.len())
+    }
+
+    async fn get(&self, key: &str) -> Result<Chunks, Fault> {
+        let file = tokio::fs::File::open(self.root.join(key)).await?;
+        Ok(ReaderStream::with_capacity(file, CHUNK_SIZE).map_err(Fault::from).boxed())
+    }
+
+    async fn put(&self, key: &str, _size: u64, mut chunks: Chunks) -> Result<(), Fault> {
+        let path = self.root.join(key);
+        let mut staged = blocking(move || Staged::new(&path)).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            staged = blocking(move || staged.write_all(&chunk).map(|()| staged)).await?;
+        }
+        Ok(blocking(|| staged.publish()).await?)
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Fault> {
+        let path = self.root.join(key);
+        Ok(blocking(move || durable::remove(&path)).await?)
+    }
+
+    async fn clear_leftovers(&self) -> Result<(), Fault> {
+        let root = self.root.clone();
+        blocking(move || durable::sweep(&root)).await?;
+        Ok(())
+    }
+}
+
+fn list(folder: &Path) -> io::Result<Vec<Object>> {
+    let mut objects = Vec::new();
+    for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
+        let entry = entry?;
+        // A file may be deleted between the two calls.
+        if let Some(metadata) = if_present(fs::metadata(entry.path()))?
+            && metadata.is_file()
+            && let Ok(name) = entry.file_name().into_string()
+        {
+            let modified = Timestamp::try_from(metadata.modified()?).unwrap_or_default();
+            objects.push(Object { name, size: metadata.len(), modified });
+        }
+    }
+    Ok(objects)
+}

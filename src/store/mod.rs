@@ -1,0 +1,154 @@
+//! Moves named bytes to and from a folder or a bucket. It knows nothing of snapshots.
+
+mod backend;
+mod folder;
+pub mod s3;
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+
+use self::backend::Backend;
+pub use self::backend::{Chunks, Fault, FaultKind, Object};
+use crate::model::StoreName;
+
+#[derive(Debug, Clone)]
+pub enum Options {
+    Folder(PathBuf),
+    S3(Box<s3::Options>),
+}
+
+impl Options {
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Folder(a), Self::Folder(b)) => a == b,
+            (Self::S3(a), Self::S3(b)) => {
+                (&a.endpoint, &a.bucket, &a.folder) == (&b.endpoint, &b.bucket, &b.folder)
+            }
+            _ => false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("store {store}: cannot {operation}: {}", fault.detail)]
+pub struct Error {
+    pub store: StoreName,
+    operation: String,
+    pub fault: Fault,
+}
+
+/// One store, for the length of one run or command. Opening it again re-reads its credentials.
+pub struct Store {
+    name: StoreName,
+    backend: Box<dyn Backend>,
+    /// After one timeout the rest fail at once, so that a dead store costs a run only one.
+    stalled: OnceLock<Fault>,
+}
+
+impl Store {
+    /// Does no I/O. `journal_dir` is where unfinished uploads are noted.
+    pub fn open(name: StoreName, options: &Options, journal_dir: &Path) -> Self {
+        let backend: Box<dyn Backend> = match options {
+            Options::Folder(path) => Box::new(folder::Folder::new(path.clone())),
+            Options::S3(options) => {
+                Box::new(s3::S3::new(options, journal_dir.join(name.to_string())))
+            }
+        };
+        Self { name, backend, stalled: OnceLock::new() }
+    }
+
+    pub fn name(&self) -> &StoreName {
+        &self.name
+    }
+
+    /// A URL for people and other tools.
+    pub fn location(&self, key: &str) -> String {
+        self.backend.location(key)
+    }
+
+    /// The file itself, if the store is on this machine.
+    pub fn path(&self, key: &str) -> Option<PathBuf> {
+        self.backend.path(key)
+    }
+
+    /// Every file directly in `folder`, or an error: never a part of them.
+    pub async fn list(&self, folder: &str) -> Result<Vec<Object>, Error> {
+        self.attempt("list", &self.location(folder), self.backend.list(folder)).await
+    }
+
+    pub async fn size(&self, key: &str) -> Result<Option<u64>, Error> {
+        self.attempt("look up", key, async { absent_is_none(self.backend.size(key).await) }).await
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Chunks, Error> {
+        self.attempt("read", key, self.backend.get(key)).await
+    }
+
+    /// A small file. Reading stops once it has passed `limit` bytes.
+    pub async fn read(&self, key: &str, limit: usize) -> Result<Option<Vec<u8>>, Error> {
+        let read = async {
+            let (mut chunks, mut bytes) = (self.backend.get(key).await?, Vec::new());
+            while bytes.len() <= limit
+                && let Some(chunk) = chunks.try_next().await?
+            {
+                bytes.extend_from_slice(&chunk);
+            }
+            Ok(bytes)
+        };
+        self.attempt("read", key, async { absent_is_none(read.await) }).await
+    }
+
+    /// The file appears whole, after `chunks` has ended without an error, or not at all.
+    pub async fn put(&self, key: &str, size: u64, chunks: Chunks) -> Result<(), Error> {
+        self.attempt("upload", key, self.backend.put(key, size, chunks)).await
+    }
+
+    pub async fn write(&self, key: &str, bytes: Vec<u8>) -> Result<(), Error> {
+        let size = bytes.len() as u64;
+        let chunks = futures::stream::iter([Ok(Bytes::from(bytes))]).boxed();
+        self.attempt("write", key, self.backend.put(key, size, chunks)).await
+    }
+
+    /// A file that is already gone counts as deleted.
+    pub async fn delete(&self, key: &str) -> Result<(), Error> {
+        let delete = async { absent_is_none(self.backend.delete(key).await).map(drop) };
+        self.attempt("delete", key, delete).await
+    }
+
+    /// Clears away what unfinished puts left. No put to this store may be under way.
+    pub async fn clear_leftovers(&self) -> Result<(), Error> {
+        self.attempt("clear", "unfinished uploads", self.backend.clear_leftovers()).await
+    }
+
+    pub fn error(&self, verb: &str, subject: &str, fault: Fault) -> Error {
+        Error { store: self.name.clone(), operation: format!("{verb} {subject}"), fault }
+    }
+
+    async fn attempt<T>(
+        &self,
+        verb: &str,
+        subject: &str,
+        operation: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Error> {
+        let result = match self.stalled.get() {
+            Some(fault) => Err(fault.clone()),
+            None => operation.await,
+        };
+        result.map_err(|fault| {
+            if fault.kind == FaultKind::Stalled {
+                self.stalled.get_or_init(|| fault.clone());
+            }
+            self.error(verb, subject, fault)
+        })
+    }
+}
+
+fn absent_is_none<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match result {
+        Err(fault) if fault.kind == FaultKind::Absent => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,104 @@
+//! The HTTP client under `object_store`.
+//!
+//! Its own client can only limit a whole request, which cuts a slow upload that is doing fine, and
+//! it copies error pages into messages, which can echo credentials.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use object_store::ClientOptions;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody,
+    HttpResponse, HttpResponseBody, HttpService,
+};
+
+use super::socket::Dialer;
+use super::{Options, tls};
+
+const USER_AGENT: &str = concat!("etcd-snapshotd/", env!("CARGO_PKG_VERSION"));
+const MAX_ERROR_PAGE: usize = 64 << 10;
+const MAX_SUMMARY_CHARS: usize = 200;
+
+#[derive(Clone)]
+pub struct Http {
+    client: Client<HttpsConnector<Dialer>, HttpRequestBody>,
+    dialer: Dialer,
+    secrets: Arc<[String]>,
+}
+
+impl Http {
+    pub fn new(options: &Options, secrets: Vec<String>) -> anyhow::Result<Self> {
+        let dialer = Dialer::new(options.timeout);
+        let connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls::config(options)?)
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(dialer.clone());
+        let client = Client::builder(TokioExecutor::new()).build(connector);
+        Ok(Self { client, dialer, secrets: secrets.into() })
+    }
+
+    /// Only the code and message of an S3 error. The rest may repeat the signed request.
+    async fn summarise(&self, page: Incoming) -> String {
+        // The status already says that the request failed, so a page that is cut short adds nothing.
+        let page = Limited::new(page, MAX_ERROR_PAGE).collect().await;
+        let page = page.map_or(Bytes::new(), http_body_util::Collected::to_bytes);
+        let page = String::from_utf8_lossy(&page);
+        let element =
+            |name: &str| Some(page.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+        let summary =
+            ["Code", "Message"].into_iter().filter_map(element).collect::<Vec<_>>().join(": ");
+        let summary =
+            self.secrets.iter().fold(summary, |text, secret| text.replace(secret, "<hidden>"));
+        summary.chars().take(MAX_SUMMARY_CHARS).collect()
+    }
+}
+
+impl fmt::Debug for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}
+
+impl HttpConnector for Http {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl HttpService for Http {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let login = self.dialer.plain_proxy_login(request.uri());
+        let needs_length = matches!(*request.method(), http::Method::PUT | http::Method::POST);
+        let length = request.body().content_length();
+        let headers = request.headers_mut();
+        headers.insert(http::header::USER_AGENT, http::HeaderValue::from_static(USER_AGENT));
+        headers.extend(login.map(|login| (http::header::PROXY_AUTHORIZATION, login)));
+        if needs_length {
+            headers.entry(http::header::CONTENT_LENGTH).or_insert(length.into());
+        }
+
+        let response = self.client.request(request).await.map_err(|error| {
+            // Both kinds are retried. Every request that we send is safe to repeat.
+            let kind =
+                if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Request };
+            HttpError::new(kind, error)
+        })?;
+        let (head, body) = response.into_parts();
+        let body = if head.status.is_success() {
+            let cut = |error: hyper::Error| HttpError::new(HttpErrorKind::Interrupted, error);
+            HttpResponseBody::new(body.map_err(cut))
+        } else {
+            self.summarise(body).await.into()
+        };
+        Ok(HttpResponse::from_parts(head, body))
+    }
+}

@@ -1,0 +1,58 @@
+//! Wakes the loop at a time of day.
+//!
+//! tokio's timer counts elapsed time, so it is late after a suspend or a clock step.
+//! tokio-cron-scheduler follows the wall clock. It only gets one-shot jobs, because its own cron
+//! jobs freeze the UTC offset and need both day fields to match.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+use tokio_cron_scheduler::{Job, JobScheduler};
+
+/// The scheduler rounds down to seconds twice, so it can ring this much early.
+const LAST_STRETCH: Duration = Duration::from_secs(3);
+
+pub struct Alarm {
+    scheduler: JobScheduler,
+    bell: Arc<Notify>,
+    at: Option<Timestamp>,
+    job: Option<uuid::Uuid>,
+}
+
+impl Alarm {
+    pub async fn new() -> anyhow::Result<Self> {
+        let scheduler = JobScheduler::new().await?;
+        scheduler.start().await?;
+        Ok(Self { scheduler, bell: Arc::default(), at: None, job: None })
+    }
+
+    pub async fn set(&mut self, at: Option<Timestamp>) -> anyhow::Result<()> {
+        if std::mem::replace(&mut self.at, at) == at {
+            return Ok(());
+        }
+        if let Some(job) = self.job.take() {
+            self.scheduler.remove(&job).await?;
+        }
+        if let Some(wait) = self.remaining().filter(|wait| *wait > LAST_STRETCH) {
+            let bell = Arc::clone(&self.bell);
+            let job =
+                Job::new_one_shot_at_instant(Instant::now() + wait, move |_, _| bell.notify_one())?;
+            self.job = Some(self.scheduler.add(job).await?);
+        }
+        Ok(())
+    }
+
+    /// May resolve early, so the caller checks the clock.
+    pub async fn rings(&self) {
+        match self.remaining() {
+            Some(wait) if wait <= LAST_STRETCH => tokio::time::sleep(wait).await,
+            _ => self.bell.notified().await,
+        }
+    }
+
+    fn remaining(&self) -> Option<Duration> {
+        self.at.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default())
+    }
+}

@@ -1,0 +1,251 @@
+//! The loop itself. It only decides and waits; the work happens in [`SingleFlight`].
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout};
+use tracing::{error, info, warn};
+
+use super::alarm::Alarm;
+use super::backoff::Backoff;
+use super::flight::{Landing, SingleFlight, Task};
+use super::signals::{Signal, Signals};
+use super::systemd::Systemd;
+use super::timetable::Timetable;
+use super::{status_line, timetable};
+use crate::backup::Request;
+use crate::config::Config;
+use crate::durable::{Lock, blocking};
+use crate::index::{Catalog, IndexFile};
+use crate::model::{JobName, StoreName, text};
+use crate::settings::Settings;
+
+/// How soon the loop notices a clock that was set back, or an index that a command changed.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+/// A run ends in about this time at worst. What is cut off after it is safe to cut.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+fn daemon_lock(state_dir: &Path) -> PathBuf {
+    state_dir.join("daemon.lock")
+}
+
+pub fn is_running(state_dir: &Path) -> io::Result<bool> {
+    Lock::is_held(&daemon_lock(state_dir))
+}
+
+/// Runs until it is told to stop.
+pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
+    // First of all, since an early SIGHUP would otherwise kill the process.
+    let mut signals = Signals::register()?;
+    let settings = load(config_path.clone()).await?;
+    let state_dir = settings.state_dir.clone();
+    let _only_daemon = timeout(Duration::from_secs(1), Lock::poll_for(&daemon_lock(&state_dir)))
+        .await
+        .ok()
+        .with_context(|| {
+            format!("another etcd-snapshotd is already running on {}", state_dir.display())
+        })??;
+
+    let mut daemon = Daemon::start(settings).await?;
+    loop {
+        daemon.step().await?;
+        tokio::select! {
+            biased;
+            signal = signals.next() => match signal {
+                Signal::Reload => daemon.reload(config_path.clone()).await,
+                Signal::Stop => break,
+            },
+            landing = daemon.flight.landed() => daemon.land(landing).await,
+            () = daemon.alarm.rings() => {}
+            () = tokio::time::sleep_until(daemon.next_check) => {}
+        }
+    }
+    daemon.systemd.stopping();
+    if timeout(STOP_TIMEOUT, daemon.flight.stop()).await.is_err() {
+        warn!("the run did not end in time; the next start will clear what it left");
+    }
+    info!("stopped");
+    Ok(())
+}
+
+async fn load(path: Option<PathBuf>) -> anyhow::Result<Arc<Settings>> {
+    blocking(move || {
+        let config = Config::load(path.as_deref())?;
+        config.check_files()?;
+        for warning in config.warnings(Timestamp::now()) {
+            warn!("{warning}");
+        }
+        Ok(Arc::new(config.settings))
+    })
+    .await
+}
+
+struct Daemon {
+    settings: Arc<Settings>,
+    timetable: Timetable,
+    /// When to try the housekeeping that is left.
+    chores: Backoff,
+    flight: SingleFlight,
+    alarm: Alarm,
+    systemd: Systemd,
+    next_check: Instant,
+    /// The index as it was last read: when it was written, and what it said for the status line.
+    index_modified: Option<SystemTime>,
+    summary: String,
+    refused_reload: Option<String>,
+}
+
+impl Daemon {
+    async fn start(settings: Arc<Settings>) -> anyhow::Result<Self> {
+        let mut daemon = Self {
+            settings: Arc::clone(&settings),
+            timetable: Timetable::default(),
+            chores: Backoff::default(),
+            flight: SingleFlight::new(),
+            alarm: Alarm::new().await?,
+            systemd: Systemd::new(),
+            next_check: Instant::now(),
+            index_modified: None,
+            summary: String::new(),
+            refused_reload: None,
+        };
+        info!("etcd-snapshotd {} starts on node {}", env!("CARGO_PKG_VERSION"), settings.node_name);
+        daemon.adopt(settings).await?;
+        daemon.systemd.ready();
+        Ok(daemon)
+    }
+
+    /// Looks only at the local folder, so that a dead store cannot delay a start or a reload.
+    async fn adopt(&mut self, settings: Arc<Settings>) -> anyhow::Result<()> {
+        let local = StoreName::local();
+        let catalog = Catalog::open(Arc::clone(&settings)).await?;
+        let index = catalog.inspect(std::slice::from_ref(&local)).await.index;
+        let now = Timestamp::now();
+        let jobs = settings.jobs.iter().map(|(name, job)| {
+            let stores = settings
+                .stores_of(name)
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(", ");
+            info!(job = %name, "job {name}: \"{}\", {}, to {stores}", job.schedule, job.keep);
+            let newest =
+                index.newest_good(&settings, name, &local, now).map(|record| record.name.taken());
+            timetable::Job { name: name.clone(), schedule: job.schedule.clone(), newest }
+        });
+        self.timetable.set_jobs(jobs.collect(), now);
+        self.chores = Backoff::default();
+        self.chores.retry_at = Some(Instant::now());
+        self.settings = settings;
+        Ok(())
+    }
+
+    async fn reload(&mut self, path: Option<PathBuf>) {
+        self.systemd.reloading();
+        let reload = async {
+            let settings = load(path).await?;
+            ensure!(
+                settings.state_dir == self.settings.state_dir,
+                "state_dir can only change with a restart"
+            );
+            self.adopt(settings).await
+        };
+        self.refused_reload = reload.await.err().map(|error| format!("{error:#}"));
+        if let Some(error) = &self.refused_reload {
+            error!("refused to reload, and keeping the old configuration: {error}");
+        } else {
+            // It would go on with the old stores and policies.
+            self.flight.interrupt_housekeeping();
+            info!("reloaded the configuration");
+        }
+        self.systemd.ready();
+    }
+
+    /// Starts whatever is due, and decides when to look again.
+    async fn step(&mut self) -> anyhow::Result<()> {
+        self.systemd.alive();
+        let instant = Instant::now();
+        for job in self.timetable.advance(Timestamp::now(), instant) {
+            self.skip(job).await;
+        }
+        if self.timetable.has_due_jobs() {
+            self.flight.interrupt_housekeeping();
+        }
+        self.flight.launch(&self.settings, || {
+            if let Some(name) = self.timetable.start_next() {
+                let job = self.settings.jobs.get(&name)?;
+                return Some(Task::Run(Box::new(Request::job(&name, job))));
+            }
+            self.chores.retry_at.take_if(|at| *at <= instant).map(|_| Task::Housekeeping)
+        });
+
+        if IndexFile::new(&self.settings.state_dir).modified() != self.index_modified {
+            self.read_index().await;
+        }
+        self.systemd.status(&status_line::compose(
+            &self.summary,
+            &self.timetable,
+            self.refused_reload.as_deref(),
+        ));
+
+        self.alarm.set(self.timetable.next_run().map(|(_, at)| at)).await?;
+        let heartbeat =
+            instant + self.systemd.pulse().map_or(HEARTBEAT, |pulse| pulse.min(HEARTBEAT));
+        let retries =
+            [self.timetable.next_retry(), self.chores.retry_at.filter(|_| self.flight.is_idle())];
+        self.next_check = retries.into_iter().flatten().fold(heartbeat, Instant::min);
+        Ok(())
+    }
+
+    async fn skip(&self, job: JobName) {
+        warn!(%job, "job {job}: skipped a slot, because its last run is still going");
+        match Catalog::open(Arc::clone(&self.settings)).await {
+            Ok(catalog) => {
+                drop(catalog.update(move |index| index.job_mut(&job).skipped += 1).await);
+            }
+            Err(error) => error!("{error:#}"),
+        }
+    }
+
+    async fn land(&mut self, landing: Landing) {
+        match landing {
+            Landing::Saved => self.timetable.succeeded(),
+            Landing::NotSaved { took } => {
+                let job = self.timetable.running().cloned();
+                if let Some((job, delay)) = job.zip(self.timetable.failed(Instant::now(), took)) {
+                    let delay = text::duration(Duration::from_secs(delay.as_secs()));
+                    info!(%job, "job {job}: trying again in {delay}, or at its next slot");
+                }
+            }
+            Landing::Reached => {
+                self.timetable.succeeded();
+                // Every store took the new snapshot, so there is no reason to wait with the backlog.
+                self.chores = Backoff::default();
+            }
+            Landing::Tidied => {}
+            Landing::GaveWay => self.chores.retry_at = Some(Instant::now()),
+        }
+        self.read_index().await;
+    }
+
+    /// Whoever wrote the index, the status line follows it, and what it says is owed gets done.
+    async fn read_index(&mut self) {
+        self.index_modified = IndexFile::new(&self.settings.state_dir).modified();
+        let index = match Catalog::open(Arc::clone(&self.settings)).await {
+            Ok(catalog) => catalog.index().await,
+            Err(error) => return error!("{error:#}"),
+        };
+        self.summary = status_line::summarise(&index, &self.settings, Timestamp::now());
+        if self.flight.is_idle() && self.chores.retry_at.is_none() {
+            if index.has_chores() {
+                self.chores.failed(Instant::now(), Duration::ZERO);
+            } else {
+                self.chores = Backoff::default();
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The daemon: a jittered cron loop that admits one run at a time.
+
+mod alarm;
+mod backoff;
+mod cron_loop;
+mod flight;
+mod signals;
+mod status_line;
+mod systemd;
+mod timetable;
+
+pub use cron_loop::{is_running, supervise};
+pub use signals::cancel_on_termination;

@@ -1,0 +1,36 @@
+//! What the signals mean.
+
+use std::io;
+
+use futures::StreamExt;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tokio_util::sync::CancellationToken;
+
+pub enum Signal {
+    Reload,
+    Stop,
+}
+
+pub struct Signals(signal_hook_tokio::Signals);
+
+impl Signals {
+    pub fn register() -> io::Result<Self> {
+        signal_hook_tokio::Signals::new([SIGHUP, SIGINT, SIGTERM]).map(Self)
+    }
+
+    pub async fn next(&mut self) -> Signal {
+        if self.0.next().await == Some(SIGHUP) { Signal::Reload } else { Signal::Stop }
+    }
+}
+
+/// For a command, which should clean up before it ends. SIGHUP, from a lost terminal, is ignored,
+/// so that a dropped SSH session does not cost a snapshot.
+pub fn cancel_on_termination() -> io::Result<CancellationToken> {
+    let (mut signals, token) = (Signals::register()?, CancellationToken::new());
+    let cancel = token.clone();
+    tokio::spawn(async move {
+        while let Signal::Reload = signals.next().await {}
+        cancel.cancel();
+    });
+    Ok(token)
+}

@@ -1,0 +1,32 @@
+//! The one line that `systemctl status` shows.
+
+use jiff::Timestamp;
+
+use super::timetable::Timetable;
+use crate::index::{Index, health};
+use crate::model::text;
+use crate::settings::Settings;
+
+/// The part that follows from the index: the last snapshot, and the first thing that is wrong.
+pub fn summarise(index: &Index, settings: &Settings, now: Timestamp) -> String {
+    let jobs = health::assess(index, settings, now);
+    let stores = || jobs.iter().flat_map(|job| job.stores.iter().map(move |store| (job, store)));
+    let last = match stores().filter_map(|(_, store)| store.last_snapshot.as_ref()).max() {
+        Some(name) => format!("last snapshot {name} at {}", text::time(name.taken())),
+        None => "no snapshot yet".to_owned(),
+    };
+    match stores().find_map(|(job, store)| Some((job, store.errors.first()?))) {
+        Some((job, error)) => format!("job {} is failing: {}; {last}", job.name, error.message),
+        None => last,
+    }
+}
+
+pub fn compose(summary: &str, timetable: &Timetable, refused_reload: Option<&str>) -> String {
+    let parts = [
+        refused_reload.map(|error| format!("reload refused: {error}")),
+        timetable.running().map(|job| format!("running job {job}")),
+        Some(summary.to_owned()),
+        timetable.next_run().map(|(job, at)| format!("next {job} at {}", text::time(at))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
