@@ -73,7 +73,9 @@ impl Checker {
             }),
             _ if self.length == 0 => Err(HashError::Empty),
             Err(bolt::Error::NotBolt) => Err(HashError::Foreign),
-            Err(bolt::Error::Short { found, expected }) => Err(HashError::Cut { found, expected }),
+            Err(bolt::Error::Short { expected, .. }) => {
+                Err(HashError::Cut { found: self.length, expected })
+            }
             _ if has_hash => Err(HashError::Wrong),
             _ => Err(HashError::Missing),
         }

@@ -1,0 +1,275 @@
+//! What is pruned and deleted, and above all what is not.
+
+use std::fs;
+use std::time::Duration;
+
+use crate::lab::node::seconds;
+use crate::lab::{Action, Etcd, Minio, Node, Proxy, repository, wait_until};
+
+/// Copies a local snapshot and its manifest to other times, and returns the new names.
+fn plant(node: &Node, model: &str, offsets: impl IntoIterator<Item = i64>) -> Vec<String> {
+    let manifest = fs::read_to_string(node.manifest(model)).unwrap();
+    let copy = |offset: i64| {
+        let name =
+            model.replace(&seconds(model).to_string(), &(seconds(model) + offset).to_string());
+        fs::write(node.manifest(&name), manifest.replace(model, &name)).unwrap();
+        fs::copy(node.snapshot(model), node.snapshot(&name)).unwrap();
+        name
+    };
+    offsets.into_iter().map(copy).collect()
+}
+
+/// A node with `count` snapshots of job `j`, all of them in the store too.
+fn node_with(count: i64, etcd: &Etcd, store: &str) -> Node {
+    let node = Node::new(etcd.url(), &format!("[jobs.j]\nkeep = 0\n{store}"));
+    plant(&node, &node.save("--job j"), 2 - count..0);
+    node.save("--job j");
+    node
+}
+
+#[test]
+fn nodes_that_share_a_folder_each_keep_their_own_count() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let config = format!("[jobs.j]\nschedule = '@every 1s'\nkeep = 5\n{}", minio.store());
+    // One name is the start of another.
+    let nodes = ["cp-1", "cp-1-1", "cp-2"].map(|name| Node::named(name, etcd.url(), &config));
+    for mut daemon in nodes.each_ref().map(Node::daemon) {
+        daemon.wait_for_log(": saved ", 8);
+        daemon.stop();
+    }
+    let mut kept = Vec::new();
+    for node in &nodes {
+        node.save("--job j");
+        assert_eq!(node.files().len(), 5);
+        kept.extend(node.files());
+    }
+    kept.sort();
+    assert_eq!(minio.snapshots(), kept);
+    assert_eq!(nodes[0].listed("offsite", "successful").len(), 15);
+}
+
+#[test]
+fn remote_keep_follows_keep_and_the_policy_is_printed() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = node_with(15, &etcd, &minio.store());
+    node.configure(&format!("[jobs.j]\nkeep = 15\n{}", minio.store()));
+    node.ok("prune").says("job j, store offsite: keep 15").says("number 15 of the newest 15");
+    assert_eq!(minio.snapshots().len(), 15);
+
+    node.configure(&format!("[jobs.j]\nkeep = 7\n{}prune = false", minio.store()));
+    node.ok("prune --dry-run")
+        .says("would delete  older than the newest 7")
+        .says("the bucket's own rules");
+    node.run("status").says("15 snapshots are more than twice its keep of 7");
+    assert_eq!(node.files().len(), 15);
+    node.save("--job j");
+    assert_eq!((node.files().len(), minio.snapshots().len()), (7, 16));
+
+    // What the bucket's rules remove is not uploaded again.
+    minio.delete(&node.files()[0]);
+    node.save("--job j");
+    minio.delete(&node.files()[0]);
+    node.save("");
+    assert_eq!(minio.snapshots().len(), 16);
+}
+
+#[test]
+fn the_latest_captures_survive_whatever_their_revisions() {
+    let mut etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "[jobs.j]\nkeep = 2\ncompression = 'none'");
+    etcd.fill(96, |_| Vec::new());
+    let mut names = Vec::new();
+    for revision in [98, 99, 100, 99] {
+        if names.len() == 3 {
+            etcd.restore_with_etcdutl(0, &node.snapshot(&node.files()[0]), &[]);
+            etcd.restart(0);
+        } else {
+            etcd.ctl("put a 1");
+        }
+        let saved = node.ok("save --job j --json");
+        assert_eq!(saved.json()["revision"], revision);
+        names.push(saved.name());
+        assert_eq!(node.files(), names[names.len().saturating_sub(2)..]);
+    }
+}
+
+#[test]
+fn every_way_to_write_a_folder_prunes_alike() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let folders = [("a", "a/"), ("b/", "b/"), ("/a//c", "a/c/"), ("", "")];
+    let store = |(number, (folder, _))| {
+        format!(
+            "{}folder = '{folder}'\n",
+            crate::lab::minio::store(&format!("s{number}"), &minio.url)
+        )
+    };
+    let node = Node::new(
+        etcd.url(),
+        &format!(
+            "[jobs.j]\nkeep = 2\n{}",
+            folders.into_iter().enumerate().map(store).collect::<String>()
+        ),
+    );
+    let names = node.save_times(5, "--job j");
+
+    let with_manifest = |prefix: &str, name: &String| {
+        [format!("{prefix}{name}"), format!("{prefix}.manifests/{name}.json")]
+    };
+    let mut expected: Vec<_> = folders
+        .iter()
+        .flat_map(|(_, prefix)| names[3..].iter().flat_map(|name| with_manifest(prefix, name)))
+        .collect();
+    let mut keys = minio.keys();
+    expected.sort();
+    keys.sort();
+    assert_eq!(keys, expected);
+}
+
+#[test]
+fn only_what_is_provably_of_the_series_is_pruned() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "[jobs.etcd]\nkeep = 1\n[jobs.retired]\nkeep = 2");
+    let model = node.save("--job etcd");
+    let mut spared =
+        [node.save_times(2, "--name etcd-preupgrade"), node.save_times(2, "--job retired")]
+            .concat();
+    let odd = plant(&node, &model, [-5, -4, -3, -2, 86_400]);
+    let edit = |name: &str, from: &str, to: &str| {
+        fs::write(
+            node.manifest(name),
+            fs::read_to_string(node.manifest(name)).unwrap().replace(from, to),
+        )
+        .unwrap();
+    };
+    fs::remove_file(node.manifest(&odd[0])).unwrap();
+    edit(&odd[1], "\"prod\"", "\"staging\"");
+    edit(&odd[2], "\"version\": 1", "\"version\": 99");
+    edit(&odd[3], "{", "");
+    spared.extend(odd.iter().cloned());
+    for stranger in ["notes.txt".to_owned(), format!("{model}.bak")] {
+        fs::write(node.snapshot(&stranger), "mine").unwrap();
+        spared.push(stranger);
+    }
+
+    node.configure("[jobs.etcd]\nkeep = 1");
+    spared.push(node.save("--job etcd"));
+    spared.sort();
+    assert_eq!(node.files(), spared);
+    let ran = node.ok("prune").says("dated in the future").says("--adopt").says("another cluster");
+    ran.says("needs a newer etcd-snapshotd").says("manifest is damaged");
+    node.run(&format!("delete {}", odd[1])).exits(1).says("belongs to cluster staging");
+    assert_eq!(node.files(), spared);
+
+    node.run("prune --job etcd-preupgrade").exits(2).says("--keep");
+    node.ok("prune --job etcd-preupgrade --keep 1");
+    assert_eq!(node.files().len(), spared.len() - 1);
+    node.ok("prune --adopt").says("not adopted: its manifest has format version 99");
+    assert!(fs::read_to_string(node.manifest(&odd[2])).unwrap().contains("99"));
+}
+
+#[test]
+fn one_locked_object_stops_no_other_delete_and_is_tried_again() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    let node = node_with(11, &etcd, &proxy.store());
+    let names = node.files();
+    let (locked, gone) = (format!("/backups/{}", names[4]), format!("/backups/{}", names[5]));
+    proxy.rule(move |request| match request.uri.path() {
+        _ if request.method != "DELETE" => Action::Pass,
+        path if path == locked => Action::error(403, "ObjectLocked"),
+        path if path == gone => {
+            Action::Rewrite(|response| *response.status_mut() = http::StatusCode::NOT_FOUND)
+        }
+        _ => Action::Delay(Duration::from_millis(100)),
+    });
+    node.configure(&format!("[jobs.j]\nschedule = '@yearly'\nkeep = 1\n{}", proxy.store()));
+
+    node.run("prune")
+        .exits(3)
+        .says(&format!("cannot delete {}: HTTP 403 Forbidden: ObjectLocked", names[4]));
+    let left = [names[4].clone(), names[10].clone()];
+    assert_eq!(
+        (minio.snapshots(), node.listed("offsite", "successful")),
+        (left.to_vec(), left.to_vec())
+    );
+    assert!((2..=3).contains(&proxy.most_deletes_at_once()));
+    node.ok("save --job j").says("pruning failed");
+    node.run("status").exits(1).says("ObjectLocked");
+
+    proxy.heal();
+    let _daemon = node.daemon();
+    wait_until("the retry", || minio.keys().len() == 2 && node.run("status").code == Some(0));
+}
+
+#[test]
+fn a_store_that_cannot_be_listed_is_not_pruned() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    let node = node_with(3, &etcd, &proxy.store());
+    node.configure(&format!("[jobs.j]\nkeep = 1\n{}", proxy.store()));
+    proxy.when(
+        |request| request.uri.query().is_some_and(|query| query.contains("manifests")),
+        || Action::error(500, "InternalError"),
+    );
+    node.ok("save --job j").says("pruning failed");
+    node.run("prune").exits(3).says("nothing was deleted");
+    assert_eq!((node.files().len(), minio.snapshots().len()), (1, 4));
+}
+
+#[test]
+fn k3s_snapshots_are_listed_and_pruned_only_once_checked_and_adopted() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = Node::new(etcd.url(), &format!("[jobs.etcd-snapshot]\nkeep = 2\n{}", minio.store()));
+    let ours = node.save("--job etcd-snapshot");
+    let zip = fs::read(repository("tests/data/etcd-snapshot-cp-1-1798174800.zip")).unwrap();
+    let [old, good, cut] =
+        [1, 2, 3].map(|second| format!("etcd-snapshot-cp-1-170000000{second}.zip"));
+    for (name, bytes) in [(&old, &zip[..]), (&good, &zip), (&cut, &zip[..2000])] {
+        fs::write(node.snapshot(name), bytes).unwrap();
+        minio.put(name, bytes);
+    }
+    node.ok("list --job etcd-snapshot").says(&old).says("unchecked").says("prune --adopt");
+    node.ok("prune");
+    node.ok("prune --adopt --dry-run").says("would delete");
+    assert_eq!((node.files().len(), minio.keys().len()), (4, 5));
+
+    node.ok("prune --adopt").says("not adopted");
+    let left = vec![good, cut, ours];
+    assert_eq!((node.files(), minio.snapshots()), (left.clone(), left));
+    assert_eq!(node.ok("list --json --store offsite").json()[0]["revision"], 204);
+}
+
+#[test]
+fn delete_takes_exact_names_and_a_copy_deleted_on_purpose_stays_away() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = Node::new(etcd.url(), &minio.store());
+    let names = node.save_times(3, "");
+    node.run(&format!("delete {} on-demand-cp-1-5.zip", names[0])).exits(1).says("deleted nothing");
+    node.run("delete ../index.json").exits(2);
+    assert_eq!(node.files(), names);
+
+    node.ok(&format!("delete {}", names[0]));
+    assert_eq!(
+        node.ok(&format!("delete {} --store offsite --json", names[1])).json()[0]["deleted"],
+        true
+    );
+    // Nobody asked for this one to go.
+    minio.delete(&names[2]);
+    let newest = node.ok("save --json").says("something else removed").name();
+    assert_eq!(minio.snapshots(), [names[2].clone(), newest]);
+    assert_eq!((node.files().len(), minio.keys().len()), (3, 4));
+    assert!(node.leftovers().is_empty());
+}
+
+#[test]
+fn a_renamed_nodes_series_stays_until_it_is_deleted_whole() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let mut node = node_with(3, &etcd, &minio.store());
+    node.name = "cp-9".to_owned();
+    node.configure(&format!("[jobs.j]\nkeep = 1\n{}", minio.store()));
+    let new = node.save_times(2, "--job j").split_off(1);
+    node.run("delete --job j --node cp-1 --all").exits(2).says("--yes");
+    assert_eq!(minio.snapshots().len(), 4);
+    node.ok("delete --job j --node cp-1 --all --yes");
+    assert_eq!((node.files(), minio.snapshots()), (new.clone(), new));
+}

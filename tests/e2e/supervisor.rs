@@ -1,0 +1,152 @@
+//! The daemon under systemd: start, reload, notifications and the journal.
+
+use crate::lab::daemon::listen;
+use crate::lab::{Action, Daemon, Etcd, Minio, Node, Proxy, Relay, Version, wait_for, wait_until};
+
+#[test]
+fn it_starts_while_etcd_and_the_store_are_down_and_keeps_trying() {
+    let minio = Minio::start();
+    let (etcd, proxy) = (Etcd::plan(Version::V3_5, 1), Proxy::to(&minio));
+    proxy.rule(|_| Action::error(503, "Unavailable"));
+    let node = Node::new(etcd.url(), &format!("[jobs.j]\nschedule = '@yearly'\n{}", proxy.store()));
+    let daemon = node.daemon();
+    daemon.wait_for_log("trying again in 2s", 1);
+    daemon.wait_for_notice("STATUS=job j is failing: cannot use etcd", 1);
+    node.run("run").exits(1).says("already running");
+
+    let _etcd = etcd.boot();
+    daemon.wait_for_log("only partly saved", 1);
+    proxy.heal();
+    daemon.wait_for_log("which had missed it", 1);
+    let name = &node.files()[0];
+    daemon.wait_for_notice(&format!("STATUS=last snapshot {name} at "), 1);
+    assert!(
+        daemon
+            .notices()
+            .iter()
+            .rfind(|line| line.starts_with("STATUS="))
+            .unwrap()
+            .contains("; next j at ")
+    );
+    assert_eq!(minio.snapshots(), [name.as_str()]);
+}
+
+#[test]
+fn a_store_that_hangs_delays_neither_the_first_snapshot_nor_status() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    proxy.rule(|_| Action::Stall);
+    let node = Node::new(etcd.url(), &format!("{}timeout = '1h'", proxy.store()));
+    let mut daemon = node.daemon();
+    wait_until("a snapshot", || node.files().len() == 1);
+    node.run("status").says("did not answer").says("1 owed");
+    daemon.stop();
+}
+
+#[test]
+fn a_bad_reload_is_refused_loudly_and_the_old_schedule_goes_on() {
+    let etcd = Etcd::start();
+    let job = "[jobs.j]\nschedule = '@every 1s'\n";
+    let mut node = Node::new(etcd.url(), job);
+    let daemon = node.daemon();
+    for (mistake, cause) in
+        [("stores = ['gone']", "there is no [stores.gone]"), ("kep = 3", "did you mean `keep`?")]
+    {
+        node.configure(&format!("{job}{mistake}"));
+        daemon.reload();
+        assert!(
+            daemon
+                .log()
+                .lines()
+                .any(|line| line.contains("ERROR refused to reload") && line.contains(cause))
+        );
+        daemon.wait_for_notice(cause, 1);
+        daemon.wait_for_log(": saved ", daemon.count(": saved ") + 2);
+    }
+    assert_eq!(
+        (daemon.count_notices("RELOADING=1"), daemon.count_notices("MONOTONIC_USEC=")),
+        (2, 2)
+    );
+
+    node.top = "snapshot_dir = 'elsewhere'\nmin_free_space = 0".to_owned();
+    node.configure(job);
+    daemon.reload();
+    wait_until("the new folder", || node.path("elsewhere/.manifests").exists());
+}
+
+#[test]
+fn a_reload_keeps_unchanged_timers_starts_new_jobs_and_deletes_nothing() {
+    let etcd = Etcd::start();
+    // With so much jitter, a timer that was planned again would not land on the same second.
+    let steady = "[jobs.steady]\nschedule = '@yearly'\njitter = '100d'\n";
+    let node = Node::new(etcd.url(), &format!("{steady}[jobs.leaving]\nschedule = 'manual'"));
+    let left = node.save("--job leaving");
+    let daemon = node.daemon();
+    let next_run = || {
+        daemon.wait_until_idle();
+        daemon
+            .notices()
+            .iter()
+            .rev()
+            .find_map(|line| Some(line.split_once("; next ")?.1.to_owned()))
+            .unwrap()
+    };
+    let planned = next_run();
+
+    node.configure(&format!("{steady}keep = 9\n[jobs.new]\nschedule = '@every 36000d'"));
+    daemon.reload();
+    daemon.wait_for_log("job new: saved", 1);
+    assert_eq!(next_run(), planned);
+    assert_eq!(daemon.count("job steady: saved"), 1);
+    assert!(node.files().contains(&left));
+}
+
+#[test]
+fn the_watchdog_is_fed_during_a_run_that_hangs() {
+    let etcd = Etcd::start();
+    let relay = Relay::to(&etcd);
+    relay.hold();
+    let node = Node::new(&relay.url, "");
+    let daemon = node.daemon();
+    relay.wait_for_stream(1);
+    daemon.wait_for_notice("STATUS=running job etcd-snapshot; no snapshot yet", 1);
+    daemon.wait_for_notice("WATCHDOG=1", daemon.count_notices("WATCHDOG=1") + 5);
+    assert!(node.files().is_empty());
+}
+
+#[test]
+fn under_systemd_logs_reach_the_journal_with_fields_and_true_priorities() {
+    let etcd = Etcd::plan(Version::V3_5, 1);
+    let mut node = Node::new(etcd.url(), "");
+    let journal = listen(&node.path("journal.sock"));
+    let mounts = r#"mount -t tmpfs tmpfs /run; mkdir -p /run/systemd/journal
+        ln -s "$PWD/journal.sock" /run/systemd/journal/socket
+        export JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2)"#;
+    let mut daemon = Daemon::start(&node, node.daemon_command(mounts));
+    let entry =
+        |text: &str| wait_for(text, || journal.try_iter().find(|entry| entry.contains(text)));
+    // A field is `NAME=value`, or its name, its length in binary and its value.
+    let has = |entry: &str, name: &str, value: &str| {
+        let length = char::from(u8::try_from(value.len()).unwrap());
+        entry.contains(&format!("{name}={value}\n"))
+            || entry.contains(&format!("{name}\n{length}\0\0\0\0\0\0\0{value}\n"))
+    };
+
+    assert!(has(&entry("no snapshot was saved"), "PRIORITY", "3"));
+    let _etcd = etcd.boot();
+    let saved = entry(": saved ");
+    for (name, value) in [
+        ("PRIORITY", "6"),
+        ("JOB", "etcd-snapshot"),
+        ("SNAPSHOT", &node.files()[0]),
+        ("REVISION", "1"),
+    ] {
+        assert!(has(&saved, name, value), "{name} in {saved:?}");
+    }
+    daemon.stop();
+    assert_eq!(daemon.log(), "");
+
+    // A shell that merely inherited the variable still gets its messages.
+    node.set_env("JOURNAL_STREAM", "1:2");
+    node.ok("save").says("saved");
+}

@@ -1,0 +1,154 @@
+//! A real MinIO, and a view of its bucket that does not go through the code under test.
+
+use std::fs;
+use std::sync::Arc;
+
+use http_body_util::BodyExt;
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use object_store::aws::{AwsAuthorizer, AwsCredential};
+use object_store::client::HttpRequestBody;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tempfile::TempDir;
+
+use super::{Pki, Process, RUNTIME, free_port, program, wait_until};
+
+pub const ACCESS_KEY: &str = "dummy-access-key";
+pub const SECRET_KEY: &str = "dummy-secret-key";
+/// Buckets are also served as `<bucket>.s3.test`.
+pub const DOMAIN: &str = "s3.test";
+
+pub struct Minio {
+    pub url: String,
+    pub port: u16,
+    ca_file: Option<String>,
+    _process: Process,
+    _dir: TempDir,
+}
+
+/// A `[stores.<name>]` table for the bucket behind `endpoint`. More keys may follow it.
+pub fn store(name: &str, endpoint: &str) -> String {
+    format!(
+        "[stores.{name}]\ntype = 's3'\nbucket = 'backups'\nendpoint = '{endpoint}'\n\
+         access_key = '{ACCESS_KEY}'\nsecret_key = '{SECRET_KEY}'\n"
+    )
+}
+
+impl Minio {
+    pub fn start() -> Self {
+        Self::launch(None)
+    }
+
+    pub fn with_tls(pki: &Pki) -> Self {
+        Self::launch(Some(pki))
+    }
+
+    fn launch(pki: Option<&Pki>) -> Self {
+        let (dir, port) = (tempfile::tempdir().unwrap(), free_port());
+        let certs = dir.path().join("certs");
+        fs::create_dir(&certs).unwrap();
+        if let Some(pki) = pki {
+            fs::copy(pki.file("server.crt"), certs.join("public.crt")).unwrap();
+            fs::copy(pki.file("server.key"), certs.join("private.key")).unwrap();
+        }
+        let mut command = program("minio", "minio");
+        command
+            .args(["server", "--quiet", "--address", &format!("127.0.0.1:{port}"), "--certs-dir"])
+            .args([certs, dir.path().join("data")])
+            .envs([
+                ("MINIO_ROOT_USER", ACCESS_KEY),
+                ("MINIO_ROOT_PASSWORD", SECRET_KEY),
+                ("MINIO_DOMAIN", DOMAIN),
+            ])
+            .envs(
+                ["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"]
+                    .map(|name| (name, "off")),
+            )
+            .env("HOME", dir.path());
+        let minio = Self {
+            url: format!("{}://127.0.0.1:{port}", if pki.is_some() { "https" } else { "http" }),
+            port,
+            ca_file: pki.map(|pki| pki.file("ca.crt")),
+            _process: Process::spawn(&mut command, dir.path().join("minio.log")),
+            _dir: dir,
+        };
+        wait_until("MinIO to serve", || minio.request("PUT", "", Vec::new()).is_some());
+        minio
+    }
+
+    /// The store `offsite`, straight to this server.
+    pub fn store(&self) -> String {
+        store("offsite", &self.url)
+    }
+
+    fn request(&self, method: &str, path: &str, body: Vec<u8>) -> Option<Vec<u8>> {
+        let mut request = http::Request::builder()
+            .method(method)
+            .uri(format!("{}/backups{path}", self.url))
+            .header("content-length", body.len())
+            .body(HttpRequestBody::from(body))
+            .unwrap();
+        let keys =
+            AwsCredential { key_id: ACCESS_KEY.into(), secret_key: SECRET_KEY.into(), token: None };
+        AwsAuthorizer::new(&keys, "s3", "us-east-1").try_authorize(&mut request, None).unwrap();
+
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add_parsable_certificates(
+            self.ca_file.iter().map(|path| CertificateDer::from_pem_file(path).unwrap()),
+        );
+        let tls = rustls::ClientConfig::builder_with_provider(Arc::new(
+            rustls::crypto::aws_lc_rs::default_provider(),
+        ));
+        let tls = tls
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let connector = hyper_rustls::HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http()
+            .enable_http1()
+            .build();
+        RUNTIME.block_on(async {
+            let response = Client::builder(TokioExecutor::new())
+                .build(connector)
+                .request(request)
+                .await
+                .ok()?;
+            let succeeded = response.status().is_success();
+            let body = response.into_body().collect().await.ok()?.to_bytes();
+            succeeded.then(|| body.to_vec())
+        })
+    }
+
+    pub fn get(&self, key: &str) -> Vec<u8> {
+        self.request("GET", &format!("/{key}"), Vec::new()).unwrap()
+    }
+
+    pub fn put(&self, key: &str, bytes: &[u8]) {
+        self.request("PUT", &format!("/{key}"), bytes.to_vec()).unwrap();
+    }
+
+    pub fn delete(&self, key: &str) {
+        self.request("DELETE", &format!("/{key}"), Vec::new()).unwrap();
+    }
+
+    fn keys_in(&self, query: &str) -> Vec<String> {
+        let xml = String::from_utf8(self.request("GET", query, Vec::new()).unwrap()).unwrap();
+        xml.split("<Key>").skip(1).map(|rest| rest.split_once('<').unwrap().0.to_owned()).collect()
+    }
+
+    /// Every object, manifests too.
+    pub fn keys(&self) -> Vec<String> {
+        self.keys_in("?list-type=2")
+    }
+
+    pub fn snapshots(&self) -> Vec<String> {
+        self.keys().into_iter().filter(|key| !key.contains(".manifests/")).collect()
+    }
+
+    pub fn open_multipart_uploads(&self) -> Vec<String> {
+        self.keys_in("?uploads=")
+    }
+}

@@ -1,0 +1,245 @@
+//! A machine with a configuration file, on which the real binary runs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Daemon, minio};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_etcd-snapshotd");
+
+pub struct Node {
+    pub dir: TempDir,
+    pub name: String,
+    pub endpoints: Vec<String>,
+    /// Top-level keys.
+    pub top: String,
+    pub env: Vec<(String, String)>,
+}
+
+impl Node {
+    /// `config` follows the `endpoints` line of `[etcd]`.
+    pub fn new(endpoint: &str, config: &str) -> Self {
+        Self::named("cp-1", endpoint, config)
+    }
+
+    pub fn named(name: &str, endpoint: &str, config: &str) -> Self {
+        let node = Self {
+            dir: tempfile::tempdir().unwrap(),
+            name: name.to_owned(),
+            endpoints: vec![endpoint.to_owned()],
+            top: "cluster_name = 'prod'\nmin_free_space = '1MiB'".to_owned(),
+            env: Vec::new(),
+        };
+        node.configure(config);
+        node
+    }
+
+    /// A node whose etcd is down.
+    pub fn without_etcd(config: &str) -> Self {
+        Self::new("unix://no-etcd.sock", config)
+    }
+
+    pub fn configure(&self, config: &str) {
+        let Self { name, endpoints, top, .. } = self;
+        self.write_config(format!("node_name = '{name}'\nstate_dir = 'state'\n{top}\n[etcd]\nendpoints = {endpoints:?}\n{config}"));
+    }
+
+    pub fn write_config(&self, whole: impl AsRef<[u8]>) {
+        fs::write(self.path("config.toml"), whole).unwrap();
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl Into<String>) {
+        self.env.push((name.to_owned(), value.into()));
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.dir.path().join(relative)
+    }
+
+    pub fn snapshot(&self, name: &str) -> PathBuf {
+        self.path("state/snapshots").join(name)
+    }
+
+    pub fn manifest(&self, name: &str) -> PathBuf {
+        self.snapshot(&format!(".manifests/{name}.json"))
+    }
+
+    /// `program` with this node's environment and nothing of ours. The dummy keys keep the client
+    /// from looking for a cloud's metadata service.
+    pub fn environment(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(self.dir.path()).stdin(Stdio::null());
+        command.envs([
+            ("AWS_ACCESS_KEY_ID", "unused"),
+            ("AWS_SECRET_ACCESS_KEY", "unused"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ]);
+        command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("TZ", "UTC");
+        command
+            .env("ETCD_SNAPSHOTD_CONFIG", self.path("config.toml"))
+            .envs(self.env.iter().cloned());
+        command
+    }
+
+    /// Arguments are split at spaces.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.environment(BINARY);
+        command.args(arguments.split(' '));
+        command
+    }
+
+    /// Runs `script` with a private view of the mounts. `"$0"` is the binary.
+    pub fn with_own_mounts(&self, script: &str) -> Command {
+        let mut command = self.environment("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-ec", script, BINARY]);
+        command
+    }
+
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> Ran {
+        self.command(arguments).output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, arguments: &str) -> Ran {
+        self.run(arguments).exits(0)
+    }
+
+    /// Saves, and returns the snapshot's name.
+    #[track_caller]
+    pub fn save(&self, arguments: &str) -> String {
+        self.ok(format!("save --json {arguments}").trim()).name()
+    }
+
+    #[track_caller]
+    pub fn save_times(&self, count: usize, arguments: &str) -> Vec<String> {
+        (0..count).map(|_| self.save(arguments)).collect()
+    }
+
+    pub fn daemon(&self) -> Daemon {
+        Daemon::start(self, self.daemon_command(""))
+    }
+
+    /// The daemon under a watchdog, as systemd starts it. A `mounts` script runs first, if given.
+    pub fn daemon_command(&self, mounts: &str) -> Command {
+        let script = format!("{mounts}\nWATCHDOG_USEC=600000 WATCHDOG_PID=$$ exec \"$0\" run");
+        if mounts.is_empty() { self.shell(&script) } else { self.with_own_mounts(&script) }
+    }
+
+    /// `"$0"` is the binary.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = self.environment("sh");
+        command.args(["-ec", script, BINARY]);
+        command
+    }
+
+    /// The names that `list` gives for one store and status.
+    pub fn listed(&self, store: &str, status: &str) -> Vec<String> {
+        names(&self.run("list --json").json(), store, status)
+    }
+
+    /// The same from `index.json`, without running anything.
+    pub fn indexed(&self, store: &str, status: &str) -> Vec<String> {
+        names(&self.index()["records"], store, status)
+    }
+
+    pub fn index(&self) -> Value {
+        fs::read(self.path("state/index.json"))
+            .map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap())
+    }
+
+    /// The snapshot folder without its hidden entries.
+    pub fn files(&self) -> Vec<String> {
+        entries(&self.snapshot("")).into_iter().filter(|name| !name.starts_with('.')).collect()
+    }
+
+    /// Whatever the snapshot folder holds beside snapshots and their manifests.
+    pub fn leftovers(&self) -> Vec<String> {
+        let hidden = entries(&self.snapshot(""))
+            .into_iter()
+            .filter(|name| name.starts_with('.') && name != ".manifests");
+        let manifests = entries(&self.snapshot(".manifests")).into_iter();
+        hidden
+            .chain(manifests.filter(|name| !self.snapshot(name.trim_end_matches(".json")).exists()))
+            .collect()
+    }
+}
+
+pub fn entries(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+fn names(records: &Value, store: &str, status: &str) -> Vec<String> {
+    let records = records.as_array().into_iter().flatten();
+    let chosen = records.filter(|record| record["store"] == store && record["status"] == status);
+    chosen.map(|record| record["name"].as_str().unwrap().to_owned()).collect()
+}
+
+/// The unix seconds in a snapshot's name.
+pub fn seconds(name: &str) -> i64 {
+    name.rsplit_once('-').unwrap().1.split('.').next().unwrap().parse().unwrap()
+}
+
+/// Every output of every test passes through this.
+#[track_caller]
+pub fn assert_clean(output: &str) {
+    for forbidden in ["panicked", minio::SECRET_KEY, minio::ACCESS_KEY, "hunter2", "PRIVATE KEY"] {
+        assert!(!output.contains(forbidden), "{forbidden:?} in: {output}");
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    #[track_caller]
+    fn from(output: Output) -> Self {
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_clean(&stdout);
+        assert_clean(&stderr);
+        Self { code: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "\n{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// On stdout or stderr.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(
+            self.stdout.contains(text) || self.stderr.contains(text),
+            "no {text:?} in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+    }
+
+    #[track_caller]
+    pub fn name(&self) -> String {
+        self.json()["name"].as_str().unwrap().to_owned()
+    }
+}

@@ -1,0 +1,42 @@
+//! A private CA, with a server's certificate and a client's.
+
+use std::fs;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+pub struct Pki(TempDir);
+
+impl Pki {
+    pub fn new() -> Self {
+        let pki = Self(tempfile::tempdir().unwrap());
+        let params = |name: &str, is_ca| {
+            let mut params =
+                CertificateParams::new(["localhost", "127.0.0.1"].map(String::from)).unwrap();
+            params.distinguished_name.push(DnType::CommonName, name);
+            params.is_ca = is_ca;
+            params
+        };
+        let ca = params("ca", IsCa::Ca(BasicConstraints::Unconstrained));
+        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
+        fs::write(pki.file("ca.crt"), ca.pem()).unwrap();
+        fs::write(pki.file("ca.key"), ca.key().serialize_pem()).unwrap();
+        for name in ["server", "client"] {
+            let key = KeyPair::generate().unwrap();
+            let certificate = params(name, IsCa::ExplicitNoCa).signed_by(&key, &ca).unwrap();
+            fs::write(pki.file(&format!("{name}.crt")), certificate.pem()).unwrap();
+            fs::write(pki.file(&format!("{name}.key")), key.serialize_pem()).unwrap();
+        }
+        pki
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        self.0.path().join(name).display().to_string()
+    }
+
+    /// The keys of `[etcd]` for mutual TLS.
+    pub fn client_keys(&self) -> String {
+        let [ca, cert, key] = ["ca.crt", "client.crt", "client.key"].map(|name| self.file(name));
+        format!("ca_file = '{ca}'\ncert_file = '{cert}'\nkey_file = '{key}'\n")
+    }
+}

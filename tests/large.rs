@@ -1,0 +1,69 @@
+//! A database of real size. It has a binary of its own, so that it starves no other test.
+
+#[allow(dead_code, unused_imports, reason = "the other tests use the rest")]
+mod lab;
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use lab::{Action, Etcd, Minio, Node, Proxy};
+
+/// How many snapshot streams etcd has completed, by its own metrics.
+fn finished_streams(url: &str) -> String {
+    let mut connection = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+    connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let mut metrics = String::new();
+    connection.read_to_string(&mut metrics).unwrap();
+    let counter = r#"grpc_server_handled_total{grpc_code="OK",grpc_method="Snapshot""#;
+    metrics
+        .lines()
+        .find(|line| line.starts_with(counter))
+        .unwrap()
+        .rsplit(' ')
+        .next()
+        .unwrap()
+        .to_owned()
+}
+
+fn peak_mebibytes(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+}
+
+#[test]
+fn two_gibibytes_under_writes_leave_etcd_before_the_upload_starts_in_flat_memory() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let value =
+        |number: usize| [lab::noise(20_000, number as u64), vec![0; (1 << 20) - 20_000]].concat();
+    let proxy = Proxy::to(&minio);
+    let node = Node::new(etcd.url(), &proxy.store());
+    etcd.fill(2048, value);
+
+    let (url, at_first_request) = (etcd.url().to_owned(), Arc::new(OnceLock::new()));
+    let seen = Arc::clone(&at_first_request);
+    proxy.rule(move |_| {
+        seen.get_or_init(|| finished_streams(&url));
+        Action::Trickle(4 << 20)
+    });
+    let done = AtomicBool::new(false);
+    let peak = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..2000)
+                .take_while(|_| !done.load(Ordering::Relaxed))
+                .for_each(|_| drop(etcd.ctl("put busy yes")));
+        });
+        let daemon = node.daemon();
+        daemon.wait_for_log(": saved ", 1);
+        done.store(true, Ordering::Relaxed);
+        peak_mebibytes(daemon.process.child.id())
+    });
+
+    assert_eq!(at_first_request.get().unwrap(), "1");
+    // Loose, since this is a debug build; a copy of the database or the file would not fit.
+    assert!(peak < 96, "{peak} MiB");
+    let verified = node.ok("verify latest --from offsite --json").json();
+    assert!(verified["databaseSize"].as_u64().unwrap() > 2 << 30);
+}
