@@ -42,7 +42,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     }
 }
 
-fn parent(path: &Path) -> &Path {
+pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -53,11 +53,13 @@ pub fn create_dir(path: &Path) -> io::Result<()> {
     }
     create_dir(parent(path))?;
     DirBuilder::new().recursive(true).mode(0o700).create(path).cannot("create the folder", path)?;
-    sync_dir(parent(path))
+    sync_parent(path)
 }
 
-pub fn sync_dir(path: &Path) -> io::Result<()> {
-    File::open(path).and_then(|folder| folder.sync_all()).cannot("sync", path)
+/// Makes the creation, renaming or removal of `path` last.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    let folder = parent(path);
+    File::open(folder).and_then(|folder| folder.sync_all()).cannot("sync", folder)
 }
 
 /// Replaces a small file atomically.
@@ -70,7 +72,7 @@ pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
 /// Removes a file for good. One that is already gone counts as removed.
 pub fn remove(path: &Path) -> io::Result<()> {
     match if_present(fs::remove_file(path)).cannot("delete", path)? {
-        Some(()) => sync_dir(parent(path)),
+        Some(()) => sync_parent(path),
         None => Ok(()),
     }
 }
@@ -104,7 +106,7 @@ impl Staged {
     pub fn publish(self) -> io::Result<()> {
         self.file().sync_all().cannot("sync", &self.target)?;
         self.temp.persist(&self.target).cannot("create", &self.target)?;
-        sync_dir(parent(&self.target))
+        sync_parent(&self.target)
     }
 }
 
@@ -165,6 +167,11 @@ impl Lock {
         let file = open_for_lock(path, true)?;
         file.lock().cannot("lock", path)?;
         Ok(Self { _file: file })
+    }
+
+    /// Locks the folder itself, and so leaves nothing in it.
+    pub fn try_on_folder(path: &Path) -> io::Result<Option<Self>> {
+        Self::try_on(File::open(path).cannot("open", path)?, path)
     }
 
     /// Finds out by taking the lock for an instant, so takers must try more than once.

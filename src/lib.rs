@@ -9,7 +9,10 @@ mod supervisor;
 mod config;
 
 mod backup;
+mod cluster;
+mod restore;
 
+mod data_dir;
 mod source;
 
 mod index;

@@ -9,17 +9,22 @@ use futures::TryStreamExt;
 use sha2::Digest;
 
 use crate::archive::{self, Format, UnpackError};
-use crate::database::{Checked, Checker};
+use crate::database::{Checked, Checker, HASH_SIZE, HashCheck};
 use crate::durable::{self, IoContext, blocking};
 use crate::index::Catalog;
-use crate::model::{Meter, Progress, Record, Sha256};
+use crate::model::{Facts, Meter, Progress, Record, Sha256, text};
 use crate::store::Store;
+
+/// etcd suggests at most 8 GiB.
+const MAX_DATABASE_SIZE: u64 = 256 << 30;
+/// A copied `member/snap/db` is longer than its database, because etcd grows it in steps.
+const MAX_SLACK: u64 = 1 << 30;
 
 pub struct Source {
     file: File,
     size: u64,
-    /// What its manifest says that it hashes to.
-    expected: Option<Sha256>,
+    /// What its manifest says, if it has one.
+    expected: Facts,
 }
 
 /// A file that is as etcd sent it.
@@ -49,7 +54,7 @@ impl Source {
         Ok(Self {
             file: File::open(path).cannot("open", path)?,
             size: metadata.len(),
-            expected: None,
+            expected: Facts::default(),
         })
     }
 
@@ -65,7 +70,7 @@ impl Source {
             Some(path) => Self::open(&path)?,
             None => Self::download(catalog, store, copy, progress).await?,
         };
-        Ok(Self { expected: copy.facts.sha256, ..source })
+        Ok(Self { expected: copy.facts.clone(), ..source })
     }
 
     async fn download(
@@ -93,30 +98,100 @@ impl Source {
                 .await
                 .cannot("write in", folder)?;
         }
-        Ok(Self { file, size, expected: None })
+        Ok(Self { file, size, expected: Facts::default() })
     }
 
     pub async fn verify(self, progress: &dyn Progress) -> Result<Verified, ReadError> {
-        // The file is read twice: once as it is, and once unpacked.
         let meter = progress.begin("verify", self.size.saturating_mul(2));
         blocking(move || {
-            let mut file = Metered { file: self.file, meter };
-            let mut checker = Checker::default();
-            let format = archive::unpack(&mut file, |block| {
-                checker.feed(block);
-                Ok(())
-            })?;
-            let checked =
-                checker.finish().map_err(|error| ReadError::Corrupt(error.to_string()))?;
-            let sha256 = hash(&mut file)?;
-            if self.expected.is_some_and(|expected| expected != sha256) {
-                return Err(ReadError::Corrupt(
-                    "it does not match the SHA-256 in its manifest".to_owned(),
-                ));
-            }
-            Ok(Verified { format, size: self.size, sha256, checked })
+            let mut file = Metered { file: &self.file, meter };
+            let (format, checked) = self.unpack(&mut file, HashCheck::Required, |_, _| Ok(()))?;
+            Ok(Verified { format, size: self.size, sha256: self.hash(&mut file)?, checked })
         })
         .await
+    }
+
+    pub fn meter(&self, label: &str, progress: &dyn Progress) -> Meter {
+        let passes = if self.expected.sha256.is_some() { 2 } else { 1 };
+        progress.begin(label, self.size.saturating_mul(passes))
+    }
+
+    /// Hands the unpacked snapshot to `sink`, with how much is still to come, this block included.
+    /// None of it may be relied on until this has returned.
+    pub fn read(
+        &self,
+        hash: HashCheck,
+        meter: Meter,
+        sink: impl FnMut(&[u8], u64) -> io::Result<()>,
+    ) -> Result<Checked, ReadError> {
+        let mut file = Metered { file: &self.file, meter };
+        let (_, checked) = self.unpack(&mut file, hash, sink)?;
+        if hash == HashCheck::Required && self.expected.sha256.is_some() {
+            self.hash(&mut file)?;
+        }
+        Ok(checked)
+    }
+
+    fn unpack(
+        &self,
+        file: &mut Metered<'_>,
+        hash: HashCheck,
+        mut sink: impl FnMut(&[u8], u64) -> io::Result<()>,
+    ) -> Result<(Format, Checked), ReadError> {
+        let (mut checker, mut unpacked) = (Checker::default(), 0);
+        let format = archive::unpack(file, |block| {
+            checker.feed(block);
+            let declared = checker.declared_size().map_err(ReadError::corrupt)?;
+            let to_come = declared.unwrap_or(0).saturating_sub(unpacked).max(block.len() as u64);
+            unpacked += block.len() as u64;
+            self.check_size(declared, unpacked)?;
+            Ok::<_, ReadError>(sink(block, to_come)?)
+        })?;
+        Ok((format, checker.finish(hash).map_err(ReadError::corrupt)?))
+    }
+
+    /// Stops an archive that would expand for ever, as soon as that shows.
+    fn check_size(&self, declared: Option<u64>, unpacked: u64) -> Result<(), ReadError> {
+        let size = declared.unwrap_or(0).max(unpacked.saturating_sub(HASH_SIZE as u64));
+        let limits = [
+            (self.expected.database_size, "that its manifest gives"),
+            (Some(MAX_DATABASE_SIZE), "that a database may have"),
+            (declared.map(|size| size + MAX_SLACK), "that its database could fill"),
+        ];
+        match limits
+            .into_iter()
+            .find_map(|(limit, why)| Some((limit.filter(|limit| size > *limit)?, why)))
+        {
+            Some((limit, why)) => Err(ReadError::corrupt(format!(
+                "it expands beyond the {} {why}",
+                text::bytes(limit)
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// Of the stored file, which must be what its manifest says.
+    fn hash(&self, file: &mut Metered<'_>) -> Result<Sha256, ReadError> {
+        file.rewind()?;
+        let (mut file, mut hasher) =
+            (BufReader::with_capacity(256 << 10, file), sha2::Sha256::new());
+        while let block @ [_, ..] = file.fill_buf()? {
+            hasher.update(block);
+            let length = block.len();
+            file.consume(length);
+        }
+        let sha256 = hasher.into();
+        if self.expected.sha256.is_some_and(|expected| expected != sha256) {
+            return Err(ReadError::corrupt("it does not match the SHA-256 in its manifest"));
+        }
+        Ok(sha256)
+    }
+}
+
+impl ReadError {
+    #[expect(clippy::needless_pass_by_value, reason = "so that it fits map_err")]
+    fn corrupt(cause: impl ToString) -> Self {
+        Self::Corrupt(cause.to_string())
     }
 }
 
@@ -124,34 +199,23 @@ impl From<UnpackError> for ReadError {
     fn from(error: UnpackError) -> Self {
         match error {
             UnpackError::Io(error) => Self::Io(error),
-            corrupt => Self::Corrupt(corrupt.to_string()),
+            corrupt => Self::corrupt(corrupt),
         }
     }
 }
 
-fn hash(mut file: impl Read + Seek) -> io::Result<Sha256> {
-    file.rewind()?;
-    let (mut file, mut hasher) = (BufReader::with_capacity(256 << 10, file), sha2::Sha256::new());
-    while let block @ [_, ..] = file.fill_buf()? {
-        hasher.update(block);
-        let length = block.len();
-        file.consume(length);
-    }
-    Ok(hasher.into())
-}
-
-struct Metered {
-    file: File,
+struct Metered<'a> {
+    file: &'a File,
     meter: Meter,
 }
 
-impl Read for Metered {
+impl Read for Metered<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.read(buffer).inspect(|length| (self.meter)(*length))
     }
 }
 
-impl Seek for Metered {
+impl Seek for Metered<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.file.seek(to)
     }

@@ -29,11 +29,17 @@ impl Reserve {
             return Ok(());
         }
         let message = format!(
-            "not enough space in {}: {} is free, and min_free_space keeps {} of it; free some space, \
-             keep fewer snapshots, or lower min_free_space",
+            "not enough space in {} for {} more: {} is free{}",
             folder.display(),
+            text::bytes(more),
             text::bytes(free),
-            text::bytes(reserve),
+            match reserve {
+                0 => "; free some space".to_owned(),
+                _ => format!(
+                    ", and min_free_space keeps {} of it; free some space, or lower min_free_space",
+                    text::bytes(reserve)
+                ),
+            },
         );
         Err(io::Error::new(io::ErrorKind::StorageFull, message))
     }

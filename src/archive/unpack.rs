@@ -33,16 +33,16 @@ pub enum UnpackError {
     Damaged { format: Format, cause: String },
     #[error("the zip holds {0} files, where a snapshot is one; unpack it and name the snapshot")]
     NotOneEntry(usize),
-    /// The file could not be read, or `sink` failed. This says nothing about the file's contents.
+    /// The file could not be read. This says nothing about its contents.
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
 /// Hands the unpacked contents of `file` to `sink`, block by block.
-pub fn unpack(
+pub fn unpack<E: From<UnpackError> + From<io::Error>>(
     mut file: impl Read + Seek,
-    mut sink: impl FnMut(&[u8]) -> io::Result<()>,
-) -> Result<Format, UnpackError> {
+    mut sink: impl FnMut(&[u8]) -> Result<(), E>,
+) -> Result<Format, E> {
     let mut magic = Vec::new();
     file.rewind()?;
     file.by_ref().take(4).read_to_end(&mut magic)?;
@@ -80,7 +80,9 @@ pub fn unpack(
             let is_file =
                 |index: &usize| archive.by_index_raw(*index).is_ok_and(|entry| entry.is_file());
             let files: Vec<_> = entries.filter(is_file).collect();
-            let [only] = files[..] else { return Err(UnpackError::NotOneEntry(files.len())) };
+            let [only] = files[..] else {
+                return Err(UnpackError::NotOneEntry(files.len()).into());
+            };
             drain(&mut archive.by_index(only).map_err(unreadable)?)
         }
     }

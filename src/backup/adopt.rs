@@ -29,7 +29,7 @@ pub async fn adopt(
         size: Some(verified.size),
         sha256: Some(verified.sha256),
         database_size: Some(verified.checked.database_size),
-        revision: Some(verified.checked.revision?),
+        revision: Some(verified.checked.contents?.revision),
         ..Facts::default()
     };
     let manifest = Manifest::new(file.name.clone(), facts, None);

@@ -11,7 +11,7 @@ use super::report::Stopped;
 use super::snapshot::Source;
 use super::{Context, Request};
 use crate::archive::{self, Entry, Packer};
-use crate::database::{Checked, Checker};
+use crate::database::{Checked, Checker, HashCheck};
 use crate::durable::{self, Staged, blocking};
 use crate::etcd::{Member, SnapshotStream};
 use crate::model::{Compression, Facts, Manifest, Meter, Record, text};
@@ -57,7 +57,7 @@ pub async fn store_locally(
         size: Some(output.size),
         sha256: Some(output.hasher.into()),
         database_size: Some(checked.database_size),
-        revision: checked.revision.as_ref().ok().copied(),
+        revision: checked.revision(),
         ..facts
     };
     let manifest = Manifest::new(name.clone(), facts, doubt(&checked, &member));
@@ -76,7 +76,7 @@ pub async fn store_locally(
 
 /// Why a snapshot with the right hash is suspect. It is kept all the same: it may be all there is.
 fn doubt(checked: &Checked, member: &Member) -> Option<String> {
-    match (&checked.revision, &member.freshness) {
+    match (checked.contents.as_ref().map(|contents| &contents.revision), &member.freshness) {
         (Err(error), _) => {
             Some(format!("its hash is right, but its structure check failed: {error}"))
         }
@@ -127,7 +127,8 @@ fn pack(
         checker.feed(&block);
         packer.write(block)?;
     }
-    let checked = checker.finish().context("discarded the snapshot that etcd sent")?;
+    let checked =
+        checker.finish(HashCheck::Required).context("discarded the snapshot that etcd sent")?;
     Ok((packer.finish()?, checked))
 }
 

@@ -1,5 +1,7 @@
 //! bbolt's structures as they lie on a little-endian disk.
 
+use bytes::BufMut;
+
 use super::{Error, Fault};
 
 /// A page number. Real ones fit, since a database above [`MAX_PAGES`] is refused.
@@ -9,6 +11,8 @@ pub const HEADER_SIZE: usize = 16;
 pub const ELEMENT_SIZE: usize = 16;
 pub const META_SIZE: usize = HEADER_SIZE + 64;
 pub const BUCKET_HEADER_SIZE: usize = 16;
+/// Real trees are under ten levels deep. This bounds the stack.
+pub const MAX_DEPTH: usize = 64;
 const MAX_KEY_SIZE: u32 = 32_768;
 /// 1 TiB at the usual page size; etcd suggests at most 8 GiB.
 const MAX_PAGES: PageId = 1 << 28;
@@ -31,10 +35,10 @@ fn u32_at(bytes: &[u8], at: usize) -> u32 {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
-    Branch,
-    Leaf,
-    Meta,
-    Freelist,
+    Branch = 0x01,
+    Leaf = 0x02,
+    Meta = 0x04,
+    Freelist = 0x10,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -49,15 +53,20 @@ pub struct Header {
 impl Header {
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let bytes = bytes.get(..HEADER_SIZE)?;
-        let kind = match u16::from_le_bytes(array(bytes, 8)) {
-            0x01 => Kind::Branch,
-            0x02 => Kind::Leaf,
-            0x04 => Kind::Meta,
-            0x10 => Kind::Freelist,
-            _ => return None,
-        };
+        let flags = u16::from_le_bytes(array(bytes, 8));
+        let kinds = [Kind::Branch, Kind::Leaf, Kind::Meta, Kind::Freelist];
+        let kind = kinds.into_iter().find(|kind| *kind as u16 == flags)?;
         let count = u16::from_le_bytes(array(bytes, 10));
         Some(Self { id: u64_at(bytes, 0), kind, count, overflow: u32_at(bytes, 12) })
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        bytes.put_u64_le(self.id);
+        bytes.put_u16_le(self.kind as u16);
+        bytes.put_u16_le(self.count);
+        bytes.put_u32_le(self.overflow);
+        bytes
     }
 }
 
@@ -101,6 +110,27 @@ impl Meta {
             pages,
             txid: u64_at(body, 48),
         })
+    }
+
+    /// The start of meta page `page`.
+    pub fn encode(&self, page: PageId) -> Vec<u8> {
+        let mut bytes =
+            Header { id: page.into(), kind: Kind::Meta, count: 0, overflow: 0 }.encode();
+        for field in [MAGIC, VERSION, self.page_size, 0] {
+            bytes.put_u32_le(field);
+        }
+        for field in
+            [self.root, 0, self.freelist.unwrap_or(NO_FREELIST), self.pages.into(), self.txid]
+        {
+            bytes.put_u64_le(field);
+        }
+        bytes.put_u64_le(fnv1a(&bytes[HEADER_SIZE..]));
+        bytes
+    }
+
+    /// Of the database. Its file may be longer.
+    pub fn size(&self) -> u64 {
+        self.offset_of(self.pages)
     }
 
     pub fn offset_of(&self, page: impl Into<u64>) -> u64 {

@@ -1,15 +1,19 @@
-//! Checks a bbolt file in one pass, as it streams by. It knows nothing of etcd.
+//! Checks a bbolt file in one pass as it streams by, and edits one on disk. It knows nothing of etcd.
 //!
 //! A parent page may come before or after its children, and free pages and users' values can look
 //! like nodes. So [`Scanner`] keeps a few dozen bytes about every page that *could* be a node, and
 //! only the final walk from the root decides which of them are, and whose faults count.
 
+mod edit;
+mod file;
 mod format;
 mod node;
 mod scan;
 mod summaries;
 mod walk;
 
+pub use edit::Edit;
+pub use file::{BoltFile, Records};
 pub use scan::Scanner;
 pub use walk::Bucket;
 
@@ -55,10 +59,18 @@ pub enum Fault {
     BadBucket,
     #[error("lies too deep in its tree")]
     TooDeep,
+    #[error("is too large to edit")]
+    TooLarge,
     #[error("is not a valid freelist")]
     BadFreelist,
     #[error("is neither in use nor on the freelist")]
     Leaked,
+}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::new(std::io::ErrorKind::InvalidData, error)
+    }
 }
 
 impl Fault {

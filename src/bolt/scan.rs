@@ -46,17 +46,26 @@ impl<T: Tally> Scanner<T> {
         self.held_from += spent as u64;
     }
 
+    /// The size that the meta pages give, once they have arrived.
+    pub fn declared_size(&self) -> Option<Result<u64, &Error>> {
+        match &self.state {
+            State::AwaitingMetas => None,
+            State::Scanning(pages) => Some(Ok(pages.meta.size())),
+            State::Failed(error) => Some(Err(error)),
+        }
+    }
+
     /// Walks the tree, and returns the top-level buckets by name.
     pub fn finish(self) -> Result<BTreeMap<Vec<u8>, Bucket<T>>, Error> {
         let found = self.held_from + self.held.len() as u64;
         match self.state {
             State::AwaitingMetas => {
-                let expected = Meta::parse(&self.held, 0).map(|meta| meta.offset_of(meta.pages))?;
+                let expected = Meta::parse(&self.held, 0).map(|meta| meta.size())?;
                 Err(Error::Short { found, expected })
             }
             State::Failed(error) => Err(error),
             State::Scanning(mut pages) => {
-                let expected = pages.meta.offset_of(pages.meta.pages);
+                let expected = pages.meta.size();
                 if found < expected {
                     return Err(Error::Short { found, expected });
                 }

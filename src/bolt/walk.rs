@@ -2,13 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::format::{Kind, Meta};
+use super::format::{Kind, MAX_DEPTH, Meta};
 use super::node::BucketRoot;
 use super::summaries::{KEY_PREFIX, Summaries, Summary};
 use super::{Error, Fault, Tally};
-
-/// Real trees are under ten levels deep. This bounds the stack.
-const MAX_DEPTH: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Bucket<T> {

@@ -1,13 +1,16 @@
 //! The command line: a file for each command, and the only code that prints.
 
 mod check_config;
+mod cluster;
 mod delete;
 mod exit;
+mod export;
 mod list;
 mod logging;
 mod output;
 mod progress;
 mod prune;
+mod restore;
 mod save;
 mod session;
 mod snapshot_arg;
@@ -62,6 +65,12 @@ enum Command {
     Status,
     /// Check the configuration offline, and show the effective settings and the next runs
     CheckConfig,
+    /// Write an etcd data directory from a snapshot
+    Restore(Box<restore::Args>),
+    /// Write the plain snapshot, as `etcdctl snapshot save` would have
+    Export(export::Args),
+    /// Look at the cluster's members, and make the repairs that need no restore
+    Cluster(cluster::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -91,6 +100,9 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Verify(args) => verify::run(args, session).await,
         Command::Status => status::run(session).await,
         Command::CheckConfig => check_config::run(session),
+        Command::Restore(args) => restore::run(*args, session).await,
+        Command::Export(args) => export::run(args, session).await,
+        Command::Cluster(args) => Box::pin(cluster::run(args, session)).await,
     }
 }
 

@@ -1,12 +1,23 @@
 //! The SNAPSHOT argument: a path, an exact name, or `latest`.
 
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use tracing::warn;
 
 use super::exit::Usage;
 use super::session::{self, Session};
+use crate::database::HashCheck;
+use crate::durable::blocking;
 use crate::index::{Catalog, Selector};
-use crate::model::{JobName, NodeName, Record, StoreName};
-use crate::source::Source;
+use crate::model::{JobName, NodeName, Record, SnapshotName, Status, StoreName};
+use crate::restore::{Reading, Suspect};
+use crate::source::{ReadError, Source};
+use crate::space::Reserve;
+use crate::{config, supervisor};
 
 #[derive(clap::Args)]
 pub struct SnapshotArg {
@@ -14,7 +25,7 @@ pub struct SnapshotArg {
     snapshot: PathBuf,
     /// The store whose copy to read; the snapshot folder is called "local"
     #[arg(long, value_name = "STORE")]
-    from: Option<StoreName>,
+    pub from: Option<StoreName>,
     /// With "latest": only this job's snapshots
     #[arg(long)]
     job: Option<JobName>,
@@ -24,65 +35,175 @@ pub struct SnapshotArg {
 }
 
 pub enum Located {
-    /// A path needs no configuration.
-    Path(PathBuf),
-    Stored(Box<(Catalog, Record)>),
+    /// A path needs no configuration, but a usable one still gives the reserve and the index.
+    Path(PathBuf, Option<Catalog>),
+    Stored(Box<Record>, Catalog),
 }
 
 impl SnapshotArg {
-    pub async fn locate(self, session: &Session) -> anyhow::Result<Located> {
-        let text = self.snapshot.to_str().unwrap_or_default();
-        let selector = if text == "latest" {
-            Selector::Latest { job: self.job, node: self.node }
+    pub fn is_latest(&self) -> bool {
+        self.snapshot.as_os_str() == "latest"
+    }
+
+    pub async fn locate(&self, session: &Session) -> anyhow::Result<Located> {
+        let selector = if self.is_latest() {
+            Selector::Latest { job: self.job.clone(), node: self.node.clone() }
         } else if self.job.is_some() || self.node.is_some() {
             return Err(Usage("--job and --node only narrow \"latest\"".to_owned()).into());
         } else {
-            match (text.parse(), &self.from) {
+            match (self.snapshot.to_str().unwrap_or_default().parse(), &self.from) {
                 (Ok(name), from) if from.is_some() || !self.snapshot.exists() => {
                     Selector::Named(name)
                 }
                 (Err(error), Some(_)) => {
                     return Err(Usage(format!("--from needs a name or \"latest\": {error}")).into());
                 }
-                _ => return Ok(Located::Path(self.snapshot)),
+                _ => {
+                    return Ok(Located::Path(
+                        self.snapshot.clone(),
+                        optional_catalog(session).await,
+                    ));
+                }
             }
         };
         let catalog = session.catalog().await?;
         session::chosen_stores(catalog.settings(), self.from.as_ref())?;
-        let copy = selector.find(&catalog, self.from.as_ref()).await?;
-        Ok(Located::Stored(Box::new((catalog, copy))))
+        Ok(Located::Stored(Box::new(selector.find(&catalog, self.from.as_ref()).await?), catalog))
     }
+}
+
+async fn optional_catalog(session: &Session) -> Option<Catalog> {
+    if !session.config_path.as_deref().unwrap_or(Path::new(config::DEFAULT_PATH)).exists() {
+        return None;
+    }
+    let open = async { Catalog::open(Arc::new(session.config()?.settings)).await };
+    open.await
+        .inspect_err(|error| {
+            warn!("going on without the configuration, which a path does not need: {error:#}");
+        })
+        .ok()
 }
 
 impl Located {
     pub fn record(&self) -> Option<&Record> {
         match self {
-            Self::Path(_) => None,
-            Self::Stored(stored) => Some(&stored.1),
+            Self::Path(..) => None,
+            Self::Stored(record, _) => Some(record),
         }
+    }
+
+    pub fn catalog(&self) -> Option<&Catalog> {
+        match self {
+            Self::Path(_, catalog) => catalog.as_ref(),
+            Self::Stored(_, catalog) => Some(catalog),
+        }
+    }
+
+    /// What names exactly this snapshot on a command line.
+    pub fn argument(&self) -> String {
+        match self {
+            Self::Path(path, _) => {
+                std::path::absolute(path).as_ref().unwrap_or(path).display().to_string()
+            }
+            Self::Stored(record, _) => record.name.to_string(),
+        }
+    }
+
+    /// From its name, or else from the file.
+    pub fn created_at(&self) -> Option<Timestamp> {
+        match self {
+            Self::Stored(record, _) => Some(record.name.taken()),
+            Self::Path(path, _) => {
+                match path.file_name()?.to_string_lossy().parse::<SnapshotName>() {
+                    Ok(name) => Some(name.taken()),
+                    Err(_) => path.metadata().ok()?.modified().ok()?.try_into().ok(),
+                }
+            }
+        }
+    }
+
+    pub async fn is_in_a_remote_store(&self) -> bool {
+        let Self::Stored(record, catalog) = self else { return false };
+        let is_remote_copy = |copy: &Record| {
+            copy.name == record.name && !copy.store.is_local() && copy.status.is_intact()
+        };
+        is_remote_copy(record) || catalog.index().await.records.iter().any(is_remote_copy)
+    }
+
+    /// Why its manifest calls it suspect.
+    pub fn doubt(&self) -> Option<&str> {
+        self.record().filter(|record| record.status == Status::Suspect)?.message.as_deref()
     }
 
     pub async fn open(&self, session: &Session) -> anyhow::Result<Source> {
         match self {
-            Self::Path(path) => Source::open(path),
-            Self::Stored(stored) => Source::fetch(&stored.0, &stored.1, &session.bars).await,
+            Self::Path(path, _) => Source::open(path),
+            Self::Stored(record, catalog) => Source::fetch(catalog, record, &session.bars).await,
         }
     }
 
-    /// From now on this copy counts neither towards `keep` nor as `latest`.
-    pub async fn mark_damaged(&self, cause: String) {
-        if let Self::Stored(stored) = self {
-            let (store, name) = (stored.1.store.clone(), stored.1.name.clone());
-            stored.0.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+    /// Fetches the snapshot and hands it to `work`, on a thread that may block.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        session: &Session,
+        verb: &str,
+        hash: HashCheck,
+        allow_suspect: bool,
+        work: impl FnOnce(Reading) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        if let Some(doubt) = self.doubt() {
+            ensure!(
+                allow_suspect,
+                "{self} is marked suspect: {doubt}; if it is the best there is, add --allow-suspect"
+            );
+            warn!("{self} is marked suspect: {doubt}");
+        }
+        if let Self::Stored(record, catalog) = self
+            && let Some(other) =
+                record.facts.other_cluster(catalog.settings().cluster_name.as_ref())
+        {
+            warn!("{self} belongs to cluster {other}");
+        }
+        let stop = supervisor::cancel_on_termination()?;
+        let source =
+            stop.run_until_cancelled(self.open(session)).await.context("interrupted")??;
+        let reading = Reading {
+            meter: source.meter(verb, &session.bars),
+            source,
+            hash,
+            suspect: if allow_suspect { Suspect::Allow } else { Suspect::Refuse },
+            reserve: self
+                .catalog()
+                .map_or(Reserve::Bytes(0), |catalog| catalog.settings().min_free_space),
+            stop,
+        };
+        let result = blocking(move || work(reading)).await;
+        self.note_damage(result.as_ref().err().and_then(anyhow::Error::downcast_ref)).await;
+        result.with_context(|| format!("cannot {verb} {self}"))
+    }
+
+    /// From now on a corrupt copy counts neither towards `keep` nor as `latest`.
+    pub async fn note_damage(&self, error: Option<&ReadError>) {
+        if let (Self::Stored(record, catalog), Some(ReadError::Corrupt(cause))) = (self, error) {
+            let (store, name, cause) = (record.store.clone(), record.name.clone(), cause.clone());
+            let index =
+                catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+            if let Some(other) = index
+                .records
+                .iter()
+                .find(|copy| copy.name == record.name && copy.status.is_intact())
+            {
+                warn!("{self} is damaged, but there is another copy: try --from {}", other.store);
+            }
         }
     }
 }
 
-impl std::fmt::Display for Located {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Located {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Path(path) => write!(f, "{}", path.display()),
-            Self::Stored(stored) => write!(f, "{} in store {}", stored.1.name, stored.1.store),
+            Self::Path(path, _) => write!(f, "{}", path.display()),
+            Self::Stored(record, _) => write!(f, "{} in store {}", record.name, record.store),
         }
     }
 }

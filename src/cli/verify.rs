@@ -8,8 +8,7 @@ use super::exit::Exit;
 use super::session::Session;
 use super::snapshot_arg::SnapshotArg;
 use crate::archive::Format;
-use crate::model::{Sha256, SnapshotName, Status, StoreName, text};
-use crate::source::ReadError;
+use crate::model::{Sha256, SnapshotName, StoreName, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,22 +33,19 @@ struct Report<'a> {
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let located = args.snapshot.locate(session).await?;
     let verified = located.open(session).await?.verify(&session.bars).await;
-    if let Err(ReadError::Corrupt(cause)) = &verified {
-        located.mark_damaged(cause.clone()).await;
-    }
+    located.note_damage(verified.as_ref().err()).await;
     let failed = || format!("{located} failed its check, so do not rely on it");
     let verified = verified.with_context(failed)?;
-    let revision = verified
+    let contents = verified
         .checked
-        .revision
+        .contents
         .context("its hash is right, but its structure is not")
         .with_context(failed)?;
 
+    let revision = contents.revision;
+
     let record = located.record();
-    if let Some(doubt) = record
-        .filter(|record| record.status == Status::Suspect)
-        .and_then(|record| record.message.as_ref())
-    {
+    if let Some(doubt) = located.doubt() {
         warn!("{located} is marked suspect: {doubt}");
     }
     let report = Report {

@@ -2,19 +2,32 @@
 
 use sha2::{Digest, Sha256};
 
-use super::records::{self, Records, StructureError};
+use super::records::{self, Contents, Records, StructureError};
 use crate::bolt;
 
-const HASH_SIZE: usize = 32;
+pub const HASH_SIZE: usize = 32;
 /// A database is a whole number of these, which is how etcd's tools tell that a hash follows it.
 const SECTOR_SIZE: u64 = 512;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HashCheck {
+    Required,
+    /// For a copied `member/snap/db`, which has none.
+    Skipped,
+}
 
 /// A snapshot whose hash is right, so it is what etcd sent.
 #[derive(Debug)]
 pub struct Checked {
     pub database_size: u64,
     /// An error here may be etcd's disk, or a mistake in our reader.
-    pub revision: Result<u64, StructureError>,
+    pub contents: Result<Contents, StructureError>,
+}
+
+impl Checked {
+    pub fn revision(&self) -> Option<u64> {
+        self.contents.as_ref().ok().map(|contents| contents.revision)
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +40,7 @@ pub enum HashError {
     Cut { found: u64, expected: u64 },
     #[error(
         "it has no SHA-256 at its end: it was cut short, or copied from member/snap/db instead of \
-         saved as a snapshot"
+         saved as a snapshot (`restore --skip-hash-check` takes such a copy)"
     )]
     Missing,
     #[error(
@@ -58,24 +71,33 @@ impl Checker {
         self.tail.extend_from_slice(newest);
     }
 
-    pub fn finish(mut self) -> Result<Checked, HashError> {
-        let has_hash = self.length % SECTOR_SIZE == HASH_SIZE as u64;
+    /// The size of the database by its own account, once that is known.
+    pub fn declared_size(&self) -> Result<Option<u64>, HashError> {
+        match self.scanner.declared_size() {
+            Some(Err(bolt::Error::NotBolt)) => Err(HashError::Foreign),
+            size => Ok(size.and_then(Result::ok)),
+        }
+    }
+
+    pub fn finish(mut self, hash: HashCheck) -> Result<Checked, HashError> {
+        let has_hash = self.length % SECTOR_SIZE == HASH_SIZE as u64 && self.length > SECTOR_SIZE;
         let hash_is_right = has_hash && self.hasher.finalize().as_slice() == self.tail;
         if !has_hash {
             self.scanner.feed(&self.tail);
         }
+        let database_size = self.length - if has_hash { HASH_SIZE as u64 } else { 0 };
+        let checked = |buckets: Result<_, bolt::Error>| Checked {
+            database_size,
+            contents: buckets.map_err(Into::into).and_then(records::contents),
+        };
         match self.scanner.finish() {
-            buckets if hash_is_right && self.length > HASH_SIZE as u64 => Ok(Checked {
-                database_size: self.length - HASH_SIZE as u64,
-                revision: buckets
-                    .map_err(Into::into)
-                    .and_then(|buckets| records::revision(&buckets)),
-            }),
+            buckets if hash_is_right => Ok(checked(buckets)),
             _ if self.length == 0 => Err(HashError::Empty),
             Err(bolt::Error::NotBolt) => Err(HashError::Foreign),
             Err(bolt::Error::Short { expected, .. }) => {
                 Err(HashError::Cut { found: self.length, expected })
             }
+            buckets if hash == HashCheck::Skipped => Ok(checked(buckets)),
             _ if has_hash => Err(HashError::Wrong),
             _ => Err(HashError::Missing),
         }
@@ -91,14 +113,14 @@ mod tests {
     fn check(snapshot: &[u8], piece: usize) -> Result<Checked, HashError> {
         let mut checker = Checker::default();
         snapshot.chunks(piece).for_each(|bytes| checker.feed(bytes));
-        checker.finish()
+        checker.finish(HashCheck::Required)
     }
 
     #[test]
     fn the_hash_is_found_however_the_bytes_arrive() {
         for piece in [1, 31, 32, 33, 32_768, SAMPLE.len()] {
             let checked = check(SAMPLE, piece).unwrap();
-            assert_eq!((checked.database_size, checked.revision.unwrap()), (49_152, 204));
+            assert_eq!((checked.database_size, checked.revision().unwrap()), (49_152, 204));
         }
     }
 
@@ -112,7 +134,7 @@ mod tests {
             }
         }
         let snapshot = [&database[..], &Sha256::digest(&database)].concat();
-        let error = check(&snapshot, 4096).unwrap().revision.unwrap_err();
+        let error = check(&snapshot, 4096).unwrap().contents.unwrap_err();
         assert!(matches!(error, StructureError::BadRecords("key")), "{error}");
     }
 }

@@ -4,7 +4,21 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
+use super::Member;
 use crate::bolt::{self, Bucket, Tally};
+
+pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
+pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
+
+#[derive(Debug, Clone)]
+pub struct Contents {
+    pub revision: u64,
+    /// Where a bump counts from. It is below `revision` if a compaction removed a final tombstone.
+    pub last_written: u64,
+    pub members: Vec<Member>,
+    /// Such as `3.5.0`.
+    pub cluster_version: Option<String>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum StructureError {
@@ -21,10 +35,11 @@ pub enum StructureError {
 #[derive(Debug, Default, PartialEq)]
 pub struct Records {
     leases: u64,
-    members: u64,
+    members: Vec<Member>,
     users_and_roles: u64,
     others: u64,
     compacted_at: u64,
+    cluster_version: Option<String>,
 }
 
 impl Tally for Records {
@@ -33,15 +48,18 @@ impl Tally for Records {
             return;
         }
         let value = value.unwrap_or_default();
-        if matches!(key, b"finishedCompactRev" | b"scheduledCompactRev") {
+        if matches!(key, FINISHED_COMPACTION | SCHEDULED_COMPACTION) {
             self.compacted_at = self.compacted_at.max(main_revision(value).unwrap_or(0));
+        }
+        if key == b"clusterVersion" {
+            self.cluster_version = Some(String::from_utf8_lossy(value).into_owned());
         }
         if Lease::decode(value).is_ok_and(|lease| lease.id.to_be_bytes() == key) {
             self.leases += 1;
         } else if Named::decode(value).is_ok_and(|named| named.name == key) {
             self.users_and_roles += 1;
-        } else if serde_json::from_slice::<serde_json::Map<_, _>>(value).is_ok() {
-            self.members += 1;
+        } else if let Ok(member) = serde_json::from_slice(value) {
+            self.members.push(member);
         } else {
             self.others += 1;
         }
@@ -49,15 +67,19 @@ impl Tally for Records {
 
     fn add(&mut self, other: &Self) {
         self.leases += other.leases;
-        self.members += other.members;
+        self.members.extend_from_slice(&other.members);
         self.users_and_roles += other.users_and_roles;
         self.others += other.others;
         self.compacted_at = self.compacted_at.max(other.compacted_at);
+        self.cluster_version =
+            self.cluster_version.take().or_else(|| other.cluster_version.clone());
     }
 }
 
-/// Checks that each bucket holds only its own kind of record, and returns the database's revision.
-pub fn revision(buckets: &BTreeMap<Vec<u8>, Bucket<Records>>) -> Result<u64, StructureError> {
+/// Checks that each bucket holds only its own kind of record.
+pub fn contents(
+    mut buckets: BTreeMap<Vec<u8>, Bucket<Records>>,
+) -> Result<Contents, StructureError> {
     let required = |name: &'static str| {
         buckets.get(name.as_bytes()).ok_or(StructureError::MissingBucket(name))
     };
@@ -73,22 +95,33 @@ pub fn revision(buckets: &BTreeMap<Vec<u8>, Bucket<Records>>) -> Result<u64, Str
         return Err(StructureError::BadRecords("key"));
     }
     holds_only("lease", |records| records.leases)?;
-    holds_only("members", |records| records.members)?;
+    holds_only("members", |records| records.members.len() as u64)?;
     holds_only("authUsers", |records| records.users_and_roles)?;
     holds_only("authRoles", |records| records.users_and_roles)?;
 
-    // The last key alone is too low once a compaction has removed a final tombstone.
-    Ok(main_revision(&keys.last_key).unwrap_or(0).max(meta.tally.compacted_at).max(1))
+    let last_written = main_revision(&keys.last_key).unwrap_or(0);
+    let revision = last_written.max(meta.tally.compacted_at).max(1);
+    let mut tally = |name: &str| buckets.remove(name.as_bytes()).unwrap_or_default().tally;
+    Ok(Contents {
+        revision,
+        last_written,
+        members: tally("members").members,
+        cluster_version: tally("cluster").cluster_version,
+    })
 }
 
 /// Reads `<main>_<sub>`, which a `t` follows in a tombstone.
-fn main_revision(key: &[u8]) -> Option<u64> {
+pub fn main_revision(key: &[u8]) -> Option<u64> {
     match key.split_first_chunk()? {
         (main, [b'_', _, _, _, _, _, _, _, _] | [b'_', _, _, _, _, _, _, _, _, b't']) => {
             Some(u64::from_be_bytes(*main))
         }
         _ => None,
     }
+}
+
+pub fn revision_key(main: u64) -> Vec<u8> {
+    [&main.to_be_bytes()[..], b"_", &[0; 8]].concat()
 }
 
 fn is_revision(key: &[u8], value: Option<&[u8]>) -> bool {

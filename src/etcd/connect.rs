@@ -23,8 +23,9 @@ const HTTP2_WINDOW: u32 = 2 << 20;
 pub enum CallError {
     #[error("is a learner")]
     Learner,
+    /// The member answered, but we lack the rights.
     #[error("{0}")]
-    Auth(String),
+    Denied(String),
     #[error("{0}")]
     Other(String),
 }
@@ -47,14 +48,16 @@ impl From<etcd_client::Error> for CallError {
             other => other.to_string(),
         };
         let advice = [
-            ("permission denied", "a snapshot needs a user with etcd's root role"),
+            ("permission denied", "this needs a user with etcd's root role"),
             ("user name is empty", "etcd has auth enabled; set username and password in [etcd]"),
             ("user name not found", "etcd has no such user; set username and password in [etcd]"),
-            ("authentication failed", "check username and password in [etcd]"),
         ];
         match advice.iter().find(|(symptom, _)| message.contains(symptom)) {
-            Some((_, advice)) => Self::Auth(format!("{message} ({advice})")),
+            Some((_, advice)) => Self::Denied(format!("{message} ({advice})")),
             None if message.contains("not supported for learner") => Self::Learner,
+            None if message.contains("authentication failed") => {
+                Self::Other(format!("{message} (check username and password in [etcd])"))
+            }
             None => Self::Other(message),
         }
     }

@@ -33,9 +33,23 @@ impl Endpoint {
         }
     }
 
+    pub fn parse_all(
+        texts: &[String],
+        default: Security,
+        base: &Path,
+    ) -> Result<Vec<Self>, String> {
+        if texts.is_empty() {
+            return Err("must name at least one member".to_owned());
+        }
+        let parse = |(text, number): (&String, usize)| {
+            Self::parse(text, default, base).map_err(|problem| format!("number {number} {problem}"))
+        };
+        texts.iter().zip(1..).map(parse).collect()
+    }
+
     /// An address without a scheme gets `default`; a relative socket path starts at `base`.
     /// Errors do not repeat the text, which could hold a password.
-    pub fn parse(text: &str, default: Security, base: &Path) -> Result<Self, String> {
+    pub(super) fn parse(text: &str, default: Security, base: &Path) -> Result<Self, String> {
         let text = text.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
         let (address, security) = match scheme.to_lowercase().as_str() {

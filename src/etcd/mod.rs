@@ -1,17 +1,21 @@
-//! Talks to etcd: picks the member to read from, and streams its snapshot.
+//! Talks to etcd: picks the member to read from, streams its snapshot, and changes the membership.
 
+mod admin;
 mod choose;
 mod connect;
 mod endpoint;
 mod probe;
+mod roster;
 mod stream;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+pub use admin::{Admin, Change};
 pub use choose::{Freshness, Refusal};
 pub use endpoint::{Endpoint, Security};
 pub use probe::{Member, pick};
+pub use roster::{Health, Roster, Seat, Vitals};
 pub use stream::SnapshotStream;
 
 use crate::model::Secret;
@@ -25,6 +29,17 @@ pub struct Options {
     pub login: Option<Login>,
     /// Without it a quorum is enough, which a linearizable read proves.
     pub min_available: Option<NonZeroUsize>,
+}
+
+impl Options {
+    /// For an address without a scheme.
+    pub fn default_security(&self) -> Security {
+        if self.ca_file.is_some() || self.identity.is_some() {
+            Security::Tls
+        } else {
+            Security::Plain
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

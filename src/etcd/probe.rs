@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use etcd_client::{Client, GetOptions};
+use etcd_client::{Client, GetOptions, StatusResponse};
 use futures::future::join_all;
 use tracing::{debug, warn};
 
 use super::choose::{self, Answer, Condition, Ids};
 use super::connect::{CallError, call, connect};
-use super::{Endpoint, Freshness, Options, Refusal};
+use super::{Endpoint, Freshness, Options, Refusal, Security};
 
 pub struct Member {
     pub endpoint: Endpoint,
@@ -57,14 +57,11 @@ async fn require_available(
     if needed <= quorum {
         return Ok(());
     }
-    let security = source.endpoint.security;
     let others: Vec<_> = voters
         .iter()
         .filter(|voter| voter.id() != source.ids.member)
-        .flat_map(|voter| voter.client_urls())
-        .filter_map(|url| Endpoint::parse(url, security, Path::new("/")).ok())
-        // The password never travels less safely than it was configured to.
-        .filter(|endpoint| endpoint.security >= security && !options.endpoints.contains(endpoint))
+        .flat_map(|voter| advertised(voter, source.endpoint.security))
+        .filter(|endpoint| !options.endpoints.contains(endpoint))
         .collect();
     known.extend(answers(&others, &probe_all(&others, options).await));
     choose::require(&known, source.ids.cluster, needed)
@@ -75,29 +72,61 @@ async fn probe_all(endpoints: &[Endpoint], options: &Options) -> Vec<Result<Memb
 }
 
 async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallError> {
-    let mut client = connect(endpoint, options).await?;
-    let status = call(client.status()).await?;
-    if status.is_learner() {
-        return Err(CallError::Learner);
-    }
+    let Replies { client, status, read } = ask(endpoint, options).await?;
+    let status = status?;
     let header = status.header().ok_or_else(|| CallError::Other("it sent no IDs".to_owned()))?;
-    let freshness = if status.leader() == 0 {
-        Err("it has no leader".to_owned())
-    } else {
-        match call(client.get("health", Some(GetOptions::new().with_count_only()))).await {
-            Ok(read) => Ok(read.header().map_or(0, |header| header.revision().unsigned_abs())),
-            Err(CallError::Other(cause)) => Err(format!("a linearizable read failed: {cause}")),
-            Err(error) => return Err(error),
-        }
-    };
     Ok(Member {
         endpoint: endpoint.clone(),
         version: status.version().to_owned(),
-        freshness,
+        freshness: match read {
+            Err(CallError::Other(cause)) => Err(cause),
+            read => Ok(read?),
+        },
         ids: Ids { cluster: header.cluster_id(), member: header.member_id() },
         alarms: status.errors().to_vec(),
         client,
     })
+}
+
+/// From a member that answers.
+pub(super) struct Replies {
+    pub client: Client,
+    /// Some versions give it to the root role only.
+    pub status: Result<StatusResponse, CallError>,
+    /// The revision of a linearizable read.
+    pub read: Result<u64, CallError>,
+}
+
+pub(super) async fn ask(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
+    let mut client = connect(endpoint, options).await?;
+    let status = call(client.status()).await;
+    let read = match &status {
+        Ok(status) if status.is_learner() => Err(CallError::Learner),
+        Ok(status) if status.leader() == 0 => Err(CallError::Other("it has no leader".to_owned())),
+        Ok(_) | Err(CallError::Denied(_)) => {
+            match call(client.get("health", Some(GetOptions::new().with_count_only()))).await {
+                Err(CallError::Other(cause)) => {
+                    Err(CallError::Other(format!("a linearizable read failed: {cause}")))
+                }
+                read => read
+                    .map(|read| read.header().map_or(0, |header| header.revision().unsigned_abs())),
+            }
+        }
+        Err(error) => return Err(error.clone()),
+    };
+    Ok(Replies { client, status, read })
+}
+
+/// The addresses that a member advertises. A password never travels less safely than `security`.
+pub(super) fn advertised(
+    member: &etcd_client::Member,
+    security: Security,
+) -> impl Iterator<Item = Endpoint> {
+    let endpoints = member
+        .client_urls()
+        .iter()
+        .filter_map(move |url| Endpoint::parse(url, security, Path::new("/")).ok());
+    endpoints.filter(move |endpoint| endpoint.security >= security)
 }
 
 fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec<Answer> {

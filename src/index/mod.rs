@@ -11,6 +11,6 @@ mod survey;
 
 pub use catalog::{Catalog, Reconciled};
 pub use file::IndexFile;
-pub use select::Selector;
+pub use select::{NoSnapshots, Selector};
 pub use state::{Index, Trouble};
 pub use survey::read_manifest;

@@ -10,6 +10,11 @@ use crate::model::{ClusterName, JobName, NodeName, Record, SnapshotName, Status,
 /// Another node's clock may be this far ahead before its snapshots count as dated in the future.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 
+/// A complete listing found nothing at all that could be this cluster's, not even an unusable file.
+#[derive(Debug, thiserror::Error)]
+#[error("found no successful snapshot of this cluster; `etcd-snapshotd list` shows what there is")]
+pub struct NoSnapshots;
+
 #[derive(Debug, Clone)]
 pub enum Selector {
     Named(SnapshotName),
@@ -48,12 +53,15 @@ impl Selector {
             (Self::Named(name), _) => copy.cloned().with_context(|| {
                 format!("found no snapshot or file called {name}; `etcd-snapshotd list` shows what there is")
             }),
-            (Self::Latest { .. }, _) => {
-                self.warn_of_newer(&found.index, &listed, cluster, copy);
-                copy.cloned().context(
-                    "found no successful snapshot of this cluster; `etcd-snapshotd list` shows what there is",
-                )
-            }
+            (Self::Latest { .. }, _) => match (copy, self.passed_over(&found.index, &listed, cluster, copy)) {
+                (Some(copy), None) => Ok(copy.clone()),
+                (Some(copy), Some(newer)) => {
+                    warn!("`latest` passes over {newer}");
+                    Ok(copy.clone())
+                }
+                (None, Some(only)) => bail!("found no successful snapshot of this cluster; to use this one, name it: {only}"),
+                (None, None) => Err(NoSnapshots.into()),
+            },
         }
     }
 
@@ -91,22 +99,20 @@ impl Selector {
             .max_by_key(|record| (&record.name, record.status.is_intact(), record.store.is_local()))
     }
 
-    /// `latest` never passes over a newer file silently.
-    fn warn_of_newer(
+    /// The newest file after `latest`, and why it will not do. It is never passed over silently.
+    fn passed_over(
         &self,
         index: &Index,
         stores: &[StoreName],
         cluster: Option<&ClusterName>,
         latest: Option<&Record>,
-    ) {
-        let newest = self
+    ) -> Option<String> {
+        let record = self
             .candidates(index, stores)
             .filter(|record| record.facts.other_cluster(cluster).is_none())
             .filter(|record| latest.is_none_or(|latest| record.name.taken() > latest.name.taken()))
-            .last();
-        if let Some(record) = newest {
-            let why = record.message.as_deref().unwrap_or("it is dated in the future");
-            warn!("`latest` passes over {} in store {}: {why}", record.name, record.store);
-        }
+            .last()?;
+        let why = record.message.as_deref().unwrap_or("it is dated in the future");
+        Some(format!("{} in store {}: {why}", record.name, record.store))
     }
 }

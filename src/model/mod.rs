@@ -1,6 +1,7 @@
 //! The words that every other module shares.
 
 mod manifest;
+mod member;
 mod names;
 pub mod pem;
 mod progress;
@@ -9,6 +10,7 @@ mod secret;
 pub mod text;
 
 pub use manifest::{Manifest, ManifestError};
+pub use member::{MemberId, PeerUrl};
 pub use names::{ClusterName, Compression, JobName, NodeName, SnapshotName, StoreName};
 pub use progress::{Meter, Progress, Silent};
 pub use record::{Facts, Metadata, Origin, Record, Sha256, Status, check_metadata};

@@ -94,6 +94,21 @@ pub fn time(at: Timestamp) -> String {
     format!("{at:.0}")
 }
 
+/// For JSON, which cannot hold a path that is not UTF-8.
+pub fn lossy_path<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path.to_string_lossy())
+}
+
+/// Words as a shell command that can be pasted, whatever they hold.
+pub fn shell(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let quote = |word: &str| {
+        let is_plain = !word.is_empty()
+            && word.chars().all(|c| c.is_alphanumeric() || "_-+=.,:/@%".contains(c));
+        if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
 /// Makes text from elsewhere safe for a terminal, a log line or systemd's status.
 pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()

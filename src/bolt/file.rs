@@ -1,0 +1,159 @@
+//! Reads single nodes of a file on disk. It is for small buckets, and for the end of large ones.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::Fault;
+use super::format::{
+    BUCKET_HEADER_SIZE, ELEMENT_SIZE, Element, HEADER_SIZE, Header, Kind, MAX_DEPTH, META_SIZE,
+    Meta, Payload, u64_at,
+};
+
+/// For one node, and for all of a bucket that is read whole.
+const MAX_BYTES_HELD: u64 = 64 << 20;
+
+pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
+pub(super) type Node = Vec<(Vec<u8>, Item)>;
+
+#[derive(Clone)]
+pub(super) enum Item {
+    Child(u64),
+    Value(Vec<u8>),
+    Bucket(Vec<u8>),
+}
+
+pub struct BoltFile<'a> {
+    pub(super) file: &'a File,
+    pub(super) meta: Meta,
+    /// The root bucket, which lists the others.
+    pub(super) buckets: BTreeMap<Vec<u8>, Item>,
+}
+
+impl<'a> BoltFile<'a> {
+    pub fn open(file: &'a File) -> io::Result<Self> {
+        let mut bolt = Self { file, meta: newest_meta(file)?, buckets: BTreeMap::new() };
+        bolt.buckets = bolt.leaves(bolt.node(bolt.meta.root)?)?;
+        Ok(bolt)
+    }
+
+    /// A missing bucket is an empty one.
+    pub fn records(&self, bucket: &str) -> io::Result<Records> {
+        let values = self.leaves(self.root_of(bucket)?)?.into_iter();
+        Ok(values
+            .filter_map(
+                |(key, item)| if let Item::Value(value) = item { Some((key, value)) } else { None },
+            )
+            .collect())
+    }
+
+    pub fn last_key(&self, bucket: &str) -> io::Result<Option<Vec<u8>>> {
+        Ok(self.right_edge(bucket)?.pop().and_then(|mut leaf| leaf.pop()).map(|(key, _)| key))
+    }
+
+    /// The nodes from a bucket's root down to its last leaf.
+    pub(super) fn right_edge(&self, bucket: &str) -> io::Result<Vec<Node>> {
+        let mut edge = vec![self.root_of(bucket)?];
+        while let Some((_, Item::Child(page))) = edge.last().and_then(|node| node.last()) {
+            if edge.len() > MAX_DEPTH {
+                return Err(Fault::TooDeep.at(*page).into());
+            }
+            edge.push(self.node(*page)?);
+        }
+        Ok(edge)
+    }
+
+    fn root_of(&self, bucket: &str) -> io::Result<Node> {
+        let Some(Item::Bucket(value)) = self.buckets.get(bucket.as_bytes()) else {
+            return Ok(Node::new());
+        };
+        match u64_at(value, 0) {
+            0 => Ok(decode(value.get(BUCKET_HEADER_SIZE..).unwrap_or_default())
+                .map_err(|_| Fault::BadBucket.at(self.meta.root))?),
+            page => self.node(page),
+        }
+    }
+
+    fn leaves(&self, mut unread: Node) -> io::Result<BTreeMap<Vec<u8>, Item>> {
+        let (mut items, mut held) = (BTreeMap::new(), 0);
+        while let Some((key, item)) = unread.pop() {
+            let Item::Child(page) = item else {
+                items.insert(key, item);
+                continue;
+            };
+            let bytes = self.pages(page)?;
+            // This also ends a cycle.
+            held += bytes.len() as u64;
+            if held > MAX_BYTES_HELD {
+                return Err(Fault::TooLarge.at(page).into());
+            }
+            unread.extend(decode(&bytes).map_err(|fault| fault.at(page))?);
+        }
+        Ok(items)
+    }
+
+    fn node(&self, page: u64) -> io::Result<Node> {
+        Ok(decode(&self.pages(page)?).map_err(|fault| fault.at(page))?)
+    }
+
+    /// A page with its overflow.
+    fn pages(&self, page: u64) -> io::Result<Vec<u8>> {
+        let left = u64::from(self.meta.pages).checked_sub(page).filter(|left| *left > 0);
+        let left = left.ok_or(Fault::PastTheEnd.at(page))?;
+        let start = self.meta.offset_of(page);
+        let header = Header::parse(&read(self.file, start, HEADER_SIZE as u64)?);
+        let header = header.filter(|header| header.id == page).ok_or(Fault::NotANode.at(page))?;
+        match u64::from(header.overflow) + 1 {
+            pages if pages > left => Err(Fault::PastTheEnd.at(page).into()),
+            pages if self.meta.offset_of(pages) > MAX_BYTES_HELD => {
+                Err(Fault::TooLarge.at(page).into())
+            }
+            pages => read(self.file, start, self.meta.offset_of(pages)),
+        }
+    }
+}
+
+fn read(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; usize::try_from(length).map_err(io::Error::other)?];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
+}
+
+/// As bbolt does, this makes do with one meta page if a crash tore the other.
+fn newest_meta(file: &File) -> io::Result<Meta> {
+    let meta_at =
+        |offset, page| io::Result::Ok(Meta::parse(&read(file, offset, META_SIZE as u64)?, page)?);
+    let first = meta_at(0, 0);
+    let page_sizes = (0..=14)
+        .map(|shift| 512 << shift)
+        .filter(|size| first.as_ref().map_or(true, |first| first.page_size == *size));
+    let second = page_sizes
+        .into_iter()
+        .find_map(|size| meta_at(size.into(), 1).ok().filter(|meta| meta.page_size == size));
+    match (first, second) {
+        (Ok(first), Some(second)) if first.txid >= second.txid => Ok(first),
+        (_, Some(second)) => Ok(second),
+        (first, None) => first,
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<Node, Fault> {
+    let header =
+        Header::parse(bytes).filter(|header| matches!(header.kind, Kind::Branch | Kind::Leaf));
+    let header = header.ok_or(Fault::NotANode)?;
+    let table = bytes[HEADER_SIZE..]
+        .get(..usize::from(header.count) * ELEMENT_SIZE)
+        .ok_or(Fault::BadElement)?;
+    let entry = |element: Element| {
+        let from = usize::try_from(element.offset).map_err(|_| Fault::BadElement)?;
+        let (key, rest) = bytes[from..].split_at(element.key_size as usize);
+        let item = match element.payload {
+            Payload::Child(page) => Item::Child(page),
+            Payload::Value(size) => Item::Value(rest[..size as usize].to_vec()),
+            Payload::Bucket(size) => Item::Bucket(rest[..size as usize].to_vec()),
+        };
+        Ok((key.to_vec(), item))
+    };
+    Element::parse_table(header.kind, table, bytes.len() as u64)?.into_iter().map(entry).collect()
+}

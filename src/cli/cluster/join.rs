@@ -1,0 +1,162 @@
+//! `cluster join`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use serde_json::{Map, json};
+use tracing::info;
+
+use crate::cli::exit::Exit;
+use crate::cli::session::Session;
+use crate::cluster::join::{self, Plan, Stage};
+use crate::data_dir::{Contents, DataDir, Replace};
+use crate::etcd::{self, Admin};
+use crate::model::{NodeName, PeerUrl, text};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder that etcd's own --data-dir names
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The folder that etcd's own --wal-dir names, if it has one
+    #[arg(long, value_name = "DIR")]
+    wal_dir: Option<PathBuf>,
+    /// This member's name [default: the node's name]
+    #[arg(long)]
+    name: Option<String>,
+    /// This member's peer URLs [default: those of its old membership]
+    #[arg(
+        long,
+        visible_alias = "initial-advertise-peer-urls",
+        value_name = "URL,...",
+        value_delimiter = ','
+    )]
+    peer_urls: Vec<PeerUrl>,
+    /// Move old data aside
+    #[arg(long)]
+    replace: bool,
+    /// How to print what etcd needs
+    #[arg(long, value_enum, default_value_t = Format::Flags)]
+    format: Format,
+    /// Wait for etcd to be started and catch up, then make it a voter
+    #[arg(long)]
+    wait: bool,
+    /// How long --wait waits
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = text::parse_duration)]
+    timeout: Duration,
+    /// Only say what would happen
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// For etcd's command line
+    Flags,
+    /// For an environment file, such as /etc/default/etcd
+    Env,
+}
+
+pub async fn run(
+    args: Args,
+    node: &NodeName,
+    etcd: &etcd::Options,
+    session: &Session,
+) -> anyhow::Result<Exit> {
+    let data = DataDir::new(&args.data_dir, args.wal_dir.as_deref())?;
+    let replace = if args.replace { Replace::KeepingTheOld } else { Replace::Never };
+    let admin = Admin::survey(etcd).await?;
+    let plan =
+        join::plan(&admin.roster, &args.name.unwrap_or_else(|| node.to_string()), &args.peer_urls)?;
+    let is_running = matches!(plan.stage, Stage::Learning);
+    if is_running {
+        ensure!(
+            args.wait,
+            "this node's member still answers, as a learner; add --wait to make it a voter"
+        );
+    } else {
+        data.check(replace)?;
+    }
+
+    let steps = steps(&plan, &data, args.wait)?;
+    let kept = if args.dry_run || is_running {
+        Vec::new()
+    } else {
+        plan.apply(&admin, &data, replace).await?
+    };
+    if args.dry_run {
+        for step in &steps {
+            info!("would {step}");
+        }
+    }
+    let settings = settings(&plan, &data);
+    let as_json: Map<_, _> =
+        settings.iter().map(|(flag, value)| ((*flag).to_owned(), json!(value))).collect();
+    let report =
+        json!({"dryRun": args.dry_run, "steps": steps, "kept": kept, "etcdSettings": as_json});
+    session.output.print(&report, || args.format.render(&settings))?;
+
+    if args.dry_run {
+        return Ok(Exit::Done);
+    }
+    if !is_running {
+        let then = if args.wait {
+            "waiting for it"
+        } else {
+            "then run this again with --wait to make it a voter"
+        };
+        info!("start etcd with these settings; {then}");
+    }
+    if args.wait {
+        plan.promote(etcd, args.timeout).await?;
+        info!("{} has caught up, and is a voter", plan.name);
+    }
+    Ok(Exit::Done)
+}
+
+fn steps(plan: &Plan, data: &DataDir, wait: bool) -> anyhow::Result<Vec<String>> {
+    let mut steps = Vec::new();
+    if let Stage::Outside(Some(stale)) = &plan.stage {
+        steps.push(format!("remove the old membership {stale}"));
+    }
+    if !matches!(plan.stage, Stage::Learning) && data.contents()? == Contents::Member {
+        steps.push(format!("move the old data in {} aside", data.path().display()));
+    }
+    if let Stage::Outside(_) = plan.stage {
+        steps.push(format!("add {} as a learner at {}", plan.name, PeerUrl::join(&plan.peer_urls)));
+    }
+    steps.extend(wait.then(|| format!("make {} a voter once it has caught up", plan.name)));
+    Ok(steps)
+}
+
+fn settings(plan: &Plan, data: &DataDir) -> Vec<(&'static str, String)> {
+    let mut settings =
+        vec![("name", plan.name.clone()), ("data-dir", data.path().display().to_string())];
+    settings.extend(data.separate_wal().map(|wal| ("wal-dir", wal.display().to_string())));
+    settings.extend([
+        ("initial-advertise-peer-urls", PeerUrl::join(&plan.peer_urls)),
+        ("initial-cluster", plan.initial_cluster.clone()),
+        ("initial-cluster-state", "existing".to_owned()),
+    ]);
+    settings
+}
+
+impl Format {
+    fn render(self, settings: &[(&str, String)]) -> String {
+        let settings = settings.iter();
+        match self {
+            Self::Flags => text::shell(settings.map(|(flag, value)| format!("--{flag}={value}"))),
+            Self::Env => settings
+                .map(|(flag, value)| {
+                    format!(
+                        "ETCD_{}={}",
+                        flag.to_uppercase().replace('-', "_"),
+                        text::shell([value])
+                    )
+                })
+                .collect::<Vec<_>>()
+                .join("\n"),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! `cluster`
+
+mod join;
+mod members;
+mod remove_dead;
+mod update_peer_urls;
+
+use std::path::Path;
+
+use self::members::View;
+use super::exit::{Exit, Usage};
+use super::session::Session;
+use crate::etcd::Endpoint;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Ask these members instead of the configured ones
+    #[arg(long, global = true, value_name = "URL,...", value_delimiter = ',')]
+    endpoints: Vec<String>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show each member's health; exit 1 if one is unhealthy or an alarm is raised
+    Health,
+    /// Show each member, with its ID and addresses
+    Members,
+    /// Bring this node back as a new member of a cluster that has a quorum
+    Join(join::Args),
+    /// On the leader, remove members that are not expected and stay unreachable
+    RemoveDead(remove_dead::Args),
+    /// Change a member's peer URLs, for a move to TLS or a new address
+    UpdatePeerUrls(update_peer_urls::Args),
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let config = session.config()?;
+    config.check_etcd_files()?;
+    let mut etcd = config.settings.etcd;
+    if !args.endpoints.is_empty() {
+        let endpoints =
+            Endpoint::parse_all(&args.endpoints, etcd.default_security(), Path::new("."));
+        etcd.endpoints = endpoints.map_err(|problem| Usage(format!("--endpoints: {problem}")))?;
+    }
+    match args.command {
+        Command::Health => members::run(View::Health, &etcd, session).await,
+        Command::Members => members::run(View::Members, &etcd, session).await,
+        Command::Join(args) => join::run(args, &config.settings.node_name, &etcd, session).await,
+        Command::RemoveDead(args) => remove_dead::run(args, &etcd, session).await,
+        Command::UpdatePeerUrls(args) => update_peer_urls::run(args, &etcd, session).await,
+    }
+}

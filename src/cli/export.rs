@@ -1,0 +1,43 @@
+//! `export`
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use serde_json::json;
+
+use super::exit::Exit;
+use super::session::Session;
+use super::snapshot_arg::SnapshotArg;
+use crate::database::{HASH_SIZE, HashCheck};
+use crate::model::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    snapshot: SnapshotArg,
+    /// The file to write, which must not exist
+    #[arg(long, short, value_name = "FILE")]
+    output: PathBuf,
+    /// Take a snapshot that is marked suspect, or fails the structure check
+    #[arg(long)]
+    allow_suspect: bool,
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let shown = args.output.display().to_string();
+    ensure!(
+        args.output.symlink_metadata().is_err(),
+        "{shown} exists; remove it, or give --output another name"
+    );
+    let located = args.snapshot.locate(session).await?;
+    let export = move |reading: crate::restore::Reading| reading.export(&args.output);
+    let checked =
+        located.read(session, "export", HashCheck::Required, args.allow_suspect, export).await?;
+
+    let size = checked.database_size + HASH_SIZE as u64;
+    let report = json!({"snapshot": located.argument(), "output": shown, "size": size, "revision": checked.revision()});
+    session
+        .output
+        .print(&report, || format!("Exported {located} to {shown}, {}.", text::bytes(size)))?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,126 @@
+//! The flags of `restore`. Those that etcdutl has mean what they mean there.
+
+use std::path::PathBuf;
+
+use crate::cli::exit::Usage;
+use crate::cli::snapshot_arg::SnapshotArg;
+use crate::data_dir::Replace;
+use crate::database::{HashCheck, Member, Membership};
+use crate::model::PeerUrl;
+
+pub const DEFAULT_NAME: &str = "default";
+const DEFAULT_PEER_URL: &str = "http://localhost:2380";
+pub const DEFAULT_TOKEN: &str = "etcd-cluster";
+
+#[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
+pub struct Args {
+    #[command(flatten)]
+    pub snapshot: SnapshotArg,
+    /// The folder that etcd's own --data-dir names, such as /var/lib/etcd
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// The folder that etcd's own --wal-dir names, if it has one
+    #[arg(long, value_name = "DIR")]
+    pub wal_dir: Option<PathBuf>,
+    /// This member's name [default: default]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Every member of the new cluster [default: this one alone]
+    #[arg(long, value_name = "NAME=URL,...", value_delimiter = ',', value_parser = peer)]
+    pub initial_cluster: Vec<(String, PeerUrl)>,
+    #[arg(long, value_name = "URL,...", value_delimiter = ',')]
+    #[arg(help = format!("This member's peer URLs [default: its entry in --initial-cluster, or {DEFAULT_PEER_URL}]"))]
+    pub initial_advertise_peer_urls: Vec<PeerUrl>,
+    /// The same on every member [default: etcd-cluster]
+    #[arg(long, value_name = "TOKEN")]
+    pub initial_cluster_token: Option<String>,
+    /// Raise the revision by N and mark it compacted, so that watchers resync; 0 keeps the revision
+    /// and its history [default: 1000000000; required for several members]
+    #[arg(long, value_name = "N")]
+    pub bump_revision: Option<u64>,
+    /// Accepted as etcdutl takes it; a bump always marks the revision compacted
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    mark_compacted: Option<bool>,
+    /// Take a copied member/snap/db, which has no hash; the structure is still checked
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    skip_hash_check: Option<bool>,
+    /// Replace a member that is there, and keep it beside the new one
+    #[arg(long)]
+    pub replace: bool,
+    /// Do nothing if a member is there or no snapshot exists; for one-member clusters
+    #[arg(long, conflicts_with_all = ["replace", "dry_run"])]
+    pub if_empty: bool,
+    /// Check the snapshot, and print the command for each member
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Take a snapshot that is marked suspect, or fails the structure check
+    #[arg(long)]
+    pub allow_suspect: bool,
+}
+
+fn peer(text: &str) -> Result<(String, PeerUrl), String> {
+    let (name, url) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.trim().is_empty())
+        .ok_or("write it as NAME=URL")?;
+    Ok((name.trim().to_owned(), url.parse()?))
+}
+
+impl Args {
+    pub fn hash(&self) -> HashCheck {
+        if self.skip_hash_check == Some(true) { HashCheck::Skipped } else { HashCheck::Required }
+    }
+
+    pub fn replace(&self) -> Replace {
+        if self.replace { Replace::KeepingTheOld } else { Replace::Never }
+    }
+
+    pub fn check_bump(&self) -> Result<(), Usage> {
+        match (self.mark_compacted, self.bump_revision) {
+            (Some(true), Some(0)) => {
+                Err(Usage("--mark-compacted needs a --bump-revision above 0".to_owned()))
+            }
+            (Some(false), None | Some(1..)) => Err(Usage(
+                "a bump always marks the revision compacted; for neither, give --bump-revision 0"
+                    .to_owned(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the flags say who the members are.
+    pub fn names_peers(&self) -> bool {
+        !self.initial_cluster.is_empty() || !self.initial_advertise_peer_urls.is_empty()
+    }
+
+    pub fn membership(&self, token: &str) -> Result<Membership, Usage> {
+        let name = || self.name.as_deref().unwrap_or(DEFAULT_NAME).to_owned();
+        let peers = match (&self.initial_cluster[..], &self.initial_advertise_peer_urls[..]) {
+            ([], []) => vec![(name(), PeerUrl::trusted(DEFAULT_PEER_URL.to_owned()))],
+            ([], urls) => urls.iter().map(|url| (name(), url.clone())).collect(),
+            (peers, _) => peers.to_vec(),
+        };
+        Membership::new(peers, token).map_err(Usage)
+    }
+
+    pub fn member(&self, membership: &Membership) -> Result<Member, Usage> {
+        let name = self.name.as_deref().unwrap_or(DEFAULT_NAME);
+        let member = membership.members().iter().find(|member| member.name == name).ok_or_else(|| {
+            Usage(format!(
+                "--initial-cluster {} does not hold this member, {name:?}; give --name one of its names",
+                membership.initial_cluster()
+            ))
+        })?;
+        let mut advertised = self.initial_advertise_peer_urls.clone();
+        advertised.sort();
+        if !advertised.is_empty() && advertised != member.peer_urls {
+            return Err(Usage(format!(
+                "--initial-advertise-peer-urls is {}, but --initial-cluster gives {name} {}; make them agree",
+                PeerUrl::join(&advertised),
+                PeerUrl::join(&member.peer_urls)
+            )));
+        }
+        Ok(member.clone())
+    }
+}

@@ -1,0 +1,181 @@
+//! `restore --dry-run`: one command for each member, which all agree.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Args, highest_revision, summary};
+use crate::cli::exit::Usage;
+use crate::cli::session::Session;
+use crate::cli::snapshot_arg::Located;
+use crate::data_dir::{Contents, DataDir};
+use crate::database::{HashCheck, Member, Membership};
+use crate::model::{PeerUrl, text};
+use crate::restore::{Reading, plan};
+
+const USUAL_DATA_DIR: &str = "/var/lib/etcd";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    snapshot: String,
+    #[serde(skip)]
+    described: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    created_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<u64>,
+    bump_revision: u64,
+    initial_cluster: String,
+    initial_cluster_token: String,
+    members: Vec<Step>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Step {
+    name: String,
+    command: String,
+}
+
+impl Plan {
+    pub async fn new(
+        args: &Args,
+        located: &Located,
+        target: Option<&DataDir>,
+        token: &str,
+        session: &Session,
+    ) -> anyhow::Result<Self> {
+        let checked = located
+            .read(session, "check", args.hash(), args.allow_suspect, Reading::examine)
+            .await?;
+        let contents = checked.contents.as_ref().ok();
+        let known = contents
+            .map(|contents| plan::peers(&contents.members))
+            .filter(|peers| !peers.is_empty());
+        let membership = match known {
+            Some(peers) if !args.names_peers() => {
+                Membership::new(peers, token).map_err(|problem| {
+                    Usage(format!(
+                        "in the snapshot, {problem}; name the members with --initial-cluster"
+                    ))
+                })?
+            }
+            _ => args.membership(token)?,
+        };
+        if args.name.is_some() {
+            args.member(&membership)?;
+        }
+        let highest = highest_revision(located, target).await;
+        let last_written = contents.map_or(0, |contents| contents.last_written);
+        let bump = args.bump_revision.unwrap_or_else(|| plan::bump_above(last_written, highest));
+        let replace = args.replace
+            || target.map_or(Ok(Contents::Member), DataDir::contents)? == Contents::Member;
+
+        let shared =
+            Command { args, located, target, membership: &membership, bump, replace, session };
+        let mut members: Vec<_> = membership
+            .members()
+            .iter()
+            .map(|member| Step { name: member.name.clone(), command: shared.of(member) })
+            .collect();
+        members.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let mut notes = summary::advice(&checked);
+        if members.len() > 1 && !located.is_in_a_remote_store().await {
+            notes.push("No store is known to hold this snapshot, so copy the file to the same place on every member.".to_owned());
+        }
+        if target.is_none() {
+            notes
+                .push(format!("No --data-dir was given, so the commands assume {USUAL_DATA_DIR}."));
+        }
+        Ok(Self {
+            snapshot: located.argument(),
+            described: located.to_string(),
+            created_at: located.created_at(),
+            revision: checked.revision(),
+            bump_revision: bump,
+            initial_cluster: membership.initial_cluster(),
+            initial_cluster_token: token.to_owned(),
+            members,
+            notes,
+        })
+    }
+
+    pub fn command_of(&self, name: &str) -> &str {
+        self.members.iter().find(|step| step.name == name).map_or("", |step| &step.command)
+    }
+
+    pub fn render(&self) -> String {
+        let age = |at| format!("{} ({} ago)", text::time(at), text::between(at, Timestamp::now()));
+        let mut lines = vec![
+            format!("snapshot  {}", self.described),
+            format!("taken     {}", self.created_at.map_or("unknown".to_owned(), age)),
+            format!("revision  {}, bumped by {}", self.revision.map_or("unknown".to_owned(), |revision| revision.to_string()), self.bump_revision),
+            String::new(),
+            "Nothing was changed. Stop etcd on every member, run each member's command on it, and then start them all.".to_owned(),
+        ];
+        lines.extend(self.notes.iter().cloned());
+        for Step { name, command } in &self.members {
+            lines.extend([String::new(), format!("# on {name}"), command.clone()]);
+        }
+        lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+struct Command<'a> {
+    args: &'a Args,
+    located: &'a Located,
+    target: Option<&'a DataDir>,
+    membership: &'a Membership,
+    bump: u64,
+    replace: bool,
+    session: &'a Session,
+}
+
+impl Command<'_> {
+    fn of(&self, member: &Member) -> String {
+        let path = |path: &Path| {
+            std::path::absolute(path).as_deref().unwrap_or(path).display().to_string()
+        };
+        let options = [
+            (
+                "--config",
+                self.session
+                    .config_path
+                    .as_deref()
+                    .filter(|_| self.located.record().is_some())
+                    .map(path),
+            ),
+            ("--from", self.args.snapshot.from.as_ref().map(ToString::to_string)),
+            (
+                "--data-dir",
+                Some(self.target.map_or(USUAL_DATA_DIR.to_owned(), |target| path(target.path()))),
+            ),
+            ("--wal-dir", self.args.wal_dir.as_deref().map(path)),
+            ("--name", Some(member.name.clone())),
+            ("--initial-advertise-peer-urls", Some(PeerUrl::join(&member.peer_urls))),
+            ("--initial-cluster", Some(self.membership.initial_cluster())),
+            ("--initial-cluster-token", Some(self.membership.token().to_owned())),
+            ("--bump-revision", Some(self.bump.to_string())),
+        ];
+        let flags = [
+            ("--skip-hash-check", self.args.hash() == HashCheck::Skipped),
+            ("--allow-suspect", self.args.allow_suspect),
+            ("--replace", self.replace),
+        ];
+        let mut words =
+            vec!["etcd-snapshotd".to_owned(), "restore".to_owned(), self.located.argument()];
+        words.extend(
+            options
+                .into_iter()
+                .filter_map(|(option, value)| Some([option.to_owned(), value?]))
+                .flatten(),
+        );
+        words.extend(
+            flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_owned()),
+        );
+        text::shell(words)
+    }
+}

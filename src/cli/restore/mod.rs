@@ -1,0 +1,120 @@
+//! `restore`
+
+mod args;
+mod dry_run;
+mod summary;
+
+use tracing::{info, warn};
+
+pub use self::args::Args;
+use self::args::DEFAULT_TOKEN;
+use self::dry_run::Plan;
+use super::exit::{Exit, Usage};
+use super::session::Session;
+use super::snapshot_arg::Located;
+use crate::data_dir::{Contents, DataDir};
+use crate::index::NoSnapshots;
+use crate::restore::{self, Request, plan};
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    args.check_bump()?;
+    let target = args
+        .data_dir
+        .as_deref()
+        .map(|path| DataDir::new(path, args.wal_dir.as_deref()))
+        .transpose()?;
+    if args.dry_run {
+        let located = args.snapshot.locate(session).await?;
+        let token = args.initial_cluster_token.clone().unwrap_or_else(plan::fresh_token);
+        let plan = Plan::new(&args, &located, target.as_ref(), &token, session).await?;
+        session.output.print(&plan, || plan.render())?;
+        return Ok(Exit::Done);
+    }
+    let target = target.ok_or_else(|| {
+        Usage("say where to restore: give --data-dir the folder that etcd uses, such as /var/lib/etcd".to_owned())
+    })?;
+    let request = request(&args, target, session).await?;
+    let target = &request.target;
+
+    if args.if_empty && target.contents()? == Contents::Member {
+        return summary::nothing_to_do(
+            &format!("{} holds a member", target.path().display()),
+            session,
+        );
+    }
+    // Before any download, so that a refusal comes at once.
+    target.check(request.replace)?;
+    let located = match args.snapshot.locate(session).await {
+        Err(none)
+            if args.if_empty
+                && none.is::<NoSnapshots>()
+                && target.contents()? == Contents::Nothing =>
+        {
+            return summary::nothing_to_do("this cluster has no snapshot yet", session);
+        }
+        located => located?,
+    };
+    if target.lacks_its_wal() {
+        warn!(
+            "the old member has no WAL there. If etcd runs with --wal-dir, restore again with it, or etcd will mix old and new"
+        );
+    }
+    let highest = highest_revision(&located, Some(target)).await;
+
+    info!("restoring {located} to {}", target.path().display());
+    let job = request.clone();
+    let restored = located
+        .read(session, "restore", args.hash(), args.allow_suspect, move |reading| {
+            restore::restore(reading, &job)
+        })
+        .await?;
+    summary::print(&located, &request, &restored, highest, session)?;
+    Ok(Exit::Done)
+}
+
+async fn request(args: &Args, target: DataDir, session: &Session) -> anyhow::Result<Request> {
+    let token = args.initial_cluster_token.as_deref().unwrap_or(DEFAULT_TOKEN);
+    let membership = args.membership(token)?;
+    let member = args.member(&membership)?;
+    if membership.members().len() > 1 {
+        if args.if_empty {
+            let advice = "--if-empty is for one-member clusters; bring a member of a larger one back with `etcd-snapshotd cluster join`";
+            return Err(Usage(advice.to_owned()).into());
+        }
+        if args.snapshot.is_latest() || args.bump_revision.is_none() {
+            let located = args.snapshot.locate(session).await?;
+            let plan = Plan::new(args, &located, Some(&target), token, session).await?;
+            return Err(Usage(format!(
+                "several members need one exact snapshot and one explicit --bump-revision, or they could diverge. \
+                 Add --dry-run to see every member's command. This one's is: {}",
+                plan.command_of(&member.name)
+            ))
+            .into());
+        }
+    }
+    let bump = args.bump_revision.unwrap_or(plan::DEFAULT_BUMP);
+    Ok(Request {
+        target,
+        replace: args.replace(),
+        membership,
+        member,
+        bump,
+        unattended: args.if_empty,
+    })
+}
+
+/// The highest revision that a client may remember: from the index, and from the old member.
+async fn highest_revision(located: &Located, target: Option<&DataDir>) -> u64 {
+    let mut highest = target.and_then(DataDir::revision);
+    if let Some(catalog) = located.catalog() {
+        let cluster = catalog.settings().cluster_name.as_ref();
+        let records = catalog
+            .index()
+            .await
+            .records
+            .into_iter()
+            .filter(|record| record.facts.is_of_cluster(cluster));
+        highest = highest.max(records.filter_map(|record| record.facts.revision).max());
+    }
+    highest.unwrap_or(0)
+}

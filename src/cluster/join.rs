@@ -1,0 +1,183 @@
+//! Brings this node back as a new member: a learner first, so that quorum never depends on it.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use tracing::{debug, info};
+
+use super::{POLL, quorum};
+use crate::data_dir::{DataDir, Kept, Replace};
+use crate::etcd::{self, Admin, Change, Health, Roster, Seat};
+use crate::model::{PeerUrl, text};
+
+#[derive(Debug)]
+pub struct Plan {
+    pub name: String,
+    pub peer_urls: Vec<PeerUrl>,
+    pub stage: Stage,
+    /// As etcd's `--initial-cluster` takes it.
+    pub initial_cluster: String,
+}
+
+/// How far this node is. An earlier `join` may have done part of the work.
+#[derive(Debug)]
+pub enum Stage {
+    /// With the node's old membership, if it is still there.
+    Outside(Option<Box<Seat>>),
+    Added,
+    Learning,
+}
+
+/// Without `peer_urls`, the old membership's are used again.
+pub fn plan(roster: &Roster, name: &str, peer_urls: &[PeerUrl]) -> anyhow::Result<Plan> {
+    let shares_a_url =
+        |seat: &Seat, urls: &[PeerUrl]| seat.peer_urls.iter().any(|url| urls.contains(url));
+    let is_ours = |seat: &&Seat| {
+        if seat.has_started() { seat.name == name } else { shares_a_url(seat, peer_urls) }
+    };
+    let (ours, others): (Vec<_>, Vec<_>) = roster.seats.iter().partition(is_ours);
+    ensure!(
+        ours.len() <= 1,
+        "{} members have this node's name or peer URL; remove the wrong one first",
+        ours.len()
+    );
+    let own = ours.first().copied();
+
+    let mut peer_urls = match (peer_urls, own) {
+        ([], Some(own)) => own.peer_urls.clone(),
+        ([], None) => bail!(
+            "the cluster has no member called {name}, so give this node's address with --peer-urls, or its name with --name"
+        ),
+        (given, _) => given.to_vec(),
+    };
+    peer_urls.sort();
+    if let Some(other) = others.iter().find(|other| shares_a_url(other, &peer_urls)) {
+        bail!("member {other} has that peer URL; if it is this node, give its name with --name");
+    }
+    let stage = match own {
+        Some(own) if own.answers() && own.is_learner => Stage::Learning,
+        Some(own) if own.answers() => {
+            bail!("this node's member {own} still answers; if it must rejoin, stop it first")
+        }
+        Some(own) if own.is_learner && !own.has_started() && own.peer_urls == peer_urls => {
+            Stage::Added
+        }
+        own => Stage::Outside(own.cloned().map(Box::new)),
+    };
+    quorum::require(roster)?;
+    // etcd would refuse the learner, and by then the old membership would be gone.
+    if let (Stage::Outside(_), Some(other)) =
+        (&stage, others.iter().find(|other| other.is_learner || other.health != Health::Healthy))
+    {
+        let state = if other.is_learner { "is a learner" } else { "is not healthy" };
+        bail!(
+            "etcd takes no new member while {other} {state}; mend that one first, or remove it with `cluster remove-dead`"
+        );
+    }
+
+    let peers = others
+        .iter()
+        .map(|other| (other.name.as_str(), &other.peer_urls))
+        .chain([(name, &peer_urls)]);
+    let peers: Vec<_> = peers
+        .flat_map(|(name, urls)| urls.iter().map(move |url| format!("{name}={url}")))
+        .collect();
+    Ok(Plan { name: name.to_owned(), initial_cluster: peers.join(","), peer_urls, stage })
+}
+
+impl Plan {
+    /// Afterwards etcd can be started. Returns the old data that was moved aside.
+    pub async fn apply(
+        &self,
+        admin: &Admin,
+        data: &DataDir,
+        replace: Replace,
+    ) -> anyhow::Result<Vec<Kept>> {
+        if let Stage::Outside(Some(stale)) = &self.stage {
+            admin.apply(&Change::Remove(stale.id)).await?;
+            info!("removed the old membership {stale}");
+        }
+        let kept = data.set_aside(replace)?;
+        for old in &kept {
+            info!("moved {} to {}", old.from.display(), old.to.display());
+        }
+        if let Stage::Outside(_) = self.stage {
+            let again = || {
+                format!(
+                    "this node is no member now; run the join again with --peer-urls {}",
+                    PeerUrl::join(&self.peer_urls)
+                )
+            };
+            admin.apply(&Change::AddLearner(self.peer_urls.clone())).await.with_context(again)?;
+            info!("added {} as a learner", self.name);
+        }
+        Ok(kept)
+    }
+
+    /// Waits until the learner has started and caught up, and makes it a voter.
+    pub async fn promote(&self, options: &etcd::Options, patience: Duration) -> anyhow::Result<()> {
+        let mut obstacle = "it has not started".to_owned();
+        let attempts = async {
+            while let Err(error) = self.try_to_promote(options).await {
+                obstacle = format!("{error:#}");
+                debug!("not promoted yet: {obstacle}");
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        tokio::time::timeout(patience, Box::pin(attempts)).await.ok().with_context(|| {
+            format!(
+                "{} is still a learner after {}: {obstacle}; run this again to go on waiting",
+                self.name,
+                text::duration(patience)
+            )
+        })
+    }
+
+    async fn try_to_promote(&self, options: &etcd::Options) -> anyhow::Result<()> {
+        let admin = Admin::survey(options).await?;
+        let seat = admin
+            .roster
+            .seats
+            .iter()
+            .find(|seat| seat.name == self.name)
+            .context("it has not started")?;
+        if seat.is_learner {
+            if let Health::Unreachable(cause) | Health::Unhealthy(cause) = &seat.health {
+                bail!("it does not answer ({cause})");
+            }
+            ensure!(admin.apply(&Change::Promote(seat.id)).await?, "it has not caught up");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::fixtures::roster;
+
+    fn refusal(members: &str, name: &str, url: &str) -> String {
+        plan(&roster(members), name, &[url.parse().unwrap()]).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn the_old_membership_is_found_by_name_or_else_by_an_unused_url() {
+        let by_name = plan(&roster("HHD"), "m2", &[]).unwrap();
+        assert!(matches!(&by_name.stage, Stage::Outside(Some(stale)) if stale.name == "m2"));
+        assert_eq!(
+            by_name.initial_cluster,
+            "m0=http://m0:2380,m1=http://m1:2380,m2=http://m2:2380"
+        );
+        let by_url = plan(&roster("HHu"), "new", &["http://m2:2380".parse().unwrap()]).unwrap();
+        assert!(matches!(by_url.stage, Stage::Added));
+    }
+
+    #[test]
+    fn nothing_is_removed_unless_the_whole_join_can_work() {
+        assert!(refusal("HHH", "m2", "http://m2:2380").contains("still answers"));
+        assert!(refusal("HD", "m1", "http://m1:2380").contains("no quorum"));
+        assert!(refusal("HHHDD", "m4", "http://m4:2380").contains("m3 (3) is not healthy"));
+        assert!(refusal("HHDl", "m2", "http://m2:2380").contains("is a learner"));
+        assert!(refusal("HHD", "typo", "http://m2:2380").contains("has that peer URL"));
+    }
+}

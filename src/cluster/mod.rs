@@ -1,0 +1,43 @@
+//! The repairs that need no restore. Each plans from a roster without I/O, and then acts.
+
+pub mod join;
+pub mod peer_urls;
+mod quorum;
+pub mod remove_dead;
+
+use std::time::Duration;
+
+pub use quorum::has_quorum;
+
+/// Between two looks at a member that is being waited for.
+const POLL: Duration = Duration::from_millis(500);
+
+#[cfg(test)]
+mod fixtures {
+    use crate::etcd::{Health, Roster, Seat};
+    use crate::model::MemberId;
+
+    /// One letter for each member, named m0, m1 and so on: `H` is a healthy voter and `D` a dead
+    /// one, `l` a running learner and `u` one that never started. The first is ours, and leads.
+    pub fn roster(members: &str) -> Roster {
+        let seat = |(kind, number): (char, u64)| Seat {
+            id: MemberId(number),
+            name: if kind == 'u' { String::new() } else { format!("m{number}") },
+            peer_urls: vec![format!("http://m{number}:2380").parse().unwrap()],
+            client_urls: Vec::new(),
+            is_learner: kind.is_lowercase(),
+            health: if matches!(kind, 'H' | 'l') {
+                Health::Healthy
+            } else {
+                Health::Unreachable("down".to_owned())
+            },
+            vitals: None,
+        };
+        Roster {
+            seats: members.chars().zip(0..).map(seat).collect(),
+            leader: Some(MemberId(0)),
+            own: Some(MemberId(0)),
+            alarms: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Gives a member new peer URLs, for a move to TLS or to another address.
+
+use anyhow::{Context, bail, ensure};
+
+use super::quorum;
+use crate::etcd::{Roster, Seat};
+use crate::model::PeerUrl;
+
+/// The member to change: the one called `name`, or else this node's.
+pub fn plan<'a>(
+    roster: &'a Roster,
+    name: Option<&str>,
+    urls: &[PeerUrl],
+) -> anyhow::Result<&'a Seat> {
+    let seat = match name {
+        Some(name) => roster.seats.iter().find(|seat| seat.name == name).with_context(|| {
+            format!("no member is called {name}; `etcd-snapshotd cluster members` shows the names")
+        })?,
+        None => roster
+            .own
+            .and_then(|own| roster.seat(own))
+            .context("the first endpoint does not say which member it is; give --name")?,
+    };
+    // Some versions of etcd make a learner a voter when its URLs change.
+    ensure!(
+        !seat.is_learner,
+        "{seat} is a learner; stop it, and run `cluster join` with the new URLs"
+    );
+    let is_taken =
+        |other: &&Seat| other.id != seat.id && other.peer_urls.iter().any(|url| urls.contains(url));
+    if let Some(other) = roster.seats.iter().find(is_taken) {
+        bail!("member {other} already has that peer URL");
+    }
+    quorum::require(roster)?;
+    // Until it is restarted on the new URLs, the others can reach it only by one that it keeps.
+    if !seat.peer_urls.iter().any(|url| urls.contains(url)) {
+        quorum::require_without(roster, seat)
+            .context("keep one of its present URLs in the list until it listens on the new")?;
+    }
+    Ok(seat)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::fixtures::roster;
+
+    #[test]
+    fn a_member_that_the_quorum_needs_must_stay_reachable() {
+        let allowed = |members, name, urls: &[&str]| {
+            plan(
+                &roster(members),
+                Some(name),
+                &urls.iter().map(|url| url.parse().unwrap()).collect::<Vec<_>>(),
+            )
+            .is_ok()
+        };
+        assert!(allowed("H", "m0", &["https://new:2380"]));
+        assert!(allowed("HHH", "m0", &["https://new:2380"]));
+        assert!(allowed("HHD", "m2", &["https://new:2380"]));
+        assert!(!allowed("HHD", "m0", &["https://new:2380"]));
+        assert!(allowed("HH", "m0", &["https://new:2380", "http://m0:2380"]));
+        assert!(!allowed("HHH", "m0", &["http://m1:2380"]));
+    }
+}

@@ -1,0 +1,200 @@
+//! etcd's data directory: what it holds, whether etcd is using it, and replacing its member.
+
+mod stage;
+mod swap;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{bail, ensure};
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+use serde::Serialize;
+
+pub use self::stage::{Owner, Stage};
+use crate::database;
+use crate::durable::{IoContext, if_present};
+
+#[derive(Debug, Clone)]
+pub struct DataDir {
+    path: PathBuf,
+    /// Only if it is not the usual `member/wal`.
+    wal: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Contents {
+    Nothing,
+    Member,
+    /// A restore was killed in the middle of its swap. etcd refuses to start on this.
+    Interrupted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Replace {
+    Never,
+    KeepingTheOld,
+}
+
+/// Old data, and where it is now.
+#[derive(Debug, Clone, Serialize)]
+pub struct Kept {
+    #[serde(serialize_with = "crate::model::text::lossy_path")]
+    pub from: PathBuf,
+    #[serde(serialize_with = "crate::model::text::lossy_path")]
+    pub to: PathBuf,
+}
+
+impl DataDir {
+    pub fn new(path: &Path, wal: Option<&Path>) -> anyhow::Result<Self> {
+        let path = resolve(path)?;
+        ensure!(
+            !path.join("snap/db").exists(),
+            "{} is a member folder; --data-dir is the folder above it",
+            path.display()
+        );
+        let wal = wal.map(resolve).transpose()?.filter(|wal| *wal != path.join("member/wal"));
+        if let Some(wal) = &wal {
+            ensure!(
+                !path.starts_with(wal) && !wal.starts_with(path.join("member")),
+                "--wal-dir must neither hold --data-dir nor lie in its member folder"
+            );
+        }
+        Ok(Self { path, wal })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn separate_wal(&self) -> Option<&Path> {
+        self.wal.as_deref()
+    }
+
+    fn member(&self) -> PathBuf {
+        self.path.join("member")
+    }
+
+    fn database(&self) -> PathBuf {
+        self.member().join("snap/db")
+    }
+
+    fn wal_files(&self) -> io::Result<Vec<PathBuf>> {
+        let mut files = entries(&self.wal.clone().unwrap_or_else(|| self.member().join("wal")))?;
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "wal"));
+        Ok(files)
+    }
+
+    pub fn contents(&self) -> io::Result<Contents> {
+        Ok(if swap::interrupted_stamp(&self.member())?.is_some() {
+            Contents::Interrupted
+        } else if holds_a_file(&self.member())? || !self.wal_files()?.is_empty() {
+            Contents::Member
+        } else {
+            Contents::Nothing
+        })
+    }
+
+    /// A member without a WAL here has one elsewhere, which etcd would mix with a restored database.
+    pub fn lacks_its_wal(&self) -> bool {
+        self.database().exists() && self.wal_files().is_ok_and(|files| files.is_empty())
+    }
+
+    /// How far the member had come, if its database can still be read.
+    pub fn revision(&self) -> Option<u64> {
+        File::open(self.database()).and_then(|file| database::revision_of(&file)).ok()
+    }
+
+    /// Fails unless the member here, if any, may be replaced now.
+    pub fn check(&self, replace: Replace) -> anyhow::Result<()> {
+        let path = self.path.display();
+        let contents = self.contents()?;
+        if contents == Contents::Member && self.is_in_use()? {
+            bail!(
+                "a running etcd is using {path}; stop it first (on kubeadm, move etcd.yaml out of \
+                 /etc/kubernetes/manifests)"
+            );
+        }
+        ensure!(
+            contents != Contents::Member || replace == Replace::KeepingTheOld,
+            "{path} holds an etcd member; add --replace, which keeps the old one beside the new"
+        );
+        self.wal.as_deref().map_or(Ok(()), check_wal_dir)
+    }
+
+    /// etcd holds `flock` on its database, except for a moment in a defragmentation, and a record
+    /// lock on its current WAL file.
+    fn is_in_use(&self) -> io::Result<bool> {
+        let open = |path: &Path| if_present(File::open(path)).cannot("open", path);
+        match open(&self.database())?.map(|database| database.try_lock_shared()) {
+            Some(Err(TryLockError::WouldBlock)) => return Ok(true),
+            Some(Err(TryLockError::Error(error))) => {
+                return Err(error).cannot("lock", &self.database());
+            }
+            Some(Ok(())) | None => {}
+        }
+        for path in self.wal_files()? {
+            if let Some(file) = open(&path)?
+                && fcntl_getlk(file, &Flock::from(FlockType::WriteLock))
+                    .cannot("lock", &path)?
+                    .is_some()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// The whole folder is moved aside, so it must be nothing but a WAL.
+fn check_wal_dir(wal: &Path) -> anyhow::Result<()> {
+    let is_etcds = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|end| ["wal", "tmp", "broken"].iter().any(|known| end == *known))
+    };
+    let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
+    let is_mount_point = wal.exists() && device(wal) != wal.parent().and_then(device);
+    ensure!(
+        !is_mount_point && entries(wal)?.iter().all(is_etcds),
+        "{} is a mount point or holds more than a WAL; give --wal-dir a folder of its own",
+        wal.display()
+    );
+    Ok(())
+}
+
+/// Absolute, and through links, so that what is renamed is the real folder.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(path).cannot("find", path)?;
+    for ancestor in absolute.ancestors() {
+        if let Some(real) = if_present(ancestor.canonicalize()).cannot("find", path)? {
+            return Ok(real
+                .components()
+                .chain(absolute.components().skip(ancestor.components().count()))
+                .collect());
+        }
+    }
+    Ok(absolute)
+}
+
+/// Nothing, if there is no such folder.
+fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+    {
+        Err(error)
+            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
+        {
+            Ok(Vec::new())
+        }
+        result => result.cannot("list", folder),
+    }
+}
+
+fn holds_a_file(path: &Path) -> io::Result<bool> {
+    match if_present(path.symlink_metadata()).cannot("read", path)? {
+        Some(metadata) if metadata.is_dir() => {
+            entries(path)?.iter().try_fold(false, |found, entry| Ok(found || holds_a_file(entry)?))
+        }
+        other => Ok(other.is_some()),
+    }
+}

@@ -1,0 +1,159 @@
+//! Where a new member is built: inside the target's own filesystem, where etcd does not look.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde::Serialize;
+use tracing::warn;
+
+use super::{DataDir, Kept, Replace, entries, swap};
+use crate::durable::{self, IoContext, Lock, if_present};
+
+const STAGING: &str = ".etcd-snapshotd-restore";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl Owner {
+    /// Whoever etcd ran as owns its files. Failing those, the nearest folder tells.
+    fn of(target: &DataDir) -> io::Result<Self> {
+        let us = Self {
+            uid: rustix::process::geteuid().as_raw(),
+            gid: rustix::process::getegid().as_raw(),
+        };
+        // Only root can give files away, and what anybody else can write is theirs.
+        if us.uid != 0 {
+            return Ok(us);
+        }
+        let nearest = target.database().ancestors().find_map(|path| path.metadata().ok());
+        let nearest = nearest.ok_or(io::ErrorKind::NotFound).cannot("find", &target.path)?;
+        Ok(Self { uid: nearest.uid(), gid: nearest.gid() })
+    }
+
+    pub(super) fn take(self, path: &Path) -> io::Result<()> {
+        if path.symlink_metadata().cannot("read", path)?.uid() != self.uid {
+            lchown(path, Some(self.uid), Some(self.gid)).cannot("change the owner of", path)?;
+        }
+        Ok(())
+    }
+
+    /// Takes and syncs everything in `path`.
+    fn settle(self, path: &Path) -> io::Result<()> {
+        entries(path)?.iter().try_for_each(|entry| self.settle(entry))?;
+        self.take(path)?;
+        File::open(path).and_then(|file| file.sync_all()).cannot("sync", path)
+    }
+}
+
+/// Dropping it leaves the target as it was.
+pub struct Stage {
+    target: DataDir,
+    pub owner: Owner,
+    member: PathBuf,
+    wal: PathBuf,
+    /// Folders that did not exist, innermost first.
+    created: Vec<PathBuf>,
+    lock: Option<Lock>,
+}
+
+impl Stage {
+    pub fn new(target: &DataDir) -> anyhow::Result<Self> {
+        let member = target.path.join(STAGING);
+        let wal = target
+            .wal
+            .as_deref()
+            .map_or_else(|| member.join("wal"), |wal| swap::beside(wal, STAGING));
+        let mut stage = Self {
+            target: target.clone(),
+            owner: Owner::of(target)?,
+            member,
+            wal,
+            created: Vec::new(),
+            lock: None,
+        };
+        stage.create_lasting(&target.path)?;
+        let lock = Lock::try_on_folder(&target.path)?;
+        stage.lock =
+            Some(lock.with_context(|| {
+                format!("another restore is working on {}", target.path.display())
+            })?);
+
+        if let Some(parent) = target.wal.as_deref().and_then(Path::parent) {
+            stage.create_lasting(parent)?;
+        }
+        stage.clear()?;
+        durable::create_dir(&stage.member.join("snap"))?;
+        durable::create_dir(&stage.wal)?;
+        Ok(stage)
+    }
+
+    /// Creates a folder that stays if the restore succeeds.
+    fn create_lasting(&mut self, folder: &Path) -> io::Result<()> {
+        let missing: Vec<_> =
+            folder.ancestors().take_while(|path| !path.exists()).map(Path::to_owned).collect();
+        self.created.splice(..0, missing.iter().cloned());
+        durable::create_dir(folder)?;
+        missing.iter().try_for_each(|folder| self.owner.take(folder))
+    }
+
+    /// Old data never gets these names, so whatever has them is safe to remove.
+    fn clear(&self) -> io::Result<()> {
+        for path in [&self.wal, &self.member] {
+            match path.symlink_metadata() {
+                Ok(metadata) if metadata.is_dir() => {
+                    fs::remove_dir_all(path).cannot("remove", path)?;
+                }
+                Ok(_) => durable::remove(path)?,
+                Err(_) => {}
+            }
+        }
+        swap::remove_stray_blockers(&self.target.path)
+    }
+
+    pub fn snap_file(&self, name: &str) -> io::Result<File> {
+        create(&self.member.join("snap").join(name))
+    }
+
+    pub fn wal_file(&self, name: &str) -> io::Result<File> {
+        create(&self.wal.join(name))
+    }
+
+    /// Syncs the new member and swaps it in.
+    pub fn install(mut self, replace: Replace) -> anyhow::Result<Vec<Kept>> {
+        self.owner.settle(&self.member)?;
+        self.owner.settle(&self.wal)?;
+        // The kubelet may have started etcd while the database was being written.
+        self.target.check(replace)?;
+        self.created.clear();
+        swap::install(&self.target, &self.member, &self.wal, self.owner)
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        // Without the lock, the staging folders are another restore's.
+        let cleared = if self.lock.is_some() { self.clear() } else { Ok(()) };
+        let remove = |folder: &PathBuf| {
+            if_present(fs::remove_dir(folder)).map(drop).cannot("remove", folder)
+        };
+        if let Err(error) = cleared.and_then(|()| self.created.iter().try_for_each(remove)) {
+            warn!("{error}");
+        }
+    }
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)
+        .cannot("create", path)
+}

@@ -1,0 +1,147 @@
+//! The swap, in steps after any of which a kill is harmless.
+//!
+//! With no `member` etcd would start an empty cluster, and with a separate WAL it could mix old and
+//! new. So for the length of the swap `member` is a plain file, on which etcd refuses to start.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use super::{DataDir, Kept, Owner, Replace, entries};
+use crate::durable::{self, IoContext};
+
+const BLOCKER: &str = "etcd-snapshotd was interrupted while it restored this member.\n\
+    Run the restore again. Old data is kept in folders whose names end in:\n";
+
+pub(super) fn install(
+    target: &DataDir,
+    member: &Path,
+    wal: &Path,
+    owner: Owner,
+) -> anyhow::Result<Vec<Kept>> {
+    let live = target.member();
+    let stamp = match interrupted_stamp(&live)? {
+        Some(stamp) => stamp,
+        None => block(target, owner)?,
+    };
+    let finish = || {
+        if let Some(live_wal) = &target.wal {
+            if live_wal.exists() {
+                // If the old WAL is already kept, this one is from the restore that was interrupted.
+                let is_kept = beside(live_wal, &stamp).exists();
+                rename(
+                    live_wal,
+                    &beside(
+                        live_wal,
+                        &if is_kept { fresh_stamp(target, "interrupted") } else { stamp.clone() },
+                    ),
+                )?;
+            }
+            rename(wal, live_wal)?;
+        }
+        exchange(member, &live)
+    };
+    finish().context("etcd will not start here until this restore is run again")?;
+    Ok(kept(target, &stamp))
+}
+
+impl DataDir {
+    /// Moves the member out of etcd's way, so that it starts without data.
+    pub fn set_aside(&self, replace: Replace) -> anyhow::Result<Vec<Kept>> {
+        self.check(replace)?;
+        let stamp = fresh_stamp(self, "before-join");
+        if interrupted_stamp(&self.member())?.is_some() {
+            durable::remove(&self.member())?;
+        }
+        // The WAL goes first: without it, etcd does not take the database for a member's.
+        for live in self.parts().iter().rev().filter(|live| live.exists()) {
+            rename(live, &beside(live, &stamp))?;
+        }
+        Ok(kept(self, &stamp))
+    }
+
+    /// The member folder, and the WAL if it is separate.
+    pub fn parts(&self) -> Vec<PathBuf> {
+        [self.member()].into_iter().chain(self.wal.clone()).collect()
+    }
+}
+
+/// Puts the blocker in place and the old member at its lasting name, in one step.
+fn block(target: &DataDir, owner: Owner) -> io::Result<String> {
+    let (live, stamp) = (target.member(), fresh_stamp(target, "before-restore"));
+    let aside = beside(&live, &stamp);
+    durable::write(&aside, format!("{BLOCKER}{stamp}\n").as_bytes())?;
+    // A second attempt learns the owner from it.
+    owner.take(&aside)?;
+    if live.symlink_metadata().is_ok() { exchange(&aside, &live) } else { rename(&aside, &live) }?;
+    Ok(stamp)
+}
+
+fn kept(target: &DataDir, stamp: &str) -> Vec<Kept> {
+    let moves = target.parts().into_iter().map(|from| Kept { to: beside(&from, stamp), from });
+    moves.filter(|kept| kept.to.exists()).collect()
+}
+
+/// The name ending that an interrupted swap was using, if `path` is its blocker.
+pub(super) fn interrupted_stamp(path: &Path) -> io::Result<Option<String>> {
+    if !path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() < 1024) {
+        return Ok(None);
+    }
+    let text = fs::read(path).cannot("read", path)?;
+    let stamp = text.strip_prefix(BLOCKER.as_bytes()).and_then(|rest| str::from_utf8(rest).ok());
+    Ok(stamp.map(str::trim).filter(|stamp| !stamp.contains('/')).map(str::to_owned))
+}
+
+/// Those that a kill caught before they were put in place.
+pub(super) fn remove_stray_blockers(data_dir: &Path) -> io::Result<()> {
+    durable::sweep(data_dir)?;
+    for path in entries(data_dir)? {
+        if interrupted_stamp(&path)?
+            .is_some_and(|stamp| path == beside(&data_dir.join("member"), &stamp))
+        {
+            durable::remove(&path)?;
+        }
+    }
+    Ok(())
+}
+
+/// An ending that no kept folder has, so that none is ever overwritten.
+fn fresh_stamp(target: &DataDir, occasion: &str) -> String {
+    let base = format!(".{occasion}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+    let (mut stamp, mut number) = (base.clone(), 1);
+    while target.parts().iter().any(|live| beside(live, &stamp).symlink_metadata().is_ok()) {
+        number += 1;
+        stamp = format!("{base}-{number}");
+    }
+    stamp
+}
+
+pub(super) fn beside(path: &Path, ending: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(ending);
+    name.into()
+}
+
+fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to).cannot("rename", from)?;
+    durable::sync_parent(to)
+}
+
+/// Afterwards `live` is what `new` was, and `new` what `live` was.
+fn exchange(new: &Path, live: &Path) -> io::Result<()> {
+    match renameat_with(CWD, new, CWD, live, RenameFlags::EXCHANGE) {
+        // NFS and older ZFS cannot. There `live` is absent for an instant, but nothing is lost.
+        Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {
+            let parked = beside(new, ".parked");
+            [(live, parked.as_path()), (new, live), (&parked, new)]
+                .into_iter()
+                .try_for_each(|(from, to)| rename(from, to))
+        }
+        result => result.cannot("replace", live).and_then(|()| durable::sync_parent(live)),
+    }
+}

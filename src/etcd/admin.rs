@@ -1,0 +1,219 @@
+//! Reads the roster, and changes the membership.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail, ensure};
+use etcd_client::{Client, MemberAddOptions, StatusResponse};
+use futures::future::join_all;
+
+use super::connect::{CallError, call};
+use super::probe::{Replies, advertised, ask};
+use super::{Endpoint, Health, Options, Roster, Seat, Vitals};
+use crate::model::{MemberId, PeerUrl};
+
+/// etcd refuses a change until its members have been connected for five seconds.
+const SETTLING_TIME: Duration = Duration::from_secs(15);
+const SETTLING_POLL: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone)]
+pub enum Change {
+    AddLearner(Vec<PeerUrl>),
+    Promote(MemberId),
+    Remove(MemberId),
+    SetPeerUrls(MemberId, Vec<PeerUrl>),
+}
+
+pub struct Admin {
+    pub roster: Roster,
+    /// The leader's, if it can be reached.
+    client: Client,
+}
+
+type Asked = (Endpoint, Result<Replies, CallError>);
+
+impl Admin {
+    /// Asks the endpoints who the members are, and then each member at the address it advertises.
+    pub async fn survey(options: &Options) -> anyhow::Result<Self> {
+        let mut asked = ask_all(options.endpoints.clone(), options).await;
+        let clusters: BTreeSet<_> =
+            statuses(&asked).filter_map(|status| Some(status.header()?.cluster_id())).collect();
+        ensure!(
+            clusters.len() <= 1,
+            "the endpoints belong to different etcd clusters; give those of one cluster only"
+        );
+        let (source, client, members) = list_members(&asked).await?;
+
+        let unasked = members.iter().filter(|member| {
+            !statuses(&asked).any(|status| id_of(status) == Some(MemberId(member.id())))
+        });
+        let others = unasked.flat_map(|member| advertised(member, source.security));
+        let others = others.filter(|endpoint| !options.endpoints.contains(endpoint)).collect();
+        asked.extend(ask_all(others, options).await);
+
+        let mut seats: Vec<_> =
+            members.iter().map(|member| seat(member, &source, &asked)).collect();
+        seats.sort_by(|a, b| (!a.has_started(), &a.name).cmp(&(!b.has_started(), &b.name)));
+        let ours = || {
+            statuses(&asked)
+                .filter(|status| seats.iter().any(|seat| id_of(status) == Some(seat.id)))
+        };
+        let leader = ours()
+            .max_by_key(|status| status.raft_term())
+            .map(StatusResponse::leader)
+            .filter(|id| *id != 0)
+            .map(MemberId);
+        let alarms: BTreeSet<_> =
+            ours().flat_map(StatusResponse::errors).filter_map(|text| alarm(text)).collect();
+        let own = statuses(&asked[..1]).find_map(id_of);
+        let client = leader
+            .and_then(|leader| replies_of(&asked, leader))
+            .map_or(client, |replies| replies.client.clone());
+        Ok(Self {
+            roster: Roster { seats, leader, own, alarms: alarms.into_iter().collect() },
+            client,
+        })
+    }
+
+    /// `Ok(false)` if a learner has not caught up enough to be promoted.
+    pub async fn apply(&self, change: &Change) -> anyhow::Result<bool> {
+        let give_up = tokio::time::Instant::now() + SETTLING_TIME;
+        loop {
+            match self.send(change).await {
+                Ok(()) => return Ok(true),
+                Err(CallError::Other(cause)) if cause.contains("in sync with leader") => {
+                    return Ok(false);
+                }
+                Err(CallError::Other(cause))
+                    if cause.contains("unhealthy cluster")
+                        && tokio::time::Instant::now() < give_up =>
+                {
+                    tokio::time::sleep(SETTLING_POLL).await;
+                }
+                Err(error) => bail!(
+                    "etcd did not confirm the change: {error}; `etcd-snapshotd cluster members` shows how things stand"
+                ),
+            }
+        }
+    }
+
+    async fn send(&self, change: &Change) -> Result<(), CallError> {
+        let mut cluster = self.client.cluster_client();
+        let texts = |urls: &[PeerUrl]| urls.iter().map(ToString::to_string).collect::<Vec<_>>();
+        match change {
+            Change::AddLearner(urls) => call(
+                cluster.member_add(texts(urls), Some(MemberAddOptions::new().with_is_learner())),
+            )
+            .await
+            .map(drop),
+            Change::Promote(id) => call(cluster.member_promote(id.0)).await.map(drop),
+            Change::Remove(id) => call(cluster.member_remove(id.0)).await.map(drop),
+            Change::SetPeerUrls(id, urls) => {
+                call(cluster.member_update(id.0, texts(urls))).await.map(drop)
+            }
+        }
+    }
+}
+
+async fn ask_all(endpoints: Vec<Endpoint>, options: &Options) -> Vec<Asked> {
+    let replies = join_all(endpoints.iter().map(|endpoint| ask(endpoint, options))).await;
+    endpoints.into_iter().zip(replies).collect()
+}
+
+fn statuses(asked: &[Asked]) -> impl Iterator<Item = &StatusResponse> {
+    asked.iter().filter_map(|(_, replies)| replies.as_ref().ok()?.status.as_ref().ok())
+}
+
+fn id_of(status: &StatusResponse) -> Option<MemberId> {
+    Some(MemberId(status.header()?.member_id()))
+}
+
+fn replies_of(asked: &[Asked], id: MemberId) -> Option<&Replies> {
+    let mut replies = asked.iter().filter_map(|(_, replies)| replies.as_ref().ok());
+    replies.find(|replies| replies.status.as_ref().is_ok_and(|status| id_of(status) == Some(id)))
+}
+
+/// From a member that is in sync if there is one, since any other may not know the latest changes.
+async fn list_members(
+    asked: &[Asked],
+) -> anyhow::Result<(Endpoint, Client, Vec<etcd_client::Member>)> {
+    let mut in_order: Vec<_> = asked.iter().collect();
+    in_order.sort_by_key(|(_, replies)| {
+        !replies.as_ref().is_ok_and(|replies| health(replies) == Health::Healthy)
+    });
+    let mut causes = Vec::new();
+    for (endpoint, replies) in in_order {
+        let list = async {
+            let client = replies.as_ref().map_err(CallError::clone)?.client.clone();
+            let members = call(client.cluster_client().member_list()).await?.members().to_vec();
+            Ok::<_, CallError>((endpoint.clone(), client, members))
+        };
+        match list.await {
+            Ok(found) => return Ok(found),
+            Err(error) => causes.push(format!("{endpoint}: {error}")),
+        }
+    }
+    Err(anyhow!(
+        "cannot list etcd's members: {}; name a running voter with --endpoints",
+        causes.join("; ")
+    ))
+}
+
+fn health(replies: &Replies) -> Health {
+    match &replies.read {
+        // etcd checks rights only after it has confirmed its quorum.
+        Ok(_) | Err(CallError::Denied(_) | CallError::Learner) => Health::Healthy,
+        Err(CallError::Other(cause)) => Health::Unhealthy(cause.clone()),
+    }
+}
+
+fn seat(member: &etcd_client::Member, source: &Endpoint, asked: &[Asked]) -> Seat {
+    let id = MemberId(member.id());
+    let identified = replies_of(asked, id);
+    let at_its_address = || {
+        let addresses: Vec<_> = advertised(member, source.security).collect();
+        let verdicts = asked.iter().filter(|(endpoint, _)| addresses.contains(endpoint)).map(
+            |(endpoint, replies)| match replies {
+                Ok(Replies { status: Ok(_), .. }) => {
+                    Health::Unreachable(format!("another member answers at {endpoint}"))
+                }
+                Ok(anonymous) => health(anonymous),
+                // A learner cannot log anybody in.
+                Err(CallError::Learner) => Health::Healthy,
+                Err(error) => Health::Unreachable(format!("{endpoint}: {error}")),
+            },
+        );
+        let silent = if member.name().is_empty() {
+            "it has never started"
+        } else {
+            "it advertises no address that can be used"
+        };
+        verdicts
+            .min_by_key(|health| matches!(health, Health::Unreachable(_)))
+            .unwrap_or_else(|| Health::Unreachable(silent.to_owned()))
+    };
+    Seat {
+        id,
+        name: member.name().to_owned(),
+        peer_urls: member.peer_urls().iter().cloned().map(PeerUrl::trusted).collect(),
+        client_urls: member.client_urls().to_vec(),
+        is_learner: member.is_learner(),
+        health: identified.map_or_else(at_its_address, health),
+        vitals: identified.and_then(|replies| replies.status.as_ref().ok()).map(|status| Vitals {
+            version: status.version().to_owned(),
+            database_size: status.db_size().unsigned_abs(),
+            committed_index: status.raft_index(),
+            applied_index: status.raft_applied_index(),
+        }),
+    }
+}
+
+/// A status lists each alarm as `memberID:123 alarm:NOSPACE`. Some versions raise it for member 0,
+/// and then leave the ID out.
+fn alarm(text: &str) -> Option<(MemberId, String)> {
+    let field = |name| text.split_whitespace().find_map(|word| word.strip_prefix(name));
+    Some((
+        MemberId(field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0)),
+        field("alarm:")?.to_owned(),
+    ))
+}

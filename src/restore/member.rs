@@ -1,0 +1,55 @@
+//! One member's restore: verify and build first, swap last, keep the old data.
+
+use std::io::Write;
+
+use anyhow::{Context, ensure};
+
+use super::Reading;
+use crate::data_dir::{DataDir, Kept, Owner, Replace, Stage};
+use crate::database::{self, Checked, Member, Membership, Reset};
+use crate::durable::IoContext;
+
+#[derive(Clone)]
+pub struct Request {
+    pub target: DataDir,
+    pub replace: Replace,
+    pub membership: Membership,
+    /// One of `membership`.
+    pub member: Member,
+    pub bump: u64,
+    /// Nobody is watching, so a member of a larger cluster must not be made a cluster of its own.
+    pub unattended: bool,
+}
+
+pub struct Restored {
+    pub checked: Checked,
+    pub reset: Reset,
+    pub kept: Vec<Kept>,
+    pub owner: Owner,
+}
+
+/// Blocks. Until its last step, a failure leaves the target as it was.
+pub fn restore(reading: Reading, request: &Request) -> anyhow::Result<Restored> {
+    let Request { target, membership, .. } = request;
+    let stage = Stage::new(target)?;
+    let database = stage.snap_file("db")?;
+    let checked = reading.unpack_into(&database, target.path())?;
+    let members = checked.contents.as_ref().map_or(1, |contents| contents.members.len());
+    ensure!(
+        !request.unattended || members <= 1,
+        "--if-empty is for one-member clusters, and this snapshot is of {members} members; bring this one back with `etcd-snapshotd cluster join`"
+    );
+
+    let reset = database::reset(&database, membership, request.bump)
+        .context("cannot prepare its database")?;
+    let (snap, wal) =
+        (database::snap_file(membership), database::wal_file(membership, &request.member)?);
+    stage.snap_file(&snap.name)?.write_all(&snap.contents).cannot("write in", target.path())?;
+    stage
+        .wal_file(&wal.name)?
+        .write_all(&wal.contents)
+        .cannot("write the WAL of", target.path())?;
+
+    let owner = stage.owner;
+    Ok(Restored { checked, reset, owner, kept: stage.install(request.replace)? })
+}

@@ -1,0 +1,8 @@
+//! Getting data back out: a member's data directory, or the plain snapshot.
+
+mod member;
+pub mod plan;
+mod reading;
+
+pub use member::{Request, Restored, restore};
+pub use reading::{Reading, Suspect};

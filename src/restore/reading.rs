@@ -1,0 +1,72 @@
+//! Reading a snapshot in order to use it, with the checks that the operator has not waived.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::ensure;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::database::{Checked, HashCheck};
+use crate::durable::{self, IoContext, Staged};
+use crate::model::Meter;
+use crate::source::Source;
+use crate::space::Reserve;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Suspect {
+    Refuse,
+    Allow,
+}
+
+/// Its methods block.
+pub struct Reading {
+    pub source: Source,
+    pub hash: HashCheck,
+    pub suspect: Suspect,
+    pub reserve: Reserve,
+    pub meter: Meter,
+    pub stop: CancellationToken,
+}
+
+impl Reading {
+    /// Checks the snapshot, and writes nothing.
+    pub fn examine(self) -> anyhow::Result<Checked> {
+        self.read(|_, _| Ok(()))
+    }
+
+    /// Writes the snapshot as `etcdctl snapshot save` would have.
+    pub fn export(self, output: &Path) -> anyhow::Result<Checked> {
+        let staged = Staged::new(output)?;
+        let checked = self.unpack_into(staged.file(), durable::parent(output))?;
+        staged.publish()?;
+        Ok(checked)
+    }
+
+    /// The space for all of it is checked before the first byte is written.
+    pub(super) fn unpack_into(self, mut file: &File, folder: &Path) -> anyhow::Result<Checked> {
+        let reserve = self.reserve;
+        self.read(|block, to_come| {
+            reserve.admit(file, folder, to_come)?;
+            file.write_all(block).cannot("write in", folder)
+        })
+    }
+
+    fn read(self, mut sink: impl FnMut(&[u8], u64) -> io::Result<()>) -> anyhow::Result<Checked> {
+        let checked = self.source.read(self.hash, self.meter, |block, to_come| {
+            if self.stop.is_cancelled() {
+                return Err(io::Error::other("interrupted"));
+            }
+            sink(block, to_come)
+        })?;
+        if let Err(error) = &checked.contents {
+            ensure!(
+                self.suspect == Suspect::Allow,
+                "its structure check failed: {error}; use an older snapshot, or if this is all there is, add --allow-suspect"
+            );
+            warn!("going on although the structure check failed: {error}");
+        }
+        Ok(checked)
+    }
+}
