@@ -88,6 +88,14 @@ impl Settings {
         }
     }
 
+    /// Tells apart the places that one store's name has stood for.
+    pub fn place_of(&self, store: &StoreName) -> Option<String> {
+        if store.is_local() {
+            return Some(store::Options::Folder(self.snapshot_dir.clone()).place());
+        }
+        self.stores.get(store).map(|remote| remote.options.place())
+    }
+
     pub fn may_prune(&self, store: &StoreName) -> bool {
         self.stores.get(store).is_none_or(|remote| remote.prune)
     }

@@ -13,7 +13,7 @@ use crate::database::{Checked, Checker, HASH_SIZE, HashCheck};
 use crate::durable::{self, IoContext, blocking};
 use crate::index::Catalog;
 use crate::model::{Facts, Meter, Progress, Record, Sha256, text};
-use crate::store::Store;
+use crate::store::{Fault, Store};
 
 /// etcd suggests at most 8 GiB.
 const MAX_DATABASE_SIZE: u64 = 256 << 30;
@@ -97,6 +97,12 @@ impl Source {
             file = blocking(move || file.write_all(&chunk).map(|()| file))
                 .await
                 .cannot("write in", folder)?;
+        }
+        // A transfer that was cut says nothing about the copy, so it must not get marked as damaged.
+        if size != expected_size && copy.status.is_intact() {
+            let short =
+                Fault::other(format!("it sent {size} of its {expected_size} bytes; try again"));
+            return Err(store.error("read", &key, short).into());
         }
         Ok(Self { file, size, expected: Facts::default() })
     }

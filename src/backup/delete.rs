@@ -28,12 +28,22 @@ pub async fn delete(
     let found = context.catalog.reconcile(&[stores, &[StoreName::local()]].concat()).await;
     let chosen = selection.choose(&found, stores, context.catalog.settings())?;
     let mut copies = Vec::new();
-    // The local copy goes last: while it is there, a crash cannot make anything owed or forgotten.
-    for store in context.catalog.stores_named(stores).into_iter().rev() {
+    for store in context.catalog.stores_named(stores) {
         let here: Vec<_> =
             chosen.iter().copied().filter(|copy| copy.store == *store.name()).collect();
-        let results = remove::copies(context, store, &here).await;
-        copies.extend(here.into_iter().cloned().zip(results));
+        if !store.name().is_local() {
+            let (store, names): (_, Vec<_>) =
+                (store.name().clone(), here.iter().map(|copy| copy.name.clone()).collect());
+            context
+                .catalog
+                .update(move |index| index.store_mut(&store).withdrawn.extend(names))
+                .await;
+        }
+        // A bucket that is not there would answer every delete with "already gone".
+        if found.error_of(store.name()).is_none() {
+            let results = remove::copies(context, store, &here).await;
+            copies.extend(here.into_iter().cloned().zip(results));
+        }
     }
     Ok(Report { copies, unlisted: found.unlisted })
 }

@@ -23,23 +23,24 @@ pub async fn catch_up(context: Context<'_>, stores: &[StoreName]) -> Ending {
     let context = Context { stop: &give_way, ..context };
     let chores = async {
         sweep_disk(context.catalog).await;
-        let chores: Vec<_> = context
-            .catalog
-            .stores_named(stores)
-            .into_iter()
-            .map(|store| in_store(context, store))
-            .collect();
-        join_all(chores).await;
+        let stores = context.catalog.stores_named(stores).into_iter();
+        let served =
+            join_all(stores.map(|store| in_store(context, store)).collect::<Vec<_>>()).await;
+        // What was spared for the sake of an upload can go now.
+        for job in served.into_iter().flatten().collect::<BTreeSet<_>>() {
+            retention::apply(context, &job, &[StoreName::local()], None).await;
+        }
     };
     tokio::pin!(chores);
     tokio::select! {
-        () = &mut chores => {}
-        () = context.turn.wanted() => {
-            give_way.cancel();
-            chores.await;
-        }
+        () = &mut chores => return Ending::Finished,
+        () = context.turn.wanted() => {}
+        // It would go on with the old stores and policies.
+        () = context.turn.cues.reloaded.cancelled() => {}
     }
-    if give_way.is_cancelled() { Ending::GaveWay } else { Ending::Finished }
+    give_way.cancel();
+    chores.await;
+    Ending::GaveWay
 }
 
 /// Removes the temporary files of writers that died.
@@ -60,11 +61,13 @@ pub(super) async fn sweep_disk(catalog: &Catalog) {
     }
 }
 
-/// Brings the index in line with every store, or on the way out with the local folder alone.
-pub(super) async fn reconcile(context: Context<'_>) {
-    let everywhere = context.catalog.settings().store_names();
-    if context.stop.run_until_cancelled(tidy(context.catalog, &everywhere)).await.is_none() {
-        tidy(context.catalog, &[StoreName::local()]).await;
+/// Brings the index in line with `stores`, or in a hurry with the local folder alone.
+pub(super) async fn reconcile(context: Context<'_>, stores: &[StoreName]) {
+    let local = [StoreName::local()];
+    let everywhere = [&local, stores].concat();
+    let tidied = context.turn.unless_in_the_way(tidy(context.catalog, &everywhere));
+    if context.stop.run_until_cancelled(Box::pin(tidied)).await.flatten().is_none() {
+        tidy(context.catalog, &local).await;
     }
 }
 
@@ -107,27 +110,24 @@ async fn remove_orphan(
     Ok(())
 }
 
-async fn in_store(context: Context<'_>, store: &Store) {
+/// Returns the jobs whose missed uploads were made.
+async fn in_store(context: Context<'_>, store: &Store) -> BTreeSet<JobName> {
     let name = store.name();
-    let Some(found) = context
-        .stop
-        .run_until_cancelled(tidy(context.catalog, &[name.clone(), StoreName::local()]))
-        .await
-    else {
-        return;
+    let stores = [name.clone(), StoreName::local()];
+    let Some(found) = context.stop.run_until_cancelled(tidy(context.catalog, &stores)).await else {
+        return BTreeSet::new();
     };
     if let Some(error) = found.error_of(name) {
         error!(store = %name, "{error}");
-        return;
+        return BTreeSet::new();
     }
-    let mut to_prune = upload_owed(context, store, &found.index).await;
+    let grown = upload_owed(context, store, &found.index).await;
     let failed_before =
         found.index.jobs.iter().filter(|(_, job)| job.prune_errors.contains_key(name));
-    to_prune.extend(failed_before.map(|(job, _)| job.clone()));
-    for job in to_prune {
-        let prune = retention::apply(context, &job, std::slice::from_ref(name), None);
-        context.stop.run_until_cancelled(prune).await;
+    for job in failed_before.map(|(job, _)| job).chain(&grown).collect::<BTreeSet<_>>() {
+        retention::apply(context, job, &stores[..1], None).await;
     }
+    grown
 }
 
 /// Newest first, since that one matters most. Returns the jobs whose series grew.

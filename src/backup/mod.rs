@@ -19,4 +19,4 @@ mod upload;
 pub use report::{Outcome, Saved};
 pub use request::Request;
 pub use run::{Context, run};
-pub use turn::Turn;
+pub use turn::{Cues, Turn};

@@ -23,12 +23,7 @@ pub async fn copies(
     }
     let names: BTreeSet<_> = copies.iter().map(|copy| copy.name.clone()).collect();
     let store_name = store.name().clone();
-    let forget = move |index: &mut Index| {
-        index.remove(&store_name, &names);
-        if !store_name.is_local() {
-            index.store_mut(&store_name).withdrawn.extend(names);
-        }
-    };
+    let forget = move |index: &mut Index| index.remove(&store_name, &names);
     context.catalog.update(forget.clone()).await;
 
     let deletes: Vec<_> = copies

@@ -5,9 +5,10 @@ use tracing::warn;
 
 use super::upload::Upload;
 use super::{Context, Request, remove};
-use crate::index::Trouble;
+use crate::index::{Index, Trouble};
 use crate::model::{JobName, Origin, Record, Status, StoreName};
-use crate::{retention, store};
+use crate::retention::{self, Keep};
+use crate::store;
 
 /// Prunes each place that the new snapshot reached.
 pub async fn after_run(
@@ -20,12 +21,24 @@ pub async fn after_run(
         let reached =
             uploads.iter().filter(|upload| upload.result.is_ok()).map(|upload| &upload.store);
         let stores: Vec<_> = std::iter::once(&local.store).chain(reached).cloned().collect();
-        context.stop.run_until_cancelled(apply(context, &request.job, &stores, Some(local))).await;
+        apply(context, &request.job, &stores, Some(local)).await;
     }
 }
 
 /// A failure is logged and recorded, so that it shows in `status` and is tried again.
 pub async fn apply(
+    context: Context<'_>,
+    job: &JobName,
+    stores: &[StoreName],
+    just_taken: Option<&Record>,
+) {
+    // A reload may be an operator's rush to undo a wrong `keep`. The next run prunes by the new one.
+    let prune =
+        context.turn.cues.reloaded.run_until_cancelled(prune(context, job, stores, just_taken));
+    context.stop.run_until_cancelled(Box::pin(prune)).await;
+}
+
+async fn prune(
     context: Context<'_>,
     name: &JobName,
     stores: &[StoreName],
@@ -51,8 +64,11 @@ pub async fn apply(
                 Timestamp::now(),
                 just_taken.map(|record| &record.name),
             );
-            let expired: Vec<_> =
+            let mut expired: Vec<_> =
                 plan.iter().filter(|(_, reason)| !reason.stays()).map(|(copy, _)| *copy).collect();
+            if store.name().is_local() {
+                spare_owed(&mut expired, &found.index, name, keep);
+            }
             let results = remove::copies(context, store, &expired).await;
             results.into_iter().filter_map(Result::err).collect()
         };
@@ -63,6 +79,24 @@ pub async fn apply(
     }
 }
 
+/// A store that works again gets its backlog before that is pruned, up to `keep` more files. For
+/// one that is still down nothing is held, or the outage would fill the disk.
+fn spare_owed(expired: &mut Vec<&Record>, index: &Index, job: &JobName, keep: Keep) {
+    let mut room = keep.count();
+    expired.retain(|copy| {
+        let owed = index.records.iter().filter(|record| record.status == Status::Pending && record.name == copy.name);
+        let owed_to: Vec<_> = owed.map(|record| &record.store).collect();
+        if room > 0 && owed_to.iter().any(|store| !index.is_failing(job, store)) {
+            room -= 1;
+            return false;
+        }
+        for store in owed_to {
+            warn!(%job, %store, snapshot = %copy.name, "job {job}: pruning {}, which store {store} never got", copy.name);
+        }
+        true
+    });
+}
+
 pub async fn record_outcome(
     context: Context<'_>,
     job: &JobName,
@@ -71,7 +105,7 @@ pub async fn record_outcome(
 ) {
     let (job, store) = (job.clone(), store.clone());
     let trouble = error.map(|error| Trouble::now(&error.to_string()));
-    let record = move |index: &mut crate::index::Index| {
+    let record = move |index: &mut Index| {
         let errors = &mut index.job_mut(&job).prune_errors;
         errors.remove(&store);
         errors.extend(trouble.map(|trouble| (store, trouble)));

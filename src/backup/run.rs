@@ -24,14 +24,14 @@ pub async fn run(context: Context<'_>, request: &Request) -> Outcome {
     housekeeping::sweep_disk(context.catalog).await;
     let started = Instant::now();
     let outcome = report::conclude(context, request, stages(context, request).await, started).await;
-    housekeeping::reconcile(context).await;
+    housekeeping::reconcile(context, &request.recipe.stores).await;
     outcome
 }
 
 async fn stages(context: Context<'_>, request: &Request) -> Result<Saved, Stopped> {
     let source = snapshot::open(context, request).await?;
     let local = compress::store_locally(context, request, source).await?;
-    let uploads = upload::to_each(context, &request.recipe.stores, &local).await;
+    let uploads = upload::to_each(context, &request.recipe.stores, &local).await?;
     retention::after_run(context, request, &local, &uploads).await;
     Ok(Saved { local, uploads })
 }

@@ -1,38 +1,77 @@
 //! One run at a time, across the daemon and every command.
 //!
 //! Whoever waits for `run.lock` holds `queue.lock` meanwhile. So a busy daemon cannot jump ahead of
-//! a waiting command, and housekeeping can see that it should give way.
+//! a waiting command, and work that can wait sees when to give way.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::durable::{Lock, blocking};
 
+/// After this, the queue is no longer respected: its head may have been suspended with Ctrl-Z.
+const MAX_QUEUEING: Duration = Duration::from_secs(2);
+/// How long a store may stay silent before it is allowed to keep a snapshot waiting no longer.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What the daemon tells the task that holds its turn.
+#[derive(Clone, Default)]
+pub struct Cues {
+    /// A job is due.
+    pub due: CancellationToken,
+    /// The settings that the task works with have been replaced.
+    pub reloaded: CancellationToken,
+}
+
 pub struct Turn {
     _run: Lock,
     queue: PathBuf,
+    pub cues: Cues,
 }
 
 impl Turn {
     /// Waits for as long as it takes. Dropping the future leaves the queue.
     pub async fn wait(state_dir: &Path) -> io::Result<Self> {
-        let queue = state_dir.join("queue.lock");
-        let _first_in_line = Lock::poll_for(&queue).await?;
-        Ok(Self { _run: Lock::poll_for(&state_dir.join("run.lock")).await?, queue })
+        let (queue, run) = (state_dir.join("queue.lock"), state_dir.join("run.lock"));
+        let in_order = async {
+            let _first_in_line = Lock::poll_for(&queue).await?;
+            Lock::poll_for(&run).await
+        };
+        let out_of_order = async {
+            tokio::time::sleep(MAX_QUEUEING).await;
+            Lock::poll_for(&run).await
+        };
+        let run = tokio::select! {
+            run = in_order => run?,
+            run = out_of_order => run?,
+        };
+        Ok(Self { _run: run, queue, cues: Cues::default() })
     }
 
-    /// Resolves once somebody else waits.
+    /// Resolves once a job is due or a command waits.
     pub(super) async fn wanted(&self) {
-        loop {
-            tokio::time::sleep(Lock::POLL).await;
+        while self.cues.due.run_until_cancelled(tokio::time::sleep(Lock::POLL)).await.is_some() {
             let queue = self.queue.clone();
             match blocking(move || Lock::is_held(&queue)).await {
                 Ok(false) => {}
                 Ok(true) => return,
                 Err(error) => return warn!("giving way, in case somebody waits: {error}"),
             }
+        }
+    }
+
+    /// Gives up on `work` once it has taken [`PATIENCE`] and somebody wants the turn.
+    pub(super) async fn unless_in_the_way<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let in_the_way = async {
+            tokio::time::sleep(PATIENCE).await;
+            self.wanted().await;
+        };
+        tokio::select! {
+            result = work => Some(result),
+            () = in_the_way => None,
         }
     }
 }

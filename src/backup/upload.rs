@@ -1,13 +1,15 @@
 //! Stage 3: copy the finished file to each store, and confirm each copy before it is recorded.
 
+use anyhow::ensure;
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
 use sha2::Digest;
 use tracing::warn;
 
 use super::Context;
+use super::turn::PATIENCE;
 use crate::index::{self, Trouble};
-use crate::model::{Facts, Manifest, ManifestError, Meter, Record, Sha256, StoreName};
+use crate::model::{Facts, Manifest, ManifestError, Meter, Record, Sha256, StoreName, text};
 use crate::store::{self, Chunks, Fault, FaultKind, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -23,15 +25,29 @@ pub struct Upload {
     pub result: Result<Record, UploadError>,
 }
 
-/// All at once, so that one store cannot delay another.
-pub async fn to_each(context: Context<'_>, stores: &[StoreName], local: &Record) -> Vec<Upload> {
+/// All at once, so that one store cannot delay another. Fails only if the local file proves bad.
+pub async fn to_each(
+    context: Context<'_>,
+    stores: &[StoreName],
+    local: &Record,
+) -> anyhow::Result<Vec<Upload>> {
     let uploads: Vec<_> = context
         .catalog
         .stores_named(stores)
         .into_iter()
         .map(|store| to_one(context, store, local))
         .collect();
-    join_all(uploads).await
+    let uploads = join_all(uploads).await;
+    for upload in &uploads {
+        if let Err(UploadError::Store(error)) = &upload.result {
+            ensure!(
+                error.fault.kind != FaultKind::CorruptSource,
+                "{} is damaged already; check the disk",
+                local.name
+            );
+        }
+    }
+    Ok(uploads)
 }
 
 pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Upload {
@@ -77,9 +93,13 @@ async fn send(context: Context<'_>, store: &Store, local: &Record) -> Result<Rec
     let manifest = Manifest::new(local.name.clone(), facts, local.message.clone());
     let json = manifest.to_json().map_err(|error| failure(Fault::other(error.to_string())))?;
 
-    if let Some(owner) =
-        other_owner(store, &manifest).await.map_err(|error| failure(error.fault))?
-    {
+    // A transfer that moves is never cut, but a store that has yet to answer holds up no snapshot.
+    let Some(owner) = context.turn.unless_in_the_way(other_owner(store, &manifest)).await else {
+        let detail =
+            format!("no answer within {}, and another run is waiting", text::duration(PATIENCE));
+        return Err(failure(store.give_up(detail)));
+    };
+    if let Some(owner) = owner.map_err(|error| failure(error.fault))? {
         return Err(failure(Fault::other(format!(
             "{owner}; give each cluster a `folder` of its own"
         ))));

@@ -9,7 +9,7 @@ use super::output::table;
 use super::session::{self, Session};
 use crate::backup::Context;
 use crate::backup::delete::{Selection, delete};
-use crate::model::{JobName, NodeName, SnapshotName, StoreName};
+use crate::model::{JobName, NodeName, SnapshotName, Status, StoreName};
 use crate::supervisor;
 
 #[derive(clap::Args)]
@@ -38,6 +38,8 @@ pub struct Args {
 struct Line<'a> {
     name: &'a SnapshotName,
     store: &'a StoreName,
+    /// What the copy's was.
+    status: Status,
     deleted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
@@ -68,6 +70,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         .map(|(copy, result)| Line {
             name: &copy.name,
             store: &copy.store,
+            status: copy.status,
             deleted: result.is_ok(),
             message: result.as_ref().err().map(ToString::to_string),
         })
@@ -76,7 +79,12 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         [
             line.name.to_string(),
             line.store.to_string(),
-            if line.deleted { "deleted" } else { "failed" }.to_owned(),
+            match line.status {
+                _ if !line.deleted => "failed",
+                Status::Pending => "upload cancelled",
+                _ => "deleted",
+            }
+            .to_owned(),
         ]
     };
     session.output.print(&lines, || table(["NAME", "STORE", "RESULT"], lines.iter().map(row)))?;

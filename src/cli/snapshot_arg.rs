@@ -59,10 +59,7 @@ impl SnapshotArg {
                     return Err(Usage(format!("--from needs a name or \"latest\": {error}")).into());
                 }
                 _ => {
-                    return Ok(Located::Path(
-                        self.snapshot.clone(),
-                        optional_catalog(session).await,
-                    ));
+                    return Ok(locate_path(&self.snapshot, optional_catalog(session).await).await);
                 }
             }
         };
@@ -70,6 +67,21 @@ impl SnapshotArg {
         session::chosen_stores(catalog.settings(), self.from.as_ref())?;
         Ok(Located::Stored(Box::new(selector.find(&catalog, self.from.as_ref()).await?), catalog))
     }
+}
+
+/// A path to one of our own files gets its manifest's checks too.
+async fn locate_path(path: &Path, catalog: Option<Catalog>) -> Located {
+    let Some(catalog) = catalog else { return Located::Path(path.to_owned(), None) };
+    let name = path.canonicalize().ok().and_then(|real| {
+        let is_ours = real.parent()? == catalog.settings().snapshot_dir.canonicalize().ok()?;
+        real.file_name()?.to_str()?.parse().ok().filter(|_| is_ours)
+    });
+    if let Some(name) = name
+        && let Ok(record) = Selector::Named(name).find(&catalog, Some(&StoreName::local())).await
+    {
+        return Located::Stored(Box::new(record), catalog);
+    }
+    Located::Path(path.to_owned(), Some(catalog))
 }
 
 async fn optional_catalog(session: &Session) -> Option<Catalog> {

@@ -22,6 +22,8 @@ struct Report {
     healthy: bool,
     daemon_running: bool,
     jobs: Vec<JobHealth>,
+    /// Those that belong to no job.
+    errors: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -40,11 +42,15 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
     };
     let now = Timestamp::now();
     let jobs = health::assess(&index, settings, now);
-    warnings.extend(health::loose_ends(&index, settings));
+    let mut errors = health::loose_ends(&index, settings);
+    if catalog.is_unsaved() {
+        errors.push("the index cannot be written, so failed runs are not on record".to_owned());
+    }
     let report = Report {
-        healthy: jobs.iter().all(|job| job.state == State::Ok),
+        healthy: errors.is_empty() && jobs.iter().all(|job| job.state == State::Ok),
         daemon_running: supervisor::is_running(&settings.state_dir)?,
         jobs,
+        errors,
         warnings,
     };
     session.output.print(&report, || report.render(now))?;
@@ -101,6 +107,7 @@ impl Report {
                 lines.push(format!("job {} has skipped slots: {}", job.name, job.skipped));
             }
         }
+        lines.extend(self.errors.iter().map(|error| format!("error: {error}")));
         lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
         lines.push(if self.daemon_running {
             "The daemon is running.".to_owned()

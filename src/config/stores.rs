@@ -48,7 +48,7 @@ pub fn read(stores: &mut Section<'_>) -> Result<BTreeMap<StoreName, Remote>, Err
             };
         // Their retention would undo each other's uploads.
         if let Some((twin, _)) =
-            remotes.iter().find(|(_, other)| other.options.is_same_place(&options))
+            remotes.iter().find(|(_, other)| other.options.place() == options.place())
         {
             return Err(section.error(
                 "folder",

@@ -33,8 +33,13 @@ pub async fn pick(options: &Options, freshness: Freshness) -> Result<Member, Ref
     for alarm in &member.alarms {
         warn!("etcd at {} reports: {alarm}", member.endpoint);
     }
-    if let (Some(needed), Freshness::Proven) = (options.min_available, freshness) {
-        require_available(&member, answers, needed.get(), options).await?;
+    if let (Some(needed), Ok(_)) = (options.min_available, &member.freshness) {
+        match require_available(&member, answers, needed.get(), options).await {
+            Err(refusal) if freshness == Freshness::AllowStale => {
+                warn!("going on although {refusal}");
+            }
+            result => result?,
+        }
     }
     Ok(member)
 }

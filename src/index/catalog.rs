@@ -94,6 +94,7 @@ impl Catalog {
             let unsaved = unsaved.lock().unwrap_or_else(PoisonError::into_inner).clone();
             // The next write reports why the file cannot be read.
             let mut index = unsaved.or_else(|| file.load().ok()).unwrap_or_default();
+            index.align(&settings);
             index.settle(&settings, Timestamp::now());
             index
         })
@@ -112,6 +113,7 @@ impl Catalog {
                 Err(LoadError::Damaged { .. }) => (Index::default(), Ok(())),
                 Err(error) => (Index::default(), Err(std::io::Error::other(error))),
             };
+            index.align(&settings);
             change(&mut index);
             index.updated_at = Timestamp::now();
             index.settle(&settings, index.updated_at);
@@ -124,6 +126,11 @@ impl Catalog {
             index
         })
         .await
+    }
+
+    /// Whether the index could not be written, so that it holds no recent failures.
+    pub fn is_unsaved(&self) -> bool {
+        self.unsaved.lock().unwrap_or_else(PoisonError::into_inner).is_some()
     }
 
     /// Lists `stores` and records what they hold. Only for the holder of the run lock.

@@ -97,11 +97,12 @@ pub fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHeal
 /// Trouble that belongs to no configured job: with on-demand series, or a store that no job uses.
 pub fn loose_ends(index: &Index, settings: &Settings) -> Vec<String> {
     let series = index.jobs.iter().filter(|(name, _)| !settings.jobs.contains_key(name));
+    // A store that cannot be listed has an error of its own, which explains these.
+    let is_listed =
+        |store: &StoreName| index.stores.get(store).is_none_or(|state| state.error.is_none());
     let uploads = series.flat_map(|(name, state)| {
-        state
-            .upload_errors
-            .values()
-            .map(move |error| format!("series {name} is owed an upload: {}", error.message))
+        let errors = state.upload_errors.iter().filter(|(store, _)| is_listed(store));
+        errors.map(move |(_, error)| format!("series {name} is owed an upload: {}", error.message))
     });
     let is_used =
         |store: &StoreName| settings.jobs.keys().any(|job| settings.stores_of(job).contains(store));
@@ -171,6 +172,15 @@ impl Series<'_> {
     /// Whether a slot after `since` should have given this store a copy by now.
     fn is_overdue(&self, store: &StoreName, since: Option<&Record>) -> bool {
         let schedule = &self.job.schedule;
+        // The store has no copy at all, whatever the schedule.
+        if let Some(owed) = since.filter(|record| record.status == Status::Pending) {
+            return owed
+                .name
+                .taken()
+                .duration_until(self.now)
+                .try_into()
+                .is_ok_and(|waited: Duration| waited > self.job.recipe.timeout);
+        }
         let Some(since) = since else { return !schedule.is_manual() };
         let Some(slot) = schedule.next_slot(since.name.taken()) else { return false };
         let gap = schedule.gap_after(slot);

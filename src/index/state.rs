@@ -66,12 +66,17 @@ pub struct JobState {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct StoreState {
+    /// Where the store was. Nothing that is known of one place holds for another.
+    place: String,
     /// Why the last listing failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Trouble>,
     /// Local snapshots that were deleted here on purpose, and so are not owed again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub withdrawn: BTreeSet<SnapshotName>,
+    /// What reading a copy found. It is kept apart from the records, which every listing replaces.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    damaged: BTreeMap<SnapshotName, String>,
     /// While a copy's stamp stays the same, its manifest is not fetched again.
     pub(super) stamps: BTreeMap<SnapshotName, Stamp>,
 }
@@ -117,6 +122,7 @@ impl Index {
     /// Adds a record, in place of any other of its name and store.
     pub fn insert(&mut self, record: Record) {
         self.remove(&record.store, &BTreeSet::from([record.name.clone()]));
+        self.store_mut(&record.store).damaged.remove(&record.name);
         self.records.push(record);
     }
 
@@ -140,13 +146,7 @@ impl Index {
 
     /// The mark holds until the file or its manifest is replaced.
     pub fn mark_damaged(&mut self, store: &StoreName, name: &SnapshotName, cause: &str) {
-        let is_the_copy = |record: &&mut Record| record.store == *store && record.name == *name;
-        if let Some(record) =
-            self.records.iter_mut().filter(is_the_copy).find(|record| record.status.has_file())
-        {
-            record.status = Status::Damaged;
-            record.message = Some(cause.to_owned());
-        }
+        self.store_mut(store).damaged.insert(name.clone(), cause.to_owned());
     }
 
     /// Replaces what is known of a store's files with what a complete listing found.
@@ -172,14 +172,37 @@ impl Index {
         self.records.extend(survey.records.iter().cloned());
         let state = self.store_mut(store);
         state.error = None;
+        let is_same_file = |name: &SnapshotName| {
+            survey
+                .stamps
+                .get(name)
+                .is_some_and(|now| state.stamps.get(name).is_none_or(|then| then == now))
+        };
+        state.damaged.retain(|name, _| is_same_file(name));
         state.stamps.clone_from(&survey.stamps);
+    }
+
+    /// Forgets the stores that were removed from the settings, or that have moved.
+    pub(super) fn align(&mut self, settings: &Settings) {
+        self.stores.retain(|store, state| settings.place_of(store).as_ref() == Some(&state.place));
+        self.records.retain(|record| {
+            self.stores.contains_key(&record.store) || record.status == Status::Failed
+        });
+        for store in settings.store_names() {
+            self.store_mut(&store).place = settings.place_of(&store).unwrap_or_default();
+        }
     }
 
     /// Works out everything that follows from the records and the settings.
     pub(super) fn settle(&mut self, settings: &Settings, now: Timestamp) {
-        let is_known = |store: &StoreName| store.is_local() || settings.stores.contains_key(store);
-        self.stores.retain(|store, _| is_known(store));
-        self.records.retain(|record| is_known(&record.store) && record.status != Status::Pending);
+        self.records.retain(|record| record.status != Status::Pending);
+        for record in self.records.iter_mut().filter(|record| record.status.has_file()) {
+            if let Some(cause) =
+                self.stores.get(&record.store).and_then(|store| store.damaged.get(&record.name))
+            {
+                (record.status, record.message) = (Status::Damaged, Some(cause.clone()));
+            }
+        }
 
         let local = StoreName::local();
         let on_disk: BTreeSet<_> =
@@ -238,6 +261,12 @@ impl Index {
                 .prune_errors
                 .retain(|store, _| pruned.contains(store) && settings.may_prune(store));
         }
+    }
+
+    /// Whether the last attempt to list `store`, or to upload `job` to it, failed.
+    pub fn is_failing(&self, job: &JobName, store: &StoreName) -> bool {
+        self.stores.get(store).is_some_and(|store| store.error.is_some())
+            || self.jobs.get(job).is_some_and(|job| job.upload_errors.contains_key(store))
     }
 
     /// Whether housekeeping has anything to do: an upload, a delete or a listing to try again.

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::Index;
 use crate::model::{Facts, JobName, Manifest, ManifestError, Record, SnapshotName, Status};
 use crate::settings::Settings;
-use crate::store::{self, Object, Store};
+use crate::store::{self, FaultKind, Object, Store};
 
 const MANIFESTS_AT_ONCE: usize = 16;
+const UNREADABLE: &str = "its manifest may not be read with these keys";
 const NO_MANIFEST: &str = "it has no manifest";
 
 /// The sizes and times of a snapshot and its manifest.
@@ -55,7 +56,10 @@ pub async fn survey(
         let stamp = Stamp::of(&file, manifest.as_ref());
         let is_unchanged = old_stamps.and_then(|stamps| stamps.get(&name)) == Some(&stamp);
         match old_records.get(&name) {
-            Some(&record) if is_unchanged => records.push(record.clone()),
+            // A file that no manifest vouches for gets another look, in case that was a matter of rights.
+            Some(&record) if is_unchanged && record.facts.origin.is_some() => {
+                records.push(record.clone());
+            }
             _ if manifest.is_some() => {
                 changed.push(describe(store, settings, name.clone(), file.size));
             }
@@ -85,7 +89,17 @@ async fn describe(
     name: SnapshotName,
     size: u64,
 ) -> Result<Record, store::Error> {
-    let manifest = match read_manifest(store, &name).await? {
+    let manifest = match read_manifest(store, &name).await {
+        // Another node may write under a key that this one lacks, which must not shut the store.
+        Err(error)
+            if error.fault.kind == FaultKind::Denied
+                && name.job_if_node_is(&settings.node_name).is_none() =>
+        {
+            return Ok(foreign(store, settings, name, size, UNREADABLE));
+        }
+        manifest => manifest?,
+    };
+    let manifest = match manifest {
         Some(Ok(manifest)) => manifest,
         Some(Err(error)) => return Ok(foreign(store, settings, name, size, &error.to_string())),
         None => return Ok(foreign(store, settings, name, size, NO_MANIFEST)),

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio_util::io::ReaderStream;
 
 use super::backend::{Backend, Chunks, Fault, Object};
-use crate::durable::{self, Staged, blocking, if_present};
+use crate::durable::{self, IoContext, Staged, blocking, if_present};
 
 const CHUNK_SIZE: usize = 256 << 10;
 
@@ -73,8 +73,13 @@ fn list(folder: &Path) -> io::Result<Vec<Object>> {
     let mut objects = Vec::new();
     for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
-        // A file may be deleted between the two calls.
-        if let Some(metadata) = if_present(fs::metadata(entry.path()))?
+        let metadata = match fs::metadata(entry.path()) {
+            // Somebody's broken link is not a file.
+            Err(_) if entry.path().is_symlink() => None,
+            // A file may be deleted between the two calls.
+            metadata => if_present(metadata).cannot("read", &entry.path())?,
+        };
+        if let Some(metadata) = metadata
             && metadata.is_file()
             && let Ok(name) = entry.file_name().into_string()
         {

@@ -21,13 +21,15 @@ pub enum Options {
 }
 
 impl Options {
-    pub fn is_same_place(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Folder(a), Self::Folder(b)) => a == b,
-            (Self::S3(a), Self::S3(b)) => {
-                (&a.endpoint, &a.bucket, &a.folder) == (&b.endpoint, &b.bucket, &b.folder)
+    /// The same for two stores only if they are one place.
+    pub fn place(&self) -> String {
+        match self {
+            Self::Folder(path) => path.display().to_string(),
+            Self::S3(s3) => {
+                let server =
+                    s3.endpoint.as_ref().map_or("s3:/", |url| url.as_str().trim_end_matches('/'));
+                format!("{server}/{}/{}", s3.bucket, s3.folder.join(""))
             }
-            _ => false,
         }
     }
 }
@@ -121,6 +123,11 @@ impl Store {
     /// Clears away what unfinished puts left. No put to this store may be under way.
     pub async fn clear_leftovers(&self) -> Result<(), Error> {
         self.attempt("clear", "unfinished uploads", self.backend.clear_leftovers()).await
+    }
+
+    /// Treats the store as stalled from now on.
+    pub fn give_up(&self, detail: String) -> Fault {
+        self.stalled.get_or_init(|| Fault { kind: FaultKind::Stalled, detail }).clone()
     }
 
     pub fn error(&self, verb: &str, subject: &str, fault: Fault) -> Error {

@@ -12,7 +12,7 @@ use tracing::{error, info, warn};
 
 use super::alarm::Alarm;
 use super::backoff::Backoff;
-use super::flight::{Landing, SingleFlight, Task};
+use super::flight::{Landed, Landing, SingleFlight, Task};
 use super::signals::{Signal, Signals};
 use super::systemd::Systemd;
 use super::timetable::Timetable;
@@ -158,8 +158,7 @@ impl Daemon {
         if let Some(error) = &self.refused_reload {
             error!("refused to reload, and keeping the old configuration: {error}");
         } else {
-            // It would go on with the old stores and policies.
-            self.flight.interrupt_housekeeping();
+            self.flight.cues.reloaded.cancel();
             info!("reloaded the configuration");
         }
         self.systemd.ready();
@@ -170,10 +169,8 @@ impl Daemon {
         self.systemd.alive();
         let instant = Instant::now();
         for job in self.timetable.advance(Timestamp::now(), instant) {
+            self.flight.cues.due.cancel();
             self.skip(job).await;
-        }
-        if self.timetable.has_due_jobs() {
-            self.flight.interrupt_housekeeping();
         }
         self.flight.launch(&self.settings, || {
             if let Some(name) = self.timetable.start_next() {
@@ -182,6 +179,10 @@ impl Daemon {
             }
             self.chores.retry_at.take_if(|at| *at <= instant).map(|_| Task::Housekeeping)
         });
+
+        if self.timetable.has_due_jobs() {
+            self.flight.cues.due.cancel();
+        }
 
         if IndexFile::new(&self.settings.state_dir).modified() != self.index_modified {
             self.read_index().await;
@@ -202,7 +203,7 @@ impl Daemon {
     }
 
     async fn skip(&self, job: JobName) {
-        warn!(%job, "job {job}: skipped a slot, because its last run is still going");
+        warn!(%job, "job {job}: skipped a slot, because its last run is still going or waits for its turn");
         match Catalog::open(Arc::clone(&self.settings)).await {
             Ok(catalog) => {
                 drop(catalog.update(move |index| index.job_mut(&job).skipped += 1).await);
@@ -211,24 +212,26 @@ impl Daemon {
         }
     }
 
-    async fn land(&mut self, landing: Landing) {
-        match landing {
-            Landing::Saved => self.timetable.succeeded(),
-            Landing::NotSaved { took } => {
+    async fn land(&mut self, Landing { result, has_chores }: Landing) {
+        match result {
+            Landed::Everywhere => {
+                self.timetable.succeeded();
+                // Every store works, so there is no reason to wait with the backlog.
+                self.chores = Backoff::default();
+            }
+            Landed::OnDisk => self.timetable.succeeded(),
+            Landed::NotSaved { took } => {
                 let job = self.timetable.running().cloned();
                 if let Some((job, delay)) = job.zip(self.timetable.failed(Instant::now(), took)) {
                     let delay = text::duration(Duration::from_secs(delay.as_secs()));
                     info!(%job, "job {job}: trying again in {delay}, or at its next slot");
                 }
             }
-            Landing::Reached => {
-                self.timetable.succeeded();
-                // Every store took the new snapshot, so there is no reason to wait with the backlog.
-                self.chores = Backoff::default();
-            }
-            Landing::Tidied => {}
-            Landing::GaveWay => self.chores.retry_at = Some(Instant::now()),
+            Landed::Tidied if has_chores || self.chores.retry_at.is_some() => {}
+            Landed::Tidied => self.chores = Backoff::default(),
+            Landed::GaveWay => self.chores.retry_at = Some(Instant::now()),
         }
+        self.plan_chores(has_chores);
         self.read_index().await;
     }
 
@@ -240,12 +243,12 @@ impl Daemon {
             Err(error) => return error!("{error:#}"),
         };
         self.summary = status_line::summarise(&index, &self.settings, Timestamp::now());
-        if self.flight.is_idle() && self.chores.retry_at.is_none() {
-            if index.has_chores() {
-                self.chores.failed(Instant::now(), Duration::ZERO);
-            } else {
-                self.chores = Backoff::default();
-            }
+        self.plan_chores(index.has_chores() && self.flight.is_idle());
+    }
+
+    fn plan_chores(&mut self, has_chores: bool) {
+        if has_chores && self.chores.retry_at.is_none() {
+            self.chores.failed(Instant::now(), Duration::ZERO);
         }
     }
 }

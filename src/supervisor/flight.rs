@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::error;
 
 use crate::backup::housekeeping::Ending;
-use crate::backup::{self, Context, Outcome, Request, Turn, housekeeping};
+use crate::backup::{self, Context, Cues, Outcome, Request, Turn, housekeeping};
 use crate::index::Catalog;
 use crate::model::Silent;
 use crate::settings::Settings;
@@ -19,11 +19,17 @@ pub enum Task {
     Housekeeping,
 }
 
-pub enum Landing {
+pub struct Landing {
+    pub result: Landed,
+    /// By the task's own index, which is the only true one while the file cannot be written.
+    pub has_chores: bool,
+}
+
+pub enum Landed {
     /// A new snapshot is in every store.
-    Reached,
+    Everywhere,
     /// A new snapshot is on disk, which fills the slot, but a store lacks it.
-    Saved,
+    OnDisk,
     NotSaved {
         took: Duration,
     },
@@ -36,18 +42,17 @@ pub struct SingleFlight {
     runway: Arc<Semaphore>,
     tasks: JoinSet<(Landing, OwnedSemaphorePermit)>,
     stop: CancellationToken,
-    /// Ends the housekeeping that is under way, if any.
-    give_way: CancellationToken,
+    /// For the task that is under way.
+    pub cues: Cues,
 }
 
 impl SingleFlight {
     pub fn new() -> Self {
-        let stop = CancellationToken::new();
         Self {
             runway: Arc::new(Semaphore::new(1)),
             tasks: JoinSet::new(),
-            give_way: stop.child_token(),
-            stop,
+            stop: CancellationToken::new(),
+            cues: Cues::default(),
         }
     }
 
@@ -55,21 +60,14 @@ impl SingleFlight {
     pub fn launch(&mut self, settings: &Arc<Settings>, next: impl FnOnce() -> Option<Task>) {
         let Ok(permit) = Arc::clone(&self.runway).try_acquire_owned() else { return };
         let Some(task) = next() else { return };
-        let stop = self.stop.child_token();
-        if let Task::Housekeeping = task {
-            self.give_way = stop.clone();
-        }
-        let settings = Arc::clone(settings);
+        self.cues = Cues::default();
+        let flight = fly(Arc::clone(settings), task, self.stop.clone(), self.cues.clone());
         // The permit comes back with the result, so the next task starts only once that is handled.
-        self.tasks.spawn(async move { (fly(settings, task, stop).await, permit) });
+        self.tasks.spawn(async move { (flight.await, permit) });
     }
 
     pub fn is_idle(&self) -> bool {
         self.tasks.is_empty()
-    }
-
-    pub fn interrupt_housekeeping(&self) {
-        self.give_way.cancel();
     }
 
     pub async fn landed(&mut self) -> Landing {
@@ -90,10 +88,10 @@ impl SingleFlight {
     }
 }
 
-async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken) -> Landing {
+async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues: Cues) -> Landing {
     let unable = match task {
-        Task::Run(_) => Landing::NotSaved { took: Duration::ZERO },
-        Task::Housekeeping => Landing::Tidied,
+        Task::Run(_) => Landed::NotSaved { took: Duration::ZERO },
+        Task::Housekeeping => Landed::Tidied,
     };
     let prepare = async {
         anyhow::Ok((
@@ -101,28 +99,29 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken) -> La
             Catalog::open(Arc::clone(&settings)).await?,
         ))
     };
-    let (turn, catalog) = match stop.run_until_cancelled(prepare).await {
+    let (mut turn, catalog) = match stop.run_until_cancelled(prepare).await {
         Some(Ok(ready)) => ready,
         Some(Err(error)) => {
             error!("cannot start a run: {error:#}");
-            return unable;
+            return Landing { result: unable, has_chores: true };
         }
-        None if matches!(task, Task::Housekeeping) => return Landing::GaveWay,
-        None => return unable,
+        None => return Landing { result: unable, has_chores: true },
     };
+    turn.cues = cues;
     let context = Context { catalog: &catalog, turn: &turn, progress: &Silent, stop: &stop };
-    match task {
-        Task::Run(request) => match backup::run(context, &request).await {
-            Outcome::Saved(saved) if saved.upload_errors().next().is_none() => Landing::Reached,
-            Outcome::Saved(_) => Landing::Saved,
-            Outcome::Failed { took, .. } => Landing::NotSaved { took },
+    let result = match task {
+        Task::Run(request) => match Box::pin(backup::run(context, &request)).await {
+            Outcome::Saved(saved) if saved.upload_errors().next().is_none() => Landed::Everywhere,
+            Outcome::Saved(_) => Landed::OnDisk,
+            Outcome::Failed { took, .. } => Landed::NotSaved { took },
             Outcome::Skipped(_) | Outcome::Interrupted => unable,
         },
         Task::Housekeeping => {
             match housekeeping::catch_up(context, &settings.store_names()).await {
-                Ending::Finished => Landing::Tidied,
-                Ending::GaveWay => Landing::GaveWay,
+                Ending::Finished => Landed::Tidied,
+                Ending::GaveWay => Landed::GaveWay,
             }
         }
-    }
+    };
+    Landing { result, has_chores: catalog.index().await.has_chores() }
 }

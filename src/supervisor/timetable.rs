@@ -68,8 +68,8 @@ impl Timer {
 }
 
 impl Timetable {
-    /// Takes on a set of jobs. One whose schedule is unchanged keeps its timer; any other
-    /// runs once now if it has no snapshot or missed a slot.
+    /// Takes on a set of jobs. One whose schedule is unchanged keeps its timer. Each runs once now
+    /// if it has no snapshot or missed a slot.
     pub fn set_jobs(&mut self, jobs: Vec<Job>, now: Timestamp) {
         let mut old = std::mem::take(&mut self.timers);
         for Job { name, schedule, newest } in jobs {
@@ -77,7 +77,7 @@ impl Timetable {
                 // A job that is failing tries at once: the reload may be its cure.
                 Some(timer) if timer.schedule == schedule => {
                     let is_failing = timer.backoff.retry_at.is_some();
-                    (Timer { backoff: Backoff::default(), ..timer }, is_failing)
+                    (Timer { backoff: Backoff::default(), ..timer }, is_failing || newest.is_none())
                 }
                 _ => {
                     let missed = newest.is_none_or(|newest| {

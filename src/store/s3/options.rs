@@ -92,7 +92,7 @@ fn host_safe(text: &str) -> Option<String> {
     safe.then(|| text.to_owned())
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Bucket(String);
 
 impl FromStr for Bucket {
@@ -126,7 +126,7 @@ impl FromStr for Region {
 }
 
 /// A folder in a bucket, without a slash at either end.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Prefix(String);
 
 impl Prefix {
