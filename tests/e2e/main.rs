@@ -3,10 +3,15 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod cluster;
 mod config;
 mod crashes;
 mod index;
+mod kubernetes;
 mod members;
+mod restore_safety;
+mod restore_sources;
+mod restored_clusters;
 mod retention;
 mod schedule;
 mod snapshots;

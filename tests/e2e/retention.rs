@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use crate::lab::node::seconds;
-use crate::lab::{Action, Etcd, Minio, Node, Proxy, repository, wait_until};
+use crate::lab::{Action, Etcd, Minio, Node, Proxy, samples, wait_until};
 
 /// Copies a local snapshot and its manifest to other times, and returns the new names.
 fn plant(node: &Node, model: &str, offsets: impl IntoIterator<Item = i64>) -> Vec<String> {
@@ -221,7 +221,7 @@ fn k3s_snapshots_are_listed_and_pruned_only_once_checked_and_adopted() {
     let (etcd, minio) = (Etcd::start(), Minio::start());
     let node = Node::new(etcd.url(), &format!("[jobs.etcd-snapshot]\nkeep = 2\n{}", minio.store()));
     let ours = node.save("--job etcd-snapshot");
-    let zip = fs::read(repository("tests/data/etcd-snapshot-cp-1-1798174800.zip")).unwrap();
+    let zip = samples::k3s_zip();
     let [old, good, cut] =
         [1, 2, 3].map(|second| format!("etcd-snapshot-cp-1-170000000{second}.zip"));
     for (name, bytes) in [(&old, &zip[..]), (&good, &zip), (&cut, &zip[..2000])] {

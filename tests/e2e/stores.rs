@@ -320,3 +320,78 @@ fn another_clusters_snapshot_of_the_same_name_is_never_overwritten() {
     ours.run("save").exits(3).says("give each cluster a `folder` of its own");
     assert_eq!((minio.snapshots().len(), minio.keys().len()), (1, 2 + taken.len()));
 }
+
+#[test]
+fn a_store_that_never_answers_costs_a_tight_schedule_only_seconds() {
+    let (etcd, _minio, proxy) = servers();
+    proxy.rule(|_| Action::Stall);
+    let node = Node::new(
+        etcd.url(),
+        &format!("[jobs.j]\nschedule = '@every 1s'\n{}timeout = '1h'", proxy.store()),
+    );
+    let daemon = node.daemon();
+    daemon.wait_for_log("store offsite: cannot upload", 2);
+    assert!(node.files().len() >= 2);
+}
+
+#[test]
+fn a_backlog_is_uploaded_before_it_is_pruned_once_the_store_works_again() {
+    let (etcd, minio, proxy) = servers();
+    let node =
+        Node::new(etcd.url(), &format!("[jobs.j]\nkeep = 2\nremote_keep = 9\n{}", proxy.store()));
+    proxy.rule(|_| Action::error(403, "AccessDenied"));
+    let [lost, ..] = [(); 2].map(|()| node.run("save --job j --json").exits(3).name());
+    node.run("save --job j")
+        .exits(3)
+        .says(&format!("pruning {lost}, which store offsite never got"));
+    proxy.heal();
+    node.save("--job j");
+    assert_eq!((node.files().len(), minio.snapshots().len()), (2, 3));
+}
+
+#[test]
+fn a_store_that_has_moved_starts_afresh() {
+    let (etcd, minio, proxy) = servers();
+    let store = |folder| format!("{}prune = false\nfolder = '{folder}'", proxy.store());
+    let node = Node::new(etcd.url(), &store("old"));
+    let name = node.save("");
+    node.configure(&store("new"));
+    proxy.rule(|_| Action::error(503, "Unavailable"));
+    assert!(node.listed("offsite", "successful").is_empty());
+    proxy.heal();
+    node.save("");
+    assert!(minio.snapshots().contains(&format!("new/{name}")));
+}
+
+#[test]
+fn a_file_that_rots_before_its_upload_fails_the_run_and_prunes_nothing() {
+    let (etcd, minio, proxy) = servers();
+    let node = Node::new(etcd.url(), &format!("[jobs.j]\nkeep = 1\n{}", proxy.store()));
+    let good = vec![node.save("--job j")];
+    let folder = node.snapshot("");
+    let looks = AtomicUsize::new(0);
+    proxy.rule(move |request| {
+        if request.method == "HEAD" && looks.fetch_add(1, Ordering::SeqCst) == 0 {
+            let path = folder.join(request.uri.path().rsplit('/').next().unwrap());
+            fs::write(&path, vec![0; fs::read(&path).unwrap().len()]).unwrap();
+        }
+        Action::Pass
+    });
+    node.run("save --job j").exits(1).says("is damaged already");
+    assert_eq!((node.listed("local", "successful"), minio.snapshots()), (good.clone(), good));
+    assert_eq!(node.listed("local", "damaged").len(), 1);
+}
+
+#[test]
+fn another_nodes_unreadable_manifest_does_not_shut_the_store() {
+    let (etcd, minio, proxy) = servers();
+    Node::named("cp-2", etcd.url(), &minio.store()).save("");
+    proxy
+        .when(|request| request.uri.path().contains("cp-2"), || Action::error(403, "AccessDenied"));
+    let node = Node::new(etcd.url(), &format!("[jobs.j]\nkeep = 1\n{}", proxy.store()));
+    fs::create_dir_all(node.snapshot("")).unwrap();
+    std::os::unix::fs::symlink("loop", node.snapshot("loop")).unwrap();
+    node.save_times(2, "--job j");
+    assert_eq!(minio.snapshots().len(), 2);
+    node.ok("list").says("may not be read");
+}

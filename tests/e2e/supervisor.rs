@@ -150,3 +150,40 @@ fn under_systemd_logs_reach_the_journal_with_fields_and_true_priorities() {
     node.set_env("JOURNAL_STREAM", "1:2");
     node.ok("save").says("saved");
 }
+
+#[test]
+fn a_reload_stops_the_run_under_way_from_pruning_by_the_old_policy() {
+    let etcd = Etcd::start();
+    let relay = Relay::to(&etcd);
+    let job = |keep| format!("[jobs.j]\nschedule = '@every 1s'\nkeep = {keep}");
+    let node = Node::new(&relay.url, &job(0));
+    let old = node.save_times(2, "--job j");
+    node.configure(&job(1));
+    relay.hold();
+    let daemon = node.daemon();
+    relay.wait_for_stream(3);
+    node.configure(&job(100));
+    daemon.reload();
+    relay.release();
+    daemon.wait_for_log(": saved ", 1);
+    assert_eq!(node.files()[..2], old);
+}
+
+#[test]
+fn neither_a_suspended_command_nor_an_unwritable_index_stops_the_daemon() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    let node = Node::new(etcd.url(), &proxy.store());
+    std::fs::create_dir_all(node.path("state/index.lock")).unwrap();
+    let queue = std::fs::File::create(node.path("state/queue.lock")).unwrap();
+    queue.lock().unwrap();
+    proxy.when(crate::lab::proxy::is_upload, || Action::error(403, "AccessDenied"));
+    let daemon = node.daemon();
+    daemon.wait_for_log("only partly saved", 1);
+    drop(queue);
+
+    daemon.wait_for_log("cannot upload", 3);
+    proxy.heal();
+    daemon.wait_for_log("which had missed it", 1);
+    node.run("status").exits(1).says("the index cannot be written");
+}

@@ -1,38 +1,20 @@
 //! `verify`, on good files from elsewhere and on bad ones.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Mutex;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::lab::{self, Etcd, Minio, Node, output_of, program, repository};
-
-fn sample() -> Vec<u8> {
-    fs::read(repository("tests/data/etcd-3.6.db")).unwrap()
-}
-
-fn k3s_zip() -> Vec<u8> {
-    fs::read(repository("tests/data/etcd-snapshot-cp-1-1798174800.zip")).unwrap()
-}
-
-fn zstd() -> Vec<u8> {
-    output_of(program("tools", "zstd").arg("-c").arg(repository("tests/data/etcd-3.6.db")))
-}
-
-fn gzip() -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(&sample()).unwrap();
-    encoder.finish().unwrap()
-}
+use crate::lab::samples::{gzip, k3s_zip, raw, zstd};
+use crate::lab::{self, Action, Etcd, Minio, Node, Proxy};
 
 #[test]
 fn the_etcd_3_6_sample_is_read_in_every_wrapping_and_left_unchanged() {
     let node = Node::without_etcd("");
     node.write_config("a path needs no configuration");
-    for (format, bytes) in
-        [("raw", sample()), ("zip", k3s_zip()), ("zstd", zstd()), ("gzip", gzip())]
+    for (format, bytes) in [("raw", raw()), ("zip", k3s_zip()), ("zstd", zstd()), ("gzip", gzip())]
     {
         let path = node.path(&format!("{format}.misnamed"));
         fs::write(&path, &bytes).unwrap();
@@ -62,9 +44,9 @@ fn a_damaged_cut_or_foreign_file_gets_a_clear_error() {
         (Vec::new(), "it is empty"),
         (b"<html>403 Forbidden</html>".to_vec(), "not an etcd snapshot"),
         (lab::noise(512 * 9 + 32, 1), "not an etcd snapshot"),
-        (sample()[..20_000].to_vec(), "ends after 20000 of its 49152 bytes"),
-        (sample()[..49_152].to_vec(), "no SHA-256 at its end"),
-        (flipped(sample(), 30_000), "does not match its contents"),
+        (raw()[..20_000].to_vec(), "ends after 20000 of its 49152 bytes"),
+        (raw()[..49_152].to_vec(), "no SHA-256 at its end"),
+        (flipped(raw(), 30_000), "does not match its contents"),
         (k3s_zip()[..3000].to_vec(), "zip data is damaged or cut short"),
         (flipped(k3s_zip(), 2000), "zip data is damaged"),
         (two_files.finish().unwrap().into_inner(), "holds 2 files"),
@@ -124,4 +106,31 @@ fn latest_spans_nodes_and_jobs_but_never_clusters() {
     drop(minio);
     one.run("verify latest").exits(1).says("cannot tell which snapshot is the latest");
     assert_eq!(one.ok(&format!("verify {first}")).stderr, "");
+}
+
+#[test]
+fn damage_found_during_a_run_still_protects_the_good_snapshot_before_it() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    let node = Node::new(etcd.url(), &format!("[jobs.j]\nkeep = 2\n{}", proxy.store()));
+    let names = node.save_times(2, "--job j");
+    let mut bytes = fs::read(node.snapshot(&names[1])).unwrap();
+    bytes[200] ^= 1;
+    fs::write(node.snapshot(&names[1]), bytes).unwrap();
+
+    // By its path, while the run's retention waits for the store's listing.
+    let verify =
+        Mutex::new(Some(node.command(&format!("verify {}", node.snapshot(&names[1]).display()))));
+    proxy.rule(move |request| {
+        if let Some(mut verify) = verify.lock().unwrap().take_if(|_| request.uri.query().is_some())
+        {
+            verify.output().unwrap();
+        }
+        Action::Pass
+    });
+    node.save("--job j");
+    assert_eq!(
+        (node.files()[0].clone(), node.listed("local", "damaged")),
+        (names[0].clone(), vec![names[1].clone()])
+    );
 }

@@ -98,9 +98,13 @@ impl Etcd {
     }
 
     pub fn boot(mut self) -> Self {
+        self.start_all();
+        self
+    }
+
+    pub fn start_all(&mut self) {
         (0..self.members.len()).for_each(|member| self.launch(member));
         (0..self.members.len()).for_each(|member| self.wait_for(member));
-        self
     }
 
     pub fn initial_cluster(&self) -> String {
@@ -146,6 +150,10 @@ impl Etcd {
         self.members[member].process = None;
     }
 
+    pub fn stop_all(&mut self) {
+        (0..self.members.len()).for_each(|member| self.stop(member));
+    }
+
     pub fn restart(&mut self, member: usize) {
         self.stop(member);
         self.launch(member);
@@ -181,6 +189,39 @@ impl Etcd {
 
     pub fn revision(&self) -> u64 {
         self.json("get health")["header"]["revision"].as_u64().unwrap()
+    }
+
+    /// Every key with its value, revisions and lease.
+    pub fn keys(&self, member: usize) -> Value {
+        let json = output_of(self.etcdctl(member).args(["get", "", "--from-key", "-w", "json"]));
+        serde_json::from_slice::<Value>(&json).unwrap()["kvs"].take()
+    }
+
+    pub fn hash(&self, member: usize) -> Value {
+        self.wait_for(member);
+        let json = output_of(self.etcdctl(member).args(["endpoint", "hashkv", "-w", "json"]));
+        serde_json::from_slice::<Value>(&json).unwrap()[0]["HashKV"]["hash"].take()
+    }
+
+    /// The flags that restore a member into its own data directory.
+    pub fn restore_flags(&self, member: usize) -> String {
+        let Member { name, peer_url, data_dir, .. } = &self.members[member];
+        let (data_dir, cluster) = (data_dir.display(), self.initial_cluster());
+        format!(
+            "--data-dir {data_dir} --name {name} --initial-cluster {cluster} --initial-advertise-peer-urls {peer_url}"
+        )
+    }
+
+    /// Whether etcd ends by itself, instead of serving.
+    pub fn refuses_to_start(&mut self, member: usize) -> bool {
+        self.launch(member);
+        let mut health = self.etcdctl(member);
+        health.args(["--dial-timeout=300ms", "--command-timeout=1s", "get", "health"]);
+        let process = self.members[member].process.as_mut().unwrap();
+        super::wait_for("etcd to serve or end", || match process.child.try_wait().unwrap() {
+            Some(_) => Some(true),
+            None => health.output().unwrap().status.success().then_some(false),
+        })
     }
 
     /// Writes `count` values under `/fill/`.
@@ -225,26 +266,12 @@ impl Etcd {
         index
     }
 
-    /// Replaces the first member's data with what stock `etcdutl` makes of `snapshot`.
+    /// Replaces a member's data with what stock `etcdutl` makes of `snapshot`.
     pub fn restore_with_etcdutl(&mut self, member: usize, snapshot: &Path, flags: &[&str]) {
         self.stop(member);
-        let Member { name, peer_url, data_dir, .. } = &self.members[member];
-        fs::remove_dir_all(data_dir).ok();
+        fs::remove_dir_all(&self.members[member].data_dir).ok();
         let mut restore = program("etcd-3.5", "etcdutl");
-        restore
-            .args(["snapshot", "restore"])
-            .arg(snapshot)
-            .arg("--data-dir")
-            .arg(data_dir)
-            .args(flags);
-        restore.args([
-            "--name",
-            name,
-            "--initial-cluster",
-            &self.initial_cluster(),
-            "--initial-advertise-peer-urls",
-            peer_url,
-        ]);
-        output_of(&mut restore);
+        restore.args(["snapshot", "restore"]).arg(snapshot).args(flags);
+        output_of(restore.args(self.restore_flags(member).split(' ')));
     }
 }

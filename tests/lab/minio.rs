@@ -1,18 +1,12 @@
 //! A real MinIO, and a view of its bucket that does not go through the code under test.
 
 use std::fs;
-use std::sync::Arc;
 
-use http_body_util::BodyExt;
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::HttpRequestBody;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use tempfile::TempDir;
 
-use super::{Pki, Process, RUNTIME, free_port, program, wait_until};
+use super::{Pki, Process, free_port, program, wait_until};
 
 pub const ACCESS_KEY: &str = "dummy-access-key";
 pub const SECRET_KEY: &str = "dummy-secret-key";
@@ -93,33 +87,7 @@ impl Minio {
             AwsCredential { key_id: ACCESS_KEY.into(), secret_key: SECRET_KEY.into(), token: None };
         AwsAuthorizer::new(&keys, "s3", "us-east-1").try_authorize(&mut request, None).unwrap();
 
-        let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(
-            self.ca_file.iter().map(|path| CertificateDer::from_pem_file(path).unwrap()),
-        );
-        let tls = rustls::ClientConfig::builder_with_provider(Arc::new(
-            rustls::crypto::aws_lc_rs::default_provider(),
-        ));
-        let tls = tls
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let connector = hyper_rustls::HttpsConnectorBuilder::new()
-            .with_tls_config(tls)
-            .https_or_http()
-            .enable_http1()
-            .build();
-        RUNTIME.block_on(async {
-            let response = Client::builder(TokioExecutor::new())
-                .build(connector)
-                .request(request)
-                .await
-                .ok()?;
-            let succeeded = response.status().is_success();
-            let body = response.into_body().collect().await.ok()?.to_bytes();
-            succeeded.then(|| body.to_vec())
-        })
+        super::http::send(request, self.ca_file.as_deref())
     }
 
     pub fn get(&self, key: &str) -> Vec<u8> {

@@ -2,11 +2,13 @@
 
 pub mod daemon;
 pub mod etcd;
+pub mod http;
 pub mod minio;
 pub mod node;
 pub mod pki;
 pub mod proxy;
 pub mod relay;
+pub mod samples;
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -50,9 +52,12 @@ pub fn program(package: &str, name: &str) -> Command {
     command
 }
 
+pub fn tool_libraries() -> PathBuf {
+    SERVERS.join(format!("tools/usr/lib/{}-linux-gnu", std::env::consts::ARCH))
+}
+
 pub fn libfaketime() -> PathBuf {
-    let mut architectures = fs::read_dir(SERVERS.join("tools/usr/lib")).unwrap();
-    architectures.next().unwrap().unwrap().path().join("faketime/libfaketimeMT.so.1")
+    tool_libraries().join("faketime/libfaketimeMT.so.1")
 }
 
 /// The command's stdout. It must succeed.

@@ -243,3 +243,9 @@ impl Ran {
         self.json()["name"].as_str().unwrap().to_owned()
     }
 }
+
+/// Every file and folder below `path`, with the files' contents.
+pub fn tree(path: &Path) -> Vec<(PathBuf, Option<Vec<u8>>)> {
+    let below = entries(path).into_iter().flat_map(|name| tree(&path.join(name)));
+    path.exists().then(|| (path.to_owned(), fs::read(path).ok())).into_iter().chain(below).collect()
+}
