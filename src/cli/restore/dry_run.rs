@@ -70,7 +70,9 @@ impl Plan {
         let highest = highest_revision(located, target).await;
         let last_written = contents.map_or(0, |contents| contents.last_written);
         let bump = args.bump_revision.unwrap_or_else(|| plan::bump_above(last_written, highest));
+        // What the other hosts hold cannot be seen from here.
         let replace = args.replace
+            || membership.members().len() > 1
             || target.map_or(Ok(Contents::Member), DataDir::contents)? == Contents::Member;
 
         let shared =
