@@ -10,6 +10,8 @@ mod config;
 
 mod backup;
 mod cluster;
+mod doctor;
+mod metrics;
 mod restore;
 
 mod data_dir;

@@ -1,11 +1,15 @@
 //! Valid settings. `config` builds them; nothing that receives them checks them again.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::model::{
-    ClusterName, Compression, Facts, JobName, Metadata, NodeName, Origin, Record, StoreName,
+    ClusterName, Compression, Facts, JobName, Metadata, NodeName, Origin, PeerUrl, Record,
+    StoreName,
 };
 use crate::retention::Keep;
 use crate::schedule::Schedule;
@@ -21,9 +25,41 @@ pub struct Settings {
     pub scratch_dir: PathBuf,
     pub min_free_space: Reserve,
     pub etcd: etcd::Options,
+    /// Looked for even when `endpoints` is set: a restore and `doctor` use it too.
+    pub local_etcd: LocalEtcd,
+    pub etcd_origin: EtcdOrigin,
+    pub metrics: Metrics,
     pub jobs: BTreeMap<JobName, Job>,
     /// Without `local`.
     pub stores: BTreeMap<StoreName, Remote>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EtcdOrigin {
+    Configured,
+    Discovered,
+}
+
+/// The etcd on this machine, as the files that start it describe it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct LocalEtcd {
+    pub source: String,
+    pub endpoint: etcd::Endpoint,
+    pub ca_file: Option<PathBuf>,
+    pub identity: Option<etcd::Identity>,
+    pub server_cert: Option<PathBuf>,
+    pub name: Option<String>,
+    pub peer_urls: Vec<PeerUrl>,
+    pub data_dir: Option<PathBuf>,
+    pub wal_dir: Option<PathBuf>,
+    /// Files that might have said more, each with why it did not.
+    pub unreadable: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Metrics {
+    pub listen: Option<SocketAddr>,
+    pub textfile: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone)]
@@ -65,12 +101,44 @@ impl Recipe {
 }
 
 impl Job {
+    /// With less history than this, a mistake is rarely noticed while a snapshot from before it exists.
+    const SHORT_HISTORY: Duration = Duration::from_hours(1);
+    /// Enough to see every burst in a day of minutes.
+    const SLOTS_EXAMINED: usize = 1500;
+
+    /// Of the place that keeps most.
+    pub fn deepest_keep(&self) -> Keep {
+        let remote = if self.recipe.stores.is_empty() { self.keep } else { self.remote_keep };
+        match (self.keep, remote) {
+            (Keep::Last(here), Keep::Last(there)) => Keep::Last(here.max(there)),
+            _ => Keep::All,
+        }
+    }
+
+    /// The shortest time from a snapshot's slot to the one at which its last copy is pruned.
+    pub fn reach(&self, now: Timestamp) -> Option<Duration> {
+        let Keep::Last(kept) = self.deepest_keep() else { return None };
+        let slots: Vec<_> = self.schedule.slots_after(now).take(Self::SLOTS_EXAMINED).collect();
+        let lifetimes = slots.iter().zip(slots.iter().skip(kept.get()));
+        lifetimes.map(|(born, pruned)| born.duration_until(*pruned).unsigned_abs()).min()
+    }
+
+    /// `* */5 * * *` looks like "every five hours", and fires sixty times in one of them.
+    pub fn has_short_history(&self, now: Timestamp) -> bool {
+        self.reach(now).is_some_and(|reach| reach < Self::SHORT_HISTORY)
+    }
+
     pub fn keep_in(&self, store: &StoreName) -> Keep {
         if store.is_local() { self.keep } else { self.remote_keep }
     }
 }
 
 impl Settings {
+    /// The local etcd, if that is where `etcd` came from.
+    pub fn discovered(&self) -> Option<&LocalEtcd> {
+        (self.etcd_origin == EtcdOrigin::Discovered).then_some(&self.local_etcd)
+    }
+
     pub fn remote_names(&self) -> Vec<StoreName> {
         self.stores.keys().cloned().collect()
     }

@@ -14,17 +14,35 @@ pub enum Reserve {
     Percent(u8),
 }
 
+/// In bytes.
+#[derive(Debug, Clone, Copy)]
+pub struct Disk {
+    pub free: u64,
+    total: u64,
+}
+
+impl Disk {
+    pub fn of(file: &File) -> io::Result<Self> {
+        let disk = rustix::fs::fstatvfs(file)?;
+        Ok(Self {
+            free: disk.f_bavail.saturating_mul(disk.f_frsize),
+            total: disk.f_blocks.saturating_mul(disk.f_frsize),
+        })
+    }
+}
+
 impl Reserve {
+    pub fn on(self, disk: Disk) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Percent(percent) => disk.total / 100 * u64::from(percent),
+        }
+    }
+
     /// Fails if `more` bytes in `file`, which lies in `folder`, would cut into the reserve.
     pub fn admit(self, file: &File, folder: &Path, more: u64) -> io::Result<()> {
-        let disk = rustix::fs::fstatvfs(file).cannot("measure the free space in", folder)?;
-        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-        let reserve = match self {
-            Self::Bytes(bytes) => bytes,
-            Self::Percent(percent) => {
-                disk.f_blocks.saturating_mul(disk.f_frsize) / 100 * u64::from(percent)
-            }
-        };
+        let disk = Disk::of(file).cannot("measure the free space in", folder)?;
+        let (free, reserve) = (disk.free, self.on(disk));
         if free.checked_sub(more).is_some_and(|left| left >= reserve) {
             return Ok(());
         }

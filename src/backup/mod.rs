@@ -6,6 +6,7 @@ mod adopt;
 mod compress;
 pub mod delete;
 pub mod housekeeping;
+mod laps;
 pub mod prune;
 mod remove;
 mod report;

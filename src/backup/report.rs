@@ -1,12 +1,13 @@
 //! How a run ended: one line in the log, and a record if it failed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tracing::{error, info, warn};
 
+use super::laps::Laps;
 use super::upload::{Upload, UploadError};
 use super::{Context, Request};
-use crate::model::{Record, Status, StoreName, text};
+use crate::model::{Record, Stage, Status, StoreName, text};
 
 pub enum Outcome {
     /// A local file was published, which fills the slot. It may be suspect, or not yet in a store.
@@ -53,12 +54,22 @@ pub async fn conclude(
     context: Context<'_>,
     request: &Request,
     result: Result<Saved, Stopped>,
-    started: Instant,
+    laps: Laps,
 ) -> Outcome {
-    let job = request.job.clone();
+    let (job, took) = (request.job.clone(), laps.total());
+    let failed_at = match &result {
+        Ok(saved) => (saved.local.status == Status::Suspect).then_some(Stage::Compress),
+        Err(Stopped::Failed(_)) => laps.0.last().map(|(stage, _)| *stage),
+        Err(Stopped::Skipped(_) | Stopped::Interrupted) => None,
+    };
+    let timed = job.clone();
+    context
+        .catalog
+        .update(move |index| index.job_mut(&timed).record_stages(&laps.0, failed_at))
+        .await;
     match result {
         Ok(saved) => {
-            log_saved(request, &saved, started);
+            log_saved(request, &saved, took);
             Outcome::Saved(Box::new(saved))
         }
         Err(Stopped::Interrupted) => {
@@ -71,7 +82,7 @@ pub async fn conclude(
             Outcome::Skipped(why)
         }
         Err(Stopped::Failed(error)) => {
-            let (message, took) = (text::one_line(&format!("{error:#}")), started.elapsed());
+            let message = text::one_line(&format!("{error:#}"));
             error!(%job, "job {job}: no snapshot was saved: {message}");
             record_failure(context, request, &message).await;
             Outcome::Failed { message, took }
@@ -95,7 +106,7 @@ async fn record_failure(context: Context<'_>, request: &Request, message: &str) 
     context.catalog.update(change).await;
 }
 
-fn log_saved(request: &Request, saved: &Saved, started: Instant) {
+fn log_saved(request: &Request, saved: &Saved, took: Duration) {
     let Record { name: snapshot, facts, message, .. } = &saved.local;
     let (job, size) = (&request.job, facts.size.unwrap_or_default());
     for error in saved.upload_errors() {
@@ -113,7 +124,7 @@ fn log_saved(request: &Request, saved: &Saved, started: Instant) {
         "{snapshot}: revision {}, {}, {:.1}s, in {stores}",
         facts.revision.map_or("unknown".to_owned(), |revision| revision.to_string()),
         text::bytes(size),
-        started.elapsed().as_secs_f32(),
+        took.as_secs_f32(),
     );
     let revision = facts.revision;
     match message {

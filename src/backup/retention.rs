@@ -6,7 +6,7 @@ use tracing::warn;
 use super::upload::Upload;
 use super::{Context, Request, remove};
 use crate::index::{Index, Trouble};
-use crate::model::{JobName, Origin, Record, Status, StoreName};
+use crate::model::{JobName, Origin, Record, Stage, Status, StoreName};
 use crate::retention::{self, Keep};
 use crate::store;
 
@@ -106,6 +106,9 @@ pub async fn record_outcome(
     let (job, store) = (job.clone(), store.clone());
     let trouble = error.map(|error| Trouble::now(&error.to_string()));
     let record = move |index: &mut Index| {
+        if trouble.is_some() {
+            index.job_mut(&job).count_failure(Stage::Retention);
+        }
         let errors = &mut index.job_mut(&job).prune_errors;
         errors.remove(&store);
         errors.extend(trouble.map(|trouble| (store, trouble)));

@@ -1,13 +1,12 @@
 //! One run: snapshot, compress, upload, retention, and then the index, whatever the outcome.
 
-use std::time::Instant;
-
 use tokio_util::sync::CancellationToken;
 
+use super::laps::Laps;
 use super::report::{Outcome, Saved, Stopped};
 use super::{Request, Turn, compress, housekeeping, report, retention, snapshot, upload};
 use crate::index::Catalog;
-use crate::model::Progress;
+use crate::model::{Progress, Stage};
 
 /// What every stage works with.
 #[derive(Clone, Copy)]
@@ -22,16 +21,18 @@ pub struct Context<'a> {
 pub async fn run(context: Context<'_>, request: &Request) -> Outcome {
     // What a killed run left may be what fills the disk.
     housekeeping::sweep_disk(context.catalog).await;
-    let started = Instant::now();
-    let outcome = report::conclude(context, request, stages(context, request).await, started).await;
+    let mut laps = Laps::default();
+    let result = stages(context, request, &mut laps).await;
+    let outcome = report::conclude(context, request, result, laps).await;
     housekeeping::reconcile(context, &request.recipe.stores).await;
     outcome
 }
 
-async fn stages(context: Context<'_>, request: &Request) -> Result<Saved, Stopped> {
-    let source = snapshot::open(context, request).await?;
-    let local = compress::store_locally(context, request, source).await?;
-    let uploads = upload::to_each(context, &request.recipe.stores, &local).await?;
-    retention::after_run(context, request, &local, &uploads).await;
+async fn stages(cx: Context<'_>, request: &Request, laps: &mut Laps) -> Result<Saved, Stopped> {
+    let stores = &request.recipe.stores;
+    let source = laps.time(Stage::Snapshot, snapshot::open(cx, request)).await?;
+    let local = laps.time(Stage::Compress, compress::store_locally(cx, request, source)).await?;
+    let uploads = laps.time(Stage::Upload, upload::to_each(cx, stores, &local)).await?;
+    laps.time(Stage::Retention, retention::after_run(cx, request, &local, &uploads)).await;
     Ok(Saved { local, uploads })
 }

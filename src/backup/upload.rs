@@ -9,7 +9,7 @@ use tracing::warn;
 use super::Context;
 use super::turn::PATIENCE;
 use crate::index::{self, Trouble};
-use crate::model::{Facts, Manifest, ManifestError, Meter, Record, Sha256, StoreName, text};
+use crate::model::{Facts, Manifest, ManifestError, Meter, Record, Sha256, Stage, StoreName, text};
 use crate::store::{self, Chunks, Fault, FaultKind, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +70,7 @@ pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Uplo
             index.mark_damaged(&local.store, &local.name, &error.fault.detail);
         }
         (Err(error), Some(job)) => {
+            index.job_mut(job).count_failure(Stage::Upload);
             index
                 .job_mut(job)
                 .upload_errors

@@ -67,7 +67,16 @@ fn effective(settings: &Settings, now: Timestamp) -> Map<String, Value> {
         ("snapshot_dir", path(Some(&settings.snapshot_dir))),
         ("scratch_dir", path(Some(&settings.scratch_dir))),
         ("min_free_space", json!(settings.min_free_space.to_string())),
+        ("discovered_from", json!(settings.discovered().map(|local| &local.source))),
         ("etcd", etcd(&settings.etcd).into()),
+        (
+            "metrics",
+            table([
+                ("listen", json!(settings.metrics.listen)),
+                ("textfile", path(settings.metrics.textfile.as_ref())),
+            ])
+            .into(),
+        ),
         (
             "jobs",
             table(settings.jobs.iter().map(|(name, each)| (name, job(each, now).into()))).into(),
@@ -145,6 +154,9 @@ fn render(keys: &Map<String, Value>, name: &str) -> String {
                 lines.extend(
                     runs.iter().filter_map(Value::as_str).map(|run| format!("# next run: {run}\n")),
                 );
+            }
+            Value::String(source) if key == "discovered_from" && name.is_empty() => {
+                lines.push(format!("# [etcd] was discovered from {source}\n"));
             }
             _ => lines.push(format!("{written} = {value}\n")),
         }

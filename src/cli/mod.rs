@@ -3,10 +3,12 @@
 mod check_config;
 mod cluster;
 mod delete;
+mod doctor;
 mod exit;
 mod export;
 mod list;
 mod logging;
+mod manuals;
 mod output;
 mod progress;
 mod prune;
@@ -65,12 +67,17 @@ enum Command {
     Status,
     /// Check the configuration offline, and show the effective settings and the next runs
     CheckConfig,
+    /// Check etcd, certificates, the disk and each right on each store, and say how to fix what fails
+    Doctor,
     /// Write an etcd data directory from a snapshot
     Restore(Box<restore::Args>),
     /// Write the plain snapshot, as `etcdctl snapshot save` would have
     Export(export::Args),
     /// Look at the cluster's members, and make the repairs that need no restore
     Cluster(cluster::Args),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals { folder: PathBuf },
 }
 
 pub fn main() -> ExitCode {
@@ -100,6 +107,8 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Verify(args) => verify::run(args, session).await,
         Command::Status => status::run(session).await,
         Command::CheckConfig => check_config::run(session),
+        Command::Doctor => Box::pin(doctor::run(session)).await,
+        Command::Manuals { folder } => manuals::run(&folder),
         Command::Restore(args) => restore::run(*args, session).await,
         Command::Export(args) => export::run(args, session).await,
         Command::Cluster(args) => Box::pin(cluster::run(args, session)).await,

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use serde::Serialize;
-use tracing::error;
+use tracing::{error, warn};
 
 use super::exit::{Exit, Usage};
 use super::session::{self, Session};
 use crate::backup::{self, Context, Outcome, Request, Saved, Turn, housekeeping};
 use crate::etcd::Freshness;
 use crate::index::Catalog;
+use crate::metrics::View;
 use crate::model::{JobName, Record, Status, StoreName, check_metadata};
 use crate::settings::Settings;
 use crate::supervisor;
@@ -68,7 +69,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     // A store with a missing key file must not stand in the way of the local snapshot.
     config.check_etcd_files()?;
     let request = args.request(&config.settings)?;
-    let catalog = Catalog::open(Arc::new(config.settings)).await?;
+    let settings = Arc::new(config.settings);
+    let catalog = Catalog::open(Arc::clone(&settings)).await?;
     let stop = supervisor::cancel_on_termination()?;
     let turn = if args.no_wait {
         let Ok(turn) =
@@ -83,7 +85,12 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     };
 
     let context = Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };
-    let message = match backup::run(context, &request).await {
+    let outcome = backup::run(context, &request).await;
+    // Without a daemon, nobody else would write it.
+    if let Err(error) = (View { settings, index: catalog.index_state() }).write_textfile().await {
+        warn!("{error:#}");
+    }
+    let message = match outcome {
         Outcome::Saved(saved) => {
             print(&saved, session)?;
             upload_backlog(context, &saved).await;

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::exit::Usage;
 use super::session::{self, Session};
-use crate::database::HashCheck;
+use crate::database::{HashCheck, Membership};
 use crate::durable::blocking;
 use crate::index::{Catalog, Selector};
 use crate::model::{JobName, NodeName, Record, SnapshotName, Status, StoreName};
@@ -43,6 +43,15 @@ pub enum Located {
 impl SnapshotArg {
     pub fn is_latest(&self) -> bool {
         self.snapshot.as_os_str() == "latest"
+    }
+
+    /// Every host has a different file at this path.
+    pub fn check_it_can_be_shared(&self, membership: &Membership) -> Result<(), Usage> {
+        if membership.members().len() > 1 && self.snapshot.ends_with("member/snap/db") {
+            let advice = "each member has its own member/snap/db, so they would diverge; copy this one to a path of its own, the same on every member, and restore that";
+            return Err(Usage(advice.to_owned()));
+        }
+        Ok(())
     }
 
     pub async fn locate(&self, session: &Session) -> anyhow::Result<Located> {

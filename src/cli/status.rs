@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::Session;
-use crate::index::health::{self, JobHealth, State, StoreHealth};
+use crate::index::health;
 use crate::model::{StoreName, text};
 use crate::retention::Keep;
 use crate::supervisor;
@@ -19,11 +19,9 @@ const STORE_DEADLINE: Duration = Duration::from_secs(3);
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
-    healthy: bool,
+    #[serde(flatten)]
+    health: health::Report,
     daemon_running: bool,
-    jobs: Vec<JobHealth>,
-    /// Those that belong to no job.
-    errors: Vec<String>,
     warnings: Vec<String>,
 }
 
@@ -41,30 +39,17 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
         catalog.inspect(&[StoreName::local()]).await.index
     };
     let now = Timestamp::now();
-    let jobs = health::assess(&index, settings, now);
-    let mut errors = health::loose_ends(&index, settings);
-    if catalog.is_unsaved() {
-        errors.push("the index cannot be written, so failed runs are not on record".to_owned());
-    }
-    let report = Report {
-        healthy: errors.is_empty() && jobs.iter().all(|job| job.state == State::Ok),
-        daemon_running: supervisor::is_running(&settings.state_dir)?,
-        jobs,
-        errors,
-        warnings,
-    };
+    let health = health::Report::new(&index, catalog.index_state(), settings, now);
+    let report =
+        Report { health, daemon_running: supervisor::is_running(&settings.state_dir)?, warnings };
     session.output.print(&report, || report.render(now))?;
-    Ok(if report.healthy { Exit::Done } else { Exit::Failed })
+    Ok(if report.health.healthy { Exit::Done } else { Exit::Failed })
 }
 
 impl Report {
-    fn stores(&self) -> impl Iterator<Item = (&JobHealth, &StoreHealth)> {
-        self.jobs.iter().flat_map(|job| job.stores.iter().map(move |store| (job, store)))
-    }
-
     fn render(&self, now: Timestamp) -> String {
         let ago = |at| format!("{} ({} ago)", text::time(at), text::between(at, now));
-        let rows = self.stores().map(|(job, store)| {
+        let rows = self.health.stores().map(|(job, store)| {
             let owed =
                 if store.pending > 0 { format!(", {} owed", store.pending) } else { String::new() };
             [
@@ -84,7 +69,7 @@ impl Report {
             String::new(),
         ];
 
-        for (job, store) in self.stores() {
+        for (job, store) in self.health.stores() {
             let place = format!("job {}, store {}", job.name, store.name);
             lines.extend(store.errors.iter().map(|error| {
                 format!("error: job {} at {}: {}", job.name, ago(error.at), error.message)
@@ -93,7 +78,7 @@ impl Report {
                 store.warnings.iter().map(|warning| format!("warning: {place}: {warning}")),
             );
         }
-        for job in &self.jobs {
+        for job in &self.health.jobs {
             let is_past = |error: &_| job.stores.iter().all(|store| !store.errors.contains(error));
             if let Some(error) = job.last_error.as_ref().filter(|error| is_past(*error)) {
                 lines.push(format!(
@@ -107,7 +92,7 @@ impl Report {
                 lines.push(format!("job {} has skipped slots: {}", job.name, job.skipped));
             }
         }
-        lines.extend(self.errors.iter().map(|error| format!("error: {error}")));
+        lines.extend(self.health.errors.iter().map(|error| format!("error: {error}")));
         lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
         lines.push(if self.daemon_running {
             "The daemon is running.".to_owned()

@@ -126,10 +126,7 @@ impl Plan {
         };
         tokio::time::timeout(patience, Box::pin(attempts)).await.ok().with_context(|| {
             format!(
-                "{} is still a learner after {}: {obstacle}; run this again to go on waiting",
-                self.name,
-                text::duration(patience)
-            )
+                "{} is still a learner after {}: {obstacle}; to go on waiting, run this again with --peer-urls {}", self.name, text::duration(patience), PeerUrl::join(&self.peer_urls))
         })
     }
 

@@ -1,14 +1,40 @@
 //! Gives a member new peer URLs, for a move to TLS or to another address.
 
+use std::time::Duration;
+
 use anyhow::{Context, bail, ensure};
+use futures::future::join_all;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::quorum;
-use crate::etcd::{Roster, Seat};
+use crate::etcd::{Health, Roster, Seat};
 use crate::model::PeerUrl;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A member that was moved but not yet restarted looks healthy on its old connections, and is lost
+/// with them. This counts it as unhealthy, so that two members cannot be in that state at once.
+pub async fn discount_unmoved(roster: &Roster) -> Roster {
+    let listens = async |url: &PeerUrl| match url.tcp_address() {
+        Some(address) => {
+            matches!(timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_)))
+        }
+        None => true,
+    };
+    let mut roster = roster.clone();
+    for seat in &mut roster.seats {
+        if !join_all(seat.peer_urls.iter().map(listens)).await.contains(&true) {
+            seat.health = Health::Unhealthy("it does not listen at its peer URLs".to_owned());
+        }
+    }
+    roster
+}
 
 /// The member to change: the one called `name`, or else this node's.
 pub fn plan<'a>(
     roster: &'a Roster,
+    listening: &Roster,
     name: Option<&str>,
     urls: &[PeerUrl],
 ) -> anyhow::Result<&'a Seat> {
@@ -34,7 +60,7 @@ pub fn plan<'a>(
     quorum::require(roster)?;
     // Until it is restarted on the new URLs, the others can reach it only by one that it keeps.
     if !seat.peer_urls.iter().any(|url| urls.contains(url)) {
-        quorum::require_without(roster, seat)
+        quorum::require_without(listening, seat)
             .context("keep one of its present URLs in the list until it listens on the new")?;
     }
     Ok(seat)
@@ -49,6 +75,7 @@ mod tests {
     fn a_member_that_the_quorum_needs_must_stay_reachable() {
         let allowed = |members, name, urls: &[&str]| {
             plan(
+                &roster(members),
                 &roster(members),
                 Some(name),
                 &urls.iter().map(|url| url.parse().unwrap()).collect::<Vec<_>>(),

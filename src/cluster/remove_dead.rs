@@ -42,8 +42,14 @@ pub fn leads(roster: &Roster) -> bool {
 /// They do not count towards the quorum that is required here, so removing them cannot lose it.
 pub fn candidates(roster: &Roster, expected: &Expected) -> anyhow::Result<Vec<Seat>> {
     quorum::require(roster)?;
-    let is_dead =
-        |seat: &&Seat| !seat.answers() && !expected.includes(seat) && Some(seat.id) != roster.own;
+    // One that has not started has no name yet, and may be the expected one that is missing.
+    let awaited = !expected.unknown(roster).is_empty();
+    let is_dead = |seat: &&Seat| {
+        !seat.answers()
+            && !expected.includes(seat)
+            && Some(seat.id) != roster.own
+            && (seat.has_started() || !awaited)
+    };
     Ok(roster.seats.iter().filter(is_dead).cloned().collect())
 }
 

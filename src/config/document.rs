@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::error::{Error, Place, suggest};
 use super::section::Section;
-use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd};
+use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd, metrics};
 use crate::model::text;
 
 const VARIABLE_PREFIX: &str = "ETCD_SNAPSHOTD_";
@@ -72,11 +72,13 @@ impl Document {
     }
 
     fn read_environment(&mut self) -> Result<BTreeMap<String, String>, Error> {
-        let top_level =
-            TOP_LEVEL_KEYS.iter().filter(|key| !matches!(**key, "etcd" | "jobs" | "stores"));
+        let top_level = TOP_LEVEL_KEYS
+            .iter()
+            .filter(|key| !matches!(**key, "etcd" | "jobs" | "stores" | "metrics"));
         let keys = top_level
             .map(|key| (*key).to_owned())
-            .chain(etcd::KEYS.map(|key| format!("etcd.{key}")));
+            .chain(etcd::KEYS.map(|key| format!("etcd.{key}")))
+            .chain(metrics::KEYS.map(|key| format!("metrics.{key}")));
         let known: BTreeMap<_, _> =
             keys.map(|key| (key.replace('.', "__").to_uppercase(), key)).collect();
 
@@ -101,6 +103,13 @@ impl Document {
             overrides.insert(key.clone(), value);
         }
         Ok(overrides)
+    }
+
+    /// Whether the file or the environment sets `key`.
+    pub fn sets(&self, key: &[&str]) -> bool {
+        let Some((first, rest)) = key.split_first() else { return false };
+        let top = self.values.get(*first);
+        rest.iter().fold(top, |value, part| value?.as_dict()?.get(*part)).is_some()
     }
 
     pub fn error(&self, key: &[&str], problem: impl Into<String>) -> Error {

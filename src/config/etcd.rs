@@ -3,7 +3,8 @@
 use std::num::NonZeroUsize;
 
 use super::{Error, Section};
-use crate::etcd::{Endpoint, Identity, Login, Options};
+use crate::etcd::{Endpoint, Identity, Login, Options, Security};
+use crate::settings::{EtcdOrigin, LocalEtcd};
 
 pub const KEYS: [&str; 8] = [
     "endpoints",
@@ -16,7 +17,8 @@ pub const KEYS: [&str; 8] = [
     "min_available",
 ];
 
-pub fn read(section: &Section<'_>) -> Result<Options, Error> {
+/// Without `endpoints`, what is not set comes from the `local` etcd.
+pub fn read(section: &Section<'_>, local: &LocalEtcd) -> Result<(Options, EtcdOrigin), Error> {
     section.allow(&KEYS)?;
     let identity = section
         .pair(("cert_file", section.path("cert_file")?), ("key_file", section.path("key_file")?))?;
@@ -33,10 +35,15 @@ pub fn read(section: &Section<'_>) -> Result<Options, Error> {
         min_available: section.count("min_available")?.map(at_least_one).transpose()?,
     };
     let security = options.default_security();
-    options.endpoints = match section.list("endpoints")? {
-        None => vec![Endpoint::loopback(security)],
-        Some(texts) => Endpoint::parse_all(&texts, security, section.folder())
-            .map_err(|problem| section.error("endpoints", problem))?,
-    };
-    Ok(options)
+    if let Some(texts) = section.list("endpoints")? {
+        options.endpoints = Endpoint::parse_all(&texts, security, section.folder())
+            .map_err(|problem| section.error("endpoints", problem))?;
+        return Ok((options, EtcdOrigin::Configured));
+    }
+    let is_last_resort = local.endpoint == Endpoint::loopback(Security::Plain);
+    options.endpoints =
+        vec![if is_last_resort { Endpoint::loopback(security) } else { local.endpoint.clone() }];
+    options.ca_file = options.ca_file.or_else(|| local.ca_file.clone());
+    options.identity = options.identity.or_else(|| local.identity.clone());
+    Ok((options, EtcdOrigin::Discovered))
 }

@@ -1,15 +1,19 @@
 //! The configuration file and the environment, turned into valid [`Settings`].
 
+mod credentials;
+mod discovery;
 mod document;
 mod error;
 mod etcd;
 mod jobs;
+mod metrics;
 mod review;
 mod section;
 mod stores;
 
 use std::path::{Path, PathBuf};
 
+pub use self::discovery::discover;
 use self::document::Document;
 pub use self::error::{Error, suggest};
 use self::section::Section;
@@ -52,6 +56,8 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
         return Err(root.error("cluster_name", problem));
     }
     let store_names: Vec<StoreName> = stores.keys().cloned().collect();
+    let local_etcd = discover();
+    let (etcd, etcd_origin) = etcd::read(&root.section("etcd")?, &local_etcd)?;
     Ok(Settings {
         node_name: match root.parsed("node_name")? {
             Some(name) => name,
@@ -62,13 +68,16 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
         scratch_dir: root.path("scratch_dir")?.unwrap_or_else(|| state_dir.join("scratch")),
         state_dir,
         min_free_space: root.parsed("min_free_space")?.unwrap_or(DEFAULT_RESERVE),
-        etcd: etcd::read(&root.section("etcd")?)?,
+        etcd,
+        local_etcd,
+        etcd_origin,
+        metrics: metrics::read(&root.section("metrics")?)?,
         jobs: jobs::read(&mut root.section("jobs")?, &store_names)?,
         stores,
     })
 }
 
-const TOP_LEVEL_KEYS: [&str; 9] = [
+const TOP_LEVEL_KEYS: [&str; 10] = [
     "node_name",
     "cluster_name",
     "state_dir",
@@ -78,6 +87,7 @@ const TOP_LEVEL_KEYS: [&str; 9] = [
     "etcd",
     "jobs",
     "stores",
+    "metrics",
 ];
 
 fn host_name() -> Result<NodeName, String> {

@@ -1,20 +1,15 @@
 //! Checks beyond the file's own syntax: the files that it names, and settings that are valid but unwise.
 
-use std::time::Duration;
+use std::path::Path;
 
 use jiff::Timestamp;
+use rustix::fs::Access;
+use rustix::io::Errno;
 
 use super::{Config, Error};
 use crate::backup::Request;
-use crate::model::{JobName, Secret, pem, text};
-use crate::retention::Keep;
-use crate::settings::Job;
+use crate::model::{Secret, pem, text};
 use crate::store;
-
-/// With less history than this, a mistake is rarely noticed while a snapshot from before it exists.
-const SHORT_HISTORY: Duration = Duration::from_hours(1);
-/// Enough slots to see every burst in a day of minutes.
-const SLOTS_EXAMINED: usize = 1500;
 
 impl Config {
     /// Reads every certificate, key and secret that the settings name.
@@ -58,14 +53,58 @@ impl Config {
         )
     }
 
+    /// A file that was only discovered is no mistake in the configuration, and may yet appear.
     fn check<T>(&self, key: &[&str], read: Option<anyhow::Result<T>>) -> Result<(), Error> {
-        read.transpose().map(drop).map_err(|error| self.document.error(key, format!("{error:#}")))
+        match read {
+            Some(Err(error)) if self.document.sets(key) => {
+                Err(self.document.error(key, format!("{error:#}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Under systemd, finds a folder that the unit's sandbox keeps read-only.
+    pub fn check_sandbox(&self) -> Result<(), Error> {
+        if std::env::var_os("INVOCATION_ID").is_none() {
+            return Ok(());
+        }
+        let settings = &self.settings;
+        let folders = [
+            (&["state_dir"][..], Some(settings.state_dir.as_path())),
+            (&["snapshot_dir"], Some(&settings.snapshot_dir)),
+            (&["metrics", "textfile"], settings.metrics.textfile.as_deref().and_then(Path::parent)),
+        ];
+        for (key, folder) in folders.into_iter().filter_map(|(key, folder)| Some((key, folder?))) {
+            let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
+            let shown = folder.to_string_lossy();
+            let remedy = match rustix::fs::access(existing, Access::WRITE_OK) {
+                Err(Errno::ROFS) if shown.contains(char::is_whitespace) => {
+                    format!("ReadWritePaths=\"{shown}\"")
+                }
+                Err(Errno::ROFS) => format!("ReadWritePaths={shown}"),
+                // The service is root, but without the right to write in other users' folders.
+                Err(Errno::ACCESS) => "CapabilityBoundingSet=CAP_DAC_OVERRIDE".to_owned(),
+                _ => continue,
+            };
+            let create = if existing == folder { "" } else { "create the folder, " };
+            return Err(self.document.error(key, format!(
+                "the unit's sandbox keeps the service from writing in {shown}; {create}run `systemctl edit \
+                 etcd-snapshotd`, add this line under [Service], and restart: {remedy}"
+            )));
+        }
+        Ok(())
     }
 
     pub fn warnings(&self, now: Timestamp) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let unreadable = self.settings.discovered().into_iter().flat_map(|local| &local.unreadable);
+        let mut warnings: Vec<_> =
+            unreadable.map(|file| format!("discovery passed over {file}")).collect();
         for (name, job) in &self.settings.jobs {
-            warnings.extend(short_history(name, job, now));
+            if let Some(reach) = job.reach(now).filter(|_| job.has_short_history(now)) {
+                let (schedule, keep, reach) =
+                    (&job.schedule, job.deepest_keep(), text::duration(reach));
+                warnings.push(format!("job {name}: with schedule \"{schedule}\" and {keep}, history would span as little as {reach}"));
+            }
             if let Some(Err(error)) =
                 job.recipe.metadata_file.as_deref().map(Request::read_metadata_file)
             {
@@ -79,23 +118,4 @@ impl Config {
         }
         warnings
     }
-}
-
-/// `* */5 * * *` looks like "every five hours", and fires sixty times in one of them.
-fn short_history(name: &JobName, job: &Job, now: Timestamp) -> Option<String> {
-    let remote = (!job.recipe.stores.is_empty()).then_some(job.remote_keep);
-    let counts =
-        [job.keep].into_iter().chain(remote).map(|keep| (keep != Keep::All).then(|| keep.count()));
-    let kept = counts.collect::<Option<Vec<_>>>()?.into_iter().max()?;
-    let slots: Vec<_> = job.schedule.slots_after(now).take(SLOTS_EXAMINED).collect();
-    // A snapshot lives from its own slot to the one that is `kept` later.
-    let lifetimes = slots.iter().zip(slots.iter().skip(kept));
-    let (born, pruned) = lifetimes.min_by_key(|(born, pruned)| born.duration_until(**pruned))?;
-    (born.duration_until(*pruned).unsigned_abs() < SHORT_HISTORY).then(|| {
-        format!(
-            "job {name}: with schedule \"{}\" and keep {kept}, history would span as little as {}",
-            job.schedule,
-            text::between(*born, *pruned)
-        )
-    })
 }

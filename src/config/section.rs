@@ -47,6 +47,7 @@ impl<'a> Section<'a> {
             (&super::etcd::KEYS, "under [etcd]"),
             (&super::jobs::KEYS, "under [jobs.<name>]"),
             (&super::stores::KEYS, "under [stores.<name>]"),
+            (&super::metrics::KEYS, "under [metrics]"),
         ];
         let is_near = |key: &&str| strsim::damerau_levenshtein(key, unknown) == 1;
         let advice = match homes.iter().find(|(keys, _)| keys.contains(&unknown.as_str())) {
@@ -149,7 +150,8 @@ impl<'a> Section<'a> {
                 Err("must not hold control characters".to_owned())
             }
             // Collecting the components drops doubled and trailing slashes.
-            _ => Ok(self.folder().join(text).components().collect()),
+            _ => Ok(super::credentials::resolve(text)
+                .unwrap_or_else(|| self.folder().join(text).components().collect())),
         })
     }
 

@@ -21,6 +21,8 @@ pub struct DataDir {
     path: PathBuf,
     /// Only if it is not the usual `member/wal`.
     wal: Option<PathBuf>,
+    /// Whether the operator said where the WAL is, even if that is the usual place.
+    wal_is_named: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,14 +56,33 @@ impl DataDir {
             "{} is a member folder; --data-dir is the folder above it",
             path.display()
         );
-        let wal = wal.map(resolve).transpose()?.filter(|wal| *wal != path.join("member/wal"));
+        if !path.join("member").exists()
+            && let Some(inner) =
+                entries(&path)?.into_iter().find(|inner| inner.join("member/snap/db").exists())
+        {
+            bail!(
+                "etcd's data is in {}, not in {}; give that as --data-dir",
+                inner.display(),
+                path.display()
+            );
+        }
+        let wal_is_named = wal.is_some();
+        // Even if it is a link to another disk, since the link moves away with the old member.
+        let is_usual = |wal: &Path| {
+            wal.ends_with("member/wal")
+                && wal
+                    .ancestors()
+                    .nth(2)
+                    .is_some_and(|dir| resolve(&dir.join(".")).is_ok_and(|dir| dir == path))
+        };
+        let wal = wal.filter(|wal| !is_usual(wal)).map(resolve).transpose()?;
         if let Some(wal) = &wal {
             ensure!(
                 !path.starts_with(wal) && !wal.starts_with(path.join("member")),
                 "--wal-dir must neither hold --data-dir nor lie in its member folder"
             );
         }
-        Ok(Self { path, wal })
+        Ok(Self { path, wal, wal_is_named })
     }
 
     pub fn path(&self) -> &Path {
@@ -96,9 +117,26 @@ impl DataDir {
         })
     }
 
-    /// A member without a WAL here has one elsewhere, which etcd would mix with a restored database.
-    pub fn lacks_its_wal(&self) -> bool {
-        self.database().exists() && self.wal_files().is_ok_and(|files| files.is_empty())
+    /// A member without a WAL here has one elsewhere, which etcd would replay over the new data.
+    pub fn check_wal_is_known(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.wal_is_named || self.revision().is_none() || !self.wal_files()?.is_empty(),
+            "the member in {} has no WAL there; give the --wal-dir that etcd runs with, or if it has none, --wal-dir {}",
+            self.path.display(),
+            self.member().join("wal").display()
+        );
+        Ok(())
+    }
+
+    /// For a member that is to be left as it is.
+    pub fn check_it_has_a_database(&self) -> anyhow::Result<()> {
+        let is_empty = self.database().metadata().is_ok_and(|database| database.len() == 0);
+        ensure!(
+            self.member().exists() && !is_empty,
+            "{} holds only part of a member, without its database; restore with --replace instead",
+            self.path.display()
+        );
+        Ok(())
     }
 
     /// How far the member had come, if its database can still be read.
@@ -120,6 +158,7 @@ impl DataDir {
             contents != Contents::Member || replace == Replace::KeepingTheOld,
             "{path} holds an etcd member; add --replace, which keeps the old one beside the new"
         );
+        self.check_wal_is_known()?;
         self.wal.as_deref().map_or(Ok(()), check_wal_dir)
     }
 

@@ -104,7 +104,7 @@ impl Stage {
 
     /// Old data never gets these names, so whatever has them is safe to remove.
     fn clear(&self) -> io::Result<()> {
-        for path in [&self.wal, &self.member] {
+        for path in [&self.wal, &self.member, &swap::beside(&self.member, swap::PARKED)] {
             match path.symlink_metadata() {
                 Ok(metadata) if metadata.is_dir() => {
                     fs::remove_dir_all(path).cannot("remove", path)?;

@@ -15,6 +15,8 @@ use rustix::io::Errno;
 use super::{DataDir, Kept, Owner, Replace, entries};
 use crate::durable::{self, IoContext};
 
+/// Only what is new is ever parked, so old data is always under a name that says what it is.
+pub(super) const PARKED: &str = ".parked";
 const BLOCKER: &str = "etcd-snapshotd was interrupted while it restored this member.\n\
     Run the restore again. Old data is kept in folders whose names end in:\n";
 
@@ -101,9 +103,7 @@ pub(super) fn interrupted_stamp(path: &Path) -> io::Result<Option<String>> {
 pub(super) fn remove_stray_blockers(data_dir: &Path) -> io::Result<()> {
     durable::sweep(data_dir)?;
     for path in entries(data_dir)? {
-        if interrupted_stamp(&path)?
-            .is_some_and(|stamp| path == beside(&data_dir.join("member"), &stamp))
-        {
+        if !path.ends_with("member") && interrupted_stamp(&path)?.is_some() {
             durable::remove(&path)?;
         }
     }
@@ -137,8 +137,8 @@ fn exchange(new: &Path, live: &Path) -> io::Result<()> {
     match renameat_with(CWD, new, CWD, live, RenameFlags::EXCHANGE) {
         // NFS and older ZFS cannot. There `live` is absent for an instant, but nothing is lost.
         Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {
-            let parked = beside(new, ".parked");
-            [(live, parked.as_path()), (new, live), (&parked, new)]
+            let parked = beside(new, PARKED);
+            [(new, parked.as_path()), (live, new), (&parked, live)]
                 .into_iter()
                 .try_for_each(|(from, to)| rename(from, to))
         }

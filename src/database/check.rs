@@ -20,6 +20,8 @@ pub enum HashCheck {
 #[derive(Debug)]
 pub struct Checked {
     pub database_size: u64,
+    /// Only if the check was skipped.
+    pub hash_is_wrong: bool,
     /// An error here may be etcd's disk, or a mistake in our reader.
     pub contents: Result<Contents, StructureError>,
 }
@@ -88,6 +90,7 @@ impl Checker {
         let database_size = self.length - if has_hash { HASH_SIZE as u64 } else { 0 };
         let checked = |buckets: Result<_, bolt::Error>| Checked {
             database_size,
+            hash_is_wrong: has_hash && !hash_is_right,
             contents: buckets.map_err(Into::into).and_then(records::contents),
         };
         match self.scanner.finish() {

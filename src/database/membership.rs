@@ -13,7 +13,7 @@ pub struct Member {
     pub id: MemberId,
     #[serde(rename = "peerURLs", default)]
     pub peer_urls: Vec<PeerUrl>,
-    /// Empty until it has started.
+    /// Often empty.
     #[serde(default)]
     pub name: String,
 }

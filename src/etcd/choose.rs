@@ -30,6 +30,7 @@ pub enum Condition {
         cause: String,
     },
     Learner,
+    Denied(String),
     Down(String),
 }
 
@@ -37,7 +38,7 @@ impl Condition {
     pub fn ids(&self) -> Option<Ids> {
         match self {
             Self::InSync { ids } | Self::Stale { ids, .. } => Some(*ids),
-            Self::Learner | Self::Down(_) => None,
+            Self::Learner | Self::Denied(_) | Self::Down(_) => None,
         }
     }
 }
@@ -48,7 +49,7 @@ impl fmt::Display for Condition {
             Self::InSync { .. } => write!(f, "in sync"),
             Self::Stale { cause, .. } => write!(f, "not in sync with a quorum ({cause})"),
             Self::Learner => write!(f, "a learner"),
-            Self::Down(cause) => write!(f, "{cause}"),
+            Self::Denied(cause) | Self::Down(cause) => write!(f, "{cause}"),
         }
     }
 }
@@ -59,6 +60,8 @@ pub enum Refusal {
     OnlyLearners,
     #[error("cannot use etcd: {0}")]
     NoMember(String),
+    #[error("cannot use etcd: {0}")]
+    Denied(String),
     #[error("cannot use etcd: {0}; `save --allow-stale` takes what the member has")]
     NoQuorum(String),
     #[error("min_available is {needed}, but members in sync: {available} ({details})")]
@@ -94,6 +97,9 @@ pub fn choose(answers: &[Answer], freshness: Freshness) -> Result<usize, Refusal
         (None, Some(_), Freshness::Proven) => Err(Refusal::NoQuorum(details())),
         _ if conditions().all(|condition| *condition == Condition::Learner) => {
             Err(Refusal::OnlyLearners)
+        }
+        _ if conditions().any(|condition| matches!(condition, Condition::Denied(_))) => {
+            Err(Refusal::Denied(details()))
         }
         _ => Err(Refusal::NoMember(details())),
     }

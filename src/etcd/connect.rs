@@ -82,6 +82,11 @@ pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Client, C
             // As etcdctl does, so that backups go on while auth is switched off.
             Err(CallError::Other(message)) if message.contains("authentication is not enabled") => {
             }
+            Err(CallError::Other(message)) if message.starts_with("no answer") => {
+                return Err(CallError::Other(format!(
+                    "{message} to the login, which needs a quorum"
+                )));
+            }
             result => return result,
         }
     }

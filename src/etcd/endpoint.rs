@@ -49,7 +49,7 @@ impl Endpoint {
 
     /// An address without a scheme gets `default`; a relative socket path starts at `base`.
     /// Errors do not repeat the text, which could hold a password.
-    pub(super) fn parse(text: &str, default: Security, base: &Path) -> Result<Self, String> {
+    pub fn parse(text: &str, default: Security, base: &Path) -> Result<Self, String> {
         let text = text.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
         let (address, security) = match scheme.to_lowercase().as_str() {

@@ -42,7 +42,7 @@ impl Options {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Identity {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,

@@ -1,14 +1,16 @@
 //! Asks members how they are, and picks one.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use etcd_client::{Client, GetOptions, StatusResponse};
+use etcd_client::{Client, GetOptions, MemberListResponse, StatusResponse};
 use futures::future::join_all;
 use tracing::{debug, warn};
 
 use super::choose::{self, Answer, Condition, Ids};
 use super::connect::{CallError, call, connect};
 use super::{Endpoint, Freshness, Options, Refusal, Security};
+use crate::model::MemberId;
 
 pub struct Member {
     pub endpoint: Endpoint,
@@ -18,6 +20,24 @@ pub struct Member {
     ids: Ids,
     alarms: Vec<String>,
     pub(super) client: Client,
+}
+
+impl Member {
+    /// Of the cluster's members, by ID. They are a convenience, so a failure gives none.
+    pub async fn names(&self) -> BTreeMap<String, String> {
+        let list = call(self.client.cluster_client().member_list()).await;
+        let list = list.inspect_err(|error| debug!("cannot list the members: {error}"));
+        let named = list
+            .iter()
+            .flat_map(MemberListResponse::members)
+            .filter(|member| !member.name().is_empty());
+        named.map(|member| (MemberId(member.id()).to_string(), member.name().to_owned())).collect()
+    }
+
+    /// Its status lists other errors among them.
+    pub fn alarms(&self) -> impl Iterator<Item = &str> {
+        self.alarms.iter().filter_map(|text| Some(text.split_once("alarm:")?.1.trim()))
+    }
 }
 
 pub async fn pick(options: &Options, freshness: Freshness) -> Result<Member, Refusal> {
@@ -142,7 +162,8 @@ fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec
                 Condition::Stale { ids: *ids, cause: cause.clone() }
             }
             Err(CallError::Learner) => Condition::Learner,
-            Err(error) => Condition::Down(error.to_string()),
+            Err(CallError::Denied(cause)) => Condition::Denied(cause.clone()),
+            Err(CallError::Other(cause)) => Condition::Down(cause.clone()),
         };
         debug!("{endpoint}: {condition}");
         (endpoint.clone(), condition)

@@ -25,6 +25,13 @@ pub struct Catalog {
     unsaved: Arc<Mutex<Option<Index>>>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IndexState {
+    Saved,
+    /// So it holds no recent failures.
+    Unwritable,
+}
+
 pub struct Reconciled {
     pub index: Index,
     /// Stores that could not be listed. They keep their records.
@@ -128,9 +135,16 @@ impl Catalog {
         .await
     }
 
-    /// Whether the index could not be written, so that it holds no recent failures.
-    pub fn is_unsaved(&self) -> bool {
-        self.unsaved.lock().unwrap_or_else(PoisonError::into_inner).is_some()
+    pub fn index_state(&self) -> IndexState {
+        match *self.unsaved.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(_) => IndexState::Unwritable,
+            None => IndexState::Saved,
+        }
+    }
+
+    /// The index with the local folder as it is now. It asks no store, and writes nothing.
+    pub async fn glance(&self) -> Index {
+        self.view(&[StoreName::local()]).await.index
     }
 
     /// Lists `stores` and records what they hold. Only for the holder of the run lock.
@@ -145,19 +159,23 @@ impl Catalog {
     /// Like [`Self::reconcile`], but safe beside a run: the result is only saved if nobody else
     /// changed the index meanwhile, since the listings may then be out of date already.
     pub async fn inspect(&self, stores: &[StoreName]) -> Reconciled {
-        let mut index = self.index().await;
-        let surveys = self.survey(stores, &index).await;
-        let (unlisted, orphans) = findings(&surveys);
-        absorb(&mut index, &self.settings, &surveys);
-        index.settle(&self.settings, Timestamp::now());
-
-        let view = index.clone();
+        let found = self.view(stores).await;
+        let view = found.index.clone();
         self.update(move |current| {
             if current.updated_at == view.updated_at {
                 *current = view;
             }
         })
         .await;
+        found
+    }
+
+    async fn view(&self, stores: &[StoreName]) -> Reconciled {
+        let mut index = self.index().await;
+        let surveys = self.survey(stores, &index).await;
+        let (unlisted, orphans) = findings(&surveys);
+        absorb(&mut index, &self.settings, &surveys);
+        index.settle(&self.settings, Timestamp::now());
         Reconciled { index, unlisted, orphans }
     }
 

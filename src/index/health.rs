@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Index, Trouble};
+use super::{Index, IndexState, Trouble};
 use crate::model::{JobName, Record, SnapshotName, Status, StoreName};
 use crate::retention::Keep;
 use crate::settings::{Job, Settings};
@@ -29,6 +29,33 @@ impl fmt::Display for State {
             Self::Overdue => "overdue",
             Self::Failing => "failing",
         })
+    }
+}
+
+/// The one verdict behind `status`, `/healthz` and the metrics.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub healthy: bool,
+    pub jobs: Vec<JobHealth>,
+    /// Those that belong to no job.
+    pub errors: Vec<String>,
+}
+
+impl Report {
+    pub fn new(index: &Index, state: IndexState, settings: &Settings, now: Timestamp) -> Self {
+        let (jobs, mut errors) = (assess(index, settings, now), loose_ends(index, settings));
+        if state == IndexState::Unwritable {
+            errors.push("the index cannot be written, so failed runs are not on record".to_owned());
+        }
+        Self {
+            healthy: errors.is_empty() && jobs.iter().all(|job| job.state == State::Ok),
+            jobs,
+            errors,
+        }
+    }
+
+    pub fn stores(&self) -> impl Iterator<Item = (&JobHealth, &StoreHealth)> {
+        self.jobs.iter().flat_map(|job| job.stores.iter().map(move |store| (job, store)))
     }
 }
 
@@ -63,6 +90,8 @@ pub struct StoreHealth {
     pub last_success: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_snapshot: Option<SnapshotName>,
+    /// Also while it is failing.
+    pub overdue: bool,
     pub snapshots: usize,
     pub keep: usize,
     pub pending: usize,
@@ -71,7 +100,7 @@ pub struct StoreHealth {
     pub warnings: Vec<String>,
 }
 
-pub fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> {
+fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> {
     let assess_job = |(name, job): (&JobName, &Job)| {
         let series = Series { index, settings, name, job, now };
         let stores: Vec<_> =
@@ -95,7 +124,7 @@ pub fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHeal
 }
 
 /// Trouble that belongs to no configured job: with on-demand series, or a store that no job uses.
-pub fn loose_ends(index: &Index, settings: &Settings) -> Vec<String> {
+fn loose_ends(index: &Index, settings: &Settings) -> Vec<String> {
     let series = index.jobs.iter().filter(|(name, _)| !settings.jobs.contains_key(name));
     // A store that cannot be listed has an error of its own, which explains these.
     let is_listed =
@@ -127,15 +156,17 @@ impl Series<'_> {
         let newest = self.index.newest_good(self.settings, self.name, &store, self.now);
         let first_owed = records.iter().copied().find(|record| record.status == Status::Pending);
         let errors = self.errors(&store, &records);
+        let overdue = self.is_overdue(&store, newest.or(first_owed));
         let state = match () {
             () if !errors.is_empty() => State::Failing,
-            () if self.is_overdue(&store, newest.or(first_owed)) => State::Overdue,
+            () if overdue => State::Overdue,
             () => State::Ok,
         };
         StoreHealth {
             state,
             last_success: newest.map(|record| record.name.taken()),
             last_snapshot: newest.map(|record| record.name.clone()),
+            overdue,
             snapshots: count(Status::Successful),
             keep: self.job.keep_in(&store).count(),
             pending: count(Status::Pending),

@@ -9,7 +9,7 @@ mod select;
 mod state;
 mod survey;
 
-pub use catalog::{Catalog, Reconciled};
+pub use catalog::{Catalog, IndexState, Reconciled};
 pub use file::IndexFile;
 pub use select::{NoSnapshots, Selector};
 pub use state::{Index, Trouble};

@@ -60,6 +60,9 @@ impl Selector {
                     Ok(copy.clone())
                 }
                 (None, Some(only)) => bail!("found no successful snapshot of this cluster; to use this one, name it: {only}"),
+                (None, None) if found.index.records.iter().any(|record| record.status.has_file() && record.facts.other_cluster(cluster).is_none()) => {
+                    bail!("this cluster has snapshots, but none that --job, --node or --from allows; `etcd-snapshotd list` shows them")
+                }
                 (None, None) => Err(NoSnapshots.into()),
             },
         }

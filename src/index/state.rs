@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::owed;
 use super::survey::{Stamp, Survey};
-use crate::model::{JobName, Record, SnapshotName, Status, StoreName, text};
+use crate::model::{JobName, Record, SnapshotName, Stage, Status, StoreName, text};
 use crate::settings::Settings;
 
 /// Enough to see a pattern. Good snapshots are never displaced by failures.
@@ -55,6 +55,10 @@ pub struct JobState {
     pub failures: u64,
     /// Slots that were skipped, ever.
     pub skipped: u64,
+    /// In the last run that reached each stage.
+    pub stage_seconds: BTreeMap<Stage, f64>,
+    /// Ever.
+    pub stage_failures: BTreeMap<Stage, u64>,
     /// By store; kept while an upload is owed to it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub upload_errors: BTreeMap<StoreName, Trouble>,
@@ -278,6 +282,21 @@ impl Index {
 }
 
 impl JobState {
+    pub fn record_stages(
+        &mut self,
+        laps: &[(Stage, std::time::Duration)],
+        failed_at: Option<Stage>,
+    ) {
+        self.stage_seconds.extend(laps.iter().map(|(stage, took)| (*stage, took.as_secs_f64())));
+        if let Some(stage) = failed_at {
+            self.count_failure(stage);
+        }
+    }
+
+    pub fn count_failure(&mut self, stage: Stage) {
+        *self.stage_failures.entry(stage).or_default() += 1;
+    }
+
     pub fn failed(&mut self, message: &str) {
         self.last_error = Some(Trouble::now(message));
         self.failures += 1;

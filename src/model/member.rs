@@ -25,6 +25,11 @@ impl PeerUrl {
         Self(text)
     }
 
+    /// `host:port`, unless it is a socket.
+    pub fn tcp_address(&self) -> Option<&str> {
+        self.0.strip_prefix("http://").or_else(|| self.0.strip_prefix("https://"))
+    }
+
     pub fn join(urls: &[Self]) -> String {
         urls.iter().map(|url| url.0.as_str()).collect::<Vec<_>>().join(",")
     }

@@ -7,6 +7,7 @@ pub mod pem;
 mod progress;
 mod record;
 mod secret;
+mod stage;
 pub mod text;
 
 pub use manifest::{Manifest, ManifestError};
@@ -15,3 +16,4 @@ pub use names::{ClusterName, Compression, JobName, NodeName, SnapshotName, Store
 pub use progress::{Meter, Progress, Silent};
 pub use record::{Facts, Metadata, Origin, Record, Sha256, Status, check_metadata};
 pub use secret::Secret;
+pub use stage::Stage;

@@ -107,6 +107,9 @@ pub struct Facts {
     pub revision: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
+    /// By ID in hexadecimal. etcd 3.5 leaves those of members that were added later out of its database.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub member_names: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Metadata::is_empty")]
     pub metadata: Metadata,
 }

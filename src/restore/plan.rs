@@ -1,5 +1,7 @@
 //! The choices that every member of a restored cluster must share. No I/O happens here.
 
+use std::collections::BTreeMap;
+
 use crate::database::Member;
 use crate::model::PeerUrl;
 
@@ -17,11 +19,18 @@ pub fn fresh_token() -> String {
     format!("restored-{:012x}", rand::random::<u64>() >> 16)
 }
 
-/// The members of a snapshot that can be restored. One that never started has no name.
-pub fn peers(members: &[Member]) -> Vec<(String, PeerUrl)> {
-    let named = members.iter().filter(|member| !member.name.is_empty());
-    named
-        .flat_map(|member| member.peer_urls.iter().map(|url| (member.name.clone(), url.clone())))
+/// Every member of a snapshot. One that is left out would keep its old data, and could form a second
+/// cluster with others like it; and etcd 3.5 stores neither later members' names nor promotions.
+/// A made-up name does no harm: it is in no ID, and etcd replaces it when it starts.
+pub fn peers(members: &[Member], names: &BTreeMap<String, String>) -> Vec<(String, PeerUrl)> {
+    let name = |member: &Member| match names.get(&member.id.to_string()) {
+        Some(name) => name.clone(),
+        None if member.name.is_empty() => format!("member-{}", member.id),
+        None => member.name.clone(),
+    };
+    members
+        .iter()
+        .flat_map(|member| member.peer_urls.iter().map(|url| (name(member), url.clone())))
         .collect()
 }
 

@@ -60,6 +60,9 @@ impl Reading {
             }
             sink(block, to_come)
         })?;
+        if checked.hash_is_wrong {
+            warn!("going on although its SHA-256 is wrong, so some of its data has changed");
+        }
         if let Err(error) = &checked.contents {
             ensure!(
                 self.suspect == Suspect::Allow,

@@ -12,15 +12,17 @@ use tracing::{error, info, warn};
 
 use super::alarm::Alarm;
 use super::backoff::Backoff;
+use super::exporter::Exporter;
 use super::flight::{Landed, Landing, SingleFlight, Task};
 use super::signals::{Signal, Signals};
 use super::systemd::Systemd;
 use super::timetable::Timetable;
 use super::{status_line, timetable};
 use crate::backup::Request;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::durable::{Lock, blocking};
-use crate::index::{Catalog, IndexFile};
+use crate::index::{Catalog, IndexFile, IndexState};
+use crate::metrics::View;
 use crate::model::{JobName, StoreName, text};
 use crate::settings::Settings;
 
@@ -41,7 +43,9 @@ pub fn is_running(state_dir: &Path) -> io::Result<bool> {
 pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
     // First of all, since an early SIGHUP would otherwise kill the process.
     let mut signals = Signals::register()?;
-    let settings = load(config_path.clone()).await?;
+    // The status line is the first thing that `systemctl status` shows of a failed start.
+    let explain = |error: &anyhow::Error| Systemd::new().status(&format!("{error:#}"));
+    let settings = load(config_path.clone()).await.inspect_err(explain)?;
     let state_dir = settings.state_dir.clone();
     let _only_daemon = timeout(Duration::from_secs(1), Lock::poll_for(&daemon_lock(&state_dir)))
         .await
@@ -50,13 +54,13 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
             format!("another etcd-snapshotd is already running on {}", state_dir.display())
         })??;
 
-    let mut daemon = Daemon::start(settings).await?;
+    let mut daemon = Daemon::start(settings, config_path).await.inspect_err(explain)?;
     loop {
         daemon.step().await?;
         tokio::select! {
             biased;
             signal = signals.next() => match signal {
-                Signal::Reload => daemon.reload(config_path.clone()).await,
+                Signal::Reload => daemon.reload().await,
                 Signal::Stop => break,
             },
             landing = daemon.flight.landed() => daemon.land(landing).await,
@@ -76,8 +80,13 @@ async fn load(path: Option<PathBuf>) -> anyhow::Result<Arc<Settings>> {
     blocking(move || {
         let config = Config::load(path.as_deref())?;
         config.check_files()?;
+        config.check_sandbox()?;
+        if let Some(local) = config.settings.discovered() {
+            info!("using the etcd at {}, going by {}", local.endpoint, local.source);
+        }
+        // Advice, which must not fill `journalctl -p warning` on a node that works as it was told to.
         for warning in config.warnings(Timestamp::now()) {
-            warn!("{warning}");
+            info!("note: {warning}");
         }
         Ok(Arc::new(config.settings))
     })
@@ -85,6 +94,7 @@ async fn load(path: Option<PathBuf>) -> anyhow::Result<Arc<Settings>> {
 }
 
 struct Daemon {
+    config_path: Option<PathBuf>,
     settings: Arc<Settings>,
     timetable: Timetable,
     /// When to try the housekeeping that is left.
@@ -92,6 +102,8 @@ struct Daemon {
     flight: SingleFlight,
     alarm: Alarm,
     systemd: Systemd,
+    exporter: Exporter,
+    index_state: IndexState,
     next_check: Instant,
     /// The index as it was last read: when it was written, and what it said for the status line.
     index_modified: Option<SystemTime>,
@@ -100,7 +112,7 @@ struct Daemon {
 }
 
 impl Daemon {
-    async fn start(settings: Arc<Settings>) -> anyhow::Result<Self> {
+    async fn start(settings: Arc<Settings>, config_path: Option<PathBuf>) -> anyhow::Result<Self> {
         let mut daemon = Self {
             settings: Arc::clone(&settings),
             timetable: Timetable::default(),
@@ -108,6 +120,12 @@ impl Daemon {
             flight: SingleFlight::new(),
             alarm: Alarm::new().await?,
             systemd: Systemd::new(),
+            exporter: Exporter::new(View {
+                settings: Arc::clone(&settings),
+                index: IndexState::Saved,
+            }),
+            index_state: IndexState::Saved,
+            config_path,
             next_check: Instant::now(),
             index_modified: None,
             summary: String::new(),
@@ -141,13 +159,14 @@ impl Daemon {
         self.chores = Backoff::default();
         self.chores.retry_at = Some(Instant::now());
         self.settings = settings;
+        self.read_index().await;
         Ok(())
     }
 
-    async fn reload(&mut self, path: Option<PathBuf>) {
+    async fn reload(&mut self) {
         self.systemd.reloading();
         let reload = async {
-            let settings = load(path).await?;
+            let settings = load(self.config_path.clone()).await?;
             ensure!(
                 settings.state_dir == self.settings.state_dir,
                 "state_dir can only change with a restart"
@@ -212,7 +231,8 @@ impl Daemon {
         }
     }
 
-    async fn land(&mut self, Landing { result, has_chores }: Landing) {
+    async fn land(&mut self, Landing { result, has_chores, index }: Landing) {
+        self.index_state = index;
         match result {
             Landed::Everywhere => {
                 self.timetable.succeeded();
@@ -226,6 +246,7 @@ impl Daemon {
                     let delay = text::duration(Duration::from_secs(delay.as_secs()));
                     info!(%job, "job {job}: trying again in {delay}, or at its next slot");
                 }
+                self.rediscover().await;
             }
             Landed::Tidied if has_chores || self.chores.retry_at.is_some() => {}
             Landed::Tidied => self.chores = Backoff::default(),
@@ -235,6 +256,17 @@ impl Daemon {
         self.read_index().await;
     }
 
+    /// The service may have been enabled before `kubeadm init` gave it anything to find.
+    async fn rediscover(&mut self) {
+        if let Some(known) = self.settings.discovered()
+            && *known != blocking(config::discover).await
+            && self.refused_reload.is_none()
+        {
+            info!("the local etcd's settings have changed");
+            self.reload().await;
+        }
+    }
+
     /// Whoever wrote the index, the status line follows it, and what it says is owed gets done.
     async fn read_index(&mut self) {
         self.index_modified = IndexFile::new(&self.settings.state_dir).modified();
@@ -242,6 +274,9 @@ impl Daemon {
             Ok(catalog) => catalog.index().await,
             Err(error) => return error!("{error:#}"),
         };
+        self.exporter
+            .refresh(View { settings: Arc::clone(&self.settings), index: self.index_state })
+            .await;
         self.summary = status_line::summarise(&index, &self.settings, Timestamp::now());
         self.plan_chores(index.has_chores() && self.flight.is_idle());
     }

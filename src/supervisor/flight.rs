@@ -10,7 +10,7 @@ use tracing::error;
 
 use crate::backup::housekeeping::Ending;
 use crate::backup::{self, Context, Cues, Outcome, Request, Turn, housekeeping};
-use crate::index::Catalog;
+use crate::index::{Catalog, IndexState};
 use crate::model::Silent;
 use crate::settings::Settings;
 
@@ -23,6 +23,7 @@ pub struct Landing {
     pub result: Landed,
     /// By the task's own index, which is the only true one while the file cannot be written.
     pub has_chores: bool,
+    pub index: IndexState,
 }
 
 pub enum Landed {
@@ -103,9 +104,9 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues:
         Some(Ok(ready)) => ready,
         Some(Err(error)) => {
             error!("cannot start a run: {error:#}");
-            return Landing { result: unable, has_chores: true };
+            return Landing { result: unable, has_chores: true, index: IndexState::Unwritable };
         }
-        None => return Landing { result: unable, has_chores: true },
+        None => return Landing { result: unable, has_chores: true, index: IndexState::Unwritable },
     };
     turn.cues = cues;
     let context = Context { catalog: &catalog, turn: &turn, progress: &Silent, stop: &stop };
@@ -123,5 +124,5 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues:
             }
         }
     };
-    Landing { result, has_chores: catalog.index().await.has_chores() }
+    Landing { result, has_chores: catalog.index().await.has_chores(), index: catalog.index_state() }
 }

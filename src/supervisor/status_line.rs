@@ -3,19 +3,20 @@
 use jiff::Timestamp;
 
 use super::timetable::Timetable;
-use crate::index::{Index, health};
+use crate::index::health::Report;
+use crate::index::{Index, IndexState};
 use crate::model::text;
 use crate::settings::Settings;
 
 /// The part that follows from the index: the last snapshot, and the first thing that is wrong.
 pub fn summarise(index: &Index, settings: &Settings, now: Timestamp) -> String {
-    let jobs = health::assess(index, settings, now);
-    let stores = || jobs.iter().flat_map(|job| job.stores.iter().map(move |store| (job, store)));
-    let last = match stores().filter_map(|(_, store)| store.last_snapshot.as_ref()).max() {
+    let report = Report::new(index, IndexState::Saved, settings, now);
+    let last = match report.stores().filter_map(|(_, store)| store.last_snapshot.as_ref()).max() {
         Some(name) => format!("last snapshot {name} at {}", text::time(name.taken())),
         None => "no snapshot yet".to_owned(),
     };
-    match stores().find_map(|(job, store)| Some((job, store.errors.first()?))) {
+    let trouble = report.stores().find_map(|(job, store)| Some((job, store.errors.first()?)));
+    match trouble {
         Some((job, error)) => format!("job {} is failing: {}; {last}", job.name, error.message),
         None => last,
     }

@@ -207,6 +207,9 @@ fn a_member_moves_to_a_new_peer_url() {
         assert!(!etcd.ctl("member list").contains(&new));
 
         node.ok(&update).says("Moved m1");
+        node.run("cluster update-peer-urls --name m0 --peer-urls http://127.0.0.1:1")
+            .exits(1)
+            .says("would lose quorum");
         etcd.members[1].peer_url.clone_from(&new);
         etcd.restart(1);
         etcd.stop(2);

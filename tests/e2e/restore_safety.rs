@@ -29,6 +29,20 @@ fn bad_input_leaves_the_target_byte_for_byte_as_it_was() {
     for (arguments, code, cause) in [
         ("sample".to_owned(), 2, "give --data-dir"),
         ("sample --data-dir data".to_owned(), 1, "add --replace"),
+        (
+            "sample --data-dir data --replace".to_owned(),
+            1,
+            "give the --wal-dir that etcd runs with",
+        ),
+        ("sample --data-dir .".to_owned(), 1, "give that as --data-dir"),
+        ("sample --data-dir new --wal-dir wal --if-empty".to_owned(), 1, "only part of a member"),
+        (
+            format!(
+                "data/member/snap/db {target} --skip-hash-check --name a --initial-cluster a=http://a:1,b=http://b:1 --bump-revision 1"
+            ),
+            2,
+            "would diverge",
+        ),
         ("sample --data-dir new --wal-dir wal".to_owned(), 1, "add --replace"),
         ("sample --data-dir data/member --replace".to_owned(), 1, "the folder above it"),
         ("sample --data-dir new --wal-dir data".to_owned(), 1, "a folder of its own"),
@@ -220,4 +234,15 @@ fn killed_at_any_step_it_leaves_the_old_member_the_new_one_or_none_that_boots() 
         outcomes.dedup();
         assert_eq!(outcomes, [Some(1), None, Some(151)]);
     }
+}
+
+#[test]
+fn a_wal_that_is_linked_from_the_member_is_not_left_behind() {
+    let node = node_with_sample();
+    node.ok("restore sample --data-dir data --wal-dir disk");
+    std::os::unix::fs::symlink(node.path("disk"), node.path("data/member/wal")).unwrap();
+    let old_wal = tree(&node.path("disk"));
+    node.ok("restore sample --data-dir data --wal-dir data/member/wal --replace --name other");
+    assert_eq!(entries(&node.path("data/member/wal")).len(), 1);
+    assert!(tree(&node.path("disk")) == old_wal);
 }

@@ -163,6 +163,7 @@ fn if_empty_restores_only_into_nothing_and_only_from_a_complete_listing() {
     assert!(!node.path("data").exists());
 
     node.save("");
+    node.run(&format!("{restore} --job typo")).exits(1).says("none that --job");
     assert_eq!(node.ok(&format!("{restore} --json")).json()["restored"], true);
     let restored = tree(&node.path("data"));
     node.write_config("it is not even read");

@@ -273,3 +273,19 @@ fn the_etcd_3_6_sample_boots_with_its_own_hash() {
     etcd.start_all();
     assert_eq!((etcd.hash(0), etcd.revision()), (2_319_468_727u64.into(), 204));
 }
+
+#[test]
+fn a_dry_run_leaves_out_no_member_that_was_added_later() {
+    let mut etcd = Etcd::start();
+    assert_it_works_on(&mut etcd);
+    let node = Node::new(etcd.url(), "");
+    node.save("");
+    node.ok("export latest --output plain.db");
+    for (snapshot, newcomer) in [("latest", "# on m1, at "), ("plain.db", ", at ")] {
+        let ran = node
+            .ok(&format!("restore {snapshot} --dry-run"))
+            .says(&format!("{newcomer}{}", etcd.members[1].peer_url));
+        assert_eq!(ran.stdout.matches("\netcd-snapshotd restore ").count(), 2);
+    }
+    node.ok("restore latest --data-dir alone").says("had 2 members, and this one has 1");
+}

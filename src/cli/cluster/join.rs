@@ -12,7 +12,8 @@ use crate::cli::session::Session;
 use crate::cluster::join::{self, Plan, Stage};
 use crate::data_dir::{Contents, DataDir, Replace};
 use crate::etcd::{self, Admin};
-use crate::model::{NodeName, PeerUrl, text};
+use crate::model::{PeerUrl, text};
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,10 +23,10 @@ pub struct Args {
     /// The folder that etcd's own --wal-dir names, if it has one
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
-    /// This member's name [default: the node's name]
+    /// This member's name [default: the local etcd's, or else the node's]
     #[arg(long)]
     name: Option<String>,
-    /// This member's peer URLs [default: those of its old membership]
+    /// This member's peer URLs [default: those of its old membership, or else the local etcd's]
     #[arg(
         long,
         visible_alias = "initial-advertise-peer-urls",
@@ -60,15 +61,20 @@ enum Format {
 
 pub async fn run(
     args: Args,
-    node: &NodeName,
+    settings: &Settings,
     etcd: &etcd::Options,
     session: &Session,
 ) -> anyhow::Result<Exit> {
     let data = DataDir::new(&args.data_dir, args.wal_dir.as_deref())?;
     let replace = if args.replace { Replace::KeepingTheOld } else { Replace::Never };
     let admin = Admin::survey(etcd).await?;
-    let plan =
-        join::plan(&admin.roster, &args.name.unwrap_or_else(|| node.to_string()), &args.peer_urls)?;
+    let local = &settings.local_etcd;
+    let name =
+        args.name.or_else(|| local.name.clone()).unwrap_or_else(|| settings.node_name.to_string());
+    let is_member = admin.roster.seats.iter().any(|seat| seat.name == name);
+    let peer_urls =
+        if args.peer_urls.is_empty() && !is_member { &local.peer_urls } else { &args.peer_urls };
+    let plan = join::plan(&admin.roster, &name, peer_urls)?;
     let is_running = matches!(plan.stage, Stage::Learning);
     if is_running {
         ensure!(
@@ -90,7 +96,7 @@ pub async fn run(
             info!("would {step}");
         }
     }
-    let settings = settings(&plan, &data);
+    let settings = etcd_settings(&plan, &data);
     let as_json: Map<_, _> =
         settings.iter().map(|(flag, value)| ((*flag).to_owned(), json!(value))).collect();
     let report =
@@ -102,9 +108,12 @@ pub async fn run(
     }
     if !is_running {
         let then = if args.wait {
-            "waiting for it"
+            "waiting for it".to_owned()
         } else {
-            "then run this again with --wait to make it a voter"
+            format!(
+                "to make it a voter, run this again with --wait --peer-urls {}",
+                PeerUrl::join(&plan.peer_urls)
+            )
         };
         info!("start etcd with these settings; {then}");
     }
@@ -130,7 +139,7 @@ fn steps(plan: &Plan, data: &DataDir, wait: bool) -> anyhow::Result<Vec<String>>
     Ok(steps)
 }
 
-fn settings(plan: &Plan, data: &DataDir) -> Vec<(&'static str, String)> {
+fn etcd_settings(plan: &Plan, data: &DataDir) -> Vec<(&'static str, String)> {
     let mut settings =
         vec![("name", plan.name.clone()), ("data-dir", data.path().display().to_string())];
     settings.extend(data.separate_wal().map(|wal| ("wal-dir", wal.display().to_string())));

@@ -38,7 +38,7 @@ enum Command {
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let config = session.config()?;
     config.check_etcd_files()?;
-    let mut etcd = config.settings.etcd;
+    let mut etcd = config.settings.etcd.clone();
     if !args.endpoints.is_empty() {
         let endpoints =
             Endpoint::parse_all(&args.endpoints, etcd.default_security(), Path::new("."));
@@ -47,7 +47,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     match args.command {
         Command::Health => members::run(View::Health, &etcd, session).await,
         Command::Members => members::run(View::Members, &etcd, session).await,
-        Command::Join(args) => join::run(args, &config.settings.node_name, &etcd, session).await,
+        Command::Join(args) => join::run(args, &config.settings, &etcd, session).await,
         Command::RemoveDead(args) => remove_dead::run(args, &etcd, session).await,
         Command::UpdatePeerUrls(args) => update_peer_urls::run(args, &etcd, session).await,
     }

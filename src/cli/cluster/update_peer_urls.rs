@@ -23,7 +23,8 @@ pub struct Args {
 
 pub async fn run(args: Args, etcd: &etcd::Options, session: &Session) -> anyhow::Result<Exit> {
     let admin = Admin::survey(etcd).await?;
-    let seat = peer_urls::plan(&admin.roster, args.name.as_deref(), &args.peer_urls)?;
+    let listening = peer_urls::discount_unmoved(&admin.roster).await;
+    let seat = peer_urls::plan(&admin.roster, &listening, args.name.as_deref(), &args.peer_urls)?;
     if !args.dry_run {
         admin.apply(&Change::SetPeerUrls(seat.id, args.peer_urls.clone())).await?;
     }

@@ -7,6 +7,7 @@ use crate::cli::snapshot_arg::SnapshotArg;
 use crate::data_dir::Replace;
 use crate::database::{HashCheck, Member, Membership};
 use crate::model::PeerUrl;
+use crate::settings::LocalEtcd;
 
 pub const DEFAULT_NAME: &str = "default";
 const DEFAULT_PEER_URL: &str = "http://localhost:2380";
@@ -23,14 +24,14 @@ pub struct Args {
     /// The folder that etcd's own --wal-dir names, if it has one
     #[arg(long, value_name = "DIR")]
     pub wal_dir: Option<PathBuf>,
-    /// This member's name [default: default]
+    /// This member's name [default: the local etcd's, or else "default"]
     #[arg(long)]
     pub name: Option<String>,
     /// Every member of the new cluster [default: this one alone]
     #[arg(long, value_name = "NAME=URL,...", value_delimiter = ',', value_parser = peer)]
     pub initial_cluster: Vec<(String, PeerUrl)>,
     #[arg(long, value_name = "URL,...", value_delimiter = ',')]
-    #[arg(help = format!("This member's peer URLs [default: its entry in --initial-cluster, or {DEFAULT_PEER_URL}]"))]
+    #[arg(help = format!("This member's peer URLs [default: its entry in --initial-cluster, the local etcd's, or {DEFAULT_PEER_URL}]"))]
     pub initial_advertise_peer_urls: Vec<PeerUrl>,
     /// The same on every member [default: etcd-cluster]
     #[arg(long, value_name = "TOKEN")]
@@ -68,6 +69,36 @@ fn peer(text: &str) -> Result<(String, PeerUrl), String> {
 }
 
 impl Args {
+    /// Fills in what the flags leave open from the etcd on this machine, where they agree with it.
+    pub fn default_to(&mut self, local: LocalEtcd) {
+        let mut taken = Vec::new();
+        let is_listed = |name: &String| {
+            self.initial_cluster.is_empty()
+                || self.initial_cluster.iter().any(|(listed, _)| listed == name)
+        };
+        // A dry run without these flags is about the snapshot's members, not about this one.
+        let is_about_this_member = !self.dry_run || self.names_peers();
+        if let Some(name) =
+            local.name.filter(is_listed).filter(|_| self.name.is_none() && is_about_this_member)
+        {
+            taken.push(format!("--name {name}"));
+            self.name = Some(name);
+        }
+        if is_about_this_member && !self.names_peers() && !local.peer_urls.is_empty() {
+            taken
+                .push(format!("--initial-advertise-peer-urls {}", PeerUrl::join(&local.peer_urls)));
+            self.initial_advertise_peer_urls = local.peer_urls;
+        }
+        let is_its_data = self.data_dir.is_some() && self.data_dir == local.data_dir;
+        if let Some(wal) = local.wal_dir.filter(|_| is_its_data && self.wal_dir.is_none()) {
+            taken.push(format!("--wal-dir {}", wal.display()));
+            self.wal_dir = Some(wal);
+        }
+        if !taken.is_empty() {
+            tracing::info!("going by {}: {}", local.source, taken.join(" "));
+        }
+    }
+
     pub fn hash(&self) -> HashCheck {
         if self.skip_hash_check == Some(true) { HashCheck::Skipped } else { HashCheck::Required }
     }

@@ -34,8 +34,10 @@ pub struct Plan {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Step {
     name: String,
+    peer_urls: String,
     command: String,
 }
 
@@ -51,8 +53,10 @@ impl Plan {
             .read(session, "check", args.hash(), args.allow_suspect, Reading::examine)
             .await?;
         let contents = checked.contents.as_ref().ok();
+        let names =
+            located.record().map(|record| record.facts.member_names.clone()).unwrap_or_default();
         let known = contents
-            .map(|contents| plan::peers(&contents.members))
+            .map(|contents| plan::peers(&contents.members, &names))
             .filter(|peers| !peers.is_empty());
         let membership = match known {
             Some(peers) if !args.names_peers() => {
@@ -67,6 +71,10 @@ impl Plan {
         if args.name.is_some() {
             args.member(&membership)?;
         }
+        args.snapshot.check_it_can_be_shared(&membership)?;
+        if let Some(target) = target {
+            target.check_wal_is_known()?;
+        }
         let highest = highest_revision(located, target).await;
         let last_written = contents.map_or(0, |contents| contents.last_written);
         let bump = args.bump_revision.unwrap_or_else(|| plan::bump_above(last_written, highest));
@@ -75,12 +83,15 @@ impl Plan {
             || membership.members().len() > 1
             || target.map_or(Ok(Contents::Member), DataDir::contents)? == Contents::Member;
 
-        let shared =
-            Command { args, located, target, membership: &membership, bump, replace, session };
+        let shared = Command { args, located, membership: &membership, bump, replace, session };
         let mut members: Vec<_> = membership
             .members()
             .iter()
-            .map(|member| Step { name: member.name.clone(), command: shared.of(member) })
+            .map(|member| Step {
+                name: member.name.clone(),
+                peer_urls: PeerUrl::join(&member.peer_urls),
+                command: shared.of(member),
+            })
             .collect();
         members.sort_by(|a, b| a.name.cmp(&b.name));
 
@@ -116,11 +127,11 @@ impl Plan {
             format!("taken     {}", self.created_at.map_or("unknown".to_owned(), age)),
             format!("revision  {}, bumped by {}", self.revision.map_or("unknown".to_owned(), |revision| revision.to_string()), self.bump_revision),
             String::new(),
-            "Nothing was changed. Stop etcd on every member, run each member's command on it, and then start them all.".to_owned(),
+            "Nothing was changed. Stop etcd on every member, run each member's command on it, and then start those members and no other.".to_owned(),
         ];
         lines.extend(self.notes.iter().cloned());
-        for Step { name, command } in &self.members {
-            lines.extend([String::new(), format!("# on {name}"), command.clone()]);
+        for Step { name, peer_urls, command } in &self.members {
+            lines.extend([String::new(), format!("# on {name}, at {peer_urls}"), command.clone()]);
         }
         lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
     }
@@ -129,7 +140,6 @@ impl Plan {
 struct Command<'a> {
     args: &'a Args,
     located: &'a Located,
-    target: Option<&'a DataDir>,
     membership: &'a Membership,
     bump: u64,
     replace: bool,
@@ -138,6 +148,7 @@ struct Command<'a> {
 
 impl Command<'_> {
     fn of(&self, member: &Member) -> String {
+        // As typed, since another host may lack this one's links.
         let path = |path: &Path| {
             std::path::absolute(path).as_deref().unwrap_or(path).display().to_string()
         };
@@ -153,7 +164,7 @@ impl Command<'_> {
             ("--from", self.args.snapshot.from.as_ref().map(ToString::to_string)),
             (
                 "--data-dir",
-                Some(self.target.map_or(USUAL_DATA_DIR.to_owned(), |target| path(target.path()))),
+                Some(path(self.args.data_dir.as_deref().unwrap_or(Path::new(USUAL_DATA_DIR)))),
             ),
             ("--wal-dir", self.args.wal_dir.as_deref().map(path)),
             ("--name", Some(member.name.clone())),

@@ -4,7 +4,7 @@ mod args;
 mod dry_run;
 mod summary;
 
-use tracing::{info, warn};
+use tracing::info;
 
 pub use self::args::Args;
 use self::args::DEFAULT_TOKEN;
@@ -16,7 +16,8 @@ use crate::data_dir::{Contents, DataDir};
 use crate::index::NoSnapshots;
 use crate::restore::{self, Request, plan};
 
-pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
+    args.default_to(crate::config::discover());
     args.check_bump()?;
     let target = args
         .data_dir
@@ -37,6 +38,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let target = &request.target;
 
     if args.if_empty && target.contents()? == Contents::Member {
+        target.check_it_has_a_database()?;
         return summary::nothing_to_do(
             &format!("{} holds a member", target.path().display()),
             session,
@@ -54,11 +56,6 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         }
         located => located?,
     };
-    if target.lacks_its_wal() {
-        warn!(
-            "the old member has no WAL there. If etcd runs with --wal-dir, restore again with it, or etcd will mix old and new"
-        );
-    }
     let highest = highest_revision(&located, Some(target)).await;
 
     info!("restoring {located} to {}", target.path().display());
@@ -83,15 +80,20 @@ async fn request(args: &Args, target: DataDir, session: &Session) -> anyhow::Res
         }
         if args.snapshot.is_latest() || args.bump_revision.is_none() {
             let located = args.snapshot.locate(session).await?;
-            let plan = Plan::new(args, &located, Some(&target), token, session).await?;
+            // The token is always fresh: commands that two nodes each got from this error must not
+            // form one cluster, since they may name different snapshots.
+            let plan =
+                Plan::new(args, &located, Some(&target), &plan::fresh_token(), session).await?;
+            session.output.print(&plan, || plan.render())?;
             return Err(Usage(format!(
                 "several members need one exact snapshot and one explicit --bump-revision, or they could diverge. \
-                 Add --dry-run to see every member's command. This one's is: {}",
+                 Take every member's command from this one plan. This member's is: {}",
                 plan.command_of(&member.name)
             ))
             .into());
         }
     }
+    args.snapshot.check_it_can_be_shared(&membership)?;
     let bump = args.bump_revision.unwrap_or(plan::DEFAULT_BUMP);
     Ok(Request {
         target,

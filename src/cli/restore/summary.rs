@@ -78,10 +78,7 @@ pub fn print(
         .iter()
         .filter_map(|(flag, path)| Some(format!("--{flag}={}", (*path)?.display())))
         .collect();
-    etcd_flags.extend([
-        format!("--name={}", member.name),
-        format!("--initial-advertise-peer-urls={}", PeerUrl::join(&member.peer_urls)),
-    ]);
+    etcd_flags.push(format!("--initial-advertise-peer-urls={}", PeerUrl::join(&member.peer_urls)));
 
     let report = Report {
         restored: true,
@@ -96,7 +93,7 @@ pub fn print(
         kept,
         etcd_flags,
         undo: undo(request, kept),
-        notes: advice(checked),
+        notes: advice(checked).into_iter().chain(left_out(checked, request)).collect(),
     };
     session.output.print(&report, || report.render(located, request))?;
     if request.bump > 0 && reset.revision < highest {
@@ -106,6 +103,15 @@ pub fn print(
         );
     }
     Ok(())
+}
+
+/// The same command on each node would make as many clusters as there are nodes.
+fn left_out(checked: &Checked, request: &Request) -> Option<String> {
+    let (then, now) =
+        (checked.contents.as_ref().ok()?.members.len(), request.membership.members().len());
+    (then > now).then(|| {
+        format!("The snapshot's cluster had {then} members, and this one has {now}. Do not restore or start the others: add them with `etcd-snapshotd cluster join`.")
+    })
 }
 
 /// Nothing is deleted here either: what was restored is only moved away.

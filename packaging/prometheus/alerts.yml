@@ -1,0 +1,42 @@
+groups:
+  - name: etcd-snapshotd
+    rules:
+      - alert: EtcdSnapshotOverdue
+        expr: etcd_snapshotd_overdue == 1
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: Job {{ $labels.backup_job }} has no current snapshot in store {{ $labels.store }}.
+
+      - alert: EtcdSnapshotFailing
+        expr: etcd_snapshotd_failing == 1 unless etcd_snapshotd_prune_failing == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Job {{ $labels.backup_job }} keeps failing in store {{ $labels.store }}.
+
+      - alert: EtcdSnapshotPruneFailing
+        expr: etcd_snapshotd_prune_failing == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Job {{ $labels.backup_job }} cannot prune store {{ $labels.store }}, which will fill up.
+
+      # A textfile keeps its last values when the daemon is gone, so this goes by the clock.
+      - alert: EtcdSnapshotdStopped
+        expr: time() - etcd_snapshotd_next_run_timestamp_seconds > 600
+        labels:
+          severity: critical
+        annotations:
+          summary: The slot of job {{ $labels.backup_job }} has passed, and the daemon is not running.
+
+      - alert: EtcdSnapshotdMissing
+        expr: max_over_time(etcd_snapshotd_healthy[1d]) unless etcd_snapshotd_healthy
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: The metrics of etcd-snapshotd on {{ $labels.instance }} have gone.

@@ -1,0 +1,56 @@
+rule_files: [alerts.yml]
+
+tests:
+  - name: an overdue copy alerts once it has lasted
+    input_series:
+      - series: etcd_snapshotd_overdue{backup_job="j", store="offsite"}
+        values: 0 1x20
+    alert_rule_test:
+      - { eval_time: 5m, alertname: EtcdSnapshotOverdue }
+      - eval_time: 15m
+        alertname: EtcdSnapshotOverdue
+        exp_alerts:
+          - exp_labels: { severity: critical, backup_job: j, store: offsite }
+            exp_annotations: { summary: Job j has no current snapshot in store offsite. }
+
+  - name: a failing prune has an alert of its own, and a failure that passes has none
+    input_series:
+      - { series: 'etcd_snapshotd_failing{backup_job="j", store="down"}', values: 1x70 }
+      - { series: 'etcd_snapshotd_failing{backup_job="j", store="flaky"}', values: 1x5 0x65 }
+      - { series: 'etcd_snapshotd_failing{backup_job="j", store="locked"}', values: 1x70 }
+      - { series: 'etcd_snapshotd_prune_failing{backup_job="j", store="down"}', values: 0x70 }
+      - { series: 'etcd_snapshotd_prune_failing{backup_job="j", store="locked"}', values: 1x70 }
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: EtcdSnapshotFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, backup_job: j, store: down }
+            exp_annotations: { summary: Job j keeps failing in store down. }
+      - eval_time: 65m
+        alertname: EtcdSnapshotPruneFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, backup_job: j, store: locked }
+            exp_annotations: { summary: "Job j cannot prune store locked, which will fill up." }
+
+  - name: a textfile that nobody writes any more alerts
+    input_series:
+      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{backup_job="stale"}', values: 600x30 }
+      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{backup_job="live"}', values: 600+60x30 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: EtcdSnapshotdStopped }
+      - eval_time: 25m
+        alertname: EtcdSnapshotdStopped
+        exp_alerts:
+          - exp_labels: { severity: critical, backup_job: stale }
+            exp_annotations: { summary: "The slot of job stale has passed, and the daemon is not running." }
+
+  - name: one node that vanishes alerts while the others report
+    input_series:
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 1x40 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-2"}', values: 1x5 }
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: EtcdSnapshotdMissing
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cp-2 }
+            exp_annotations: { summary: The metrics of etcd-snapshotd on cp-2 have gone. }

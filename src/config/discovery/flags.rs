@@ -1,0 +1,159 @@
+//! etcd's own settings, under the names of its flags, from each kind of file that holds them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use yaml_rust2::{Yaml, YamlLoader};
+
+use crate::etcd::{Endpoint, Identity, Security};
+use crate::settings::LocalEtcd;
+
+#[derive(Debug, Clone, Default)]
+pub struct Flags(BTreeMap<String, String>);
+
+impl Flags {
+    /// A static pod's manifest.
+    pub fn from_pod(text: &str) -> Result<Self, String> {
+        let pod = yaml(text)?;
+        let containers = pod["spec"]["containers"].as_vec().map_or(&[][..], Vec::as_slice);
+        let etcd = containers.iter().find(|container| container["name"].as_str() == Some("etcd"));
+        let etcd = etcd.or(containers.first()).ok_or("it has no container")?;
+        let words = ["command", "args"].into_iter().filter_map(|key| etcd[key].as_vec()).flatten();
+        let mut words = words.filter_map(Yaml::as_str).peekable();
+        let mut flags = BTreeMap::new();
+        while let Some(word) = words.next() {
+            let Some(flag) = word.strip_prefix("--") else { continue };
+            let (name, value) = flag.split_once('=').unwrap_or_else(|| {
+                (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"))
+            });
+            flags.insert(name.to_owned(), value.to_owned());
+        }
+        Ok(Self(flags))
+    }
+
+    /// What etcd's `--config-file` names.
+    pub fn from_yaml(text: &str) -> Result<Self, String> {
+        let config = yaml(text)?;
+        let tables =
+            [&config, &config["client-transport-security"]].into_iter().filter_map(Yaml::as_hash);
+        let entry = |(key, value): (&Yaml, &Yaml)| {
+            let text = value
+                .as_str()
+                .map(str::to_owned)
+                .or_else(|| value.as_i64().map(|number| number.to_string()));
+            Some((key.as_str()?.to_owned(), text?))
+        };
+        Ok(Self(tables.flatten().filter_map(entry).collect()))
+    }
+
+    /// Distributions give both kinds of file the same names.
+    pub fn from_environment_or_yaml(text: &str) -> Result<Self, String> {
+        let variable = |line: &str| {
+            let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
+            let name = name
+                .trim()
+                .strip_prefix("ETCD")?
+                .trim_start_matches('_')
+                .to_lowercase()
+                .replace('_', "-");
+            Some((name, value.trim().trim_matches(['"', '\'']).to_owned()))
+        };
+        let variables: BTreeMap<_, _> = text.lines().filter_map(variable).collect();
+        let has_settings =
+            text.lines().map(str::trim).any(|line| !line.starts_with('#') && line.contains(": "));
+        if variables.is_empty() && has_settings {
+            Self::from_yaml(text)
+        } else {
+            Ok(Self(variables))
+        }
+    }
+
+    fn get(&self, flag: &str) -> Option<&str> {
+        self.0.get(flag).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn path(&self, flag: &str) -> Option<PathBuf> {
+        self.get(flag).map(PathBuf::from)
+    }
+
+    pub fn or_insert(&mut self, flag: &str, value: &str) {
+        self.0.entry(flag.to_owned()).or_insert_with(|| value.to_owned());
+    }
+
+    pub fn describe_a_server(&self) -> bool {
+        ["name", "data-dir", "listen-client-urls"].iter().any(|flag| self.get(flag).is_some())
+    }
+
+    /// Loopback if it listens there by name. Otherwise the advertised address, which is the one
+    /// that its certificate is sure to hold.
+    pub fn endpoint(&self) -> Option<Endpoint> {
+        let urls = |flag| self.get(flag).into_iter().flat_map(|urls| urls.split(','));
+        let is_loopback =
+            |url: &&str| ["//127.", "//localhost", "//[::1]"].iter().any(|host| url.contains(host));
+        let is_specific = |url: &&str| !url.contains("//0.0.0.0") && !url.contains("//[::]");
+        let listened = || urls("listen-client-urls");
+        let url = listened()
+            .find(is_loopback)
+            .or(listened().find(is_specific))
+            .or(urls("advertise-client-urls").find(is_specific));
+        let url = url
+            .or(listened().next())?
+            .replace("//0.0.0.0", "//127.0.0.1")
+            .replace("//[::]", "//[::1]");
+        Endpoint::parse(&url, Security::Plain, Path::new("/")).ok()
+    }
+
+    pub fn into_local_etcd(self, source: &str) -> LocalEtcd {
+        let pair =
+            |cert, key| Some(Identity { cert_file: self.path(cert)?, key_file: self.path(key)? });
+        let etcdctl = pair("ctl-cert", "ctl-key").or_else(|| pair("ctl-cert-file", "ctl-key-file"));
+        // With a trusted CA, etcd asks for a client certificate. Its own is usually good for that too.
+        let own =
+            || pair("cert-file", "key-file").filter(|_| self.get("trusted-ca-file").is_some());
+        let peer_urls =
+            self.get("initial-advertise-peer-urls").into_iter().flat_map(|urls| urls.split(','));
+        LocalEtcd {
+            source: source.to_owned(),
+            endpoint: self.endpoint().unwrap_or(Endpoint::loopback(Security::Plain)),
+            ca_file: ["ctl-cacert", "trusted-ca-file"].iter().find_map(|flag| self.path(flag)),
+            identity: etcdctl.or_else(own),
+            server_cert: self.path("cert-file"),
+            name: self.get("name").map(str::to_owned),
+            peer_urls: peer_urls.filter_map(|url| url.parse().ok()).collect(),
+            data_dir: self.path("data-dir"),
+            wal_dir: self.path("wal-dir"),
+            unreadable: Vec::new(),
+        }
+    }
+}
+
+fn yaml(text: &str) -> Result<Yaml, String> {
+    let documents = YamlLoader::load_from_str(text)
+        .map_err(|error| format!("line {} is not valid YAML", error.marker().line()))?;
+    Ok(documents.into_iter().next().unwrap_or(Yaml::Null))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_endpoint_is_one_that_this_machine_can_reach_and_verify() {
+        for (listen, advertise, endpoint) in [
+            (
+                "https://10.0.0.1:2379,https://127.0.0.1:2379",
+                "https://10.0.0.1:2379",
+                "https://127.0.0.1:2379",
+            ),
+            ("https://0.0.0.0:2379", "https://etcd-1.example:2379", "https://etcd-1.example:2379"),
+            ("http://10.0.0.1:4001", "http://balancer:2379", "http://10.0.0.1:4001"),
+            ("http://[::]:2379", "", "http://[::1]:2379"),
+        ] {
+            let file = format!(
+                "#ETCD_NAME=x\nexport ETCD_LISTEN_CLIENT_URLS=\"{listen}\"\r\nETCD_ADVERTISE_CLIENT_URLS='{advertise}'"
+            );
+            let etcd = Flags::from_environment_or_yaml(&file).unwrap().into_local_etcd("");
+            assert_eq!((etcd.endpoint.to_string(), etcd.name), (endpoint.to_owned(), None));
+        }
+    }
+}

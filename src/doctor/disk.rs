@@ -1,0 +1,121 @@
+//! Whether the snapshot folder's disk will hold what retention keeps, and whose disk it is.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use yaml_rust2::YamlLoader;
+
+use super::Check;
+use crate::index::Index;
+use crate::model::{Compression, StoreName, text};
+use crate::settings::Settings;
+use crate::space::{Disk, Reserve};
+
+const KUBELET_DIR: &str = "/var/lib/kubelet";
+const KUBELET_DEFAULT_THRESHOLD: Reserve = Reserve::Percent(10);
+/// Until a job has a snapshot to go by. Kubernetes' data usually does twice as well.
+const ASSUMED_RATIO: u64 = 3;
+const MAKE_ROOM: &str = "free some space, lower `keep`, or move snapshot_dir to another disk";
+
+pub fn examine(settings: &Settings, index: &Index, database_size: Option<u64>) -> Vec<Check> {
+    let folder =
+        settings.snapshot_dir.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
+    let disk = match File::open(folder).and_then(|folder| Disk::of(&folder)) {
+        Ok(disk) => disk,
+        Err(error) => return vec![unreadable(folder, &error)],
+    };
+    let Need { next, growth } = Need::of(settings, index, database_size.unwrap_or(0));
+    let left = disk.free.saturating_sub(growth);
+    let reserve = settings.min_free_space.on(disk);
+    let space = Check::new(
+        "free space",
+        format!(
+            "{} is free; retention will need about {} more, and min_free_space keeps {}",
+            text::bytes(disk.free),
+            text::bytes(growth),
+            text::bytes(reserve)
+        ),
+    );
+    let mut checks = vec![match () {
+        () if disk.free < reserve.saturating_add(next) => space.failed(MAKE_ROOM),
+        () if disk.free < reserve.saturating_add(growth) => space.warning(MAKE_ROOM),
+        () => space,
+    }];
+
+    if is_same_disk(folder, Path::new(KUBELET_DIR)) {
+        let threshold = eviction_threshold().on(disk);
+        let check = Check::new(
+            "kubelet",
+            format!(
+                "evicts pods below {} on this disk, and about {} will be left",
+                text::bytes(threshold),
+                text::bytes(left)
+            ),
+        );
+        checks.push(if left < threshold {
+            check.warning(format!("{MAKE_ROOM}; and set min_free_space above that"))
+        } else {
+            check
+        });
+    }
+    checks.push(match &settings.local_etcd.data_dir {
+        Some(data) if is_same_disk(folder, data) => Check::new("etcd's disk", format!("{} shares it with {}", settings.snapshot_dir.display(), data.display()))
+            .warning("move snapshot_dir to another disk, or at least configure a store: this one fails with etcd's"),
+        Some(data) => Check::new("etcd's disk", format!("{} is on another", data.display())),
+        None => Check::new("etcd's disk", "not compared, since no local etcd's data directory was found"),
+    });
+    checks
+}
+
+fn unreadable(folder: &Path, error: &io::Error) -> Check {
+    Check::new("free space", format!("cannot read {}: {error}", folder.display()))
+        .failed("run this as root")
+}
+
+fn is_same_disk(a: &Path, b: &Path) -> bool {
+    a.metadata().is_ok_and(|a| b.metadata().is_ok_and(|b| a.dev() == b.dev()))
+}
+
+fn eviction_threshold() -> Reserve {
+    let configured = || {
+        let config = YamlLoader::load_from_str(
+            &text::read(&Path::new(KUBELET_DIR).join("config.yaml")).ok()?,
+        )
+        .ok()?;
+        config.first()?["evictionHard"]["nodefs.available"].as_str()?.parse().ok()
+    };
+    configured().unwrap_or(KUBELET_DEFAULT_THRESHOLD)
+}
+
+struct Need {
+    /// The largest single snapshot, which must fit before anything is pruned.
+    next: u64,
+    /// Until every job has its `keep`, with one more being written.
+    growth: u64,
+}
+
+impl Need {
+    fn of(settings: &Settings, index: &Index, database_size: u64) -> Self {
+        let (mut next, mut missing) = (0, 0u64);
+        for (name, job) in &settings.jobs {
+            let local = StoreName::local();
+            let sizes: Vec<_> = index
+                .series(settings, name, &local)
+                .filter_map(|record| record.facts.size)
+                .collect();
+            let ratio = if job.recipe.archive.compression() == Compression::None {
+                1
+            } else {
+                ASSUMED_RATIO
+            };
+            let each = sizes.last().copied().unwrap_or(database_size / ratio);
+            next = each.max(next);
+            missing = missing.saturating_add(
+                each.saturating_mul(job.keep.count().saturating_sub(sizes.len()) as u64),
+            );
+        }
+        Self { next, growth: missing.saturating_add(next) }
+    }
+}

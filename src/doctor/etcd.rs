@@ -1,0 +1,57 @@
+//! Whether etcd can be reached, has a quorum, and will give this user a snapshot.
+
+use super::Check;
+use crate::etcd::{self, Freshness, Refusal, SnapshotStream};
+use crate::model::text;
+use crate::settings::Settings;
+
+/// Also returns the size of the database, if etcd told.
+pub async fn examine(settings: &Settings) -> (Vec<Check>, Option<u64>) {
+    let origin =
+        settings.discovered().map_or(String::new(), |local| format!(", going by {}", local.source));
+    let member = match etcd::pick(&settings.etcd, Freshness::AllowStale).await {
+        Ok(member) => member,
+        Err(refusal) => return (vec![refused(&refusal, &origin)], None),
+    };
+    let mut checks = vec![Check::new(
+        "etcd",
+        format!("version {} answers at {}{origin}", member.version, member.endpoint),
+    )];
+
+    // Dropping the stream at once ends it on the server too.
+    let size = SnapshotStream::open(&member).await.map(|stream| stream.size());
+    checks.push(match &size {
+        Ok(size) => {
+            Check::new("etcd rights", format!("may take a snapshot, of {}", text::bytes(*size)))
+        }
+        Err(error) => {
+            Check::new("etcd rights", format!("no snapshot: {error:#}")).failed(ROOT_ROLE)
+        }
+    });
+    checks.push(match (&member.freshness, etcd::pick(&settings.etcd, Freshness::Proven).await) {
+        (_, Ok(_)) => Check::new("etcd quorum", "a linearizable read works"),
+        (Err(cause), _) => Check::new("etcd quorum", cause).failed(BRING_BACK),
+        (Ok(_), Err(refusal)) => Check::new("etcd quorum", refusal.to_string()).failed(BRING_BACK),
+    });
+    checks.push(match member.alarms().collect::<Vec<_>>().join(", ") {
+        none if none.is_empty() => Check::new("etcd alarms", "none"),
+        alarms => Check::new("etcd alarms", alarms).failed(
+            "for NOSPACE, compact and defragment, or raise the quota; for CORRUPT, replace the member; then `etcdctl alarm disarm`",
+        ),
+    });
+    (checks, size.ok())
+}
+
+const ROOT_ROLE: &str = "set username and password in [etcd] to a user with the root role, or use a certificate in such a user's name";
+const BRING_BACK: &str = "bring the other members back; `etcd-snapshotd cluster health` shows them";
+
+fn refused(refusal: &Refusal, origin: &str) -> Check {
+    let message = format!("{refusal}{origin}");
+    match refusal {
+        Refusal::Denied(_) => Check::new("etcd rights", message).failed(ROOT_ROLE),
+        Refusal::OnlyLearners => Check::new("etcd", message)
+            .failed("run `etcd-snapshotd cluster join --wait`, or add a voter to `endpoints`"),
+        _ => Check::new("etcd", message)
+            .failed("start etcd, or set endpoints, ca_file, cert_file and key_file in [etcd]"),
+    }
+}

@@ -1,0 +1,73 @@
+//! Who else writes to each folder, and how far back retention reaches. No I/O happens here.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::Check;
+use crate::index::Index;
+use crate::model::{JobName, Status, StoreName, text};
+use crate::retention::Keep;
+use crate::settings::{Job, Settings};
+
+const RANCHER_DIR: &str = "/var/lib/rancher";
+
+pub fn examine(settings: &Settings, index: &Index, now: Timestamp) -> Vec<Check> {
+    let sharing = settings.store_names().into_iter().map(|store| sharing(settings, index, &store));
+    sharing
+        .chain(settings.jobs.iter().map(|(name, job)| reach(settings, index, name, job, now)))
+        .collect()
+}
+
+fn sharing(settings: &Settings, index: &Index, store: &StoreName) -> Check {
+    let name = format!("store {store}: sharing");
+    let others = index
+        .in_store(store)
+        .filter_map(|record| record.facts.other_cluster(settings.cluster_name.as_ref()));
+    let others: Vec<_> =
+        others.map(ToString::to_string).collect::<BTreeSet<_>>().into_iter().collect();
+    let foreign = index
+        .in_store(store)
+        .filter(|record| record.status.has_file() && record.facts.origin.is_none())
+        .count();
+    // k3s prunes by name alone, so it would count and delete ours.
+    let away_from_k3s =
+        "use a folder that k3s does not prune, or turn its snapshots off and run `prune --adopt`";
+
+    if !others.is_empty() {
+        Check::new(name, format!("it also holds snapshots of cluster {}", others.join(", ")))
+            .warning("give each cluster a folder of its own")
+    } else if foreign > 0 {
+        Check::new(name, format!("files without a manifest, as k3s writes them: {foreign}"))
+            .warning(away_from_k3s)
+    } else if store.is_local() && settings.snapshot_dir.starts_with(RANCHER_DIR) {
+        Check::new(name, "snapshot_dir is inside k3s's or RKE2's own folder").warning(away_from_k3s)
+    } else {
+        Check::new(name, "no other cluster's or tool's snapshots")
+    }
+}
+
+fn reach(settings: &Settings, index: &Index, name: &JobName, job: &Job, now: Timestamp) -> Check {
+    let is_good = |record: &&crate::model::Record| {
+        record.status == Status::Successful && settings.is_in_series(record, name)
+    };
+    let oldest = match index.records.iter().find(is_good) {
+        Some(oldest) => {
+            format!("the oldest snapshot is {} old", text::between(oldest.name.taken(), now))
+        }
+        None => "there is no snapshot yet".to_owned(),
+    };
+    let policy = match (job.deepest_keep(), job.reach(now)) {
+        (Keep::All, _) => "nothing is ever pruned".to_owned(),
+        (keep, None) => format!("the policy is {keep}"),
+        (keep, Some(reach)) => {
+            format!("with {keep} a snapshot lasts at least {}", text::duration(reach))
+        }
+    };
+    let check = Check::new(format!("job {name}: retention"), format!("{policy}; {oldest}"));
+    if job.has_short_history(now) {
+        check.warning("raise `keep`, or add a job that runs less often")
+    } else {
+        check
+    }
+}

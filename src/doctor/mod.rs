@@ -1,0 +1,69 @@
+//! `doctor`: tries what a backup and a restore will need, before the night that they need it.
+
+mod certificates;
+mod disk;
+mod etcd;
+mod history;
+mod stores;
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::index::Catalog;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    Ok,
+    /// Backups work, but something is unwise or will soon go wrong.
+    Warning,
+    Failed,
+}
+
+impl fmt::Display for Grade {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Failed => "FAILED",
+        })
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Grade,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+}
+
+impl Check {
+    /// A finding, which passes unless it is then graded otherwise.
+    fn new(name: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { name: name.into(), status: Grade::Ok, message: message.into(), fix: None }
+    }
+
+    fn warning(self, fix: impl Into<String>) -> Self {
+        Self { status: Grade::Warning, fix: Some(fix.into()), ..self }
+    }
+
+    fn failed(self, fix: impl Into<String>) -> Self {
+        Self { status: Grade::Failed, fix: Some(fix.into()), ..self }
+    }
+}
+
+pub async fn examine(catalog: &Catalog) -> Vec<Check> {
+    let settings = catalog.settings();
+    let (mut checks, database_size) = etcd::examine(settings).await;
+    checks.extend(certificates::examine(settings, Timestamp::now()));
+    let probes = stores::examine(catalog).await;
+    let index = catalog.inspect(&settings.store_names()).await.index;
+    checks.extend(disk::examine(settings, &index, database_size));
+    checks.extend(probes);
+    checks.extend(history::examine(settings, &index, Timestamp::now()));
+    checks
+}

@@ -1,0 +1,59 @@
+//! Prometheus metrics, by HTTP and as a textfile. They are read from the index, so they survive
+//! restarts, and count what commands did too.
+
+mod listener;
+mod render;
+
+use std::fs::Permissions;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use jiff::Timestamp;
+
+pub use self::listener::serve;
+use crate::durable::{self, IoContext, Staged, blocking};
+use crate::index::health::Report;
+use crate::index::{Catalog, IndexState};
+use crate::settings::Settings;
+
+/// What the daemon knows that the index file does not.
+#[derive(Clone)]
+pub struct View {
+    pub settings: Arc<Settings>,
+    pub index: IndexState,
+}
+
+struct Sample {
+    report: Report,
+    text: String,
+}
+
+impl View {
+    async fn sample(&self) -> anyhow::Result<Sample> {
+        let index = Catalog::open(Arc::clone(&self.settings)).await?.glance().await;
+        let report = Report::new(&index, self.index, &self.settings, Timestamp::now());
+        Ok(Sample { text: render::render(&report, &index, &self.settings)?, report })
+    }
+
+    /// Does nothing unless one is configured.
+    pub async fn write_textfile(&self) -> anyhow::Result<()> {
+        let Some(path) = self.settings.metrics.textfile.clone() else { return Ok(()) };
+        let text = self.sample().await?.text;
+        blocking(move || {
+            // One that we made would be closed to node_exporter.
+            let folder = durable::parent(&path);
+            ensure!(
+                folder.is_dir(),
+                "cannot write the metrics: {} does not exist; create it",
+                folder.display()
+            );
+            let mut staged = Staged::new(&path)?;
+            staged.write_all(text.as_bytes())?;
+            staged.file().set_permissions(Permissions::from_mode(0o644)).cannot("write", &path)?;
+            Ok(staged.publish()?)
+        })
+        .await
+    }
+}

@@ -1,0 +1,141 @@
+//! The metrics themselves. The label is `backup_job`, because Prometheus sets `job`.
+
+use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
+
+use crate::index::Index;
+use crate::index::health::{JobHealth, Report, State, StoreHealth};
+use crate::model::{Stage, StoreName};
+use crate::settings::Settings;
+
+const JOB: &str = "backup_job";
+
+pub fn render(report: &Report, index: &Index, settings: &Settings) -> prometheus::Result<String> {
+    let metrics = Metrics(Registry::new_custom(Some("etcd_snapshotd".to_owned()), None)?);
+    metrics
+        .gauge("build_info", "Always 1.", &["version"])?
+        .with_label_values(&[env!("CARGO_PKG_VERSION")])
+        .set(1.0);
+    let healthy = metrics.gauge("healthy", "1 if the status command would exit 0.", &[])?;
+    healthy.with_label_values::<&str>(&[]).set(u8::from(report.healthy).into());
+    of_stores(&metrics, report, index)?;
+    of_jobs(&metrics, report, index, settings)?;
+    of_stages(&metrics, report, index)?;
+    TextEncoder::new().encode_to_string(&metrics.0.gather())
+}
+
+struct Metrics(Registry);
+
+impl Metrics {
+    fn gauge(&self, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<GaugeVec> {
+        let gauge = GaugeVec::new(Opts::new(name, help), labels)?;
+        self.0.register(Box::new(gauge.clone())).map(|()| gauge)
+    }
+
+    fn counter(
+        &self,
+        name: &str,
+        help: &str,
+        labels: &[&str],
+    ) -> prometheus::Result<IntCounterVec> {
+        let counter = IntCounterVec::new(Opts::new(name, help), labels)?;
+        self.0.register(Box::new(counter.clone())).map(|()| counter)
+    }
+}
+
+#[expect(clippy::cast_precision_loss, reason = "Prometheus has only floats")]
+fn number(value: u64) -> f64 {
+    value as f64
+}
+
+fn seconds(at: Option<jiff::Timestamp>) -> u64 {
+    at.map_or(0, |at| at.as_second().unsigned_abs())
+}
+
+fn of_stores(metrics: &Metrics, report: &Report, index: &Index) -> prometheus::Result<()> {
+    let each = |name, help, value: &dyn Fn(&JobHealth, &StoreHealth) -> u64| {
+        let gauge = metrics.gauge(name, help, &[JOB, "store"])?;
+        for (job, store) in report.stores() {
+            gauge
+                .with_label_values(&[job.name.to_string(), store.name.to_string()])
+                .set(number(value(job, store)));
+        }
+        prometheus::Result::Ok(())
+    };
+    each(
+        "last_success_timestamp_seconds",
+        "When the newest good copy was taken; 0 if there is none.",
+        &|_, store| seconds(store.last_success),
+    )?;
+    each("overdue", "1 if a slot has passed without a copy.", &|_, store| store.overdue.into())?;
+    each("failing", "1 if the last run, upload, prune or listing failed.", &|_, store| {
+        (store.state == State::Failing).into()
+    })?;
+    each("snapshots", "Good copies.", &|_, store| store.snapshots as u64)?;
+    each("uploads_owed", "Local snapshots that the store still lacks.", &|_, store| {
+        store.pending as u64
+    })?;
+    each("prune_failing", "1 if the last prune failed.", &|job, store| {
+        index
+            .jobs
+            .get(&job.name)
+            .is_some_and(|job| job.prune_errors.contains_key(&store.name))
+            .into()
+    })
+}
+
+fn of_jobs(
+    metrics: &Metrics,
+    report: &Report,
+    index: &Index,
+    settings: &Settings,
+) -> prometheus::Result<()> {
+    let gauge = |name, help| metrics.gauge(name, help, &[JOB]);
+    let size = gauge("last_size_bytes", "Of the newest good snapshot's file.")?;
+    let database =
+        gauge("last_database_size_bytes", "Of the database in the newest good snapshot.")?;
+    let revision = gauge("last_revision", "Of the newest good snapshot.")?;
+    let next = gauge("next_run_timestamp_seconds", "The next slot, before jitter.")?;
+    let skipped = metrics.counter("skipped_total", "Slots that were skipped.", &[JOB])?;
+    for job in &report.jobs {
+        let label = [job.name.to_string()];
+        let newest =
+            index.newest_good(settings, &job.name, &StoreName::local(), jiff::Timestamp::now());
+        let facts = newest.map(|record| record.facts.clone()).unwrap_or_default();
+        let next_run = job.next_run.map(|at| seconds(Some(at)));
+        for (gauge, value) in [
+            (&size, facts.size),
+            (&database, facts.database_size),
+            (&revision, facts.revision),
+            (&next, next_run),
+        ] {
+            if let Some(value) = value {
+                gauge.with_label_values(&label).set(number(value));
+            }
+        }
+        skipped.with_label_values(&label).inc_by(job.skipped);
+    }
+    Ok(())
+}
+
+fn of_stages(metrics: &Metrics, report: &Report, index: &Index) -> prometheus::Result<()> {
+    let duration = metrics.gauge(
+        "stage_duration_seconds",
+        "In the last run that reached the stage.",
+        &[JOB, "stage"],
+    )?;
+    let failures =
+        metrics.counter("failures_total", "Failed attempts at a stage.", &[JOB, "stage"])?;
+    for job in &report.jobs {
+        let history = index.jobs.get(&job.name).cloned().unwrap_or_default();
+        for (stage, name) in Stage::ALL {
+            let labels = [job.name.to_string(), name.to_owned()];
+            failures
+                .with_label_values(&labels)
+                .inc_by(history.stage_failures.get(&stage).copied().unwrap_or(0));
+            if let Some(seconds) = history.stage_seconds.get(&stage) {
+                duration.with_label_values(&labels).set(*seconds);
+            }
+        }
+    }
+    Ok(())
+}
