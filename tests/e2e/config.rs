@@ -17,7 +17,7 @@ fn effective(node: &Node, config: impl AsRef<[u8]>) -> Value {
 fn an_empty_file_gives_the_defaults() {
     let settings = effective(&Node::without_etcd(""), "");
     assert_eq!(settings["snapshot_dir"], "/var/lib/etcd-snapshotd/snapshots");
-    assert_eq!(settings["etcd"], json!({"endpoints": ["http://127.0.0.1:2379"]}));
+    assert_eq!(settings["metrics"], json!({}));
     let job = &settings["jobs"]["etcd-snapshot"];
     assert_eq!(
         (&job["schedule"], &job["keep"], &job["compression"]),
@@ -94,6 +94,8 @@ fn a_mistake_exits_2_with_the_file_the_line_the_key_and_the_cause() {
         ("[jobs.a]\ncompression_level = 12", "must be from 1 to 9 for zip"),
         ("node_name = “a”", "use straight quotes"),
         ("min_free_space = 10", "write it like 512MiB"),
+        ("[metrics]\nlisten = '9379'", "metrics.listen: \"9379\" is not an IP address and port"),
+        ("[metrics]\ntextfile = 'out'", "must end in .prom"),
         ("[etcd]\nendpoints = []", "must name at least one member"),
         ("[etcd]\ncert_file = 'a'", "etcd.cert_file: needs key_file too"),
         ("[etcd]\nca_file = 'missing.crt'", "etcd.ca_file: cannot read"),
