@@ -10,20 +10,23 @@ groups:
           summary: Job {{ $labels.backup_job }} has no current snapshot in store {{ $labels.store }}.
 
       - alert: EtcdSnapshotFailing
-        expr: etcd_snapshotd_failing == 1 unless etcd_snapshotd_prune_failing == 1
+        expr: etcd_snapshotd_failing == 1
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: Job {{ $labels.backup_job }} keeps failing in store {{ $labels.store }}.
 
-      - alert: EtcdSnapshotPruneFailing
-        expr: etcd_snapshotd_prune_failing == 1
-        for: 1h
+      # What belongs to no job: an on-demand upload that fails, or an index that cannot be written.
+      - alert: EtcdSnapshotdUnhealthy
+        expr: >-
+          etcd_snapshotd_healthy == 0
+          unless on (instance) (etcd_snapshotd_failing == 1 or etcd_snapshotd_overdue == 1)
+        for: 15m
         labels:
           severity: warning
         annotations:
-          summary: Job {{ $labels.backup_job }} cannot prune store {{ $labels.store }}, which will fill up.
+          summary: The status of etcd-snapshotd on {{ $labels.instance }} shows an error.
 
       # A textfile keeps its last values when the daemon is gone, so this goes by the clock.
       - alert: EtcdSnapshotdStopped

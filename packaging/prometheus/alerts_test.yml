@@ -13,24 +13,23 @@ tests:
           - exp_labels: { severity: critical, backup_job: j, store: offsite }
             exp_annotations: { summary: Job j has no current snapshot in store offsite. }
 
-  - name: a failing prune has an alert of its own, and a failure that passes has none
+  - name: a failure alerts once, and only if it lasts
     input_series:
-      - { series: 'etcd_snapshotd_failing{backup_job="j", store="down"}', values: 1x70 }
-      - { series: 'etcd_snapshotd_failing{backup_job="j", store="flaky"}', values: 1x5 0x65 }
-      - { series: 'etcd_snapshotd_failing{backup_job="j", store="locked"}', values: 1x70 }
-      - { series: 'etcd_snapshotd_prune_failing{backup_job="j", store="down"}', values: 0x70 }
-      - { series: 'etcd_snapshotd_prune_failing{backup_job="j", store="locked"}', values: 1x70 }
+      - { series: 'etcd_snapshotd_failing{instance="cp-1", backup_job="j", store="down"}', values: 1x30 }
+      - { series: 'etcd_snapshotd_failing{instance="cp-1", backup_job="j", store="flaky"}', values: 1x5 0x25 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 0x30 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-2"}', values: 0x30 }
     alert_rule_test:
       - eval_time: 20m
         alertname: EtcdSnapshotFailing
         exp_alerts:
-          - exp_labels: { severity: warning, backup_job: j, store: down }
+          - exp_labels: { severity: warning, instance: cp-1, backup_job: j, store: down }
             exp_annotations: { summary: Job j keeps failing in store down. }
-      - eval_time: 65m
-        alertname: EtcdSnapshotPruneFailing
+      - eval_time: 20m
+        alertname: EtcdSnapshotdUnhealthy
         exp_alerts:
-          - exp_labels: { severity: warning, backup_job: j, store: locked }
-            exp_annotations: { summary: "Job j cannot prune store locked, which will fill up." }
+          - exp_labels: { severity: warning, instance: cp-2 }
+            exp_annotations: { summary: The status of etcd-snapshotd on cp-2 shows an error. }
 
   - name: a textfile that nobody writes any more alerts
     input_series:

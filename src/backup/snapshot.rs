@@ -26,6 +26,7 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Sto
         };
         let facts = Facts {
             etcd_version: Some(member.version.clone()),
+            cluster_id: Some(member.cluster_id()),
             member_names: member.names().await,
             metadata: request.read_metadata().await,
             ..request.facts(settings)

@@ -17,6 +17,7 @@ use crate::model::text;
 
 const VARIABLE_PREFIX: &str = "ETCD_SNAPSHOTD_";
 
+#[derive(Clone)]
 pub struct Document {
     path: PathBuf,
     text: String,
@@ -155,6 +156,8 @@ impl Document {
             line.split_once('=').map(|(key, _)| key.trim()).filter(is_a_key).unwrap_or_default();
         let hint = if line.contains(['“', '”', '‘', '’']) {
             "; use straight quotes"
+        } else if line.contains('\u{a0}') {
+            "; the line holds a non-breaking space, so type its spaces again"
         } else if line.contains('\\') {
             "; a backslash starts an escape inside \"double quotes\", and `*` needs none"
         } else {

@@ -14,7 +14,7 @@ mod stores;
 use std::path::{Path, PathBuf};
 
 pub use self::discovery::discover;
-use self::document::Document;
+pub use self::document::Document;
 pub use self::error::{Error, suggest};
 use self::section::Section;
 use crate::model::{NodeName, StoreName};
@@ -27,7 +27,7 @@ const DEFAULT_RESERVE: Reserve = Reserve::Bytes(1 << 30);
 
 pub struct Config {
     pub settings: Settings,
-    document: Document,
+    pub document: Document,
 }
 
 impl Config {
@@ -36,7 +36,11 @@ impl Config {
     /// The files that the settings name are left alone, since a blank machine lacks etcd's
     /// certificates and must still be able to list. [`Self::check_files`] reads them.
     pub fn load(named: Option<&Path>) -> Result<Self, Error> {
-        let document = Document::read(named)?;
+        Self::from_document(Document::read(named)?)
+    }
+
+    /// Discovers the local etcd anew.
+    pub fn from_document(document: Document) -> Result<Self, Error> {
         Ok(Self { settings: settings(document.root())?, document })
     }
 

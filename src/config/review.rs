@@ -63,36 +63,38 @@ impl Config {
         }
     }
 
-    /// Under systemd, finds a folder that the unit's sandbox keeps read-only.
+    /// Under systemd, finds a folder that backups need and the unit's sandbox keeps read-only.
     pub fn check_sandbox(&self) -> Result<(), Error> {
+        self.check_writable(&["state_dir"], &self.settings.state_dir)?;
+        self.check_writable(&["snapshot_dir"], &self.settings.snapshot_dir)
+    }
+
+    /// The same for the metrics, which are no reason to stop.
+    pub fn check_textfile_sandbox(&self) -> Result<(), Error> {
+        let folder = self.settings.metrics.textfile.as_deref().and_then(Path::parent);
+        folder.map_or(Ok(()), |folder| self.check_writable(&["metrics", "textfile"], folder))
+    }
+
+    fn check_writable(&self, key: &[&str], folder: &Path) -> Result<(), Error> {
         if std::env::var_os("INVOCATION_ID").is_none() {
             return Ok(());
         }
-        let settings = &self.settings;
-        let folders = [
-            (&["state_dir"][..], Some(settings.state_dir.as_path())),
-            (&["snapshot_dir"], Some(&settings.snapshot_dir)),
-            (&["metrics", "textfile"], settings.metrics.textfile.as_deref().and_then(Path::parent)),
-        ];
-        for (key, folder) in folders.into_iter().filter_map(|(key, folder)| Some((key, folder?))) {
-            let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
-            let shown = folder.to_string_lossy();
-            let remedy = match rustix::fs::access(existing, Access::WRITE_OK) {
-                Err(Errno::ROFS) if shown.contains(char::is_whitespace) => {
-                    format!("ReadWritePaths=\"{shown}\"")
-                }
-                Err(Errno::ROFS) => format!("ReadWritePaths={shown}"),
-                // The service is root, but without the right to write in other users' folders.
-                Err(Errno::ACCESS) => "CapabilityBoundingSet=CAP_DAC_OVERRIDE".to_owned(),
-                _ => continue,
-            };
-            let create = if existing == folder { "" } else { "create the folder, " };
-            return Err(self.document.error(key, format!(
-                "the unit's sandbox keeps the service from writing in {shown}; {create}run `systemctl edit \
-                 etcd-snapshotd`, add this line under [Service], and restart: {remedy}"
-            )));
-        }
-        Ok(())
+        let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(folder);
+        let shown = folder.to_string_lossy();
+        let remedy = match rustix::fs::access(existing, Access::WRITE_OK) {
+            Err(Errno::ROFS) if shown.contains(char::is_whitespace) => {
+                format!("ReadWritePaths=\"{shown}\"")
+            }
+            Err(Errno::ROFS) => format!("ReadWritePaths={shown}"),
+            // The service is root, but without the right to write in other users' folders.
+            Err(Errno::ACCESS) => "CapabilityBoundingSet=CAP_DAC_OVERRIDE".to_owned(),
+            _ => return Ok(()),
+        };
+        let create = if existing == folder { "" } else { "create the folder, " };
+        Err(self.document.error(key, format!(
+            "the unit's sandbox keeps the service from writing in {shown}; {create}run `systemctl edit \
+             etcd-snapshotd`, add this line under [Service], and restart: {remedy}"
+        )))
     }
 
     pub fn warnings(&self, now: Timestamp) -> Vec<String> {

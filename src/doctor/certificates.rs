@@ -24,7 +24,7 @@ enum Role {
 
 pub fn examine(settings: &Settings, now: Timestamp) -> Vec<Check> {
     let etcd = &settings.etcd;
-    let server = settings.discovered().and_then(|local| local.server_cert.as_deref());
+    let server = settings.local_etcd.server_cert.as_deref().filter(|path| path.exists());
     let chains = [etcd.identity.as_ref().map(|identity| identity.cert_file.as_path()), server];
     let of_stores = settings.stores.values().map(|remote| match &remote.options {
         store::Options::S3(s3) => s3.ca_file.as_deref(),

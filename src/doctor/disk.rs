@@ -10,11 +10,14 @@ use yaml_rust2::YamlLoader;
 use super::Check;
 use crate::index::Index;
 use crate::model::{Compression, StoreName, text};
+use crate::retention::Keep;
 use crate::settings::Settings;
 use crate::space::{Disk, Reserve};
 
 const KUBELET_DIR: &str = "/var/lib/kubelet";
-const KUBELET_DEFAULT_THRESHOLD: Reserve = Reserve::Percent(10);
+/// With their defaults. Images usually lie on the same disk, so the larger one decides.
+const KUBELET_THRESHOLDS: [(&str, Reserve); 2] =
+    [("nodefs.available", Reserve::Percent(10)), ("imagefs.available", Reserve::Percent(15))];
 /// Until a job has a snapshot to go by. Kubernetes' data usually does twice as well.
 const ASSUMED_RATIO: u64 = 3;
 const MAKE_ROOM: &str = "free some space, lower `keep`, or move snapshot_dir to another disk";
@@ -44,8 +47,18 @@ pub fn examine(settings: &Settings, index: &Index, database_size: Option<u64>) -
         () => space,
     }];
 
+    let scheduled = settings.jobs.iter().filter(|(_, job)| !job.schedule.is_manual());
+    for (name, _) in scheduled.filter(|(_, job)| job.keep == Keep::All) {
+        checks.push(
+            Check::new(
+                "free space",
+                format!("job {name} keeps every snapshot, so the disk will fill"),
+            )
+            .warning("set `keep`, or prune by other means"),
+        );
+    }
     if is_same_disk(folder, Path::new(KUBELET_DIR)) {
-        let threshold = eviction_threshold().on(disk);
+        let threshold = eviction_threshold(disk);
         let check = Check::new(
             "kubelet",
             format!(
@@ -60,7 +73,7 @@ pub fn examine(settings: &Settings, index: &Index, database_size: Option<u64>) -
             check
         });
     }
-    checks.push(match &settings.local_etcd.data_dir {
+    checks.push(match settings.local_etcd.data_dir.as_ref().filter(|data| data.exists()) {
         Some(data) if is_same_disk(folder, data) => Check::new("etcd's disk", format!("{} shares it with {}", settings.snapshot_dir.display(), data.display()))
             .warning("move snapshot_dir to another disk, or at least configure a store: this one fails with etcd's"),
         Some(data) => Check::new("etcd's disk", format!("{} is on another", data.display())),
@@ -78,15 +91,24 @@ fn is_same_disk(a: &Path, b: &Path) -> bool {
     a.metadata().is_ok_and(|a| b.metadata().is_ok_and(|b| a.dev() == b.dev()))
 }
 
-fn eviction_threshold() -> Reserve {
-    let configured = || {
-        let config = YamlLoader::load_from_str(
-            &text::read(&Path::new(KUBELET_DIR).join("config.yaml")).ok()?,
-        )
-        .ok()?;
-        config.first()?["evictionHard"]["nodefs.available"].as_str()?.parse().ok()
+fn eviction_threshold(disk: Disk) -> u64 {
+    let file = text::read(&Path::new(KUBELET_DIR).join("config.yaml")).unwrap_or_default();
+    let config = YamlLoader::load_from_str(&file).unwrap_or_default();
+    let threshold = |(signal, default): (&str, Reserve)| {
+        let configured = || {
+            let text = config.first()?["evictionHard"][signal].as_str()?;
+            // A fraction of a percent is rounded up.
+            match text.strip_suffix('%').and_then(|percent| percent.split_once('.')) {
+                Some((whole, _)) => whole
+                    .parse::<u8>()
+                    .ok()
+                    .map(|whole| Reserve::Percent(whole.saturating_add(1).min(100))),
+                None => text.parse().ok(),
+            }
+        };
+        configured().unwrap_or(default).on(disk)
     };
-    configured().unwrap_or(KUBELET_DEFAULT_THRESHOLD)
+    KUBELET_THRESHOLDS.into_iter().map(threshold).max().unwrap_or(0)
 }
 
 struct Need {

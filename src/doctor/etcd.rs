@@ -5,13 +5,19 @@ use crate::etcd::{self, Freshness, Refusal, SnapshotStream};
 use crate::model::text;
 use crate::settings::Settings;
 
-/// Also returns the size of the database, if etcd told.
-pub async fn examine(settings: &Settings) -> (Vec<Check>, Option<u64>) {
+/// What etcd told, for the other checks.
+#[derive(Default)]
+pub struct Learnt {
+    pub database_size: Option<u64>,
+    pub cluster_id: Option<String>,
+}
+
+pub async fn examine(settings: &Settings) -> (Vec<Check>, Learnt) {
     let origin =
         settings.discovered().map_or(String::new(), |local| format!(", going by {}", local.source));
     let member = match etcd::pick(&settings.etcd, Freshness::AllowStale).await {
         Ok(member) => member,
-        Err(refusal) => return (vec![refused(&refusal, &origin)], None),
+        Err(refusal) => return (vec![refused(&refusal, &origin)], Learnt::default()),
     };
     let mut checks = vec![Check::new(
         "etcd",
@@ -39,7 +45,7 @@ pub async fn examine(settings: &Settings) -> (Vec<Check>, Option<u64>) {
             "for NOSPACE, compact and defragment, or raise the quota; for CORRUPT, replace the member; then `etcdctl alarm disarm`",
         ),
     });
-    (checks, size.ok())
+    (checks, Learnt { database_size: size.ok(), cluster_id: Some(member.cluster_id()) })
 }
 
 const ROOT_ROLE: &str = "set username and password in [etcd] to a user with the root role, or use a certificate in such a user's name";

@@ -1,25 +1,59 @@
 //! Who else writes to each folder, and how far back retention reaches. No I/O happens here.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::Check;
-use crate::index::Index;
+use crate::index::{Index, Reconciled};
 use crate::model::{JobName, Status, StoreName, text};
 use crate::retention::Keep;
 use crate::settings::{Job, Settings};
 
 const RANCHER_DIR: &str = "/var/lib/rancher";
 
-pub fn examine(settings: &Settings, index: &Index, now: Timestamp) -> Vec<Check> {
-    let sharing = settings.store_names().into_iter().map(|store| sharing(settings, index, &store));
+pub fn examine(
+    settings: &Settings,
+    found: &Reconciled,
+    cluster_id: Option<&str>,
+    now: Timestamp,
+) -> Vec<Check> {
+    // A store that cannot be listed has failed a check already, and tells nothing more.
+    let listed = settings.store_names().into_iter().filter(|store| found.error_of(store).is_none());
+    let sharing = listed.map(|store| sharing(settings, &found.index, &store, cluster_id));
     sharing
-        .chain(settings.jobs.iter().map(|(name, job)| reach(settings, index, name, job, now)))
+        .chain(
+            settings.jobs.iter().map(|(name, job)| reach(settings, &found.index, name, job, now)),
+        )
         .collect()
 }
 
-fn sharing(settings: &Settings, index: &Index, store: &StoreName) -> Check {
+/// Other nodes whose newest snapshot has our `cluster_name`, but came from another etcd.
+fn namesakes(
+    settings: &Settings,
+    index: &Index,
+    store: &StoreName,
+    cluster_id: Option<&str>,
+) -> Vec<String> {
+    let of_others =
+        index.in_store(store).map(|record| &record.facts).filter(|facts| !settings.owns(facts));
+    let newest: BTreeMap<_, _> = of_others
+        .filter_map(|facts| Some((facts.node_name.as_ref()?, facts.cluster_id.as_deref()?)))
+        .collect();
+    newest
+        .into_iter()
+        .filter(|(_, theirs)| cluster_id.is_some_and(|ours| ours != *theirs))
+        .map(|(node, _)| node.to_string())
+        .collect()
+}
+
+fn sharing(
+    settings: &Settings,
+    index: &Index,
+    store: &StoreName,
+    cluster_id: Option<&str>,
+) -> Check {
+    let namesakes = namesakes(settings, index, store, cluster_id);
     let name = format!("store {store}: sharing");
     let others = index
         .in_store(store)
@@ -37,6 +71,9 @@ fn sharing(settings: &Settings, index: &Index, store: &StoreName) -> Check {
     if !others.is_empty() {
         Check::new(name, format!("it also holds snapshots of cluster {}", others.join(", ")))
             .warning("give each cluster a folder of its own")
+    } else if !namesakes.is_empty() {
+        Check::new(name, format!("another etcd, or this one before a restore, wrote here under our cluster_name from {}", namesakes.join(", ")))
+            .warning("give each cluster a cluster_name and a folder of its own, or `latest` may be the other's")
     } else if foreign > 0 {
         Check::new(name, format!("files without a manifest, as k3s writes them: {foreign}"))
             .warning(away_from_k3s)

@@ -58,12 +58,17 @@ impl Check {
 
 pub async fn examine(catalog: &Catalog) -> Vec<Check> {
     let settings = catalog.settings();
-    let (mut checks, database_size) = etcd::examine(settings).await;
+    let (mut checks, learnt) = etcd::examine(settings).await;
     checks.extend(certificates::examine(settings, Timestamp::now()));
     let probes = stores::examine(catalog).await;
-    let index = catalog.inspect(&settings.store_names()).await.index;
-    checks.extend(disk::examine(settings, &index, database_size));
+    let found = catalog.inspect(&settings.store_names()).await;
+    checks.extend(disk::examine(settings, &found.index, learnt.database_size));
     checks.extend(probes);
-    checks.extend(history::examine(settings, &index, Timestamp::now()));
+    checks.extend(history::examine(
+        settings,
+        &found,
+        learnt.cluster_id.as_deref(),
+        Timestamp::now(),
+    ));
     checks
 }

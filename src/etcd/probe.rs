@@ -23,6 +23,10 @@ pub struct Member {
 }
 
 impl Member {
+    pub fn cluster_id(&self) -> String {
+        format!("{:x}", self.ids.cluster)
+    }
+
     /// Of the cluster's members, by ID. They are a convenience, so a failure gives none.
     pub async fn names(&self) -> BTreeMap<String, String> {
         let list = call(self.client.cluster_client().member_list()).await;

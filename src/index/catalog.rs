@@ -144,7 +144,7 @@ impl Catalog {
 
     /// The index with the local folder as it is now. It asks no store, and writes nothing.
     pub async fn glance(&self) -> Index {
-        self.view(&[StoreName::local()]).await.index
+        self.view(&[StoreName::local()]).await.0.index
     }
 
     /// Lists `stores` and records what they hold. Only for the holder of the run lock.
@@ -152,31 +152,32 @@ impl Catalog {
         let surveys = self.survey(stores, &self.index().await).await;
         let (unlisted, orphans) = findings(&surveys);
         let settings = Arc::clone(&self.settings);
-        let index = self.update(move |index| absorb(index, &settings, &surveys)).await;
+        let index = self.update(move |index| report(absorb(index, &settings, &surveys))).await;
         Reconciled { index, unlisted, orphans }
     }
 
     /// Like [`Self::reconcile`], but safe beside a run: the result is only saved if nobody else
     /// changed the index meanwhile, since the listings may then be out of date already.
     pub async fn inspect(&self, stores: &[StoreName]) -> Reconciled {
-        let found = self.view(stores).await;
+        let (found, losses) = self.view(stores).await;
         let view = found.index.clone();
         self.update(move |current| {
             if current.updated_at == view.updated_at {
                 *current = view;
+                report(losses);
             }
         })
         .await;
         found
     }
 
-    async fn view(&self, stores: &[StoreName]) -> Reconciled {
+    async fn view(&self, stores: &[StoreName]) -> (Reconciled, Vec<String>) {
         let mut index = self.index().await;
         let surveys = self.survey(stores, &index).await;
         let (unlisted, orphans) = findings(&surveys);
-        absorb(&mut index, &self.settings, &surveys);
+        let losses = absorb(&mut index, &self.settings, &surveys);
         index.settle(&self.settings, Timestamp::now());
-        Reconciled { index, unlisted, orphans }
+        (Reconciled { index, unlisted, orphans }, losses)
     }
 
     async fn survey(&self, stores: &[StoreName], known: &Index) -> Surveys {
@@ -188,12 +189,26 @@ impl Catalog {
     }
 }
 
-fn absorb(index: &mut Index, settings: &Settings, surveys: &Surveys) {
+/// Returns what has vanished, in words. That is only worth telling if `index` was current.
+fn absorb(index: &mut Index, settings: &Settings, surveys: &Surveys) -> Vec<String> {
+    let mut losses = Vec::new();
     for (store, survey) in surveys {
-        match survey {
-            Ok(survey) => index.absorb(settings, store, survey),
+        match survey.as_ref().map(|survey| index.absorb(settings, store, survey)).as_deref() {
+            Ok([]) => {}
+            Ok([only]) => losses.push(format!("store {store}: something else removed {only}")),
+            Ok([others @ .., newest]) => losses.push(format!(
+                "store {store}: something else removed {newest} and {} more",
+                others.len()
+            )),
             Err(error) => index.store_mut(store).error = Some(Trouble::now(&error.to_string())),
         }
+    }
+    losses
+}
+
+fn report(losses: Vec<String>) {
+    for loss in losses {
+        warn!("{loss}");
     }
 }
 

@@ -4,6 +4,7 @@
 mod catalog;
 mod file;
 pub mod health;
+mod history;
 mod owed;
 mod select;
 mod state;
@@ -11,6 +12,7 @@ mod survey;
 
 pub use catalog::{Catalog, IndexState, Reconciled};
 pub use file::IndexFile;
+pub use history::Trouble;
 pub use select::{NoSnapshots, Selector};
-pub use state::{Index, Trouble};
+pub use state::Index;
 pub use survey::read_manifest;

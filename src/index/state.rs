@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tracing::warn;
 
+use super::history::{JobState, Trouble};
 use super::owed;
 use super::survey::{Stamp, Survey};
-use crate::model::{JobName, Record, SnapshotName, Stage, Status, StoreName, text};
+use crate::model::{JobName, Record, SnapshotName, Status, StoreName};
 use crate::settings::Settings;
 
 /// Enough to see a pattern. Good snapshots are never displaced by failures.
 const MAX_FAILURES_FOR_A_JOB: usize = 10;
 const MAX_FAILURES: usize = 50;
-const MAX_MESSAGE_CHARS: usize = 2000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,46 +24,6 @@ pub struct Index {
     pub records: Vec<Record>,
     pub jobs: BTreeMap<JobName, JobState>,
     pub stores: BTreeMap<StoreName, StoreState>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Trouble {
-    pub at: Timestamp,
-    pub message: String,
-}
-
-impl Trouble {
-    pub fn now(message: &str) -> Self {
-        let message = text::one_line(message).chars().take(MAX_MESSAGE_CHARS).collect();
-        Self { at: Timestamp::now(), message }
-    }
-}
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct JobState {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    last_success: Option<Timestamp>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    revision: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    etcd_version: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_error: Option<Trouble>,
-    /// Failed runs since the last good one.
-    pub failures: u64,
-    /// Slots that were skipped, ever.
-    pub skipped: u64,
-    /// In the last run that reached each stage.
-    pub stage_seconds: BTreeMap<Stage, f64>,
-    /// Ever.
-    pub stage_failures: BTreeMap<Stage, u64>,
-    /// By store; kept while an upload is owed to it.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub upload_errors: BTreeMap<StoreName, Trouble>,
-    /// By store; kept until a prune there succeeds.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub prune_errors: BTreeMap<StoreName, Trouble>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -153,9 +112,15 @@ impl Index {
         self.store_mut(store).damaged.insert(name.clone(), cause.to_owned());
     }
 
-    /// Replaces what is known of a store's files with what a complete listing found.
-    pub(super) fn absorb(&mut self, settings: &Settings, store: &StoreName, survey: &Survey) {
-        let vanished: Vec<_> = self
+    /// Replaces what is known of a store's files with what a complete listing found. Returns those
+    /// of ours that should still have been there.
+    pub(super) fn absorb(
+        &mut self,
+        settings: &Settings,
+        store: &StoreName,
+        survey: &Survey,
+    ) -> Vec<SnapshotName> {
+        let mut vanished: Vec<_> = self
             .in_store(store)
             .filter(|record| record.status.has_file() && settings.owns(&record.facts))
             .map(|record| record.name.clone())
@@ -163,14 +128,7 @@ impl Index {
             .collect();
         if !settings.may_prune(store) {
             // The bucket's own rules removed these, and uploading them again would fight it.
-            self.store_mut(store).withdrawn.extend(vanished);
-        } else if let Some(newest) = vanished.last() {
-            let others = if vanished.len() > 1 {
-                format!(" and {} more", vanished.len() - 1)
-            } else {
-                String::new()
-            };
-            warn!("store {store}: something else removed {newest}{others}");
+            self.store_mut(store).withdrawn.extend(vanished.drain(..));
         }
         self.records.retain(|record| record.store != *store || record.status == Status::Failed);
         self.records.extend(survey.records.iter().cloned());
@@ -184,6 +142,7 @@ impl Index {
         };
         state.damaged.retain(|name, _| is_same_file(name));
         state.stamps.clone_from(&survey.stamps);
+        vanished
     }
 
     /// Forgets the stores that were removed from the settings, or that have moved.
@@ -278,33 +237,5 @@ impl Index {
         self.records.iter().any(|record| record.status == Status::Pending)
             || self.jobs.values().any(|job| !job.prune_errors.is_empty())
             || self.stores.values().any(|store| store.error.is_some())
-    }
-}
-
-impl JobState {
-    pub fn record_stages(
-        &mut self,
-        laps: &[(Stage, std::time::Duration)],
-        failed_at: Option<Stage>,
-    ) {
-        self.stage_seconds.extend(laps.iter().map(|(stage, took)| (*stage, took.as_secs_f64())));
-        if let Some(stage) = failed_at {
-            self.count_failure(stage);
-        }
-    }
-
-    pub fn count_failure(&mut self, stage: Stage) {
-        *self.stage_failures.entry(stage).or_default() += 1;
-    }
-
-    pub fn failed(&mut self, message: &str) {
-        self.last_error = Some(Trouble::now(message));
-        self.failures += 1;
-    }
-
-    fn succeeded(&mut self, record: &Record) {
-        self.last_success = Some(record.name.taken());
-        self.revision = record.facts.revision;
-        self.etcd_version.clone_from(&record.facts.etcd_version);
     }
 }

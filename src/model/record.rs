@@ -107,6 +107,9 @@ pub struct Facts {
     pub revision: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
+    /// etcd's own, in hexadecimal. A restore with another token changes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
     /// By ID in hexadecimal. etcd 3.5 leaves those of members that were added later out of its database.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub member_names: BTreeMap<String, String>,

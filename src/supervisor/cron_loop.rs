@@ -19,7 +19,7 @@ use super::systemd::Systemd;
 use super::timetable::Timetable;
 use super::{status_line, timetable};
 use crate::backup::Request;
-use crate::config::{self, Config};
+use crate::config::{Config, Document};
 use crate::durable::{Lock, blocking};
 use crate::index::{Catalog, IndexFile, IndexState};
 use crate::metrics::View;
@@ -45,8 +45,8 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
     let mut signals = Signals::register()?;
     // The status line is the first thing that `systemctl status` shows of a failed start.
     let explain = |error: &anyhow::Error| Systemd::new().status(&format!("{error:#}"));
-    let settings = load(config_path.clone()).await.inspect_err(explain)?;
-    let state_dir = settings.state_dir.clone();
+    let config = load(config_path.clone()).await.inspect_err(explain)?;
+    let state_dir = config.settings.state_dir.clone();
     let _only_daemon = timeout(Duration::from_secs(1), Lock::poll_for(&daemon_lock(&state_dir)))
         .await
         .ok()
@@ -54,7 +54,7 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
             format!("another etcd-snapshotd is already running on {}", state_dir.display())
         })??;
 
-    let mut daemon = Daemon::start(settings, config_path).await.inspect_err(explain)?;
+    let mut daemon = Daemon::start(config, config_path).await.inspect_err(explain)?;
     loop {
         daemon.step().await?;
         tokio::select! {
@@ -76,25 +76,26 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn load(path: Option<PathBuf>) -> anyhow::Result<Arc<Settings>> {
+async fn load(path: Option<PathBuf>) -> anyhow::Result<Config> {
     blocking(move || {
         let config = Config::load(path.as_deref())?;
         config.check_files()?;
         config.check_sandbox()?;
-        if let Some(local) = config.settings.discovered() {
-            info!("using the etcd at {}, going by {}", local.endpoint, local.source);
+        if let Err(error) = config.check_textfile_sandbox() {
+            error!("{error}");
         }
         // Advice, which must not fill `journalctl -p warning` on a node that works as it was told to.
         for warning in config.warnings(Timestamp::now()) {
             info!("note: {warning}");
         }
-        Ok(Arc::new(config.settings))
+        Ok(config)
     })
     .await
 }
 
 struct Daemon {
     config_path: Option<PathBuf>,
+    document: Document,
     settings: Arc<Settings>,
     timetable: Timetable,
     /// When to try the housekeeping that is left.
@@ -108,11 +109,13 @@ struct Daemon {
     /// The index as it was last read: when it was written, and what it said for the status line.
     index_modified: Option<SystemTime>,
     summary: String,
+    has_snapshots: bool,
     refused_reload: Option<String>,
 }
 
 impl Daemon {
-    async fn start(settings: Arc<Settings>, config_path: Option<PathBuf>) -> anyhow::Result<Self> {
+    async fn start(config: Config, config_path: Option<PathBuf>) -> anyhow::Result<Self> {
+        let settings = Arc::new(config.settings);
         let mut daemon = Self {
             settings: Arc::clone(&settings),
             timetable: Timetable::default(),
@@ -126,19 +129,30 @@ impl Daemon {
             }),
             index_state: IndexState::Saved,
             config_path,
+            document: config.document,
             next_check: Instant::now(),
             index_modified: None,
             summary: String::new(),
+            has_snapshots: false,
             refused_reload: None,
         };
         info!("etcd-snapshotd {} starts on node {}", env!("CARGO_PKG_VERSION"), settings.node_name);
-        daemon.adopt(settings).await?;
+        daemon.plan(settings).await?;
         daemon.systemd.ready();
         Ok(daemon)
     }
 
+    async fn adopt(&mut self, config: Config) -> anyhow::Result<()> {
+        self.plan(Arc::new(config.settings)).await?;
+        self.document = config.document;
+        Ok(())
+    }
+
     /// Looks only at the local folder, so that a dead store cannot delay a start or a reload.
-    async fn adopt(&mut self, settings: Arc<Settings>) -> anyhow::Result<()> {
+    async fn plan(&mut self, settings: Arc<Settings>) -> anyhow::Result<()> {
+        if let Some(local) = settings.discovered() {
+            info!("using the etcd at {}, going by {}", local.endpoint, local.source);
+        }
         let local = StoreName::local();
         let catalog = Catalog::open(Arc::clone(&settings)).await?;
         let index = catalog.inspect(std::slice::from_ref(&local)).await.index;
@@ -166,12 +180,12 @@ impl Daemon {
     async fn reload(&mut self) {
         self.systemd.reloading();
         let reload = async {
-            let settings = load(self.config_path.clone()).await?;
+            let config = load(self.config_path.clone()).await?;
             ensure!(
-                settings.state_dir == self.settings.state_dir,
+                config.settings.state_dir == self.settings.state_dir,
                 "state_dir can only change with a restart"
             );
-            self.adopt(settings).await
+            self.adopt(config).await
         };
         self.refused_reload = reload.await.err().map(|error| format!("{error:#}"));
         if let Some(error) = &self.refused_reload {
@@ -246,7 +260,9 @@ impl Daemon {
                     let delay = text::duration(Duration::from_secs(delay.as_secs()));
                     info!(%job, "job {job}: trying again in {delay}, or at its next slot");
                 }
-                self.rediscover().await;
+                if let Err(error) = self.rediscover().await {
+                    error!("{error:#}");
+                }
             }
             Landed::Tidied if has_chores || self.chores.retry_at.is_some() => {}
             Landed::Tidied => self.chores = Backoff::default(),
@@ -257,14 +273,17 @@ impl Daemon {
     }
 
     /// The service may have been enabled before `kubeadm init` gave it anything to find.
-    async fn rediscover(&mut self) {
-        if let Some(known) = self.settings.discovered()
-            && *known != blocking(config::discover).await
-            && self.refused_reload.is_none()
-        {
-            info!("the local etcd's settings have changed");
-            self.reload().await;
+    async fn rediscover(&mut self) -> anyhow::Result<()> {
+        let Some(known) = self.settings.discovered() else { return Ok(()) };
+        // Not the file, which somebody may be in the middle of editing.
+        let document = self.document.clone();
+        let config = blocking(move || Config::from_document(document)).await?;
+        let found = &config.settings.local_etcd;
+        // Another source may be another etcd, whose snapshots would push out the real ones.
+        if found != known && (found.source == known.source || !self.has_snapshots) {
+            self.adopt(config).await?;
         }
+        Ok(())
     }
 
     /// Whoever wrote the index, the status line follows it, and what it says is owed gets done.
@@ -277,6 +296,10 @@ impl Daemon {
         self.exporter
             .refresh(View { settings: Arc::clone(&self.settings), index: self.index_state })
             .await;
+        self.has_snapshots = index
+            .records
+            .iter()
+            .any(|record| record.status.has_file() && self.settings.owns(&record.facts));
         self.summary = status_line::summarise(&index, &self.settings, Timestamp::now());
         self.plan_chores(index.has_chores() && self.flight.is_idle());
     }

@@ -93,6 +93,7 @@ fn a_mistake_exits_2_with_the_file_the_line_the_key_and_the_cause() {
         ("[jobs.a]\ncompression = 'gzip'", "is not one of: zip, zstd, none"),
         ("[jobs.a]\ncompression_level = 12", "must be from 1 to 9 for zip"),
         ("node_name = “a”", "use straight quotes"),
+        ("node_name\u{a0}= 'a'", "non-breaking space"),
         ("min_free_space = 10", "write it like 512MiB"),
         ("[metrics]\nlisten = '9379'", "metrics.listen: \"9379\" is not an IP address and port"),
         ("[metrics]\ntextfile = 'out'", "must end in .prom"),

@@ -121,6 +121,28 @@ fn a_daemon_that_was_started_too_early_finds_etcd_later() {
 }
 
 #[test]
+fn once_it_has_snapshots_it_never_moves_to_another_source_or_reads_an_edit_unasked() {
+    let (pki, node) = (Pki::new(), bare_node());
+    let (etcd, other) = (Etcd::plan(Version::V3_5, 1).with_tls(&pki).boot(), Etcd::start());
+    install_kubeadm(&node, &pki, etcd.url());
+    write(&node, "etc/default/etcd", format!("ETCD_LISTEN_CLIENT_URLS={}", other.url()));
+    node.write_config("state_dir = 'state'\nmin_free_space = 0\n[jobs.j]\nschedule = '@every 1s'");
+    let daemon = Daemon::start(&node, node.daemon_command(MOUNTS));
+    daemon.wait_for_log(": saved ", 1);
+
+    node.write_config("half an edit");
+    fs::remove_file(node.path("etc/kubernetes/manifests/etcd.yaml")).unwrap();
+    drop(etcd);
+    daemon.wait_for_log("no snapshot was saved", 3);
+    assert_eq!(daemon.count("using the etcd at"), 1);
+
+    let moved = Etcd::plan(Version::V3_5, 1).with_tls(&pki).boot();
+    install_kubeadm(&node, &pki, moved.url());
+    daemon.wait_for_log(&format!("using the etcd at {}", moved.url()), 1);
+    daemon.wait_for_log(": saved ", daemon.count(": saved ") + 1);
+}
+
+#[test]
 fn restore_takes_its_name_and_peer_url_from_the_stopped_pod() {
     let node = bare_node();
     install_kubeadm(&node, &Pki::new(), "https://127.0.0.1:1");
@@ -137,6 +159,7 @@ fn restore_takes_its_name_and_peer_url_from_the_stopped_pod() {
         member(""),
         member("--name cp-7 --initial-advertise-peer-urls https://192.0.2.7:2380")
     );
+    assert_eq!(member("--name other"), "8e9e05c52164694d");
     assert_eq!(member("--initial-cluster default=http://localhost:2380"), "8e9e05c52164694d");
     let two = "--bump-revision 5 --initial-cluster cp-6=https://192.0.2.6:2380,cp-7=https://192.0.2.7:2380";
     assert_eq!(member(two), member(""));

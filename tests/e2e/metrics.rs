@@ -132,6 +132,19 @@ fn the_textfile_counts_failed_uploads_and_prunes_with_or_without_the_daemon() {
 }
 
 #[test]
+fn a_textfile_that_the_sandbox_blocks_gets_its_line_and_stops_no_backup() {
+    let etcd = Etcd::start();
+    let mut node = Node::new(etcd.url(), "[metrics]\ntextfile = 'out/m.prom'");
+    node.set_env("INVOCATION_ID", "1");
+    let daemon = crate::lab::Daemon::start(
+        &node,
+        node.daemon_command("mkdir out; mount -t tmpfs -o ro tmpfs out"),
+    );
+    daemon.wait_for_log(&format!("ReadWritePaths={}", node.path("out").display()), 1);
+    daemon.wait_for_log(": saved ", 1);
+}
+
+#[test]
 fn neither_a_taken_port_nor_slow_or_malformed_clients_stall_a_run() {
     let (etcd, port) = (Etcd::start(), free_port());
     let squatter = TcpListener::bind(("127.0.0.1", port)).unwrap();

@@ -72,8 +72,12 @@ pub async fn run(
     let name =
         args.name.or_else(|| local.name.clone()).unwrap_or_else(|| settings.node_name.to_string());
     let is_member = admin.roster.seats.iter().any(|seat| seat.name == name);
-    let peer_urls =
-        if args.peer_urls.is_empty() && !is_member { &local.peer_urls } else { &args.peer_urls };
+    let peer_urls = if args.peer_urls.is_empty() && !is_member && local.name.as_ref() == Some(&name)
+    {
+        &local.peer_urls
+    } else {
+        &args.peer_urls
+    };
     let plan = join::plan(&admin.roster, &name, peer_urls)?;
     let is_running = matches!(plan.stage, Stage::Learning);
     if is_running {

@@ -78,13 +78,14 @@ impl Args {
         };
         // A dry run without these flags is about the snapshot's members, not about this one.
         let is_about_this_member = !self.dry_run || self.names_peers();
+        let is_local = self.name.is_none() || self.name == local.name;
         if let Some(name) =
             local.name.filter(is_listed).filter(|_| self.name.is_none() && is_about_this_member)
         {
             taken.push(format!("--name {name}"));
             self.name = Some(name);
         }
-        if is_about_this_member && !self.names_peers() && !local.peer_urls.is_empty() {
+        if is_local && is_about_this_member && !self.names_peers() && !local.peer_urls.is_empty() {
             taken
                 .push(format!("--initial-advertise-peer-urls {}", PeerUrl::join(&local.peer_urls)));
             self.initial_advertise_peer_urls = local.peer_urls;

@@ -19,7 +19,11 @@ impl Flags {
         let etcd = containers.iter().find(|container| container["name"].as_str() == Some("etcd"));
         let etcd = etcd.or(containers.first()).ok_or("it has no container")?;
         let words = ["command", "args"].into_iter().filter_map(|key| etcd[key].as_vec()).flatten();
-        let mut words = words.filter_map(Yaml::as_str).peekable();
+        Ok(Self::from_words(words.filter_map(Yaml::as_str)))
+    }
+
+    fn from_words<'a>(words: impl Iterator<Item = &'a str>) -> Self {
+        let mut words = words.peekable();
         let mut flags = BTreeMap::new();
         while let Some(word) = words.next() {
             let Some(flag) = word.strip_prefix("--") else { continue };
@@ -28,7 +32,7 @@ impl Flags {
             });
             flags.insert(name.to_owned(), value.to_owned());
         }
-        Ok(Self(flags))
+        Self(flags)
     }
 
     /// What etcd's `--config-file` names.
@@ -58,7 +62,15 @@ impl Flags {
                 .replace('_', "-");
             Some((name, value.trim().trim_matches(['"', '\'']).to_owned()))
         };
-        let variables: BTreeMap<_, _> = text.lines().filter_map(variable).collect();
+        let mut variables: BTreeMap<_, _> = text.lines().filter_map(variable).collect();
+        // Debian's unit puts these on etcd's command line.
+        let arguments = text.lines().filter_map(|line| line.trim().strip_prefix("DAEMON_ARGS="));
+        variables.extend(
+            Self::from_words(
+                arguments.flat_map(|words| words.trim_matches(['"', '\'']).split_whitespace()),
+            )
+            .0,
+        );
         let has_settings =
             text.lines().map(str::trim).any(|line| !line.starts_with('#') && line.contains(": "));
         if variables.is_empty() && has_settings {
@@ -136,6 +148,18 @@ fn yaml(text: &str) -> Result<Yaml, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn debians_daemon_arguments_count() {
+        let flags = Flags::from_environment_or_yaml(
+            "DAEMON_ARGS=\"--name a --listen-client-urls=http://127.0.0.1:1\"",
+        );
+        let etcd = flags.unwrap().into_local_etcd("");
+        assert_eq!(
+            (etcd.endpoint.to_string(), etcd.name),
+            ("http://127.0.0.1:1".into(), Some("a".into()))
+        );
+    }
 
     #[test]
     fn the_endpoint_is_one_that_this_machine_can_reach_and_verify() {

@@ -9,12 +9,10 @@ use self::flags::Flags;
 use crate::etcd::{Endpoint, Identity, Security};
 use crate::settings::LocalEtcd;
 
-/// The second and third are where runbooks, ours included, put the manifest to stop etcd.
-const KUBEADM_MANIFESTS: [&str; 3] = [
-    "/etc/kubernetes/manifests/etcd.yaml",
-    "/etc/kubernetes/stopped/etcd.yaml",
-    "/etc/kubernetes/etcd.yaml",
-];
+const KUBEADM_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
+/// Where runbooks, ours included, put the manifest to stop etcd.
+const STOPPED_MANIFESTS: [&str; 2] =
+    ["/etc/kubernetes/stopped/etcd.yaml", "/etc/kubernetes/etcd.yaml"];
 const KUBEADM_PKI: &str = "/etc/kubernetes/pki/etcd";
 const RANCHER_SERVERS: [&str; 2] = ["/var/lib/rancher/k3s/server", "/var/lib/rancher/rke2/server"];
 const DEBIAN_DEFAULTS: &str = "/etc/default/etcd";
@@ -25,14 +23,16 @@ const SERVICE_FOLDER: &str = "/etc/etcd";
 /// Never fails: the last resort is plain loopback, and what could not be read is noted.
 pub fn discover() -> LocalEtcd {
     let mut search = Search::default();
-    let found = search
-        .kubeadm()
+    // What is in use comes before what may be left over, and that before what says nothing.
+    let found = (search.kubeadm(KUBEADM_MANIFEST))
         .or_else(|| search.rancher())
         .or_else(|| search.service())
-        .or_else(bare_kubeadm_pki);
-    let found = found.unwrap_or_else(|| {
-        Flags::default().into_local_etcd("the defaults, since no etcd's settings were found")
-    });
+        .or_else(|| STOPPED_MANIFESTS.iter().find_map(|path| search.kubeadm(path)))
+        .or_else(bare_kubeadm_pki)
+        .or_else(|| Path::new(DEBIAN_DEFAULTS).exists().then(|| debian(Flags::default())))
+        .unwrap_or_else(|| {
+            Flags::default().into_local_etcd("the defaults, since no etcd's settings were found")
+        });
     LocalEtcd { unreadable: search.unreadable, ..found }
 }
 
@@ -50,15 +50,26 @@ impl Search {
         flags.map_err(|problem| self.unreadable.push(format!("{}: {problem}", path.display()))).ok()
     }
 
-    fn kubeadm(&mut self) -> Option<LocalEtcd> {
-        KUBEADM_MANIFESTS.iter().find_map(|path| {
-            let mut etcd = self.read(Path::new(path), Flags::from_pod)?.into_local_etcd(path);
-            let beside_the_server = etcd.server_cert.as_deref().and_then(Path::parent);
-            etcd.identity = beside_the_server
-                .and_then(|folder| identity(folder, "healthcheck-client"))
-                .or(etcd.identity);
-            Some(etcd)
-        })
+    /// With a file of its own, etcd ignores its flags and its environment.
+    fn settings(
+        &mut self,
+        path: &Path,
+        parse: fn(&str) -> Result<Flags, String>,
+    ) -> Option<(PathBuf, Flags)> {
+        let flags = self.read(path, parse)?;
+        match flags.path("config-file") {
+            Some(file) => self.read(&file, Flags::from_yaml).map(|flags| (file, flags)),
+            None => Some((path.to_owned(), flags)),
+        }
+    }
+
+    fn kubeadm(&mut self, path: &str) -> Option<LocalEtcd> {
+        let mut etcd = self.settings(Path::new(path), Flags::from_pod)?.1.into_local_etcd(path);
+        let beside_the_server = etcd.server_cert.as_deref().and_then(Path::parent);
+        etcd.identity = beside_the_server
+            .and_then(|folder| identity(folder, "healthcheck-client"))
+            .or(etcd.identity);
+        Some(etcd)
     }
 
     fn rancher(&mut self) -> Option<LocalEtcd> {
@@ -86,28 +97,23 @@ impl Search {
             .collect();
         yaml_files.retain(|path| path.extension().is_some_and(|end| end == "yml" || end == "yaml"));
         yaml_files.sort();
-        // Debian's comes first, but as shipped it sets nothing, and then any other file knows more.
         let files = ENVIRONMENT_FILES.iter().map(PathBuf::from).chain(yaml_files);
         let mut found =
-            files.filter_map(|path| self.service_file(&path)).collect::<Vec<_>>().into_iter();
-        let (path, mut flags) =
-            found.clone().find(|(_, flags)| flags.describe_a_server()).or_else(|| found.next())?;
-        if path == Path::new(DEBIAN_DEFAULTS) {
-            // What Debian's unit sets.
-            flags.or_insert("name", &rustix::system::uname().nodename().to_string_lossy());
-            flags.or_insert("data-dir", "/var/lib/etcd/default");
-        }
-        Some(flags.into_local_etcd(&path.display().to_string()))
+            files.filter_map(|path| self.settings(&path, Flags::from_environment_or_yaml));
+        let (path, flags) = found.find(|(_, flags)| flags.describe_a_server())?;
+        Some(if path == Path::new(DEBIAN_DEFAULTS) {
+            debian(flags)
+        } else {
+            flags.into_local_etcd(&path.display().to_string())
+        })
     }
+}
 
-    fn service_file(&mut self, path: &Path) -> Option<(PathBuf, Flags)> {
-        let flags = self.read(path, Flags::from_environment_or_yaml)?;
-        // With a file of its own, etcd ignores the environment.
-        match flags.path("config-file") {
-            Some(file) => self.read(&file, Flags::from_yaml).map(|flags| (file, flags)),
-            None => Some((path.to_owned(), flags)),
-        }
-    }
+/// With what Debian's unit sets.
+fn debian(mut flags: Flags) -> LocalEtcd {
+    flags.or_insert("name", &rustix::system::uname().nodename().to_string_lossy());
+    flags.or_insert("data-dir", "/var/lib/etcd/default");
+    flags.into_local_etcd(DEBIAN_DEFAULTS)
 }
 
 /// The manifest may have been moved anywhere for a repair.
