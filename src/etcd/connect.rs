@@ -30,6 +30,26 @@ pub enum CallError {
     Other(String),
 }
 
+impl CallError {
+    /// In TLS 1.3 a client certificate is refused after the handshake, and the server's reason can
+    /// lose the race with its closing the connection.
+    pub fn explain_hang_up(self, security: Security) -> Self {
+        let is_hang_up = |message: &str| {
+            ["closed", "cancel", "reset", "pipe", "not ready"]
+                .iter()
+                .any(|sign| message.contains(sign))
+        };
+        match self {
+            Self::Other(message) if security == Security::Tls && is_hang_up(&message) => {
+                Self::Other(format!(
+                    "{message} (if it wants a client certificate, check cert_file and key_file)"
+                ))
+            }
+            other => other,
+        }
+    }
+}
+
 impl From<anyhow::Error> for CallError {
     fn from(error: anyhow::Error) -> Self {
         Self::Other(format!("{error:#}"))

@@ -127,6 +127,10 @@ pub(super) struct Replies {
 }
 
 pub(super) async fn ask(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
+    question(endpoint, options).await.map_err(|error| error.explain_hang_up(endpoint.security))
+}
+
+async fn question(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
     let mut client = connect(endpoint, options).await?;
     let status = call(client.status()).await;
     let read = match &status {
