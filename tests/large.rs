@@ -51,9 +51,11 @@ fn two_gibibytes_under_writes_leave_etcd_before_the_upload_starts_in_flat_memory
     let done = AtomicBool::new(false);
     let peak = std::thread::scope(|scope| {
         scope.spawn(|| {
-            (0..2000)
-                .take_while(|_| !done.load(Ordering::Relaxed))
-                .for_each(|_| drop(etcd.ctl("put busy yes")));
+            for _ in (0..10_000).take_while(|_| !done.load(Ordering::Relaxed)) {
+                etcd.fill(1, |_| b"busy".to_vec());
+                // A steady trickle, which leaves the cores to the snapshot.
+                std::thread::sleep(std::time::Duration::from_millis(20));
+            }
         });
         let daemon = node.daemon();
         daemon.wait_for_log(": saved ", 1);
