@@ -14,7 +14,7 @@ use crate::durable::{Lock, blocking};
 
 /// After this, the queue is no longer respected: its head may have been suspended with Ctrl-Z.
 const MAX_QUEUEING: Duration = Duration::from_secs(2);
-/// How long a store may stay silent before it is allowed to keep a snapshot waiting no longer.
+/// A store that stays silent for longer than this gives way to a run that waits.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the daemon tells the task that holds its turn.

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -13,7 +12,7 @@ use super::session::{self, Session};
 use crate::database::{HashCheck, Membership};
 use crate::durable::blocking;
 use crate::index::{Catalog, Selector};
-use crate::model::{JobName, NodeName, Record, SnapshotName, Status, StoreName};
+use crate::model::{JobName, NodeName, Record, SnapshotName, Status, StoreName, text};
 use crate::restore::{Reading, Suspect};
 use crate::source::{ReadError, Source};
 use crate::space::Reserve;
@@ -97,8 +96,9 @@ async fn optional_catalog(session: &Session) -> Option<Catalog> {
     if !session.config_path.as_deref().unwrap_or(Path::new(config::DEFAULT_PATH)).exists() {
         return None;
     }
-    let open = async { Catalog::open(Arc::new(session.config()?.settings)).await };
-    open.await
+    session
+        .catalog()
+        .await
         .inspect_err(|error| {
             warn!("going on without the configuration, which a path does not need: {error:#}");
         })
@@ -123,9 +123,7 @@ impl Located {
     /// What names exactly this snapshot on a command line.
     pub fn argument(&self) -> String {
         match self {
-            Self::Path(path, _) => {
-                std::path::absolute(path).as_ref().unwrap_or(path).display().to_string()
-            }
+            Self::Path(path, _) => text::absolute_path(path),
             Self::Stored(record, _) => record.name.to_string(),
         }
     }

@@ -48,7 +48,7 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
 
 impl Report {
     fn render(&self, now: Timestamp) -> String {
-        let ago = |at| format!("{} ({} ago)", text::time(at), text::between(at, now));
+        let ago = |at| text::time_and_age(at, now);
         let rows = self.health.stores().map(|(job, store)| {
             let owed =
                 if store.pending > 0 { format!(", {} owed", store.pending) } else { String::new() };

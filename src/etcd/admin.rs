@@ -8,7 +8,7 @@ use etcd_client::{Client, MemberAddOptions, StatusResponse};
 use futures::future::join_all;
 
 use super::connect::{CallError, call};
-use super::probe::{Replies, advertised, ask};
+use super::probe::{Replies, advertised, alarm, ask};
 use super::{Endpoint, Health, Options, Roster, Seat, Vitals};
 use crate::model::{MemberId, PeerUrl};
 
@@ -206,14 +206,4 @@ fn seat(member: &etcd_client::Member, source: &Endpoint, asked: &[Asked]) -> Sea
             applied_index: status.raft_applied_index(),
         }),
     }
-}
-
-/// A status lists each alarm as `memberID:123 alarm:NOSPACE`. Some versions raise it for member 0,
-/// and then leave the ID out.
-fn alarm(text: &str) -> Option<(MemberId, String)> {
-    let field = |name| text.split_whitespace().find_map(|word| word.strip_prefix(name));
-    Some((
-        MemberId(field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0)),
-        field("alarm:")?.to_owned(),
-    ))
 }

@@ -39,8 +39,8 @@ impl Member {
     }
 
     /// Its status lists other errors among them.
-    pub fn alarms(&self) -> impl Iterator<Item = &str> {
-        self.alarms.iter().filter_map(|text| Some(text.split_once("alarm:")?.1.trim()))
+    pub fn alarms(&self) -> impl Iterator<Item = String> {
+        self.alarms.iter().filter_map(|text| Some(alarm(text)?.1))
     }
 }
 
@@ -177,4 +177,14 @@ fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec
         (endpoint.clone(), condition)
     };
     endpoints.iter().zip(members).map(answer).collect()
+}
+
+/// A status lists each alarm as `memberID:123 alarm:NOSPACE`. Some versions raise it for member 0,
+/// and then leave the ID out.
+pub(super) fn alarm(text: &str) -> Option<(MemberId, String)> {
+    let field = |name| text.split_whitespace().find_map(|word| word.strip_prefix(name));
+    Some((
+        MemberId(field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0)),
+        field("alarm:")?.to_owned(),
+    ))
 }

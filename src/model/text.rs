@@ -94,6 +94,15 @@ pub fn time(at: Timestamp) -> String {
     format!("{at:.0}")
 }
 
+pub fn time_and_age(at: Timestamp, now: Timestamp) -> String {
+    format!("{} ({} ago)", time(at), between(at, now))
+}
+
+/// For a command that is run elsewhere. Links stay as typed, since another host may lack them.
+pub fn absolute_path(path: &Path) -> String {
+    std::path::absolute(path).as_deref().unwrap_or(path).display().to_string()
+}
+
 /// For JSON, which cannot hold a path that is not UTF-8.
 pub fn lossy_path<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&path.to_string_lossy())

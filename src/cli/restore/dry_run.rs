@@ -121,7 +121,7 @@ impl Plan {
     }
 
     pub fn render(&self) -> String {
-        let age = |at| format!("{} ({} ago)", text::time(at), text::between(at, Timestamp::now()));
+        let age = |at| text::time_and_age(at, Timestamp::now());
         let mut lines = vec![
             format!("snapshot  {}", self.described),
             format!("taken     {}", self.created_at.map_or("unknown".to_owned(), age)),
@@ -148,10 +148,7 @@ struct Command<'a> {
 
 impl Command<'_> {
     fn of(&self, member: &Member) -> String {
-        // As typed, since another host may lack this one's links.
-        let path = |path: &Path| {
-            std::path::absolute(path).as_deref().unwrap_or(path).display().to_string()
-        };
+        let path = text::absolute_path;
         let options = [
             (
                 "--config",
