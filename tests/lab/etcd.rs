@@ -236,6 +236,8 @@ impl Etcd {
 
     pub fn fill_with_noise(&self, mebibytes: usize) {
         self.fill(mebibytes, |number| noise(1 << 20, number as u64));
+        // Free pages hold old copies of the values, and how many depends on when etcd commits.
+        self.ctl("defrag");
     }
 
     pub fn enable_auth(&mut self, password: &str) {
