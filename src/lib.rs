@@ -32,6 +32,7 @@ mod space;
 mod store;
 
 mod durable;
+mod heap;
 mod model;
 
 #[doc(hidden)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::model::{
-    ClusterName, Compression, Facts, JobName, Metadata, NodeName, Origin, PeerUrl, Record,
+    ClusterName, Compression, Facts, JobName, Metadata, NodeName, Origin, PeerUrl, Rate, Record,
     StoreName,
 };
 use crate::retention::Keep;
@@ -24,6 +24,7 @@ pub struct Settings {
     pub snapshot_dir: PathBuf,
     pub scratch_dir: PathBuf,
     pub min_free_space: Reserve,
+    pub compression_threads: archive::Threads,
     pub etcd: etcd::Options,
     /// Looked for even when `endpoints` is set: a restore and `doctor` use it too.
     pub local_etcd: LocalEtcd,
@@ -86,6 +87,7 @@ pub struct Remote {
     pub options: store::Options,
     /// If not, deletion is left to the bucket's own rules.
     pub prune: bool,
+    pub upload_limit: Option<Rate>,
 }
 
 impl Recipe {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
+use std::sync::mpsc;
 
 use anyhow::{Context, ensure};
 use futures::TryStreamExt;
@@ -13,12 +14,16 @@ use crate::database::{Checked, Checker, HASH_SIZE, HashCheck};
 use crate::durable::{self, IoContext, blocking};
 use crate::index::Catalog;
 use crate::model::{Facts, Meter, Progress, Record, Sha256, text};
+use crate::space::{Cache, Spool};
 use crate::store::{Fault, Store};
 
 /// etcd suggests at most 8 GiB.
 const MAX_DATABASE_SIZE: u64 = 256 << 30;
 /// A copied `member/snap/db` is longer than its database, because etcd grows it in steps.
 const MAX_SLACK: u64 = 1 << 30;
+
+/// Between the thread that unpacks and the one that checks.
+const BLOCKS_IN_FLIGHT: usize = 8;
 
 pub struct Source {
     file: File,
@@ -82,22 +87,20 @@ impl Source {
         let (key, settings) = (copy.name.to_string(), catalog.settings());
         let (folder, reserve) = (&settings.scratch_dir, settings.min_free_space);
         durable::create_dir(folder)?;
-        let mut file = tempfile::tempfile_in(folder).cannot("write in", folder)?;
+        let file = tempfile::tempfile_in(folder).cannot("write in", folder)?;
+        let mut spool = Spool::new(&file, folder, reserve, Cache::Keep)?;
         let expected_size = copy.facts.size.unwrap_or_default();
-        reserve.admit(&file, folder, expected_size)?;
+        spool.admit(expected_size)?;
 
         let meter = progress.begin(&format!("download from {}", store.name()), expected_size);
-        let (mut chunks, mut size) = (store.get(&key).await?, 0);
+        let mut chunks = store.get(&key).await?;
         while let Some(chunk) =
             chunks.try_next().await.map_err(|fault| store.error("read", &key, fault))?
         {
-            reserve.admit(&file, folder, chunk.len() as u64)?;
-            size += chunk.len() as u64;
             meter(chunk.len());
-            file = blocking(move || file.write_all(&chunk).map(|()| file))
-                .await
-                .cannot("write in", folder)?;
+            spool = blocking(move || spool.write_all(&chunk).map(|()| spool)).await?;
         }
+        let size = spool.written();
         // A transfer that was cut says nothing about the copy, so it must not get marked as damaged.
         if size != expected_size && copy.status.is_intact() {
             let short =
@@ -108,18 +111,12 @@ impl Source {
     }
 
     pub async fn verify(self, progress: &dyn Progress) -> Result<Verified, ReadError> {
-        let meter = progress.begin("verify", self.size.saturating_mul(2));
-        blocking(move || {
-            let mut file = Metered { file: &self.file, meter };
-            let (format, checked) = self.unpack(&mut file, HashCheck::Required, |_, _| Ok(()))?;
-            Ok(Verified { format, size: self.size, sha256: self.hash(&mut file)?, checked })
-        })
-        .await
+        let meter = self.meter("verify", progress);
+        blocking(move || self.read(HashCheck::Required, meter, |_, _| Ok(()))).await
     }
 
     pub fn meter(&self, label: &str, progress: &dyn Progress) -> Meter {
-        let passes = if self.expected.sha256.is_some() { 2 } else { 1 };
-        progress.begin(label, self.size.saturating_mul(passes))
+        progress.begin(label, self.size)
     }
 
     /// Hands the unpacked snapshot to `sink`, with how much is still to come, this block included.
@@ -129,31 +126,53 @@ impl Source {
         hash: HashCheck,
         meter: Meter,
         sink: impl FnMut(&[u8], u64) -> io::Result<()>,
-    ) -> Result<Checked, ReadError> {
-        let mut file = Metered { file: &self.file, meter };
-        let (_, checked) = self.unpack(&mut file, hash, sink)?;
-        if hash == HashCheck::Required && self.expected.sha256.is_some() {
-            self.hash(&mut file)?;
+    ) -> Result<Verified, ReadError> {
+        let (sender, blocks) = mpsc::sync_channel(BLOCKS_IN_FLIGHT);
+        let (checker, unpacked) = std::thread::scope(|scope| {
+            let unpack = || self.unpack(meter, sender);
+            let unpacking = std::thread::Builder::new().spawn_scoped(scope, unpack)?;
+            let checker = self.check(blocks, sink);
+            let unpacked =
+                unpacking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            io::Result::Ok((checker, unpacked))
+        })?;
+        // If the checker gave up, that is why the other stopped.
+        let (checker, (format, sha256)) = (checker?, unpacked?);
+        let checked = checker.finish(hash).map_err(ReadError::corrupt)?;
+        let sha256 = sha256.unwrap_or(checked.sha256);
+        if hash == HashCheck::Required && self.expected.sha256.is_some_and(|then| then != sha256) {
+            return Err(ReadError::corrupt("it does not match the SHA-256 in its manifest"));
         }
-        Ok(checked)
+        Ok(Verified { format, size: self.size, sha256, checked })
     }
 
+    /// Also hashes the stored file, unless the checker sees the very same bytes.
+    #[expect(clippy::needless_pass_by_value, reason = "dropping the sender ends the check")]
     fn unpack(
         &self,
-        file: &mut Metered<'_>,
-        hash: HashCheck,
+        meter: Meter,
+        checker: mpsc::SyncSender<Vec<u8>>,
+    ) -> Result<(Format, Option<Sha256>), ReadError> {
+        let send = |block| Ok::<_, ReadError>(checker.send(block).map_err(io::Error::other)?);
+        let format = archive::unpack(Metered { file: &self.file, meter }, send)?;
+        Ok((format, (format != Format::Raw).then(|| self.hash()).transpose()?))
+    }
+
+    fn check(
+        &self,
+        blocks: mpsc::Receiver<Vec<u8>>,
         mut sink: impl FnMut(&[u8], u64) -> io::Result<()>,
-    ) -> Result<(Format, Checked), ReadError> {
+    ) -> Result<Checker, ReadError> {
         let (mut checker, mut unpacked) = (Checker::default(), 0);
-        let format = archive::unpack(file, |block| {
-            checker.feed(block);
+        for block in blocks {
+            checker.feed(&block);
             let declared = checker.declared_size().map_err(ReadError::corrupt)?;
             let to_come = declared.unwrap_or(0).saturating_sub(unpacked).max(block.len() as u64);
             unpacked += block.len() as u64;
             self.check_size(declared, unpacked)?;
-            Ok::<_, ReadError>(sink(block, to_come)?)
-        })?;
-        Ok((format, checker.finish(hash).map_err(ReadError::corrupt)?))
+            sink(&block, to_come)?;
+        }
+        Ok(checker)
     }
 
     /// Stops an archive that would expand for ever, as soon as that shows.
@@ -176,21 +195,16 @@ impl Source {
         }
     }
 
-    /// Of the stored file, which must be what its manifest says.
-    fn hash(&self, file: &mut Metered<'_>) -> Result<Sha256, ReadError> {
-        file.rewind()?;
+    fn hash(&self) -> io::Result<Sha256> {
         let (mut file, mut hasher) =
-            (BufReader::with_capacity(256 << 10, file), sha2::Sha256::new());
+            (BufReader::with_capacity(256 << 10, &self.file), sha2::Sha256::new());
+        file.rewind()?;
         while let block @ [_, ..] = file.fill_buf()? {
             hasher.update(block);
             let length = block.len();
             file.consume(length);
         }
-        let sha256 = hasher.into();
-        if self.expected.sha256.is_some_and(|expected| expected != sha256) {
-            return Err(ReadError::corrupt("it does not match the SHA-256 in its manifest"));
-        }
-        Ok(sha256)
+        Ok(hasher.into())
     }
 }
 

@@ -10,10 +10,12 @@ use std::sync::{Arc, Mutex};
 
 use flate2::{Compress, Crc, FlushCompress};
 
+use super::noise;
+
 /// An empty final block.
 pub const END: [u8; 2] = [0x03, 0x00];
 /// How far back Deflate can refer.
-const WINDOW: usize = 32 << 10;
+pub const WINDOW: usize = 32 << 10;
 
 pub struct Piece {
     pub bytes: Vec<u8>,
@@ -84,20 +86,43 @@ fn deflate(compress: &mut Compress, before: &[u8], block: &[u8]) -> io::Result<P
     if !before.is_empty() {
         compress.set_dictionary(before)?;
     }
-    let mut bytes = Vec::with_capacity(block.len() / 4 + 64);
-    let mut rest = block;
+    let (mut bytes, mut done) = (Vec::new(), 0);
+    for noise in noise::stretches(block) {
+        squeeze(compress, &block[done..noise.start], &mut bytes)?;
+        done = noise.end;
+        store(compress, &block[noise], &mut bytes)?;
+    }
+    squeeze(compress, &block[done..], &mut bytes)?;
+    let mut crc = Crc::new();
+    crc.update(block);
+    Ok(Piece { bytes, crc })
+}
+
+/// Compresses `rest`, up to a byte boundary.
+fn squeeze(compress: &mut Compress, mut rest: &[u8], bytes: &mut Vec<u8>) -> io::Result<()> {
+    if rest.is_empty() {
+        return Ok(());
+    }
     loop {
+        // With room for the worst case, one call is enough.
+        bytes.reserve(rest.len() + rest.len() / 8 + 64);
         let read_so_far = compress.total_in();
-        compress.compress_vec(rest, &mut bytes, FlushCompress::Sync)?;
+        compress.compress_vec(rest, bytes, FlushCompress::Sync)?;
         rest = &rest
             [usize::try_from(compress.total_in() - read_so_far).map_err(io::Error::other)?..];
         // Room left over proves that the flush is complete.
         if rest.is_empty() && bytes.len() < bytes.capacity() {
-            break;
+            return Ok(());
         }
-        bytes.reserve(bytes.capacity());
     }
-    let mut crc = Crc::new();
-    crc.update(block);
-    Ok(Piece { bytes, crc })
+}
+
+/// Writes a stored block. The compressor is shown its bytes, so that later distances count them.
+fn store(compress: &mut Compress, noise: &[u8], bytes: &mut Vec<u8>) -> io::Result<()> {
+    let length = u16::try_from(noise.len()).map_err(io::Error::other)?;
+    bytes.push(0);
+    bytes.extend([length, !length].map(u16::to_le_bytes).as_flattened());
+    bytes.extend_from_slice(noise);
+    compress.set_dictionary(noise)?;
+    Ok(())
 }

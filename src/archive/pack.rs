@@ -10,10 +10,30 @@ use zstd::zstd_safe::CParameter;
 use super::zip_writer::ZipWriter;
 use crate::model::Compression;
 
-/// Enough to keep up with etcd's stream, without flooding a large control plane.
-const MAX_THREADS: usize = 4;
 /// zstd's default of four windows for each job would take most of the memory budget.
 const ZSTD_JOB_SIZE: u32 = 1 << 20;
+
+/// How many threads compress.
+#[derive(Debug, Clone, Copy, serde::Serialize)]
+pub struct Threads(u8);
+
+impl Threads {
+    /// Enough to keep up with etcd's stream, without flooding a large control plane.
+    const MAX_BY_DEFAULT: u8 = 4;
+    const MAX: u8 = 64;
+
+    pub fn new(count: usize) -> Result<Self, String> {
+        let count = u8::try_from(count).ok().filter(|count| (1..=Self::MAX).contains(count));
+        count.map(Self).ok_or_else(|| format!("must be from 1 to {}", Self::MAX))
+    }
+}
+
+impl Default for Threads {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Self(u8::try_from(cores).unwrap_or(u8::MAX).min(Self::MAX_BY_DEFAULT))
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Options {
@@ -22,11 +42,9 @@ pub struct Options {
 }
 
 impl Options {
-    /// Within a few percent of either format's usual size, at a good deal more speed.
-    const DEFAULT_LEVEL: u8 = 3;
-
+    /// At the fastest level that is within a tenth of the format's usual size.
     pub fn new(compression: Compression) -> Self {
-        Self { compression, level: Self::DEFAULT_LEVEL }
+        Self { compression, level: if compression == Compression::Zip { 4 } else { 1 } }
     }
 
     pub fn with_level(self, level: usize) -> Result<Self, String> {
@@ -71,15 +89,20 @@ pub enum Packer<W: Write> {
 }
 
 impl<W: Write> Packer<W> {
-    pub fn new(output: W, options: Options, entry: Entry) -> io::Result<Self> {
-        let threads =
-            std::thread::available_parallelism().map_or(1, NonZeroUsize::get).min(MAX_THREADS);
+    pub fn new(
+        output: W,
+        options: Options,
+        Threads(threads): Threads,
+        entry: Entry,
+    ) -> io::Result<Self> {
         Ok(match options.compression {
-            Compression::Zip => Self::Zip(ZipWriter::new(output, entry, options.level, threads)?),
+            Compression::Zip => {
+                Self::Zip(ZipWriter::new(output, entry, options.level, threads.into())?)
+            }
             Compression::Zstd => {
                 let mut encoder = zstd::Encoder::new(output, options.level.into())?;
                 encoder.include_checksum(true)?;
-                encoder.multithread(threads.try_into().map_err(io::Error::other)?)?;
+                encoder.multithread(threads.into())?;
                 encoder.set_parameter(CParameter::JobSize(ZSTD_JOB_SIZE))?;
                 Self::Zstd(encoder)
             }

@@ -41,7 +41,7 @@ pub enum UnpackError {
 /// Hands the unpacked contents of `file` to `sink`, block by block.
 pub fn unpack<E: From<UnpackError> + From<io::Error>>(
     mut file: impl Read + Seek,
-    mut sink: impl FnMut(&[u8]) -> Result<(), E>,
+    mut sink: impl FnMut(Vec<u8>) -> Result<(), E>,
 ) -> Result<Format, E> {
     let mut magic = Vec::new();
     file.rewind()?;
@@ -58,14 +58,14 @@ pub fn unpack<E: From<UnpackError> + From<io::Error>>(
         Some(_) => UnpackError::Io(error),
         None => UnpackError::Damaged { format, cause: error.to_string() },
     };
-    let mut drain = |contents: &mut dyn Read| {
+    let mut drain = |contents: &mut dyn Read| loop {
         let mut block = vec![0; BLOCK_SIZE];
-        loop {
-            match contents.read(&mut block).map_err(unreadable)? {
-                0 => return Ok(format),
-                length => sink(&block[..length])?,
-            }
+        let length = contents.read(&mut block).map_err(unreadable)?;
+        if length == 0 {
+            return Ok(format);
         }
+        block.truncate(length);
+        sink(block)?;
     };
 
     let mut file = BufReader::with_capacity(BLOCK_SIZE, file);

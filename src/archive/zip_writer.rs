@@ -190,11 +190,14 @@ mod tests {
 
         #[test]
         fn any_blocks_come_back_through_an_independent_reader(
-            blocks in prop::collection::vec((prop::collection::vec(any::<u8>(), 0..3000), 1..30usize), 0..8),
+            blocks in prop::collection::vec(prop::collection::vec((any::<prop::sample::Index>(), 1..4usize), 0..40), 0..6),
+            // Noise and text, which recur at every distance.
+            parts in prop::collection::vec(prop_oneof![prop::collection::vec(any::<u8>(), 0..9000), prop::collection::vec(b'a'..b'e', 0..3000)], 1..20),
             announced_size in prop::sample::select(vec![0, ZIP64_FROM]),
             level in 1..=9u8,
         ) {
-            let blocks: Vec<_> = blocks.iter().map(|(bytes, times)| bytes.repeat(*times)).collect();
+            let join = |block: &Vec<(prop::sample::Index, usize)>| block.iter().flat_map(|(part, times)| part.get(&parts).repeat(*times)).collect();
+            let blocks: Vec<Vec<u8>> = blocks.iter().map(join).collect();
             let entry = Entry { name: "é".to_owned(), size: announced_size, modified: jiff::Timestamp::UNIX_EPOCH };
             let mut writer = ZipWriter::new(Vec::new(), entry, level, 2).unwrap();
             for block in &blocks {

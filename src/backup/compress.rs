@@ -1,26 +1,24 @@
 //! Stage 2: check and compress the stream as it arrives, then publish the file in the local folder.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow};
 use sha2::Digest;
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 
 use super::report::Stopped;
 use super::snapshot::Source;
 use super::{Context, Request};
-use crate::archive::{self, Entry, Packer};
+use crate::archive::{self, Entry, Packer, Threads};
 use crate::database::{Checked, Checker, HashCheck};
 use crate::durable::{self, Staged, blocking};
 use crate::etcd::{Member, SnapshotStream};
-use crate::model::{Compression, Facts, Manifest, Meter, Record, text};
-use crate::space::Reserve;
+use crate::model::{Compression, Facts, Manifest, Meter, Record, Sha256, text};
+use crate::space::{self, Cache, Spool};
 
 /// Between the network and the checker. A few absorb the jitter of both.
 const BLOCKS_IN_FLIGHT: usize = 8;
-/// One large sync at the end would stall etcd's own on a shared disk.
-const SYNC_EVERY: u64 = 32 << 20;
 
 pub async fn store_locally(
     context: Context<'_>,
@@ -35,27 +33,32 @@ pub async fn store_locally(
     let meter = context.progress.begin("snapshot", stream.size());
 
     let (sender, blocks) = mpsc::channel(BLOCKS_IN_FLIGHT);
-    let (reserve, options, timeout) =
-        (settings.min_free_space, request.recipe.archive, request.recipe.timeout);
-    let write =
-        blocking(move || pack(Output::new(&path, folder, reserve)?, options, entry, blocks));
+    let (reserve, threads) = (settings.min_free_space, settings.compression_threads);
+    let (options, timeout) = (request.recipe.archive, request.recipe.timeout);
+    let target = path.clone();
+    let write = blocking(move || {
+        let file = Staged::new(&target)?;
+        let spool = Spool::new(file.file(), &folder, reserve, Cache::Drop)?;
+        anyhow::Ok((file, pack(spool, options, threads, entry, blocks)?))
+    });
     let read = async {
         let too_slow =
             |_| anyhow!("it took longer than the job's timeout of {}", text::duration(timeout));
-        let pumped = tokio::time::timeout(timeout, pump(stream, sender, meter))
-            .await
-            .map_err(too_slow)
-            .flatten();
+        // As a task it shares a thread, and that thread's cache, with its connection.
+        let mut task = JoinSet::new();
+        task.spawn(pump(stream, sender, meter));
+        let pumped = tokio::time::timeout(timeout, task.join_all()).await.map_err(too_slow);
+        let pumped = pumped.and_then(|results| results.into_iter().collect::<anyhow::Result<()>>());
         pumped.with_context(|| format!("cannot read the snapshot from {}", member.endpoint))
     };
     // The writer is always waited for, so that its temporary file is gone before the run ends.
     let (read, written) = tokio::join!(context.stop.run_until_cancelled(read), write);
     read.ok_or(Stopped::Interrupted)??;
-    let (output, checked) = written?;
+    let (file, Packed { size, sha256, checked }) = written?;
 
     let facts = Facts {
-        size: Some(output.size),
-        sha256: Some(output.hasher.into()),
+        size: Some(size),
+        sha256: Some(sha256),
         database_size: Some(checked.database_size),
         revision: checked.revision(),
         ..facts
@@ -63,9 +66,11 @@ pub async fn store_locally(
     let manifest = Manifest::new(name.clone(), facts, doubt(&checked, &member));
     let json = manifest.to_json().context("cannot write the manifest")?;
     let manifest_path = settings.snapshot_dir.join(Manifest::key(&name));
-    blocking(move || durable::write(&manifest_path, &json).and_then(|()| output.file.publish()))
-        .await
-        .map_err(anyhow::Error::from)?;
+    let publish = move || {
+        durable::write(&manifest_path, &json)?;
+        file.publish().map(|()| space::evict(&path))
+    };
+    blocking(publish).await.map_err(anyhow::Error::from)?;
 
     let record =
         Record::from_manifest(manifest, local.name().clone(), local.location(&name.to_string()));
@@ -112,67 +117,55 @@ async fn pump(
     Ok(())
 }
 
+struct Packed {
+    /// Of the stored file.
+    size: u64,
+    /// Of the stored file.
+    sha256: Sha256,
+    checked: Checked,
+}
+
 fn pack(
-    output: Output,
+    spool: Spool,
     options: archive::Options,
+    threads: Threads,
     entry: Entry,
     mut blocks: mpsc::Receiver<Message>,
-) -> anyhow::Result<(Output, Checked)> {
-    if options.compression() == Compression::None {
-        output.admit(entry.size)?;
+) -> anyhow::Result<Packed> {
+    let is_plain = options.compression() == Compression::None;
+    if is_plain {
+        spool.admit(entry.size)?;
     }
+    let output = Output { spool, hasher: (!is_plain).then(sha2::Sha256::new) };
     let mut checker = Checker::default();
-    let mut packer = Packer::new(output, options, entry)?;
+    let mut packer = Packer::new(output, options, threads, entry)?;
     while let Message::Block(block) = blocks.blocking_recv().context("the stream was cut")? {
         checker.feed(&block);
         packer.write(block)?;
     }
     let checked =
         checker.finish(HashCheck::Required).context("discarded the snapshot that etcd sent")?;
-    Ok((packer.finish()?, checked))
+    let Output { spool, hasher } = packer.finish()?;
+    Ok(Packed { size: spool.written(), sha256: hasher.map_or(checked.sha256, Into::into), checked })
 }
 
 /// The stored file while it is written.
 struct Output {
-    file: Staged,
-    folder: PathBuf,
-    reserve: Reserve,
-    hasher: sha2::Sha256,
-    size: u64,
-    synced: u64,
-}
-
-impl Output {
-    fn new(path: &Path, folder: PathBuf, reserve: Reserve) -> io::Result<Self> {
-        Ok(Self {
-            file: Staged::new(path)?,
-            folder,
-            reserve,
-            hasher: sha2::Sha256::new(),
-            size: 0,
-            synced: 0,
-        })
-    }
-
-    fn admit(&self, more: u64) -> io::Result<()> {
-        self.reserve.admit(self.file.file(), &self.folder, more)
-    }
+    spool: Spool,
+    /// A plain file needs none: the checker hashes the same bytes.
+    hasher: Option<sha2::Sha256>,
 }
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.admit(bytes.len() as u64)?;
-        self.file.write_all(bytes)?;
-        self.hasher.update(bytes);
-        self.size += bytes.len() as u64;
-        if self.size - self.synced >= SYNC_EVERY {
-            self.file.flush()?;
-            self.synced = self.size;
+        self.spool.write_all(bytes)?;
+        if let Some(hasher) = &mut self.hasher {
+            hasher.update(bytes);
         }
         Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+        self.spool.flush()
     }
 }

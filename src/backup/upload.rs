@@ -2,14 +2,19 @@
 
 use anyhow::ensure;
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use sha2::Digest;
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::Context;
 use super::turn::PATIENCE;
+use crate::durable::blocking;
 use crate::index::{self, Trouble};
-use crate::model::{Facts, Manifest, ManifestError, Meter, Record, Sha256, Stage, StoreName, text};
+use crate::model::{
+    Facts, Manifest, ManifestError, Meter, Rate, Record, Sha256, Stage, StoreName, text,
+};
+use crate::space;
 use crate::store::{self, Chunks, Fault, FaultKind, Store};
 
 #[derive(Debug, thiserror::Error)]
@@ -108,7 +113,13 @@ async fn send(context: Context<'_>, store: &Store, local: &Record) -> Result<Rec
     let file = context.catalog.local().get(&key).await.map_err(|error| failure(error.fault))?;
     let meter = context.progress.begin(&format!("upload to {}", store.name()), size);
     store.write(&Manifest::key(&local.name), json).await.map_err(|error| failure(error.fault))?;
-    store.put(&key, size, checked(file, local.facts.sha256, meter)).await?;
+    let limit = context.catalog.settings().stores.get(store.name()).and_then(|it| it.upload_limit);
+    let put =
+        store.put(&key, size, checked(throttled(file, limit), local.facts.sha256, meter)).await;
+    if let Some(path) = context.catalog.local().path(&key) {
+        blocking(move || space::evict(&path)).await;
+    }
+    put?;
 
     // Each request carried its body's SHA-256, so the size is what is left to confirm.
     match store.size(&key).await? {
@@ -163,4 +174,15 @@ fn checked(file: Chunks, expected: Option<Sha256>, meter: Meter) -> Chunks {
         }
     };
     futures::stream::try_unfold((file, sha2::Sha256::new(), meter), next).boxed()
+}
+
+/// Time that the store took counts towards the next chunk only, so a stall earns no burst.
+fn throttled(file: Chunks, limit: Option<Rate>) -> Chunks {
+    let Some(limit) = limit else { return file };
+    let mut due = Instant::now();
+    let pace = move |chunk: bytes::Bytes| {
+        due = Instant::now().max(due + limit.time_for(chunk.len()));
+        tokio::time::sleep_until(due).map(|()| Ok(chunk))
+    };
+    file.and_then(pace).boxed()
 }

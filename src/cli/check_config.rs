@@ -67,6 +67,7 @@ fn effective(settings: &Settings, now: Timestamp) -> Map<String, Value> {
         ("snapshot_dir", path(Some(&settings.snapshot_dir))),
         ("scratch_dir", path(Some(&settings.scratch_dir))),
         ("min_free_space", json!(settings.min_free_space.to_string())),
+        ("compression_threads", json!(settings.compression_threads)),
         ("discovered_from", json!(settings.discovered().map(|local| &local.source))),
         ("etcd", etcd(&settings.etcd).into()),
         (
@@ -134,6 +135,7 @@ fn remote(remote: &Remote) -> Map<String, Value> {
         ("addressing", json!(s3.addressing)),
         ("timeout", json!(text::duration(s3.timeout))),
         ("prune", json!(remote.prune)),
+        ("upload_limit", json!(remote.upload_limit.map(|limit| limit.to_string()))),
     ]);
     keys.extend(secret("access_key", s3.keys.as_ref().map(|keys| &keys.access_key)));
     keys.extend(secret("secret_key", s3.keys.as_ref().map(|keys| &keys.secret_key)));

@@ -30,7 +30,7 @@ use self::logging::Audience;
 use self::output::Output;
 use self::progress::Bars;
 use self::session::Session;
-use crate::{config, supervisor};
+use crate::{config, heap, supervisor};
 
 /// Scheduled, verified etcd snapshots, kept on disk and in S3.
 #[derive(Parser)]
@@ -81,6 +81,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    heap::tune();
     let cli = Cli::parse();
     let bars = Bars::default();
     let audience =

@@ -17,6 +17,7 @@ pub use self::discovery::discover;
 pub use self::document::Document;
 pub use self::error::{Error, suggest};
 use self::section::Section;
+use crate::archive::Threads;
 use crate::model::{NodeName, StoreName};
 use crate::settings::Settings;
 use crate::space::Reserve;
@@ -72,6 +73,9 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
         scratch_dir: root.path("scratch_dir")?.unwrap_or_else(|| state_dir.join("scratch")),
         state_dir,
         min_free_space: root.parsed("min_free_space")?.unwrap_or(DEFAULT_RESERVE),
+        compression_threads: (root.count("compression_threads")?)
+            .map_or_else(|| Ok(Threads::default()), Threads::new)
+            .map_err(|problem| root.error("compression_threads", problem))?,
         etcd,
         local_etcd,
         etcd_origin,
@@ -81,13 +85,14 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
     })
 }
 
-const TOP_LEVEL_KEYS: [&str; 10] = [
+const TOP_LEVEL_KEYS: [&str; 11] = [
     "node_name",
     "cluster_name",
     "state_dir",
     "snapshot_dir",
     "scratch_dir",
     "min_free_space",
+    "compression_threads",
     "etcd",
     "jobs",
     "stores",

@@ -8,7 +8,7 @@ use crate::model::StoreName;
 use crate::settings::Remote;
 use crate::store::{self, s3};
 
-pub const KEYS: [&str; 14] = [
+pub const KEYS: [&str; 15] = [
     "type",
     "bucket",
     "folder",
@@ -23,6 +23,7 @@ pub const KEYS: [&str; 14] = [
     "addressing",
     "timeout",
     "prune",
+    "upload_limit",
 ];
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -55,7 +56,14 @@ pub fn read(stores: &mut Section<'_>) -> Result<BTreeMap<StoreName, Remote>, Err
                 format!("store {twin} is the same place; give each store a folder of its own"),
             ));
         }
-        remotes.insert(name, Remote { options, prune: section.flag("prune")?.unwrap_or(true) });
+        remotes.insert(
+            name,
+            Remote {
+                options,
+                prune: section.flag("prune")?.unwrap_or(true),
+                upload_limit: section.parsed("upload_limit")?,
+            },
+        );
     }
     Ok(remotes)
 }

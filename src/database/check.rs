@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::records::{self, Contents, Records, StructureError};
-use crate::bolt;
+use crate::{bolt, model};
 
 pub const HASH_SIZE: usize = 32;
 /// A database is a whole number of these, which is how etcd's tools tell that a hash follows it.
@@ -20,6 +20,8 @@ pub enum HashCheck {
 #[derive(Debug)]
 pub struct Checked {
     pub database_size: u64,
+    /// Of all that was fed, etcd's hash included.
+    pub sha256: model::Sha256,
     /// Only if the check was skipped.
     pub hash_is_wrong: bool,
     /// An error here may be etcd's disk, or a mistake in our reader.
@@ -83,6 +85,7 @@ impl Checker {
 
     pub fn finish(mut self, hash: HashCheck) -> Result<Checked, HashError> {
         let has_hash = self.length % SECTOR_SIZE == HASH_SIZE as u64 && self.length > SECTOR_SIZE;
+        let sha256 = self.hasher.clone().chain_update(&self.tail).into();
         let hash_is_right = has_hash && self.hasher.finalize().as_slice() == self.tail;
         if !has_hash {
             self.scanner.feed(&self.tail);
@@ -90,6 +93,7 @@ impl Checker {
         let database_size = self.length - if has_hash { HASH_SIZE as u64 } else { 0 };
         let checked = |buckets: Result<_, bolt::Error>| Checked {
             database_size,
+            sha256,
             hash_is_wrong: has_hash && !hash_is_right,
             contents: buckets.map_err(Into::into).and_then(records::contents),
         };

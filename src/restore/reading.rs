@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::database::{Checked, HashCheck};
-use crate::durable::{self, IoContext, Staged};
+use crate::durable::{self, Staged};
 use crate::model::Meter;
-use crate::source::Source;
-use crate::space::Reserve;
+use crate::source::{Source, Verified};
+use crate::space::{Cache, Reserve, Spool};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Suspect {
@@ -45,21 +45,22 @@ impl Reading {
     }
 
     /// The space for all of it is checked before the first byte is written.
-    pub(super) fn unpack_into(self, mut file: &File, folder: &Path) -> anyhow::Result<Checked> {
-        let reserve = self.reserve;
+    pub(super) fn unpack_into(self, file: &File, folder: &Path) -> anyhow::Result<Checked> {
+        let mut spool = Spool::new(file, folder, self.reserve, Cache::Keep)?;
         self.read(|block, to_come| {
-            reserve.admit(file, folder, to_come)?;
-            file.write_all(block).cannot("write in", folder)
+            spool.admit(to_come)?;
+            spool.write_all(block)
         })
     }
 
     fn read(self, mut sink: impl FnMut(&[u8], u64) -> io::Result<()>) -> anyhow::Result<Checked> {
-        let checked = self.source.read(self.hash, self.meter, |block, to_come| {
-            if self.stop.is_cancelled() {
-                return Err(io::Error::other("interrupted"));
-            }
-            sink(block, to_come)
-        })?;
+        let Verified { checked, .. } =
+            self.source.read(self.hash, self.meter, |block, to_come| {
+                if self.stop.is_cancelled() {
+                    return Err(io::Error::other("interrupted"));
+                }
+                sink(block, to_come)
+            })?;
         if checked.hash_is_wrong {
             warn!("going on although its SHA-256 is wrong, so some of its data has changed");
         }

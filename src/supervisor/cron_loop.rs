@@ -21,6 +21,7 @@ use super::{status_line, timetable};
 use crate::backup::Request;
 use crate::config::{Config, Document};
 use crate::durable::{Lock, blocking};
+use crate::heap;
 use crate::index::{Catalog, IndexFile, IndexState};
 use crate::metrics::View;
 use crate::model::{JobName, StoreName, text};
@@ -226,6 +227,9 @@ impl Daemon {
             self.refused_reload.as_deref(),
         ));
 
+        if self.flight.is_idle() {
+            heap::trim();
+        }
         self.alarm.set(self.timetable.next_run().map(|(_, at)| at)).await?;
         let heartbeat =
             instant + self.systemd.pulse().map_or(HEARTBEAT, |pulse| pulse.min(HEARTBEAT));

@@ -1,0 +1,95 @@
+//! Writes a large file in small steps. One large sync at the end would stall etcd's own.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Advice, fadvise};
+use tracing::debug;
+
+use super::Reserve;
+use crate::durable::IoContext;
+
+/// This much goes to the disk at a time, while the writer carries on.
+const STEP: u64 = 1 << 20;
+/// The most that a slow disk can have queued ahead of etcd's WAL.
+const SYNC_EVERY: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Cache {
+    /// The file is about to be read.
+    Keep,
+    /// It would only push etcd's database out of memory.
+    Drop,
+}
+
+pub struct Spool {
+    file: File,
+    folder: PathBuf,
+    reserve: Reserve,
+    cache: Cache,
+    written: u64,
+    handed_over: u64,
+    synced: u64,
+}
+
+impl Spool {
+    /// `file` is empty, and lies in `folder`. Its last sync is the caller's.
+    pub fn new(file: &File, folder: &Path, reserve: Reserve, cache: Cache) -> io::Result<Self> {
+        let (file, folder) = (file.try_clone().cannot("write in", folder)?, folder.to_owned());
+        Ok(Self { file, folder, reserve, cache, written: 0, handed_over: 0, synced: 0 })
+    }
+
+    /// Fails if `more` bytes would cut into the reserve.
+    pub fn admit(&self, more: u64) -> io::Result<()> {
+        self.reserve.admit(&self.file, &self.folder, more)
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    fn hand_over(&mut self) -> io::Result<()> {
+        if self.written - self.synced >= SYNC_EVERY {
+            self.file.sync_data()?;
+            self.synced = self.written;
+        } else {
+            let from = if self.cache == Cache::Drop { 0 } else { self.handed_over };
+            release(&self.file, from, NonZeroU64::new(self.written - from));
+        }
+        self.handed_over = self.written;
+        Ok(())
+    }
+}
+
+impl Write for Spool {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.admit(bytes.len() as u64)?;
+        self.file.write_all(bytes).cannot("write in", &self.folder)?;
+        self.written += bytes.len() as u64;
+        if self.written - self.handed_over >= STEP {
+            self.hand_over().cannot("write in", &self.folder)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Takes a finished file out of the page cache.
+pub fn evict(path: &Path) {
+    match File::open(path) {
+        Ok(file) => release(&file, 0, None),
+        Err(error) => debug!("cannot take {} out of the page cache: {error}", path.display()),
+    }
+}
+
+/// Starts writing the dirty pages of a range, without waiting, and drops the clean ones.
+fn release(file: &File, from: u64, length: Option<NonZeroU64>) {
+    if let Err(error) = fadvise(file, from, length, Advice::DontNeed) {
+        debug!("the kernel refused advice on its page cache: {error}");
+    }
+}
