@@ -31,6 +31,8 @@ mod schedule;
 mod space;
 mod store;
 
+mod program;
+
 mod durable;
 mod heap;
 mod model;

@@ -12,6 +12,7 @@ use figment::value::{Dict, Value};
 use super::document::Document;
 use super::error::{Error, suggest};
 use crate::model::{Secret, text};
+use crate::program::Program;
 
 pub struct Section<'a> {
     document: &'a Document,
@@ -173,6 +174,20 @@ impl<'a> Section<'a> {
         let items =
             items.flat_map(|text| text.split(',')).map(|item| item.trim().trim_matches('"'));
         Ok(Some(items.filter(|item| !item.is_empty()).map(str::to_owned).collect()))
+    }
+
+    /// An argument list. Unlike in [`Self::list`], each word is taken exactly as it is written.
+    pub fn program(&self, key: &str) -> Result<Option<Program>, Error> {
+        let words = match self.values.get(key) {
+            None => return Ok(None),
+            Some(Value::Array(_, words)) => words.iter().map(scalar).collect(),
+            Some(_) => None,
+        };
+        let words = words.ok_or_else(|| {
+            let example = r#"["/usr/bin/program", "argument"]"#;
+            self.error(key, format!("must be a list of words, such as {example}; no shell is run"))
+        })?;
+        Program::new(words, self.folder()).map(Some).map_err(|problem| self.error(key, problem))
     }
 
     /// `key`, or `key_file`.

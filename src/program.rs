@@ -1,0 +1,174 @@
+//! Runs a program that the operator configured: without a shell, without the daemon's secrets, and
+//! so that it can be ended together with everything that it started.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde::Serialize;
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::task::JoinHandle;
+use tracing::warn;
+
+use crate::model::text;
+
+/// All that a program gets of the daemon's environment. A proxy's URL may hold a password.
+const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+const STDERR_BYTES: usize = 1024;
+const STDERR_LINES: usize = 3;
+/// A process that left the group may keep stderr open for ever.
+const STDERR_PATIENCE: Duration = Duration::from_millis(200);
+
+/// A program and its arguments. Never empty.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Program(Vec<String>);
+
+impl Program {
+    /// A bare name is looked for in `PATH`, and a relative path starts at `folder`.
+    pub fn new(mut words: Vec<String>, folder: &Path) -> Result<Self, String> {
+        if words.iter().any(|word| word.contains('\0')) {
+            return Err("must not hold a NUL character".to_owned());
+        }
+        let Some(name) = words.first_mut().filter(|name| !name.trim().is_empty()) else {
+            return Err("must start with the program to run".to_owned());
+        };
+        if name.starts_with('~') {
+            return Err("must be written out: `~` is not expanded".to_owned());
+        }
+        if name.contains('/') {
+            *name = folder.join(&name).to_string_lossy().into_owned();
+        }
+        Ok(Self(words))
+    }
+
+    /// Fit for messages, which the arguments are not: they may hold a secret.
+    pub fn name(&self) -> &str {
+        &self.0[0]
+    }
+
+    pub fn arguments(&self) -> &[String] {
+        &self.0[1..]
+    }
+
+    pub fn map_arguments(&self, change: impl Fn(&str) -> String) -> Self {
+        let arguments = self.arguments().iter().map(|argument| change(argument));
+        Self([self.name().to_owned()].into_iter().chain(arguments).collect())
+    }
+
+    pub fn start(
+        &self,
+        variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+        stdin: Stdio,
+        stdout: Stdio,
+    ) -> Result<Running, Failure> {
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let mut child = Command::new(self.name())
+            .args(self.arguments())
+            .env_clear()
+            .envs(inherited)
+            .envs(variables)
+            .current_dir("/")
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .map_err(|error| Failure(format!("cannot start {}: {error}", self.name())))?;
+        let tail = Arc::default();
+        Ok(Running {
+            name: self.name().to_owned(),
+            group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
+            listener: child.stderr.take().map(|pipe| tokio::spawn(listen(pipe, Arc::clone(&tail)))),
+            tail,
+            child,
+        })
+    }
+}
+
+/// One line that names the program, what became of it, and the last that it wrote to stderr.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Failure(String);
+
+/// Dropping it kills the program's whole process group, so a timeout need only drop it.
+pub struct Running {
+    name: String,
+    child: Child,
+    group: Option<Pid>,
+    tail: Arc<Mutex<Vec<u8>>>,
+    listener: Option<JoinHandle<()>>,
+}
+
+impl Running {
+    pub fn stdin(&mut self) -> Option<ChildStdin> {
+        self.child.stdin.take()
+    }
+
+    pub fn stdout(&mut self) -> Option<ChildStdout> {
+        self.child.stdout.take()
+    }
+
+    /// Waits for exit code 0. Whatever the program leaves running in its group is killed.
+    pub async fn finish(&mut self) -> Result<(), Failure> {
+        let status = self.child.wait().await;
+        self.kill();
+        let outcome = match status {
+            Ok(status) if status.success() => return Ok(()),
+            Ok(status) => match status.code() {
+                Some(code) => format!("failed with exit code {code}"),
+                None => format!("was ended by {status}"),
+            },
+            Err(error) => format!("could not be waited for: {error}"),
+        };
+        if let Some(listener) = &mut self.listener
+            && tokio::time::timeout(STDERR_PATIENCE, listener).await.is_ok()
+        {
+            self.listener = None;
+        }
+        Err(self.failure(&outcome))
+    }
+
+    /// `outcome` follows the program's name, as in "did not finish in 1m".
+    pub fn failure(&self, outcome: &str) -> Failure {
+        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let tail = String::from_utf8_lossy(&tail);
+        let lines: Vec<_> = tail.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let last = lines[lines.len().saturating_sub(STDERR_LINES)..].join("; ");
+        let colon = if last.is_empty() { "" } else { ": " };
+        Failure(text::one_line(&format!("{} {outcome}{colon}{last}", self.name)))
+    }
+
+    /// Only once, since the group's number is free for reuse afterwards.
+    pub fn kill(&mut self) {
+        match self.group.take().map(|group| kill_process_group(group, Signal::KILL)) {
+            None | Some(Ok(()) | Err(Errno::SRCH)) => {}
+            Some(Err(error)) => warn!("cannot end {}: {}", self.name, io::Error::from(error)),
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.kill();
+        if let Some(listener) = &self.listener {
+            listener.abort();
+        }
+    }
+}
+
+/// Reads all, so that the program never blocks on a full pipe, and keeps the end.
+async fn listen(mut pipe: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
+    let mut buffer = [0; 4096];
+    while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
+        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.extend_from_slice(&buffer[..length]);
+        let excess = tail.len().saturating_sub(STDERR_BYTES);
+        tail.drain(..excess);
+    }
+}
