@@ -1,14 +1,17 @@
 //! `check-config`
 
+mod stores;
+
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use tracing::warn;
 
+use self::stores::remote;
 use super::exit::Exit;
 use super::session::Session;
+use crate::etcd;
 use crate::model::{Secret, text};
-use crate::settings::{Job, Remote, Settings};
-use crate::{etcd, store};
+use crate::settings::{Job, Settings};
 
 const RUNS_SHOWN: usize = 5;
 
@@ -120,26 +123,6 @@ fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
         ("metadata_file", path(recipe.metadata_file.as_ref())),
         ("metadata", json!(Some(&recipe.metadata).filter(|metadata| !metadata.is_empty()))),
     ])
-}
-
-fn remote(remote: &Remote) -> Map<String, Value> {
-    let store::Options::S3(s3) = &remote.options else { return Map::new() };
-    let mut keys = table([
-        ("type", json!("s3")),
-        ("bucket", json!(s3.bucket)),
-        ("folder", json!(s3.folder)),
-        ("endpoint", json!(s3.endpoint.as_ref().map(|url| url.as_str().trim_end_matches('/')))),
-        ("region", json!(s3.region)),
-        ("ca_file", path(s3.ca_file.as_ref())),
-        ("skip_tls_verify", json!(s3.skip_tls_verify)),
-        ("addressing", json!(s3.addressing)),
-        ("timeout", json!(text::duration(s3.timeout))),
-        ("prune", json!(remote.prune)),
-        ("upload_limit", json!(remote.upload_limit.map(|limit| limit.to_string()))),
-    ]);
-    keys.extend(secret("access_key", s3.keys.as_ref().map(|keys| &keys.access_key)));
-    keys.extend(secret("secret_key", s3.keys.as_ref().map(|keys| &keys.secret_key)));
-    keys
 }
 
 /// In the manner of TOML, with the next runs as comments.

@@ -54,7 +54,9 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
     root.allow(&TOP_LEVEL_KEYS)?;
     let state_dir = root.path("state_dir")?.unwrap_or_else(|| PathBuf::from(DEFAULT_STATE_DIR));
     let cluster_name = root.parsed("cluster_name")?;
-    let stores = stores::read(&mut root.section("stores")?)?;
+    let snapshot_dir = root.path("snapshot_dir")?.unwrap_or_else(|| state_dir.join("snapshots"));
+    let min_free_space = root.parsed("min_free_space")?.unwrap_or(DEFAULT_RESERVE);
+    let stores = stores::read(&mut root.section("stores")?, &snapshot_dir, min_free_space)?;
     if !stores.is_empty() && cluster_name.is_none() {
         let problem =
             "is required once a store is configured: it keeps clusters that share one apart";
@@ -69,10 +71,10 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
             None => host_name().map_err(|problem| root.error("node_name", problem))?,
         },
         cluster_name,
-        snapshot_dir: root.path("snapshot_dir")?.unwrap_or_else(|| state_dir.join("snapshots")),
+        snapshot_dir,
         scratch_dir: root.path("scratch_dir")?.unwrap_or_else(|| state_dir.join("scratch")),
         state_dir,
-        min_free_space: root.parsed("min_free_space")?.unwrap_or(DEFAULT_RESERVE),
+        min_free_space,
         compression_threads: (root.count("compression_threads")?)
             .map_or_else(|| Ok(Threads::default()), Threads::new)
             .map_err(|problem| root.error("compression_threads", problem))?,

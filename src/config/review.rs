@@ -9,29 +9,12 @@ use rustix::io::Errno;
 use super::{Config, Error};
 use crate::backup::Request;
 use crate::model::{Secret, pem, text};
-use crate::store;
 
 impl Config {
     /// Reads every certificate, key and secret that the settings name.
     pub fn check_files(&self) -> Result<(), Error> {
         self.check_etcd_files()?;
-        for (name, remote) in &self.settings.stores {
-            let store::Options::S3(s3) = &remote.options else { continue };
-            let name = name.to_string();
-            self.check(
-                &["stores", &name, "ca_file"],
-                s3.ca_file.as_deref().map(pem::Certificates::read),
-            )?;
-            self.check(
-                &["stores", &name, "access_key_file"],
-                s3.keys.as_ref().map(|keys| keys.access_key.read()),
-            )?;
-            self.check(
-                &["stores", &name, "secret_key_file"],
-                s3.keys.as_ref().map(|keys| keys.secret_key.read()),
-            )?;
-        }
-        Ok(())
+        self.check_store_files()
     }
 
     /// Only those without which no snapshot can be taken.
@@ -54,7 +37,11 @@ impl Config {
     }
 
     /// A file that was only discovered is no mistake in the configuration, and may yet appear.
-    fn check<T>(&self, key: &[&str], read: Option<anyhow::Result<T>>) -> Result<(), Error> {
+    pub(super) fn check<T>(
+        &self,
+        key: &[&str],
+        read: Option<anyhow::Result<T>>,
+    ) -> Result<(), Error> {
         match read {
             Some(Err(error)) if self.document.sets(key) => {
                 Err(self.document.error(key, format!("{error:#}")))
@@ -113,11 +100,7 @@ impl Config {
                 warnings.push(format!("job {name}: metadata_file will be left out: {error:#}"));
             }
         }
-        for (name, remote) in &self.settings.stores {
-            if matches!(&remote.options, store::Options::S3(s3) if s3.skip_tls_verify) {
-                warnings.push(format!("store {name}: skip_tls_verify lets anyone on the path read the snapshots; prefer ca_file"));
-            }
-        }
+        warnings.extend(self.store_warnings());
         warnings
     }
 }

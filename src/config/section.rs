@@ -47,7 +47,7 @@ impl<'a> Section<'a> {
             (&super::TOP_LEVEL_KEYS[..], "at the top of the file, before any [section]"),
             (&super::etcd::KEYS, "under [etcd]"),
             (&super::jobs::KEYS, "under [jobs.<name>]"),
-            (&super::stores::KEYS, "under [stores.<name>]"),
+            (&super::stores::all_keys(), "under [stores.<name>]"),
             (&super::metrics::KEYS, "under [metrics]"),
         ];
         let is_near = |key: &&str| strsim::damerau_levenshtein(key, unknown) == 1;
@@ -204,6 +204,28 @@ impl<'a> Section<'a> {
             (Some(Value::String(_, text)), None) => Ok(Some(Secret::Inline(text.as_str().into()))),
             // As a number, 0x10 or 1_000 would silently become another secret.
             (Some(_), None) => Err(self.error(key, "must be text in quotes")),
+        }
+    }
+
+    pub fn required<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Self, &str) -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
+        read(self, key)?.ok_or_else(|| self.error(key, "is required"))
+    }
+
+    /// Keys that rule each other out.
+    pub fn one_of<'k, T>(
+        &self,
+        keys: impl IntoIterator<Item = (&'k str, Option<T>)>,
+    ) -> Result<Option<T>, Error> {
+        let mut set = keys.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        match (set.next(), set.next()) {
+            (Some((first, _)), Some((second, _))) => {
+                Err(self.error(second, format!("is set, and so is {first}; keep one of them")))
+            }
+            (only, _) => Ok(only.map(|(_, value)| value)),
         }
     }
 

@@ -8,7 +8,6 @@ use jiff::{SignedDuration, Timestamp};
 use super::Check;
 use crate::model::{pem, text};
 use crate::settings::Settings;
-use crate::store;
 
 const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
 const RENEW: &str =
@@ -26,10 +25,7 @@ pub fn examine(settings: &Settings, now: Timestamp) -> Vec<Check> {
     let etcd = &settings.etcd;
     let server = settings.local_etcd.server_cert.as_deref().filter(|path| path.exists());
     let chains = [etcd.identity.as_ref().map(|identity| identity.cert_file.as_path()), server];
-    let of_stores = settings.stores.values().map(|remote| match &remote.options {
-        store::Options::S3(s3) => s3.ca_file.as_deref(),
-        store::Options::Folder(_) => None,
-    });
+    let of_stores = settings.stores.values().map(|remote| remote.options.ca_file());
     let authorities = [etcd.ca_file.as_deref()].into_iter().chain(of_stores);
     let mut files: Vec<_> = chains.into_iter().flatten().map(|path| (path, Role::Chain)).collect();
     files.extend(authorities.flatten().map(|path| (path, Role::Authorities)));

@@ -4,6 +4,7 @@ mod certificates;
 mod disk;
 mod etcd;
 mod history;
+mod rights;
 mod stores;
 
 use std::fmt;

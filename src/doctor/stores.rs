@@ -1,12 +1,16 @@
 //! Tries each right on each store with a small file of its own, whose time also shows clock skew.
 
+use std::fmt::Display;
+
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Check;
+use super::rights::Right;
 use crate::index::Catalog;
 use crate::model::text;
-use crate::store::{self, FaultKind, Store};
+use crate::settings::Remote;
+use crate::store::{self, Fault, FaultKind, Store};
 
 const CONTENTS: &[u8] = b"Left by `etcd-snapshotd doctor`, and safe to delete.\n";
 /// Beyond this, other nodes take a snapshot for one from the future.
@@ -14,66 +18,143 @@ const SKEW_WARNING: SignedDuration = SignedDuration::from_mins(1);
 /// S3 refuses requests from a quarter of an hour on.
 const SKEW_FAILURE: SignedDuration = SignedDuration::from_mins(10);
 const SET_THE_CLOCK: &str = "set the clock, and keep it set with NTP (`timedatectl set-ntp true`)";
+const PUT_ONLY: &str =
+    "keep keys that may get and list somewhere safe, and rehearse a restore with them";
 
 pub async fn examine(catalog: &Catalog) -> Vec<Check> {
-    let probes =
-        catalog.stores().map(|store| probe(store, catalog.settings().may_prune(store.name())));
+    let probes = catalog.stores().map(|store| {
+        let remote = catalog.settings().stores.get(store.name());
+        Probe { store, remote, key: format!(".doctor-{:016x}", rand::random::<u64>()) }.run()
+    });
     join_all(probes.collect::<Vec<_>>()).await.into_iter().flatten().collect()
 }
 
-async fn probe(store: &Store, may_prune: bool) -> Vec<Check> {
-    let key = format!(".doctor-{:016x}", rand::random::<u64>());
-    let name = |right: &str| format!("store {}: {right}", store.name());
-    let grade = |right: &str, action: &str, result: Result<String, store::Error>| match result {
-        Ok(message) => Check::new(name(right), message),
-        Err(error) => {
-            Check::new(name(right), &error.fault.detail).failed(fix(store, &error, action))
-        }
-    };
+struct Probe<'a> {
+    store: &'a Store,
+    /// Absent for `local`.
+    remote: Option<&'a Remote>,
+    key: String,
+}
 
-    let put = store.write(&key, CONTENTS.to_vec()).await;
-    let (is_there, written_at) = (put.is_ok(), Timestamp::now());
-    let mut checks = vec![grade(
-        "put",
-        "s3:PutObject",
-        put.map(|()| format!("wrote to {}", store.location(""))),
-    )];
-    if is_there {
-        checks.push(match store.read(&key, CONTENTS.len()).await {
-            Ok(read) if read.as_deref() != Some(CONTENTS) => {
-                Check::new(name("get"), "it gave back something else")
-                    .failed("look for a cache or proxy in front of it")
-            }
-            read => {
-                grade("get", "s3:GetObject", read.map(|_| "read the same bytes back".to_owned()))
-            }
-        });
-    }
-    let listed =
-        store.list("").await.map(|objects| objects.into_iter().find(|object| object.name == key));
-    checks.push(match &listed {
-        Ok(None) if is_there => Check::new(name("list"), "the new file is not in the listing")
-            .failed("check `addressing` and `endpoint`"),
-        listed => {
-            grade("list", "s3:ListBucket", listed.clone().map(|_| "listed the folder".to_owned()))
+impl Probe<'_> {
+    async fn run(self) -> Vec<Check> {
+        let Self { store, key, .. } = &self;
+        let put = store.write(key, CONTENTS.to_vec()).await;
+        let written_at = Timestamp::now();
+        let mut checks =
+            vec![self.grade(Right::Put, &put, format!("wrote to {}", store.location("")))];
+        if put.is_err() {
+            checks.push(self.grade(Right::List, &store.list("").await, "listed the folder"));
+            return checks;
         }
-    });
-    if is_there {
-        checks.push(match store.delete(&key).await {
-            Err(error) if !may_prune && error.fault.kind == FaultKind::Denied => {
-                Check::new(name("delete"), format!("not allowed, which prune = false does not need; {key} is left to the bucket's rules"))
-            }
-            Err(error) => {
-                let fix = format!("{}, or set prune = false; then delete {key}", fix(store, &error, "s3:DeleteObject"));
-                Check::new(name("delete"), error.fault.detail).failed(fix)
-            }
-            Ok(()) => Check::new(name("delete"), "removed the file again"),
-        });
+        let read = store.read(key, CONTENTS.len()).await;
+        let listed = store.list("").await.map(|all| all.into_iter().find(|one| one.name == *key));
+        if is_denied(&read) && is_denied(&listed) && !self.may_prune() {
+            let finding =
+                "the keys may only put: from here, copies cannot be confirmed, listed or restored";
+            checks.push(Check::new(self.name("put-only"), finding).warning(PUT_ONLY));
+        } else {
+            checks.push(match &read {
+                Ok(read) if read.as_deref() != Some(CONTENTS) => {
+                    Check::new(self.name(Right::Get), "it gave back something else").failed(
+                        self.look_at(Right::Get, "look for a cache or proxy in front of it"),
+                    )
+                }
+                read => self.grade(Right::Get, read, "read the same bytes back"),
+            });
+            checks.push(match &listed {
+                Ok(None) => {
+                    Check::new(self.name(Right::List), "the new file is not in the listing")
+                        .failed(self.look_at(Right::List, "check `addressing` and `endpoint`"))
+                }
+                listed => self.grade(Right::List, listed, "listed the folder"),
+            });
+        }
+        checks.push(self.delete().await);
+        let modified = listed.ok().flatten().map(|object| object.modified);
+        let modified = modified.filter(|at| self.remote.is_some() && *at != Timestamp::UNIX_EPOCH);
+        checks.extend(modified.map(|theirs| clock(self.name("clock"), written_at, theirs)));
+        checks
     }
-    if let (Ok(Some(object)), false) = (listed, store.name().is_local()) {
-        checks.push(clock(name("clock"), written_at, object.modified));
+
+    async fn delete(&self) -> Check {
+        let (name, key) = (self.name(Right::Delete), &self.key);
+        let Err(store::Error { fault, .. }) = self.store.delete(key).await else {
+            return Check::new(name, "removed the file again");
+        };
+        match fault.kind {
+            FaultKind::Held => {
+                Check::new(name, format!("the store locks new files, so {key} stays: {fault}"))
+            }
+            FaultKind::Denied if !self.may_prune() => Check::new(
+                name,
+                format!(
+                    "not allowed, which prune = false does not need; {key} is left to the bucket's rules"
+                ),
+            ),
+            _ => {
+                let fix = self.fix(Right::Delete, &fault);
+                Check::new(name, fault.detail)
+                    .failed(format!("{fix}, or set prune = false; then delete {key}"))
+            }
+        }
     }
-    checks
+
+    fn name(&self, what: impl Display) -> String {
+        format!("store {}: {what}", self.store.name())
+    }
+
+    fn may_prune(&self) -> bool {
+        self.remote.is_none_or(|remote| remote.prune)
+    }
+
+    fn grade<T>(
+        &self,
+        right: Right,
+        result: &Result<T, store::Error>,
+        ok: impl Into<String>,
+    ) -> Check {
+        match result {
+            Ok(_) => Check::new(self.name(right), ok),
+            Err(store::Error { fault, .. }) => {
+                Check::new(self.name(right), &fault.detail).failed(self.fix(right, fault))
+            }
+        }
+    }
+
+    fn fix(&self, right: Right, fault: &Fault) -> String {
+        let Some(Remote { options, .. }) = self.remote else {
+            return "run this as root, and check that snapshot_dir can be written".to_owned();
+        };
+        match (fault.kind, right) {
+            _ if fault.detail.contains("RequestTimeTooSkewed") => SET_THE_CLOCK.to_owned(),
+            (FaultKind::Denied, Right::List) if self.may_prune() && options.cloud().is_some() => {
+                format!("{}; keys that may only put need prune = false", right.grant(options))
+            }
+            (FaultKind::Denied, _) => right.grant(options),
+            _ => {
+                let name = self.store.name();
+                self.look_at(
+                    right,
+                    &format!("check [stores.{name}], and that this machine can reach it"),
+                )
+            }
+        }
+    }
+
+    /// For a `command` store, the place to look is always the operator's own program.
+    fn look_at(&self, right: Right, otherwise: &str) -> String {
+        match self.remote.map(|remote| &remote.options) {
+            Some(store::Options::Command(_)) => format!(
+                "try the `{right}` program by hand; of the environment it gets little more than `env` and `pass_env`"
+            ),
+            _ => otherwise.to_owned(),
+        }
+    }
+}
+
+fn is_denied<T>(result: &Result<T, store::Error>) -> bool {
+    result.as_ref().is_err_and(|error| error.fault.kind == FaultKind::Denied)
 }
 
 fn clock(name: String, ours: Timestamp, theirs: Timestamp) -> Check {
@@ -84,16 +165,5 @@ fn clock(name: String, ours: Timestamp, theirs: Timestamp) -> Check {
         skew if skew >= SKEW_FAILURE => skewed(name).failed(SET_THE_CLOCK),
         skew if skew >= SKEW_WARNING => skewed(name).warning(SET_THE_CLOCK),
         _ => Check::new(name, "agrees with this machine's to within a minute"),
-    }
-}
-
-fn fix(store: &Store, error: &store::Error, action: &str) -> String {
-    match error.fault.kind {
-        _ if store.name().is_local() => {
-            "run this as root, and check that snapshot_dir can be written".to_owned()
-        }
-        _ if error.fault.detail.contains("RequestTimeTooSkewed") => SET_THE_CLOCK.to_owned(),
-        FaultKind::Denied => format!("check the keys, and grant them {action}"),
-        _ => format!("check [stores.{}], and that this machine can reach it", store.name()),
     }
 }

@@ -14,6 +14,7 @@ pub type Chunks = BoxStream<'static, Result<Bytes, Fault>>;
 pub struct Object {
     pub name: String,
     pub size: u64,
+    /// The Unix epoch, if the store does not tell.
     pub modified: Timestamp,
 }
 
@@ -21,6 +22,8 @@ pub struct Object {
 pub enum FaultKind {
     Absent,
     Denied,
+    /// The store's own lock or hold keeps the file from being deleted or replaced.
+    Held,
     /// Nothing moved for the store's timeout.
     Stalled,
     /// The bytes handed to `put` turned out to be wrong.
@@ -28,7 +31,8 @@ pub enum FaultKind {
     Other,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{detail}")]
 pub struct Fault {
     pub kind: FaultKind,
     pub detail: String,
@@ -37,6 +41,16 @@ pub struct Fault {
 impl Fault {
     pub fn other(detail: impl Into<String>) -> Self {
         Self { kind: FaultKind::Other, detail: detail.into() }
+    }
+
+    pub fn stalled(detail: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Stalled, detail: detail.into() }
+    }
+}
+
+impl From<anyhow::Error> for Fault {
+    fn from(error: anyhow::Error) -> Self {
+        Self::other(format!("{error:#}"))
     }
 }
 

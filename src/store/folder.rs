@@ -69,7 +69,7 @@ impl Backend for Folder {
     }
 }
 
-fn list(folder: &Path) -> io::Result<Vec<Object>> {
+pub fn list(folder: &Path) -> io::Result<Vec<Object>> {
     let mut objects = Vec::new();
     for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;

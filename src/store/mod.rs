@@ -1,8 +1,11 @@
-//! Moves named bytes to and from a folder or a bucket. It knows nothing of snapshots.
+//! Moves named bytes to and from a folder, a bucket or a program. It knows nothing of snapshots.
 
 mod backend;
+pub mod cloud;
+pub mod command;
+pub mod dir;
 mod folder;
-pub mod s3;
+mod options;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -12,27 +15,8 @@ use futures::{StreamExt, TryStreamExt};
 
 use self::backend::Backend;
 pub use self::backend::{Chunks, Fault, FaultKind, Object};
+pub use self::options::Options;
 use crate::model::StoreName;
-
-#[derive(Debug, Clone)]
-pub enum Options {
-    Folder(PathBuf),
-    S3(Box<s3::Options>),
-}
-
-impl Options {
-    /// The same for two stores only if they are one place.
-    pub fn place(&self) -> String {
-        match self {
-            Self::Folder(path) => path.display().to_string(),
-            Self::S3(s3) => {
-                let server =
-                    s3.endpoint.as_ref().map_or("s3:/", |url| url.as_str().trim_end_matches('/'));
-                format!("{server}/{}/{}", s3.bucket, s3.folder.join(""))
-            }
-        }
-    }
-}
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("store {store}: cannot {operation}: {}", fault.detail)]
@@ -53,11 +37,12 @@ pub struct Store {
 impl Store {
     /// Does no I/O. `journal_dir` is where unfinished uploads are noted.
     pub fn open(name: StoreName, options: &Options, journal_dir: &Path) -> Self {
+        let journal_dir = journal_dir.join(name.to_string());
         let backend: Box<dyn Backend> = match options {
             Options::Folder(path) => Box::new(folder::Folder::new(path.clone())),
-            Options::S3(options) => {
-                Box::new(s3::S3::new(options, journal_dir.join(name.to_string())))
-            }
+            Options::Cloud(options) => Box::new(cloud::Cloud::new(options, journal_dir)),
+            Options::Dir(options) => Box::new(dir::Dir::new(options, &journal_dir)),
+            Options::Command(options) => Box::new(command::Command::new(options, name.clone())),
         };
         Self { name, backend, stalled: OnceLock::new() }
     }
@@ -114,7 +99,7 @@ impl Store {
         self.attempt("write", key, self.backend.put(key, size, chunks)).await
     }
 
-    /// A file that is already gone counts as deleted.
+    /// A file that is already gone counts as deleted. One that is locked stays, as `Held`.
     pub async fn delete(&self, key: &str) -> Result<(), Error> {
         let delete = async { absent_is_none(self.backend.delete(key).await).map(drop) };
         self.attempt("delete", key, delete).await

@@ -22,7 +22,9 @@ use crate::model::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A cloud's metadata service answers at once or is not there.
-const LINK_LOCAL_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Google's and Alibaba's. The others have link-local addresses.
+const METADATA_HOSTS: [&str; 2] = ["metadata.google.internal", "100.100.100.200"];
 /// Left alone, the kernel takes megabytes at once, and a slow link then looks silent while it drains.
 const MAX_UNSENT: u32 = 64 << 10;
 
@@ -43,7 +45,7 @@ impl Dialer {
     }
 
     fn proxy_for(&self, target: &Uri) -> Option<Intercept> {
-        self.proxies.intercept(target).filter(|_| !is_link_local(target))
+        self.proxies.intercept(target).filter(|_| !is_metadata_service(target))
     }
 
     async fn dial(self, target: Uri) -> Result<Socket, BoxError> {
@@ -51,7 +53,7 @@ impl Dialer {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         let limit =
-            if is_link_local(&target) { LINK_LOCAL_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
+            if is_metadata_service(&target) { METADATA_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
         // Set here too, so that it is shared out among a host's addresses.
         tcp.set_connect_timeout(Some(limit.min(self.timeout)));
 
@@ -82,11 +84,11 @@ fn is_tls(target: &Uri) -> bool {
     target.scheme_str() == Some("https")
 }
 
-fn is_link_local(target: &Uri) -> bool {
-    target
-        .host()
-        .and_then(|host| host.parse::<Ipv4Addr>().ok())
-        .is_some_and(|ip| ip.is_link_local())
+/// Only the machine itself can reach these, and their answers are not for a proxy's eyes.
+fn is_metadata_service(target: &Uri) -> bool {
+    target.host().is_some_and(|host| {
+        METADATA_HOSTS.contains(&host) || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_link_local())
+    })
 }
 
 fn stalled(timeout: Duration) -> io::Error {

@@ -1,75 +1,12 @@
-//! Where a bucket is, and how to reach it.
+//! The parts of a bucket's address, checked so that each is safe in a URL.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::str::FromStr;
-use std::time::Duration;
 
 use serde::Serialize;
 use url::Url;
 
-use crate::model::{Secret, text};
-
-#[derive(Debug, Clone)]
-pub struct Options {
-    pub bucket: Bucket,
-    pub folder: Prefix,
-    /// AWS itself, if absent.
-    pub endpoint: Option<Url>,
-    pub region: Option<Region>,
-    /// The provider's usual chain, if absent.
-    pub keys: Option<Keys>,
-    pub ca_file: Option<PathBuf>,
-    pub skip_tls_verify: bool,
-    pub addressing: Addressing,
-    /// Without progress.
-    pub timeout: Duration,
-}
-
-#[derive(Debug, Clone)]
-pub struct Keys {
-    pub access_key: Secret,
-    pub secret_key: Secret,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Addressing {
-    Auto,
-    Path,
-    Virtual,
-}
-
-impl Options {
-    /// Whether the bucket goes into the host name.
-    pub fn is_virtual_hosted(&self) -> bool {
-        let prefers_it =
-            |host: &str| host.ends_with(".amazonaws.com") || host.ends_with(".aliyuncs.com");
-        match self.addressing {
-            Addressing::Path => false,
-            Addressing::Virtual => true,
-            // A dot in the bucket's name would not match the provider's wildcard certificate.
-            Addressing::Auto => {
-                !self.bucket.0.contains('.')
-                    && self.endpoint.as_ref().is_none_or(|url| url.domain().is_some_and(prefers_it))
-            }
-        }
-    }
-
-    /// The endpoint as `object_store` wants it: with the bucket in it, if that is the style.
-    pub fn base_url(&self) -> Result<Option<Url>, String> {
-        let Some(mut url) = self.endpoint.clone() else { return Ok(None) };
-        if self.is_virtual_hosted() {
-            let domain = url
-                .domain()
-                .ok_or("\"virtual\" needs a host name in `endpoint`, not an IP address")?;
-            let host = format!("{}.{domain}", self.bucket);
-            url.set_host(Some(&host))
-                .map_err(|error| format!("{host} is not a host name: {error}"))?;
-        }
-        Ok(Some(url))
-    }
-}
+use crate::model::text;
 
 /// A bare `host[:port]` means https.
 pub fn parse_endpoint(text: &str) -> Result<Url, String> {
@@ -93,15 +30,14 @@ fn host_safe(text: &str) -> Option<String> {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Bucket(String);
+pub struct Bucket(pub(super) String);
 
 impl FromStr for Bucket {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         host_safe(text.trim_end_matches('/')).map(Self).ok_or_else(|| {
-            "must be the bucket's bare name, such as \"backups\"; a path goes in `folder`"
-                .to_owned()
+            "must be the bare name, such as \"backups\"; a path goes in `folder`".to_owned()
         })
     }
 }
@@ -109,6 +45,20 @@ impl FromStr for Bucket {
 impl fmt::Display for Bucket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+/// The name or ID of an account, a tenant, a storage class or the like.
+#[derive(Debug, Clone, Serialize)]
+pub struct Word(pub(super) String);
+
+impl FromStr for Word {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        host_safe(text)
+            .map(Self)
+            .ok_or_else(|| "must be a bare name, of letters, digits, '.', '_' and '-'".to_owned())
     }
 }
 

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
@@ -20,11 +19,14 @@ use object_store::client::{
 };
 
 use super::socket::Dialer;
-use super::{Options, tls};
+use super::{Options, page, tls};
 
 const USER_AGENT: &str = concat!("etcd-snapshotd/", env!("CARGO_PKG_VERSION"));
 const MAX_ERROR_PAGE: usize = 64 << 10;
-const MAX_SUMMARY_CHARS: usize = 200;
+
+/// An extension of a request: the secrets that it carries, and that no message may repeat.
+#[derive(Clone, Default)]
+pub struct Secrets(pub Vec<String>);
 
 #[derive(Clone)]
 pub struct Http {
@@ -34,6 +36,7 @@ pub struct Http {
 }
 
 impl Http {
+    /// `secrets` are those that `object_store` itself sends, when it asks for a token.
     pub fn new(options: &Options, secrets: Vec<String>) -> anyhow::Result<Self> {
         let dialer = Dialer::new(options.timeout);
         let connector = HttpsConnectorBuilder::new()
@@ -43,21 +46,6 @@ impl Http {
             .wrap_connector(dialer.clone());
         let client = Client::builder(TokioExecutor::new()).build(connector);
         Ok(Self { client, dialer, secrets: secrets.into() })
-    }
-
-    /// Only the code and message of an S3 error. The rest may repeat the signed request.
-    async fn summarise(&self, page: Incoming) -> String {
-        // The status already says that the request failed, so a page that is cut short adds nothing.
-        let page = Limited::new(page, MAX_ERROR_PAGE).collect().await;
-        let page = page.map_or(Bytes::new(), http_body_util::Collected::to_bytes);
-        let page = String::from_utf8_lossy(&page);
-        let element =
-            |name: &str| Some(page.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-        let summary =
-            ["Code", "Message"].into_iter().filter_map(element).collect::<Vec<_>>().join(": ");
-        let summary =
-            self.secrets.iter().fold(summary, |text, secret| text.replace(secret, "<hidden>"));
-        summary.chars().take(MAX_SUMMARY_CHARS).collect()
     }
 }
 
@@ -76,6 +64,7 @@ impl HttpConnector for Http {
 #[async_trait]
 impl HttpService for Http {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let Secrets(mut secrets) = request.extensions_mut().remove().unwrap_or_default();
         let login = self.dialer.plain_proxy_login(request.uri());
         let needs_length = matches!(*request.method(), http::Method::PUT | http::Method::POST);
         let length = request.body().content_length();
@@ -97,7 +86,11 @@ impl HttpService for Http {
             let cut = |error: hyper::Error| HttpError::new(HttpErrorKind::Interrupted, error);
             HttpResponseBody::new(body.map_err(cut))
         } else {
-            self.summarise(body).await.into()
+            // The status already says that the request failed, so a page cut short adds nothing.
+            let body = Limited::new(body, MAX_ERROR_PAGE).collect().await;
+            let body = body.map_or(Bytes::new(), http_body_util::Collected::to_bytes);
+            secrets.extend_from_slice(&self.secrets);
+            page::summarise(&head.headers, &String::from_utf8_lossy(&body), &secrets).into()
         };
         Ok(HttpResponse::from_parts(head, body))
     }

@@ -1,0 +1,56 @@
+//! The files that a store's settings name, and settings that are valid but unwise.
+
+use crate::config::{Config, Error};
+use crate::model::pem;
+use crate::store::Options;
+use crate::store::cloud::s3::Encryption;
+
+impl Config {
+    pub(in crate::config) fn check_store_files(&self) -> Result<(), Error> {
+        for (name, remote) in &self.settings.stores {
+            let (name, options) = (name.to_string(), &remote.options);
+            self.check(
+                &["stores", &name, "ca_file"],
+                options.ca_file().map(pem::Certificates::read),
+            )?;
+            for (key, secret) in options.secrets() {
+                self.check(&["stores", &name, &format!("{key}_file")], Some(secret.read()))?;
+            }
+            if let Options::Command(command) = options {
+                for (variable, value) in &command.env {
+                    self.check(&["stores", &name, "env_file", variable], Some(value.read()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(in crate::config) fn store_warnings(&self) -> impl Iterator<Item = String> {
+        self.settings.stores.iter().flat_map(|(name, remote)| {
+            warnings(&remote.options).into_iter().map(move |what| format!("store {name}: {what}"))
+        })
+    }
+}
+
+fn warnings(options: &Options) -> Vec<&'static str> {
+    let Some(cloud) = options.cloud() else { return Vec::new() };
+    let s3 = cloud.provider.s3();
+    let is_plain = cloud.endpoint.as_ref().is_some_and(|url| url.scheme() == "http");
+    let sends_key = s3.is_some_and(|s3| matches!(s3.encryption, Some(Encryption::Customer { .. })));
+    let class = s3.and_then(|s3| s3.storage_class.as_ref());
+    let warnings = [
+        (
+            cloud.skip_tls_verify,
+            "skip_tls_verify lets anyone on the path read the snapshots; prefer ca_file",
+        ),
+        (
+            is_plain && sends_key,
+            "sse_customer_key travels with each request; use an https endpoint",
+        ),
+        (
+            class.is_some_and(crate::store::cloud::Word::is_archive_class),
+            "with this storage_class, a snapshot must be thawed for hours before it can be restored",
+        ),
+    ];
+    warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+}

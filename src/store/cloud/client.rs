@@ -1,0 +1,62 @@
+//! What setting up `object_store`'s client has in common between the providers.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use object_store::multipart::MultipartStore;
+use object_store::{BackoffConfig, ObjectStore, RetryConfig};
+
+use super::signed::Signed;
+use super::{Options, Provider, parse_endpoint};
+
+/// For a hiccup. An outage is the daemon's to wait out, without holding up other work.
+const RETRIES: usize = 3;
+
+pub trait Objects: ObjectStore + MultipartStore {}
+
+impl<T: ObjectStore + MultipartStore> Objects for T {}
+
+pub struct Client {
+    pub objects: Box<dyn Objects>,
+    /// What `objects` sends its requests through.
+    pub signed: Signed,
+}
+
+impl Client {
+    /// Reads the files that hold credentials, and sends nothing yet.
+    pub fn build(options: &Options) -> anyhow::Result<Self> {
+        match &options.provider {
+            Provider::S3(s3) | Provider::Oss(s3) => s3.client(options),
+            Provider::Azure(azure) => azure.client(options),
+            Provider::Gcs(gcs) => gcs.client(options),
+        }
+    }
+}
+
+pub fn retry(options: &Options) -> RetryConfig {
+    RetryConfig {
+        backoff: BackoffConfig { max_backoff: Duration::from_secs(1), ..BackoffConfig::default() },
+        max_retries: RETRIES,
+        // A request that stalled has used this up, and is not sent again.
+        retry_timeout: options.timeout,
+    }
+}
+
+/// Only credentials come from the environment. Where a store is must not depend on whose shell a
+/// command runs in.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn is_true(name: &str) -> bool {
+    variable(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+/// Checked here, because `object_store` panics on an address that is not one.
+pub fn address_variable(name: &str) -> anyhow::Result<Option<String>> {
+    let parse = |text: String| match parse_endpoint(&text) {
+        Ok(url) => Ok(url.as_str().trim_end_matches('/').to_owned()),
+        Err(problem) => Err(anyhow!("{name} {problem}")),
+    };
+    variable(name).map(parse).transpose()
+}

@@ -1,0 +1,108 @@
+//! Finds the credentials for Alibaba OSS.
+
+use std::path::Path;
+
+use anyhow::{anyhow, bail, ensure};
+use http::Request;
+use jiff::Timestamp;
+use object_store::aws::AwsCredentialProvider;
+use object_store::client::HttpRequestBody;
+use serde::Deserialize;
+
+use super::temporary::{self, Grant, ask};
+use super::{Login, Settings};
+use crate::model::text;
+use crate::store::cloud::client::{address_variable, is_true, variable};
+use crate::store::cloud::http::{Http, Secrets};
+
+/// The names that Alibaba's SDKs read, and those of its OSS tools.
+const KEY_VARIABLES: [[&str; 3]; 2] = [
+    [
+        "ALIBABA_CLOUD_ACCESS_KEY_ID",
+        "ALIBABA_CLOUD_ACCESS_KEY_SECRET",
+        "ALIBABA_CLOUD_SECURITY_TOKEN",
+    ],
+    ["OSS_ACCESS_KEY_ID", "OSS_ACCESS_KEY_SECRET", "OSS_SESSION_TOKEN"],
+];
+const OIDC_VARIABLES: [&str; 3] =
+    ["ALIBABA_CLOUD_ROLE_ARN", "ALIBABA_CLOUD_OIDC_PROVIDER_ARN", "ALIBABA_CLOUD_OIDC_TOKEN_FILE"];
+const STS: &str = "https://sts.aliyuncs.com";
+const METADATA: &str = "http://100.100.100.200";
+
+pub fn credentials(settings: &Settings, http: &Http) -> anyhow::Result<AwsCredentialProvider> {
+    if let Login::Keys(keys) = &settings.login {
+        return temporary::configured(keys);
+    }
+    for names in KEY_VARIABLES {
+        match names.map(variable) {
+            [Some(id), Some(secret), token] => {
+                return Ok(temporary::fixed(&id, &secret, token.as_deref()));
+            }
+            [None, None, _] => {}
+            _ => bail!("{} and {} must be set together", names[0], names[1]),
+        }
+    }
+    let http = http.clone();
+    if let [Some(role), Some(provider), Some(file)] = OIDC_VARIABLES.map(variable) {
+        let sts = address_variable("ALIBABA_CLOUD_STS_ENDPOINT")?.unwrap_or(STS.to_owned());
+        let identity = PodIdentity { sts, role, provider, file };
+        return Ok(temporary::renewed(move || identity.clone().assume(http.clone())));
+    }
+    ensure!(
+        !is_true("ALIBABA_CLOUD_ECS_METADATA_DISABLED"),
+        "found no credentials; set access_key and secret_key"
+    );
+    let service = address_variable("ALIBABA_CLOUD_ECS_METADATA_ENDPOINT")?;
+    let service = service.unwrap_or(METADATA.to_owned());
+    Ok(temporary::renewed(move || instance_role(http.clone(), service.clone())))
+}
+
+#[derive(Clone)]
+struct PodIdentity {
+    sts: String,
+    role: String,
+    provider: String,
+    file: String,
+}
+
+impl PodIdentity {
+    async fn assume(self, http: Http) -> anyhow::Result<Grant> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Answer {
+            credentials: Grant,
+        }
+
+        let token = text::read(Path::new(&self.file))
+            .map_err(|error| anyhow!("cannot read {}: {error}", self.file))?;
+        let address = format!(
+            "{}/?Action=AssumeRoleWithOIDC&Format=JSON&Version=2015-04-01&Timestamp={}",
+            self.sts,
+            text::time(Timestamp::now()).replace(':', "%3A"),
+        );
+        let fields = [
+            ("RoleArn", self.role.as_str()),
+            ("OIDCProviderArn", &self.provider),
+            ("OIDCToken", token.trim()),
+            ("RoleSessionName", env!("CARGO_PKG_NAME")),
+        ];
+        let mut request = temporary::form(&address, &fields)?;
+        request.extensions_mut().insert(Secrets(vec![token.trim().to_owned()]));
+        let answer: Answer = temporary::parse(&ask(&http, request).await?, "the token service")?;
+        Ok(answer.credentials)
+    }
+}
+
+async fn instance_role(http: Http, service: String) -> anyhow::Result<Grant> {
+    let session = Request::put(format!("{service}/latest/api/token"))
+        .header("x-aliyun-ecs-metadata-token-ttl-seconds", "60");
+    let session = ask(&http, session.body(HttpRequestBody::empty())?).await?;
+    let get = |role: &str| {
+        Request::get(format!("{service}/latest/meta-data/ram/security-credentials/{role}"))
+            .header("x-aliyun-ecs-metadata-token", session.trim_ascii())
+            .body(HttpRequestBody::empty())
+    };
+    let role = ask(&http, get("")?).await?;
+    let grant = ask(&http, get(String::from_utf8_lossy(&role).trim())?).await?;
+    temporary::parse(&grant, "the instance metadata service")
+}

@@ -1,0 +1,176 @@
+//! Finds the credentials and the region for S3, in the order of AWS's own tools.
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredentialProvider};
+
+use super::profile::{Profile, Profiles};
+use super::{DEFAULT_REGION, Login, Settings, grants, temporary};
+use crate::store::cloud::client::{self, address_variable, is_true, variable};
+use crate::store::cloud::http::Http;
+use crate::store::cloud::{Options, Region};
+
+/// Profiles may name each other in a circle.
+const MAX_ROLES: usize = 5;
+
+pub fn credentials(
+    settings: &Settings,
+    options: &Options,
+    http: &Http,
+) -> anyhow::Result<(AwsCredentialProvider, Option<Region>)> {
+    let from_environment = variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION"));
+    let region = match &settings.region {
+        None => region(from_environment.as_ref(), "AWS_REGION")?,
+        region => region.clone(),
+    };
+    let mut chain = Chain { options, http, region };
+    let credentials = match &settings.login {
+        Login::Keys(keys) => temporary::configured(keys)?,
+        Login::Profile(name) => chain.profile(&Profiles::read()?, name, MAX_ROLES)?,
+        Login::Chain => chain.first_found()?,
+    };
+    Ok((credentials, chain.region))
+}
+
+fn region(text: Option<&String>, source: &str) -> anyhow::Result<Option<Region>> {
+    text.map(|text| text.parse().map_err(|problem| anyhow!("{source}: {problem}"))).transpose()
+}
+
+struct Chain<'a> {
+    options: &'a Options,
+    http: &'a Http,
+    region: Option<Region>,
+}
+
+type Found = anyhow::Result<AwsCredentialProvider>;
+
+impl Chain<'_> {
+    fn first_found(&mut self) -> Found {
+        match ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(variable) {
+            [Some(id), Some(secret), token] => {
+                return Ok(temporary::fixed(&id, &secret, token.as_deref()));
+            }
+            [None, None, _] => {}
+            _ => bail!("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must be set together"),
+        }
+        if let [Some(file), Some(role)] =
+            ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"].map(variable)
+        {
+            return self.web_identity(&file, &role, variable("AWS_ROLE_SESSION_NAME").as_ref());
+        }
+        let profiles = Profiles::read()?;
+        match variable("AWS_PROFILE") {
+            Some(name) => self.profile(&profiles, &name, MAX_ROLES),
+            None if profiles.named("default").is_ok_and(has_credentials) => {
+                self.profile(&profiles, "default", MAX_ROLES)
+            }
+            None => self.machine(),
+        }
+    }
+
+    fn profile(&mut self, profiles: &Profiles, name: &str, roles_left: usize) -> Found {
+        let profile = profiles.named(name)?;
+        if self.region.is_none() {
+            self.region = region(profile.get("region"), &format!("profile {name}"))?;
+        }
+        let Some(role) = profile.get("role_arn") else { return self.own_keys(profile, name) };
+        let session = profile.get("role_session_name");
+        let source = match (profile.get("web_identity_token_file"), profile.get("source_profile")) {
+            (Some(file), _) => return self.web_identity(file, role, session),
+            (_, Some(source)) if source == name => self.own_keys(profile, name)?,
+            (_, Some(source)) => {
+                let left = roles_left.checked_sub(1).context("source_profile goes in a circle")?;
+                self.profile(profiles, source, left)?
+            }
+            _ => match profile.get("credential_source").map(String::as_str) {
+                Some("Ec2InstanceMetadata" | "EcsContainer") => self.machine()?,
+                _ => bail!("profile {name} has role_arn, and so needs source_profile"),
+            },
+        };
+        let role = grants::Role {
+            arn: role.clone(),
+            session: session.map_or(env!("CARGO_PKG_NAME"), String::as_str).to_owned(),
+            external_id: profile.get("external_id").cloned(),
+            region: self.region_name().to_owned(),
+            sts: self.sts()?,
+            source,
+        };
+        let http = self.http.clone();
+        Ok(temporary::renewed(move || role.clone().assume(http.clone())))
+    }
+
+    fn own_keys(&self, profile: &Profile, name: &str) -> Found {
+        let names = ["aws_access_key_id", "aws_secret_access_key", "aws_session_token"];
+        if let [Some(id), Some(secret), token] = names.map(|key| profile.get(key)) {
+            return Ok(temporary::fixed(id, secret, token.map(String::as_str)));
+        }
+        let line = profile.get("credential_process").with_context(|| {
+            format!(
+                "profile {name} has no keys, role_arn or credential_process; SSO is not supported"
+            )
+        })?;
+        let (program, timeout) = (grants::program(line)?, self.options.timeout);
+        Ok(temporary::renewed(move || grants::from_program(program.clone(), timeout)))
+    }
+
+    fn web_identity(&self, file: &str, role: &str, session: Option<&String>) -> Found {
+        let session = session.map_or(env!("CARGO_PKG_NAME"), String::as_str);
+        self.by_object_store([
+            (Key::WebIdentityTokenFile, file.to_owned()),
+            (Key::RoleArn, role.to_owned()),
+            (Key::RoleSessionName, session.to_owned()),
+            (Key::StsEndpoint, self.sts()?),
+        ])
+    }
+
+    /// The role of the container, or else of the instance.
+    fn machine(&self) -> Found {
+        if let Some(path) = variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") {
+            let is_path = path.starts_with('/') && path.parse::<http::Uri>().is_ok();
+            ensure!(is_path, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI is not a path");
+            return self.by_object_store([(Key::ContainerCredentialsRelativeUri, path)]);
+        }
+        if let Some(file) = variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE")
+            && let Some(address) = address_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI")?
+        {
+            return self.by_object_store([
+                (Key::ContainerCredentialsFullUri, address),
+                (Key::ContainerAuthorizationTokenFile, file),
+            ]);
+        }
+        ensure!(
+            !is_true("AWS_EC2_METADATA_DISABLED"),
+            "found no credentials; set access_key and secret_key"
+        );
+        let endpoint = address_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT")?
+            .or(address_variable("AWS_METADATA_ENDPOINT")?);
+        self.by_object_store(endpoint.map(|endpoint| (Key::MetadataEndpoint, endpoint)))
+    }
+
+    /// Its providers can only be had out of a whole client.
+    fn by_object_store(&self, keys: impl IntoIterator<Item = (Key, String)>) -> Found {
+        let builder = AmazonS3Builder::new()
+            .with_bucket_name(self.options.bucket.to_string())
+            .with_retry(client::retry(self.options))
+            .with_http_connector(self.http.clone());
+        let builder =
+            keys.into_iter().fold(builder, |all, (key, value)| all.with_config(key, value));
+        Ok(Arc::clone(builder.build()?.credentials()))
+    }
+
+    fn region_name(&self) -> &str {
+        self.region.as_ref().map_or(DEFAULT_REGION, |region| &region.0)
+    }
+
+    fn sts(&self) -> anyhow::Result<String> {
+        let usual = format!("https://sts.{}.amazonaws.com", self.region_name());
+        Ok(address_variable("AWS_ENDPOINT_URL_STS")?.unwrap_or(usual))
+    }
+}
+
+fn has_credentials(profile: &Profile) -> bool {
+    ["aws_access_key_id", "role_arn", "credential_process"]
+        .iter()
+        .any(|key| profile.contains_key(*key))
+}

@@ -1,0 +1,81 @@
+//! The two ways in which a profile gets temporary keys: from a role, and from a program.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use object_store::aws::AwsCredentialProvider;
+use tokio::io::AsyncReadExt;
+
+use super::signer;
+use super::temporary::{self, Grant};
+use crate::model::text;
+use crate::program::Program;
+use crate::store::cloud::http::Http;
+use crate::store::cloud::page;
+
+const MAX_OUTPUT: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct Role {
+    pub arn: String,
+    pub session: String,
+    pub external_id: Option<String>,
+    pub region: String,
+    pub sts: String,
+    /// Whose right it is to assume the role.
+    pub source: AwsCredentialProvider,
+}
+
+impl Role {
+    pub async fn assume(self, http: Http) -> anyhow::Result<Grant> {
+        let mut fields = vec![
+            ("Action", "AssumeRole"),
+            ("Version", "2011-06-15"),
+            ("RoleArn", &self.arn),
+            ("RoleSessionName", &self.session),
+        ];
+        fields.extend(self.external_id.as_deref().map(|id| ("ExternalId", id)));
+        let mut request = temporary::form(&format!("{}/", self.sts), &fields)?;
+        let keys = self.source.get_credential().await?;
+        let secrets = signer::sign(&mut request, &keys, "sts", &self.region).await?;
+        request.extensions_mut().insert(secrets);
+
+        let answer = temporary::ask(&http, request).await?;
+        let answer = String::from_utf8_lossy(&answer);
+        let field = |name| {
+            page::element(&answer, name)
+                .with_context(|| format!("the token service gave no {name}"))
+        };
+        Ok(Grant {
+            access_key_id: field("AccessKeyId")?.to_owned(),
+            secret_access_key: field("SecretAccessKey")?.to_owned(),
+            session_token: Some(field("SessionToken")?.to_owned()),
+            expiration: Some(field("Expiration")?.parse()?),
+        })
+    }
+}
+
+/// AWS's tools split the line as a shell would, and run no shell either.
+pub fn program(line: &str) -> anyhow::Result<Program> {
+    let words = shlex::split(line).context("credential_process has an unclosed quote")?;
+    Program::new(words, Path::new("/")).map_err(|problem| anyhow!("credential_process {problem}"))
+}
+
+pub async fn from_program(program: Program, timeout: Duration) -> anyhow::Result<Grant> {
+    let mut running = program.start([("", ""); 0], Stdio::null(), Stdio::piped())?;
+    let mut output = Vec::new();
+    let run = async {
+        if let Some(stdout) = running.stdout() {
+            stdout.take(MAX_OUTPUT).read_to_end(&mut output).await?;
+        }
+        anyhow::Ok(running.finish().await?)
+    };
+    match tokio::time::timeout(timeout, run).await {
+        Ok(result) => result.and_then(|()| temporary::parse(&output, program.name())),
+        Err(_) => {
+            Err(running.failure(&format!("did not finish in {}", text::duration(timeout))).into())
+        }
+    }
+}

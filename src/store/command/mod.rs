@@ -1,0 +1,147 @@
+//! A store that the operator's own programs reach.
+//!
+//! Programs agree on no exit code for "no such file", so only a whole listing shows that one is
+//! absent.
+
+mod call;
+mod listing;
+mod options;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use self::call::{Call, Pipe};
+use self::listing::Listing;
+use self::options::fill;
+pub use self::options::{KEY, Options, SIZE};
+use super::backend::{Backend, Chunks, Fault, FaultKind, Object};
+use crate::model::StoreName;
+
+/// Room for some hundred thousand files. It ends a program that prints for ever.
+const MAX_LISTING: usize = 32 << 20;
+
+pub struct Command {
+    options: Options,
+    name: StoreName,
+}
+
+impl Command {
+    pub(super) fn new(options: &Options, name: StoreName) -> Self {
+        Self { options: options.clone(), name }
+    }
+
+    async fn listing(&self) -> Result<Listing, Fault> {
+        let mut call = Call::start(&self.options.list, Pipe::Stdout, &self.options)?;
+        let mut output = Vec::new();
+        while let Some(chunk) = call.read().await? {
+            output.extend_from_slice(&chunk);
+            if output.len() > MAX_LISTING {
+                return Err(call.fault("printed more than 32 MiB as a listing"));
+            }
+        }
+        listing::parse(&output)
+            .map_err(|problem| call.fault(&format!("gave no listing: {problem}")))
+    }
+
+    async fn listed_size(&self, key: &str) -> Result<u64, Fault> {
+        let absent = || Fault { kind: FaultKind::Absent, detail: "`list` does not show it".into() };
+        self.listing().await?.get(key).copied().ok_or_else(absent)
+    }
+
+    /// The call, and its first bytes.
+    async fn start_get(&self, key: &str) -> Result<(Call, Option<Bytes>), Fault> {
+        let program = fill(&self.options.get, key, None);
+        let mut call = Call::start(&program, Pipe::Stdout, &self.options)?;
+        let first = call.read().await?;
+        Ok((call, first))
+    }
+
+    /// A program may have failed only because the file is not there.
+    async fn unless_absent(&self, key: &str, fault: Fault) -> Fault {
+        if fault.kind == FaultKind::Stalled {
+            return fault;
+        }
+        self.listed_size(key).await.err().unwrap_or(fault)
+    }
+}
+
+#[async_trait]
+impl Backend for Command {
+    fn location(&self, key: &str) -> String {
+        format!("command://{}/{key}", self.name)
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
+        let in_folder = |(key, size): (String, u64)| {
+            let (parent, name) = key.rsplit_once('/').unwrap_or(("", &key));
+            let object = Object { name: name.to_owned(), size, modified: Timestamp::UNIX_EPOCH };
+            (parent == folder.trim_matches('/')).then_some(object)
+        };
+        Ok(self.listing().await?.into_iter().filter_map(in_folder).collect())
+    }
+
+    async fn size(&self, key: &str) -> Result<u64, Fault> {
+        let absent = match self.listed_size(key).await {
+            Err(fault) if fault.kind == FaultKind::Absent => fault,
+            result => return result,
+        };
+        // Callers overwrite and delete on this answer, so one program's word is not enough.
+        match self.start_get(key).await {
+            Ok((_, Some(_))) => Err(Fault::other("`get` prints it, but `list` does not show it")),
+            Err(fault) if fault.kind == FaultKind::Stalled => Err(fault),
+            _ => Err(absent),
+        }
+    }
+
+    async fn get(&self, key: &str) -> Result<Chunks, Fault> {
+        match self.start_get(key).await {
+            Ok((call, Some(first))) => {
+                let next =
+                    |mut call: Call| async { Ok(call.read().await?.map(|chunk| (chunk, call))) };
+                Ok(stream::iter([Ok(first)]).chain(stream::try_unfold(call, next)).boxed())
+            }
+            // For a missing file, `rclone cat` prints nothing and succeeds on some remotes.
+            Ok((call, None)) => match self.listed_size(key).await? {
+                0 => Ok(stream::empty().boxed()),
+                size => Err(call.fault(&format!("printed none of its {size} bytes"))),
+            },
+            Err(fault) => Err(self.unless_absent(key, fault).await),
+        }
+    }
+
+    async fn put(&self, key: &str, size: u64, mut chunks: Chunks) -> Result<(), Fault> {
+        let program = fill(&self.options.put, key, Some(size));
+        let mut call = Call::start(&program, Pipe::Stdin, &self.options)?;
+        // Only its end shows that the source was good. Until then the file must stay short.
+        let mut held_back = Bytes::new();
+        while let Some(chunk) = chunks.try_next().await? {
+            if !chunk.is_empty() {
+                call.write(&std::mem::replace(&mut held_back, chunk)).await?;
+            }
+        }
+        call.write(&held_back).await?;
+        call.finish().await?;
+        match self.listing().await?.get(key) {
+            Some(listed) if *listed == size => Ok(()),
+            Some(listed) => Err(Fault::other(format!("`list` shows {listed} of its {size} bytes"))),
+            None => Err(Fault::other("`put` succeeded, but `list` does not show the file")),
+        }
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Fault> {
+        let program = fill(&self.options.delete, key, None);
+        match Call::start(&program, Pipe::Neither, &self.options)?.finish().await {
+            Ok(()) if self.listing().await?.contains_key(key) => {
+                Err(Fault::other("`delete` succeeded, but `list` still shows the file"))
+            }
+            Ok(()) => Ok(()),
+            Err(fault) => Err(self.unless_absent(key, fault).await),
+        }
+    }
+
+    async fn clear_leftovers(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! A folder that somebody else provides, such as an NFS mount or a second disk.
+//!
+//! Unlike `snapshot_dir`, it may vanish or hang at any time, and other nodes may write to it.
+
+mod mount;
+mod partial;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+
+use self::mount::Mount;
+use self::partial::{Owner, Partial};
+use super::backend::{Backend, Chunks, Fault, Object};
+use super::cloud::Prefix;
+use super::folder;
+use crate::durable::{self, IoContext};
+use crate::space::Reserve;
+
+const CHUNK_SIZE: usize = 256 << 10;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// Never created, so that a share that is not mounted is noticed.
+    pub path: PathBuf,
+    /// Below `path`, and created as needed.
+    pub folder: Prefix,
+    pub min_free_space: Reserve,
+    /// For each call to the filesystem.
+    pub timeout: Duration,
+}
+
+impl Options {
+    pub fn root(&self) -> PathBuf {
+        self.path.join(self.folder.join("")).components().collect()
+    }
+}
+
+pub struct Dir {
+    mount: Mount,
+    root: PathBuf,
+    reserve: Reserve,
+    owner: Owner,
+}
+
+enum Piece {
+    Bytes(Bytes),
+    End,
+}
+
+impl Dir {
+    pub(super) fn new(options: &Options, journal_dir: &Path) -> Self {
+        Self {
+            mount: Mount::new(options.path.clone(), options.timeout),
+            root: options.root(),
+            reserve: options.min_free_space,
+            owner: Owner::new(journal_dir),
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Dir {
+    fn location(&self, key: &str) -> String {
+        format!("file://{}", self.root.join(key).display())
+    }
+
+    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
+        let folder = self.root.join(folder);
+        self.mount.run(move || folder::list(&folder)).await
+    }
+
+    async fn size(&self, key: &str) -> Result<u64, Fault> {
+        let path = self.root.join(key);
+        self.mount.run(move || Ok(fs::metadata(path)?.len())).await
+    }
+
+    async fn get(&self, key: &str) -> Result<Chunks, Fault> {
+        let path = self.root.join(key);
+        let file = self.mount.run(move || File::open(path)).await?;
+        let next = |(mount, file): (Mount, File)| async move {
+            let read = move || {
+                let mut chunk = Vec::with_capacity(CHUNK_SIZE);
+                (&file).take(CHUNK_SIZE as u64).read_to_end(&mut chunk)?;
+                Ok((chunk, file))
+            };
+            let (chunk, file) = mount.run(read).await?;
+            Ok((!chunk.is_empty()).then(|| (chunk.into(), (mount, file))))
+        };
+        Ok(futures::stream::try_unfold((self.mount.clone(), file), next).boxed())
+    }
+
+    /// One thread has the file from first to last, because even removing it can hang.
+    async fn put(&self, key: &str, size: u64, mut chunks: Chunks) -> Result<(), Fault> {
+        let (path, owner, reserve) = (self.root.join(key), self.owner.clone(), self.reserve);
+        let (sender, mut pieces) = mpsc::channel(2);
+        let write = move || {
+            let mut partial = Partial::create(&path, &owner, size, reserve)?;
+            loop {
+                match pieces.blocking_recv() {
+                    Some(Piece::Bytes(bytes)) => partial.write(&bytes)?,
+                    Some(Piece::End) => return partial.publish(),
+                    None => return Err(io::Error::other("the upload was given up")),
+                }
+            }
+        };
+        let writer = self.mount.start(write).await?;
+        loop {
+            let piece = chunks.try_next().await?.map_or(Piece::End, Piece::Bytes);
+            let is_last = matches!(piece, Piece::End);
+            // A writer that has stopped says why below.
+            if self.mount.patiently(sender.send(piece)).await?.is_err() || is_last {
+                return self.mount.patiently(writer).await?;
+            }
+        }
+    }
+
+    async fn delete(&self, key: &str) -> Result<(), Fault> {
+        let path = self.root.join(key);
+        self.mount.run(move || durable::remove(&path)).await
+    }
+
+    async fn clear_leftovers(&self) -> Result<(), Fault> {
+        let (root, owner) = (self.root.clone(), self.owner.clone());
+        self.mount.run(move || partial::sweep(&root, &owner).cannot("clear", &root)).await
+    }
+}

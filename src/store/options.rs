@@ -1,0 +1,43 @@
+//! The kinds of store, and what can be said of one without opening it.
+
+use std::path::{Path, PathBuf};
+
+use super::{cloud, command, dir};
+use crate::model::Secret;
+
+#[derive(Debug, Clone)]
+pub enum Options {
+    /// `snapshot_dir`, which is ours to create.
+    Folder(PathBuf),
+    Cloud(Box<cloud::Options>),
+    Dir(dir::Options),
+    Command(Box<command::Options>),
+}
+
+impl Options {
+    /// The same for two stores only if they are one place.
+    pub fn place(&self) -> String {
+        match self {
+            Self::Folder(path) => path.display().to_string(),
+            Self::Cloud(cloud) => cloud.place(),
+            Self::Dir(dir) => dir.root().display().to_string(),
+            Self::Command(command) => command.place(),
+        }
+    }
+
+    pub fn cloud(&self) -> Option<&cloud::Options> {
+        match self {
+            Self::Cloud(cloud) => Some(cloud),
+            Self::Folder(_) | Self::Dir(_) | Self::Command(_) => None,
+        }
+    }
+
+    pub fn ca_file(&self) -> Option<&Path> {
+        self.cloud()?.ca_file.as_deref()
+    }
+
+    /// Each under its key in the configuration.
+    pub fn secrets(&self) -> Vec<(&'static str, &Secret)> {
+        self.cloud().map_or(Vec::new(), |cloud| cloud.provider.secrets())
+    }
+}
