@@ -49,7 +49,8 @@ impl Probe<'_> {
         }
         let read = store.read(key, CONTENTS.len()).await;
         let listed = store.list("").await.map(|all| all.into_iter().find(|one| one.name == *key));
-        if is_denied(&read) && is_denied(&listed) && !self.may_prune() {
+        let is_blind = is_denied(&read) && is_denied(&listed) && is_denied(&store.size(key).await);
+        if is_blind && !self.may_prune() {
             let finding =
                 "the keys may only put: from here, copies cannot be confirmed, listed or restored";
             checks.push(Check::new(self.name("put-only"), finding).warning(PUT_ONLY));

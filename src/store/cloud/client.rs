@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 
@@ -54,6 +54,14 @@ pub fn is_true(name: &str) -> bool {
 
 /// Checked here, because `object_store` panics on an address that is not one.
 pub fn address_variable(name: &str) -> anyhow::Result<Option<String>> {
+    let Some(text) = variable(name) else { return Ok(None) };
+    let is_valid = text.parse::<http::Uri>().is_ok_and(|uri| uri.host().is_some());
+    ensure!(is_valid, "{name} is not a valid address");
+    Ok(Some(text))
+}
+
+/// The same for an address that paths are added to.
+pub fn server_variable(name: &str) -> anyhow::Result<Option<String>> {
     let parse = |text: String| match parse_endpoint(&text) {
         Ok(url) => Ok(url.as_str().trim_end_matches('/').to_owned()),
         Err(problem) => Err(anyhow!("{name} {problem}")),

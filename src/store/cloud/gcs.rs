@@ -45,7 +45,7 @@ impl Settings {
         };
         // These are put into an address unchecked.
         for name in ["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"] {
-            client::address_variable(name)?;
+            client::server_variable(name)?;
         }
         // The parser's own message may quote the file.
         let unusable = |_| anyhow!("{source} cannot be read as a service account's JSON key");

@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use tokio::sync::Mutex;
 
 use self::call::{Call, Pipe};
 use self::listing::Listing;
@@ -21,15 +22,19 @@ use crate::model::StoreName;
 
 /// Room for some hundred thousand files. It ends a program that prints for ever.
 const MAX_LISTING: usize = 32 << 20;
+/// Enough for a manifest, which is written before each snapshot, and so tests `get` at each run.
+const MAX_READ_BACK: u64 = 128 << 10;
 
 pub struct Command {
     options: Options,
     name: StoreName,
+    /// Each delete ends with a listing, and `find` fails if a file vanishes under it.
+    deleting: Mutex<()>,
 }
 
 impl Command {
     pub(super) fn new(options: &Options, name: StoreName) -> Self {
-        Self { options: options.clone(), name }
+        Self { options: options.clone(), name, deleting: Mutex::default() }
     }
 
     async fn listing(&self) -> Result<Listing, Fault> {
@@ -56,6 +61,34 @@ impl Command {
         let mut call = Call::start(&program, Pipe::Stdout, &self.options)?;
         let first = call.read().await?;
         Ok((call, first))
+    }
+
+    async fn send(&self, key: &str, size: u64, mut chunks: Chunks) -> Result<(), Fault> {
+        let program = fill(&self.options.put, key, Some(size));
+        let mut call = Call::start(&program, Pipe::Stdin, &self.options)?;
+        // Only its end shows that the source was good. Until then the file must stay short.
+        let mut held_back = Bytes::new();
+        while let Some(chunk) = chunks.try_next().await? {
+            if !chunk.is_empty() {
+                call.write(&std::mem::replace(&mut held_back, chunk)).await?;
+            }
+        }
+        call.write(&held_back).await?;
+        call.finish().await?;
+        match self.listing().await?.get(key) {
+            Some(listed) if *listed == size => Ok(()),
+            Some(listed) => Err(Fault::other(format!("`list` shows {listed} of its {size} bytes"))),
+            None => Err(Fault::other("`put` succeeded, but `list` does not show the file")),
+        }
+    }
+
+    async fn read_back(&self, key: &str, mut expected: &[u8]) -> Result<(), Fault> {
+        let differs = || Fault::other("`get` does not give back what `put` was given");
+        let mut chunks = self.get(key).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            expected = expected.strip_prefix(&*chunk).ok_or_else(differs)?;
+        }
+        if expected.is_empty() { Ok(()) } else { Err(differs()) }
     }
 
     /// A program may have failed only because the file is not there.
@@ -111,26 +144,17 @@ impl Backend for Command {
         }
     }
 
-    async fn put(&self, key: &str, size: u64, mut chunks: Chunks) -> Result<(), Fault> {
-        let program = fill(&self.options.put, key, Some(size));
-        let mut call = Call::start(&program, Pipe::Stdin, &self.options)?;
-        // Only its end shows that the source was good. Until then the file must stay short.
-        let mut held_back = Bytes::new();
-        while let Some(chunk) = chunks.try_next().await? {
-            if !chunk.is_empty() {
-                call.write(&std::mem::replace(&mut held_back, chunk)).await?;
-            }
+    async fn put(&self, key: &str, size: u64, chunks: Chunks) -> Result<(), Fault> {
+        if size > MAX_READ_BACK || !key.starts_with('.') {
+            return self.send(key, size, chunks).await;
         }
-        call.write(&held_back).await?;
-        call.finish().await?;
-        match self.listing().await?.get(key) {
-            Some(listed) if *listed == size => Ok(()),
-            Some(listed) => Err(Fault::other(format!("`list` shows {listed} of its {size} bytes"))),
-            None => Err(Fault::other("`put` succeeded, but `list` does not show the file")),
-        }
+        let bytes = Bytes::from(chunks.try_collect::<Vec<_>>().await?.concat());
+        self.send(key, size, stream::iter([Ok(bytes.clone())]).boxed()).await?;
+        self.read_back(key, &bytes).await
     }
 
     async fn delete(&self, key: &str) -> Result<(), Fault> {
+        let _alone = self.deleting.lock().await;
         let program = fill(&self.options.delete, key, None);
         match Call::start(&program, Pipe::Neither, &self.options)?.finish().await {
             Ok(()) if self.listing().await?.contains_key(key) => {

@@ -24,6 +24,8 @@ use crate::durable::{self, IoContext};
 use crate::space::Reserve;
 
 const CHUNK_SIZE: usize = 256 << 10;
+/// A sweep follows an interrupted upload, when a stop or another run is waiting.
+const SWEEP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -128,6 +130,8 @@ impl Backend for Dir {
 
     async fn clear_leftovers(&self) -> Result<(), Fault> {
         let (root, owner) = (self.root.clone(), self.owner.clone());
-        self.mount.run(move || partial::sweep(&root, &owner).cannot("clear", &root)).await
+        let sweep = self.mount.run(move || partial::sweep(&root, &owner).cannot("clear", &root));
+        let result = tokio::time::timeout(SWEEP_TIMEOUT, sweep).await;
+        result.map_err(|_| Fault::other("the store did not answer"))?
     }
 }

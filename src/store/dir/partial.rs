@@ -19,6 +19,8 @@ const PREFIX: &str = ".etcd-snapshotd-part-";
 const ABANDONED: Duration = Duration::from_hours(24);
 /// Left alone, the kernel takes gigabytes at once, and a slow share then looks hung while it syncs.
 const MAX_UNSYNCED: usize = 8 << 20;
+/// Where file servers show their own snapshots of the share.
+const FOREIGN: [&str; 4] = [".snapshot", ".snapshots", ".snap", ".zfs"];
 
 /// How the names of one daemon's partial files begin.
 #[derive(Clone)]
@@ -87,21 +89,20 @@ pub fn sweep(folder: &Path, owner: &Owner) -> io::Result<()> {
     sweep_where(folder, owner, |name| name.starts_with('.') && !FOREIGN.contains(&name))
 }
 
-/// Where file servers show their own snapshots of the share.
-const FOREIGN: [&str; 4] = [".snapshot", ".snapshots", ".snap", ".zfs"];
-
 fn sweep_where(folder: &Path, owner: &Owner, enters: fn(&str) -> bool) -> io::Result<()> {
     for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         let Ok(name) = entry.file_name().into_string() else { continue };
-        let Some(metadata) = if_present(entry.metadata())? else { continue };
-        if metadata.is_dir() && enters(&name) {
+        if enters(&name) && if_present(entry.file_type())?.is_some_and(|kind| kind.is_dir()) {
             match sweep_where(&entry.path(), owner, |_| true) {
                 // Somebody else's, such as a trash folder.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
                 result => result?,
             }
-        } else if metadata.is_file() && name.starts_with(PREFIX) {
+        } else if name.starts_with(PREFIX)
+            && let Some(metadata) = if_present(entry.metadata())?
+            && metadata.is_file()
+        {
             let is_abandoned = metadata.modified()?.elapsed().is_ok_and(|age| age > ABANDONED);
             if is_abandoned || name.starts_with(&owner.0) {
                 durable::remove(&entry.path())?;

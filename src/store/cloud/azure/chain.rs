@@ -6,7 +6,7 @@ use secrecy::ExposeSecret;
 
 use super::Login;
 use crate::store::cloud::Word;
-use crate::store::cloud::client::{address_variable, variable};
+use crate::store::cloud::client::{address_variable, server_variable, variable};
 use crate::store::cloud::signed::header;
 
 type Builder = MicrosoftAzureBuilder;
@@ -17,7 +17,7 @@ pub fn with_login(mut builder: Builder, login: &Login) -> anyhow::Result<Builder
         Login::SasToken(token) => return with_sas(builder, token.read()?.expose_secret()),
         _ => {}
     }
-    if let Some(host) = address_variable("AZURE_AUTHORITY_HOST")? {
+    if let Some(host) = server_variable("AZURE_AUTHORITY_HOST")? {
         builder = builder.with_authority_host(host);
     }
     if let Some(endpoint) = address_variable("IDENTITY_ENDPOINT")? {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::temporary::{self, Grant, ask};
 use super::{Login, Settings};
 use crate::model::text;
-use crate::store::cloud::client::{address_variable, is_true, variable};
+use crate::store::cloud::client::{is_true, server_variable, variable};
 use crate::store::cloud::http::{Http, Secrets};
 
 /// The names that Alibaba's SDKs read, and those of its OSS tools.
@@ -44,7 +44,7 @@ pub fn credentials(settings: &Settings, http: &Http) -> anyhow::Result<AwsCreden
     }
     let http = http.clone();
     if let [Some(role), Some(provider), Some(file)] = OIDC_VARIABLES.map(variable) {
-        let sts = address_variable("ALIBABA_CLOUD_STS_ENDPOINT")?.unwrap_or(STS.to_owned());
+        let sts = server_variable("ALIBABA_CLOUD_STS_ENDPOINT")?.unwrap_or(STS.to_owned());
         let identity = PodIdentity { sts, role, provider, file };
         return Ok(temporary::renewed(move || identity.clone().assume(http.clone())));
     }
@@ -52,7 +52,7 @@ pub fn credentials(settings: &Settings, http: &Http) -> anyhow::Result<AwsCreden
         !is_true("ALIBABA_CLOUD_ECS_METADATA_DISABLED"),
         "found no credentials; set access_key and secret_key"
     );
-    let service = address_variable("ALIBABA_CLOUD_ECS_METADATA_ENDPOINT")?;
+    let service = server_variable("ALIBABA_CLOUD_ECS_METADATA_ENDPOINT")?;
     let service = service.unwrap_or(METADATA.to_owned());
     Ok(temporary::renewed(move || instance_role(http.clone(), service.clone())))
 }

@@ -7,7 +7,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential
 
 use super::profile::{Profile, Profiles};
 use super::{DEFAULT_REGION, Login, Settings, grants, temporary};
-use crate::store::cloud::client::{self, address_variable, is_true, variable};
+use crate::store::cloud::client::{self, address_variable, is_true, server_variable, variable};
 use crate::store::cloud::http::Http;
 use crate::store::cloud::{Options, Region};
 
@@ -143,8 +143,8 @@ impl Chain<'_> {
             !is_true("AWS_EC2_METADATA_DISABLED"),
             "found no credentials; set access_key and secret_key"
         );
-        let endpoint = address_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT")?
-            .or(address_variable("AWS_METADATA_ENDPOINT")?);
+        let endpoint = server_variable("AWS_EC2_METADATA_SERVICE_ENDPOINT")?
+            .or(server_variable("AWS_METADATA_ENDPOINT")?);
         self.by_object_store(endpoint.map(|endpoint| (Key::MetadataEndpoint, endpoint)))
     }
 
@@ -165,7 +165,7 @@ impl Chain<'_> {
 
     fn sts(&self) -> anyhow::Result<String> {
         let usual = format!("https://sts.{}.amazonaws.com", self.region_name());
-        Ok(address_variable("AWS_ENDPOINT_URL_STS")?.unwrap_or(usual))
+        Ok(server_variable("AWS_ENDPOINT_URL_STS")?.unwrap_or(usual))
     }
 }
 
