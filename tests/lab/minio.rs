@@ -6,12 +6,14 @@ use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::HttpRequestBody;
 use tempfile::TempDir;
 
-use super::{Pki, Process, free_port, program, wait_until};
+use super::{Pki, Process, free_port, program, wait_for, wait_until};
 
 pub const ACCESS_KEY: &str = "dummy-access-key";
 pub const SECRET_KEY: &str = "dummy-secret-key";
 /// Buckets are also served as `<bucket>.s3.test`.
 pub const DOMAIN: &str = "s3.test";
+/// The one key of its built-in key service.
+pub const KMS_KEY: &str = "lab-key";
 
 pub struct Minio {
     pub url: String,
@@ -59,6 +61,7 @@ impl Minio {
                 ["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"]
                     .map(|name| (name, "off")),
             )
+            .env("MINIO_KMS_SECRET_KEY", format!("{KMS_KEY}:{}=", "A".repeat(43)))
             .env("HOME", dir.path());
         let minio = Self {
             url: format!("{}://127.0.0.1:{port}", if pki.is_some() { "https" } else { "http" }),
@@ -77,17 +80,48 @@ impl Minio {
     }
 
     fn request(&self, method: &str, path: &str, body: Vec<u8>) -> Option<Vec<u8>> {
-        let mut request = http::Request::builder()
+        self.call(method, &format!("/backups{path}"), &[], body)
+    }
+
+    /// The body of the answer, if that is a success. A request to `/` goes to its token service.
+    pub fn call(
+        &self,
+        method: &str,
+        target: &str,
+        headers: &[(&str, &str)],
+        body: Vec<u8>,
+    ) -> Option<Vec<u8>> {
+        let mut request = (headers.iter())
+            .fold(http::Request::builder(), |request, (name, value)| request.header(*name, *value))
             .method(method)
-            .uri(format!("{}/backups{path}", self.url))
+            .uri(format!("{}{target}", self.url))
             .header("content-length", body.len())
             .body(HttpRequestBody::from(body))
             .unwrap();
         let keys =
             AwsCredential { key_id: ACCESS_KEY.into(), secret_key: SECRET_KEY.into(), token: None };
-        AwsAuthorizer::new(&keys, "s3", "us-east-1").try_authorize(&mut request, None).unwrap();
+        let service = if target == "/" { "sts" } else { "s3" };
+        AwsAuthorizer::new(&keys, service, "us-east-1").try_authorize(&mut request, None).unwrap();
 
         super::http::send(request, self.ca_file.as_deref())
+    }
+
+    /// Lets anyone use the bucket, so that a mock can check the credentials in its place.
+    pub fn open_to_all(&self) {
+        let policy = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*",
+            "Action": "s3:*", "Resource": ["arn:aws:s3:::backups", "arn:aws:s3:::backups/*"]}]}"#;
+        wait_for("MinIO to take a policy", || self.request("PUT", "?policy=", policy.into()));
+    }
+
+    /// An access key, its secret and a session token. The token service starts after the rest.
+    pub fn temporary_keys(&self) -> [String; 3] {
+        let form = [("content-type", "application/x-www-form-urlencoded")];
+        let grant = wait_for("MinIO's token service", || {
+            self.call("POST", "/", &form, b"Action=AssumeRole&Version=2011-06-15".into())
+        });
+        let grant = String::from_utf8(grant).unwrap();
+        ["<AccessKeyId>", "<SecretAccessKey>", "<SessionToken>"]
+            .map(|tag| grant.split_once(tag).unwrap().1.split_once('<').unwrap().0.to_owned())
     }
 
     pub fn get(&self, key: &str) -> Vec<u8> {

@@ -1,7 +1,10 @@
 //! Real servers on loopback, mocks in front of them for faults, and the binary under test.
 
+pub mod azurite;
 pub mod daemon;
 pub mod etcd;
+pub mod garage;
+pub mod gcs;
 pub mod http;
 pub mod minio;
 pub mod node;
@@ -9,6 +12,7 @@ pub mod pki;
 pub mod proxy;
 pub mod relay;
 pub mod samples;
+pub mod subject;
 
 use std::fs::{self, File};
 use std::net::TcpListener;

@@ -77,7 +77,9 @@ impl Node {
             ("AWS_ACCESS_KEY_ID", "unused"),
             ("AWS_SECRET_ACCESS_KEY", "unused"),
             ("AWS_EC2_METADATA_DISABLED", "true"),
+            ("ALIBABA_CLOUD_ECS_METADATA_DISABLED", "true"),
         ]);
+        command.env("HOME", self.dir.path());
         command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("TZ", "UTC");
         command
             .env("ETCD_SNAPSHOTD_CONFIG", self.path("config.toml"))

@@ -1,4 +1,4 @@
-//! An HTTP mock in front of MinIO, which passes, refuses, slows or stalls each request.
+//! An HTTP mock in front of a store, which passes, refuses, slows or stalls each request.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -25,6 +25,8 @@ pub enum Action {
     /// Reads the body at this many bytes a second.
     Trickle(u32),
     Delay(Duration),
+    /// Passes the request through this.
+    Amend(fn(&mut Parts, &mut Vec<u8>)),
     /// Passes the answer through this.
     Rewrite(fn(&mut Response<Bytes>)),
 }
@@ -61,6 +63,10 @@ pub fn is_upload(request: &Parts) -> bool {
 
 impl Proxy {
     pub fn to(minio: &Minio) -> Self {
+        Self::to_port(minio.port)
+    }
+
+    pub fn to_port(upstream: u16) -> Self {
         let _runtime = RUNTIME.enter();
         let socket = TcpSocket::new_v4().unwrap();
         // Like a slow link, a slow reader must push back instead of buffering.
@@ -69,7 +75,7 @@ impl Proxy {
         let listener = socket.listen(64).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let shared = Arc::new(Shared {
-            upstream: minio.port,
+            upstream,
             rule: Mutex::new(Arc::new(|_| Action::Pass)),
             seen: Mutex::default(),
             deletes: AtomicUsize::new(0),
@@ -176,6 +182,9 @@ async fn act(
     }
     if let Action::Reply(status, page) = action {
         return Response::builder().status(status).body(page.into()).ok();
+    }
+    if let Action::Amend(amend) = action {
+        amend(&mut head, &mut bytes);
     }
     // The Host header stays, since it is signed.
     head.uri =
