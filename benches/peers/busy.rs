@@ -9,9 +9,9 @@ use std::process::Command;
 use object_store::client::HttpRequestBody;
 
 use crate::lab::{self, Process};
-use crate::measure::{self, Contender, wrap};
+use crate::measure::{self, Contender, Cost, wrap};
 use crate::rig::{Rig, Upload};
-use crate::table::{self, Sample};
+use crate::table::{self, Sample, column};
 
 const DEFAULT_WEIGHT: f64 = 100.0;
 /// Each step of niceness divides a group's weight by this.
@@ -43,14 +43,20 @@ pub fn run(rig: &Rig) {
 
     let results = measure::interleave(&contenders, rig.rounds, |contender| {
         let before = seconds_streamed(rig);
-        contender.run();
-        seconds_streamed(rig) - before
+        let cost = contender.run();
+        Cost { wall: seconds_streamed(rig) - before, ..cost }
     });
     let title = rig.title(&format!("On busy cores, at CPUWeight={weight}"));
-    table::heading(&title, &["Work", "Stream open, s", "/ etcdctl's"]);
+    table::heading(&title, &["Work", "Stream open, s", "/ etcdctl's", "File, MiB"]);
     for (contender, runs) in contenders.iter().zip(&results) {
-        let ratios: Sample = runs.iter().zip(&results[0]).map(|(ours, its)| ours / its).collect();
-        table::row(&[&contender.name, &runs.iter().copied().collect::<Sample>(), &ratios]);
+        let ratios: Sample =
+            runs.iter().zip(&results[0]).map(|(ours, its)| ours.wall / its.wall).collect();
+        table::row(&[
+            &contender.name,
+            &column(runs, |cost| cost.wall),
+            &ratios,
+            &column(runs, |cost| cost.output),
+        ]);
     }
 }
 

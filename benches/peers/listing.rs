@@ -58,7 +58,7 @@ fn fill_bucket(rig: &Rig, name: &str) {
     std::thread::scope(|scope| {
         for writer in 0..WRITERS {
             scope.spawn(move || {
-                (1..SNAPSHOTS).filter(|hours| hours % WRITERS == writer).for_each(copy)
+                (1..SNAPSHOTS).filter(|hours| hours % WRITERS == writer).for_each(copy);
             });
         }
     });

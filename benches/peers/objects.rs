@@ -78,13 +78,13 @@ impl Generator {
 
     fn fill_in(&mut self, form: Vec<String>, shared: &[String]) -> Vec<u8> {
         let filled = form.into_iter().zip(shared).enumerate().map(|(place, (piece, shared))| {
-            piece + &if place % 2 == 0 { self.token(18) } else { shared.clone() }
+            piece + &if place % 2 == 0 { self.token(24) } else { shared.clone() }
         });
         filled.collect::<String>().into_bytes()
     }
 
     fn secret(&mut self) -> Vec<u8> {
-        let mut key = vec![0; self.random.random_range(500..7000)];
+        let mut key = vec![0; self.random.random_range(1000..8000)];
         self.random.fill(&mut key[..]);
         // Certificates and Helm releases are stored as base64.
         if self.random.random() {

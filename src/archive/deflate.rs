@@ -7,9 +7,12 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use flate2::{Compress, Crc, FlushCompress};
+use rustix::time::{ClockId, clock_gettime};
 
+use super::effort::{Effort, Governor, Times};
 use super::noise;
 
 /// An empty final block.
@@ -23,31 +26,50 @@ pub struct Piece {
     pub crc: Crc,
 }
 
+/// The two are the same if the operator chose one.
+#[derive(Clone, Copy)]
+pub struct Levels {
+    pub usual: u8,
+    pub hurried: u8,
+}
+
+/// With the CPU time that it took.
+type Done = io::Result<(Piece, Duration)>;
+
 struct Work {
+    effort: Effort,
     before: Vec<u8>,
     block: Vec<u8>,
-    done: Sender<io::Result<Piece>>,
+    done: Sender<Done>,
 }
 
 /// Dropping it ends its threads.
 pub struct Deflater {
     work: Sender<Work>,
-    in_flight: VecDeque<Receiver<io::Result<Piece>>>,
+    in_flight: VecDeque<Receiver<Done>>,
     max_in_flight: usize,
     window: Vec<u8>,
+    governor: Governor,
+    last_piece: Instant,
 }
 
 impl Deflater {
-    pub fn new(level: u8, threads: usize) -> io::Result<Self> {
+    pub fn new(levels: Levels, threads: usize) -> io::Result<Self> {
         let (work, queue) = mpsc::channel::<Work>();
         let queue = Arc::new(Mutex::new(queue));
         for _ in 0..threads {
             let queue = Arc::clone(&queue);
             let next = move || queue.lock().ok()?.recv().ok();
             std::thread::Builder::new().name("deflate".to_owned()).spawn(move || {
-                let mut compress = Compress::new(flate2::Compression::new(level.into()), false);
-                while let Some(work) = next() {
-                    if work.done.send(deflate(&mut compress, &work.before, &work.block)).is_err() {
+                let [mut usual, mut hurried] = [levels.usual, levels.hurried]
+                    .map(|level| Compress::new(flate2::Compression::new(level.into()), false));
+                while let Some(Work { effort, before, block, done }) = next() {
+                    let compress = if effort == Effort::Usual { &mut usual } else { &mut hurried };
+                    let (start, piece) = (cpu_time(), deflate(compress, &before, &block));
+                    if done
+                        .send(piece.map(|piece| (piece, cpu_time().saturating_sub(start))))
+                        .is_err()
+                    {
                         break;
                     }
                 }
@@ -58,6 +80,8 @@ impl Deflater {
             in_flight: VecDeque::new(),
             max_in_flight: 2 * threads,
             window: Vec::new(),
+            governor: Governor::default(),
+            last_piece: Instant::now(),
         })
     }
 
@@ -66,15 +90,26 @@ impl Deflater {
         let newest = block[block.len().saturating_sub(WINDOW)..].to_vec();
         let before = std::mem::replace(&mut self.window, newest);
         let (done, result) = mpsc::channel();
-        self.work.send(Work { before, block, done }).map_err(|_| stopped())?;
+        self.work
+            .send(Work { effort: self.governor.effort(), before, block, done })
+            .map_err(|_| stopped())?;
         self.in_flight.push_back(result);
         if self.in_flight.len() < self.max_in_flight { Ok(None) } else { self.pop() }
     }
 
     /// Waits for the oldest queued block.
     pub fn pop(&mut self) -> io::Result<Option<Piece>> {
-        self.in_flight.pop_front().map(|result| result.recv().map_err(|_| stopped())?).transpose()
+        let Some(result) = self.in_flight.pop_front() else { return Ok(None) };
+        let asked = Instant::now();
+        let (piece, cpu) = result.recv().map_err(|_| stopped())??;
+        let wall = std::mem::replace(&mut self.last_piece, Instant::now()).elapsed();
+        self.governor.record(Times { wall, waited: asked.elapsed(), cpu });
+        Ok(Some(piece))
     }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 fn stopped() -> io::Error {

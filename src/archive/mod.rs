@@ -1,6 +1,7 @@
 //! Packs a stream as zip, zstd or nothing, and unpacks whatever a file turns out to be.
 
 mod deflate;
+mod effort;
 mod noise;
 mod pack;
 mod unpack;

@@ -7,6 +7,7 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use zstd::zstd_safe::CParameter;
 
+use super::deflate::Levels;
 use super::zip_writer::ZipWriter;
 use crate::model::Compression;
 
@@ -39,12 +40,18 @@ impl Default for Threads {
 pub struct Options {
     compression: Compression,
     level: u8,
+    /// For a zip on busy cores.
+    hurried_level: u8,
 }
 
 impl Options {
     /// At the fastest level that is within a tenth of the format's usual size.
     pub fn new(compression: Compression) -> Self {
-        Self { compression, level: if compression == Compression::Zip { 4 } else { 1 } }
+        Self {
+            compression,
+            level: if compression == Compression::Zip { 4 } else { 1 },
+            hurried_level: 1,
+        }
     }
 
     pub fn with_level(self, level: usize) -> Result<Self, String> {
@@ -54,7 +61,7 @@ impl Options {
             u8::try_from(level).ok().filter(|level| levels.contains(level)).ok_or_else(|| {
                 format!("must be from {} to {} for {compression}", levels.start(), levels.end())
             })?;
-        Ok(Self { compression, level })
+        Ok(Self { compression, level, hurried_level: level })
     }
 
     pub fn compression(self) -> Compression {
@@ -97,7 +104,8 @@ impl<W: Write> Packer<W> {
     ) -> io::Result<Self> {
         Ok(match options.compression {
             Compression::Zip => {
-                Self::Zip(ZipWriter::new(output, entry, options.level, threads.into())?)
+                let levels = Levels { usual: options.level, hurried: options.hurried_level };
+                Self::Zip(ZipWriter::new(output, entry, levels, threads.into())?)
             }
             Compression::Zstd => {
                 let mut encoder = zstd::Encoder::new(output, options.level.into())?;

@@ -10,7 +10,7 @@ use flate2::Crc;
 use jiff::tz::TimeZone;
 
 use super::Entry;
-use super::deflate::{self, Deflater, Piece};
+use super::deflate::{self, Deflater, Levels, Piece};
 
 /// From here on a zip64 entry is written. Deflate can grow its input, by an eighth at worst.
 const ZIP64_FROM: u64 = 3 << 30;
@@ -38,10 +38,10 @@ pub struct ZipWriter<W> {
 }
 
 impl<W: Write> ZipWriter<W> {
-    pub fn new(mut output: W, entry: Entry, level: u8, threads: usize) -> io::Result<Self> {
+    pub fn new(mut output: W, entry: Entry, levels: Levels, threads: usize) -> io::Result<Self> {
         let layout = Layout { zip64: entry.size >= ZIP64_FROM, entry };
         output.write_all(&layout.local_header()?)?;
-        let deflater = Deflater::new(level, threads)?;
+        let deflater = Deflater::new(levels, threads)?;
         Ok(Self { output, layout, deflater, crc: Crc::new(), totals: Totals::default() })
     }
 
@@ -199,7 +199,7 @@ mod tests {
             let join = |block: &Vec<(prop::sample::Index, usize)>| block.iter().flat_map(|(part, times)| part.get(&parts).repeat(*times)).collect();
             let blocks: Vec<Vec<u8>> = blocks.iter().map(join).collect();
             let entry = Entry { name: "é".to_owned(), size: announced_size, modified: jiff::Timestamp::UNIX_EPOCH };
-            let mut writer = ZipWriter::new(Vec::new(), entry, level, 2).unwrap();
+            let mut writer = ZipWriter::new(Vec::new(), entry, Levels { usual: level, hurried: level }, 2).unwrap();
             for block in &blocks {
                 writer.write(block.clone()).unwrap();
             }

@@ -1,0 +1,84 @@
+//! When to deflate in a hurry. etcd cannot reuse its pages while the stream is open, so on a machine
+//! whose cores are taken, a larger file is better than a longer stream. No I/O happens here.
+
+use std::time::Duration;
+
+/// Some 16 MiB, over which the scheduler's luck evens out.
+const BLOCKS_IN_A_LAP: u32 = 64;
+/// The threads get a core or more between them when only etcd competes, even on two cores.
+const STARVED_BELOW_CORES: f64 = 0.65;
+const STARVED_LAPS: u32 = 2;
+/// After this many, the usual level gets another try.
+const HURRIED_LAPS: u32 = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    Usual,
+    Hurried,
+}
+
+/// What went by for one block, or for a lap of them.
+#[derive(Clone, Copy, Default)]
+pub struct Times {
+    pub wall: Duration,
+    /// The part of `wall` in which the stream waited for the threads.
+    pub waited: Duration,
+    pub cpu: Duration,
+}
+
+#[derive(Default)]
+pub struct Governor {
+    lap: Times,
+    blocks: u32,
+    starved_laps: u32,
+    hurried_laps_left: u32,
+}
+
+impl Governor {
+    pub fn effort(&self) -> Effort {
+        if self.hurried_laps_left > 0 { Effort::Hurried } else { Effort::Usual }
+    }
+
+    pub fn record(&mut self, block: Times) {
+        self.lap.wall += block.wall;
+        self.lap.waited += block.waited;
+        self.lap.cpu += block.cpu;
+        self.blocks = (self.blocks + 1) % BLOCKS_IN_A_LAP;
+        if self.blocks > 0 {
+            return;
+        }
+        let Times { wall, waited, cpu } = std::mem::take(&mut self.lap);
+        if self.hurried_laps_left > 0 {
+            self.hurried_laps_left -= 1;
+        } else if waited > wall / 3 && cpu < wall.mul_f64(STARVED_BELOW_CORES) {
+            self.starved_laps += 1;
+            if self.starved_laps >= STARVED_LAPS {
+                self.hurried_laps_left = HURRIED_LAPS;
+            }
+        } else {
+            self.starved_laps = 0;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// After `laps` in which each block took 100 ms.
+    fn after(governor: &mut Governor, laps: u32, waited: u64, cpu: u64) -> Effort {
+        let [wall, waited, cpu] = [100, waited, cpu].map(Duration::from_millis);
+        (0..laps * BLOCKS_IN_A_LAP).for_each(|_| governor.record(Times { wall, waited, cpu }));
+        governor.effort()
+    }
+
+    #[test]
+    fn only_threads_that_lack_a_core_and_hold_up_the_stream_hurry() {
+        let governor = &mut Governor::default();
+        assert_eq!(after(governor, 5, 0, 20), Effort::Usual, "etcd is the slow one");
+        assert_eq!(after(governor, 5, 90, 100), Effort::Usual, "they have a core");
+        assert_eq!(after(governor, 1, 70, 45), Effort::Usual, "one lap may be chance");
+        assert_eq!(after(governor, 1, 70, 45), Effort::Hurried);
+        assert_eq!(after(governor, HURRIED_LAPS + 1, 70, 100), Effort::Usual);
+    }
+}
