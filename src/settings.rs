@@ -9,8 +9,9 @@ use jiff::Timestamp;
 
 use crate::model::{
     ClusterName, Compression, Facts, JobName, Metadata, NodeName, Origin, PeerUrl, Rate, Record,
-    StoreName,
+    Scope, Secret, SnapshotName, StoreName,
 };
+use crate::program::Program;
 use crate::retention::Keep;
 use crate::schedule::Schedule;
 use crate::space::Reserve;
@@ -66,6 +67,7 @@ pub struct Metrics {
 #[derive(Debug, Clone)]
 pub struct Job {
     pub schedule: Schedule,
+    pub scope: Scope,
     pub recipe: Recipe,
     pub keep: Keep,
     pub remote_keep: Keep,
@@ -80,6 +82,17 @@ pub struct Recipe {
     pub stores: Vec<StoreName>,
     pub metadata: Metadata,
     pub metadata_file: Option<PathBuf>,
+    pub hooks: Hooks,
+}
+
+#[derive(Debug, Clone)]
+pub struct Hooks {
+    pub before: Option<Program>,
+    pub on_success: Option<Program>,
+    pub on_failure: Option<Program>,
+    /// For each of them.
+    pub timeout: Duration,
+    pub heartbeat_url: Option<Secret>,
 }
 
 #[derive(Debug)]
@@ -98,6 +111,13 @@ impl Recipe {
             stores,
             metadata: Metadata::new(),
             metadata_file: None,
+            hooks: Hooks {
+                before: None,
+                on_success: None,
+                on_failure: None,
+                timeout: Duration::from_mins(1),
+                heartbeat_url: None,
+            },
         }
     }
 }
@@ -109,20 +129,33 @@ impl Job {
     const SLOTS_EXAMINED: usize = 1500;
 
     /// Of the place that keeps most.
-    pub fn deepest_keep(&self) -> Keep {
-        let remote = if self.recipe.stores.is_empty() { self.keep } else { self.remote_keep };
-        match (self.keep, remote) {
-            (Keep::Last(here), Keep::Last(there)) => Keep::Last(here.max(there)),
-            _ => Keep::All,
-        }
+    pub fn deepest_keep(&self) -> &Keep {
+        let depth = |keep: &Keep| match keep {
+            Keep::All => (Duration::MAX, usize::MAX),
+            Keep::Rules(rules) => (rules.span(), rules.last()),
+        };
+        let remote = if self.recipe.stores.is_empty() { &self.keep } else { &self.remote_keep };
+        std::cmp::max_by_key(remote, &self.keep, |keep| depth(keep))
     }
 
-    /// The shortest time from a snapshot's slot to the one at which its last copy is pruned.
+    /// How far back its history reaches at least, once it has run for long enough.
     pub fn reach(&self, now: Timestamp) -> Option<Duration> {
-        let Keep::Last(kept) = self.deepest_keep() else { return None };
+        let Keep::Rules(rules) = self.deepest_keep() else { return None };
         let slots: Vec<_> = self.schedule.slots_after(now).take(Self::SLOTS_EXAMINED).collect();
-        let lifetimes = slots.iter().zip(slots.iter().skip(kept.get()));
-        lifetimes.map(|(born, pruned)| born.duration_until(*pruned).unsigned_abs()).min()
+        let lifetimes = slots.iter().zip(slots.iter().skip(rules.last().max(1)));
+        let shortest = lifetimes.map(|(born, pruned)| born.duration_until(*pruned).unsigned_abs());
+        Some(shortest.min()?.max(rules.span()))
+    }
+
+    /// About how many snapshots the disk comes to hold, or 0 if there is no bound.
+    pub fn files_kept(&self, now: Timestamp) -> usize {
+        let Keep::Rules(rules) = &self.keep else { return 0 };
+        let gap = self.schedule.next_slot(now).map(|slot| self.schedule.gap_after(slot).as_secs());
+        let within =
+            rules.within().zip(gap).and_then(|(span, gap)| span.as_secs().checked_div(gap));
+        self.keep
+            .count()
+            .saturating_add(within.and_then(|count| count.try_into().ok()).unwrap_or(0))
     }
 
     /// `* */5 * * *` looks like "every five hours", and fires sixty times in one of them.
@@ -130,8 +163,8 @@ impl Job {
         self.reach(now).is_some_and(|reach| reach < Self::SHORT_HISTORY)
     }
 
-    pub fn keep_in(&self, store: &StoreName) -> Keep {
-        if store.is_local() { self.keep } else { self.remote_keep }
+    pub fn keep_in(&self, store: &StoreName) -> &Keep {
+        if store.is_local() { &self.keep } else { &self.remote_keep }
     }
 }
 
@@ -176,11 +209,33 @@ impl Settings {
             && facts.node_name.as_ref() == Some(&self.node_name)
     }
 
+    pub fn scope_of(&self, job: &JobName) -> Scope {
+        self.jobs.get(job).map_or(Scope::Node, |job| job.scope)
+    }
+
+    /// What stands for the node in the names of `job`'s snapshots.
+    pub fn name_in_series(&self, job: &JobName) -> NodeName {
+        match (self.scope_of(job), &self.cluster_name) {
+            (Scope::Cluster, Some(cluster)) => cluster.as_node(),
+            _ => self.node_name.clone(),
+        }
+    }
+
+    /// Whether this node gives its snapshots such names. Only a manifest says whose this one is.
+    pub fn may_have_named(&self, name: &SnapshotName) -> bool {
+        name.job_if_node_is(&self.node_name).is_some()
+            || self.jobs.keys().any(|job| name.is_named_for(job, &self.name_in_series(job)))
+    }
+
     /// Whether `record` is of this node's series `job`, and so subject to its retention.
     pub fn is_in_series(&self, record: &Record, job: &JobName) -> bool {
+        let facts = &record.facts;
+        let is_ours = match facts.scope {
+            Scope::Node => self.owns(facts),
+            Scope::Cluster => facts.is_of_cluster(self.cluster_name.as_ref()),
+        };
         // A job that later takes an on-demand series' name does not get to prune it.
-        let predates_job =
-            record.facts.origin == Some(Origin::OnDemand) && self.jobs.contains_key(job);
-        self.owns(&record.facts) && record.is_of_job(job) && !predates_job
+        let predates_job = facts.origin == Some(Origin::OnDemand) && self.jobs.contains_key(job);
+        is_ours && record.is_of_job(job) && facts.scope == self.scope_of(job) && !predates_job
     }
 }

@@ -25,6 +25,7 @@ pub async fn adopt(
         job: Some(job.clone()),
         node_name: Some(settings.node_name.clone()),
         cluster_name: settings.cluster_name.clone(),
+        scope: settings.scope_of(job),
         origin: Some(Origin::Adopted),
         size: Some(verified.size),
         sha256: Some(verified.sha256),

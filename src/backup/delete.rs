@@ -27,6 +27,9 @@ pub async fn delete(
 ) -> anyhow::Result<Report> {
     let found = context.catalog.reconcile(&[stores, &[StoreName::local()]].concat()).await;
     let chosen = selection.choose(&found, stores, context.catalog.settings())?;
+    if let Some(Record { name, .. }) = chosen.iter().find(|copy| copy.pinned) {
+        bail!("deleted nothing: {name} is pinned; run `etcd-snapshotd unpin {name}` first");
+    }
     let mut copies = Vec::new();
     for store in context.catalog.stores_named(stores) {
         let here: Vec<_> =
@@ -63,7 +66,7 @@ impl Selection {
                 let in_series = |record: &&Record| {
                     record.facts.is_of_cluster(cluster)
                         && record.is_of_job(job)
-                        && record.is_of_node(node)
+                        && record.name.is_named_for(job, node)
                 };
                 let series: Vec<_> = records().filter(in_series).collect();
                 ensure!(

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use tracing::{error, info, warn};
 
 use super::upload::UploadError;
-use super::{Context, retention, upload};
+use super::{Context, pins, retention, upload};
 use crate::durable::{self, blocking};
 use crate::index::{self, Catalog, Index, Reconciled};
 use crate::model::{JobName, Manifest, SnapshotName, Status, StoreName};
@@ -71,16 +71,17 @@ pub(super) async fn reconcile(context: Context<'_>, stores: &[StoreName]) {
     }
 }
 
-/// Reconciles, and clears leftovers from the stores that answered.
+/// Reconciles. In the stores that answered, it updates the pins and clears leftovers.
 async fn tidy(catalog: &Catalog, stores: &[StoreName]) -> Reconciled {
     let found = catalog.reconcile(stores).await;
     for store in catalog
         .stores_named(stores)
         .into_iter()
-        .filter(|store| found.error_of(store.name()).is_none())
+        .filter(|store| found.failure_of(store.name()).is_none())
     {
         let orphans = found.orphans.iter().filter(|(holder, _)| holder == store.name());
-        let mut results = vec![store.clear_leftovers().await];
+        let mut results = vec![pins::spread(catalog, store, &found.index).await];
+        results.push(store.clear_leftovers().await);
         for (_, name) in orphans {
             results.push(remove_orphan(catalog, store, name).await);
         }
@@ -98,7 +99,7 @@ async fn remove_orphan(
 ) -> Result<(), store::Error> {
     let settings = catalog.settings();
     // Another node writes its manifest first too, and may be in the middle of its upload.
-    if !settings.may_prune(store.name()) || name.job_if_node_is(&settings.node_name).is_none() {
+    if !settings.may_prune(store.name()) || !settings.may_have_named(name) {
         return Ok(());
     }
     let manifest = index::read_manifest(store, name).await?.and_then(Result::ok);
@@ -117,7 +118,7 @@ async fn in_store(context: Context<'_>, store: &Store) -> BTreeSet<JobName> {
     let Some(found) = context.stop.run_until_cancelled(tidy(context.catalog, &stores)).await else {
         return BTreeSet::new();
     };
-    if let Some(error) = found.error_of(name) {
+    if let Some(error) = found.failure_of(name) {
         error!(store = %name, "{error}");
         return BTreeSet::new();
     }

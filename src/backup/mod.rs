@@ -5,14 +5,18 @@
 mod adopt;
 mod compress;
 pub mod delete;
+pub mod heartbeat;
+pub mod hooks;
 pub mod housekeeping;
 mod laps;
+pub mod pins;
 pub mod prune;
 mod remove;
 mod report;
 mod request;
 mod retention;
 mod run;
+pub mod slot;
 mod snapshot;
 mod turn;
 mod upload;

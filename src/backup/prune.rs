@@ -31,6 +31,8 @@ pub enum Mode<'a> {
 pub enum Verdict {
     Judged(Reason),
     DeleteFailed(store::Error),
+    /// The store's own lock keeps it.
+    Held(String),
     /// It has the series' name, but is not provably part of it.
     NotOurs(String),
 }
@@ -39,6 +41,7 @@ pub enum Outcome {
     /// Newest first.
     Pruned(Vec<(Record, Verdict)>),
     LeftToTheBucket,
+    PutOnly,
     Unlisted(store::Error),
 }
 
@@ -60,6 +63,7 @@ impl Pruner<'_> {
                     _ if !self.catalog.settings().may_prune(&target.store) => {
                         Outcome::LeftToTheBucket
                     }
+                    Some(_) if found.failure_of(&target.store).is_none() => Outcome::PutOnly,
                     Some(error) => Outcome::Unlisted(error.clone()),
                     None => Outcome::Pruned(self.prune_one(target, store, &found.index).await),
                 });
@@ -82,21 +86,28 @@ impl Pruner<'_> {
         index: &Index,
     ) -> Vec<(Record, Verdict)> {
         let (series, mut verdicts) = self.sort_out(target, store, index).await;
-        let plan = retention::plan(&series, target.keep, Timestamp::now(), None);
+        let plan = retention::plan(&series, &target.keep, Timestamp::now(), None);
         let (staying, going): (Vec<_>, Vec<_>) =
             plan.into_iter().partition(|(_, reason)| reason.stays());
         let mut results = vec![Ok(()); going.len()];
         if let Mode::Apply(context) = self.mode {
             let copies: Vec<_> = going.iter().map(|(copy, _)| *copy).collect();
             results = remove::copies(context, store, &copies).await;
-            let error = results.iter().find_map(|result| result.as_ref().err());
+            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
+            let error = errors.find(|error| !remove::is_held(error));
             super::retention::record_outcome(context, &target.job, &target.store, error).await;
         }
         verdicts.extend(
             staying.into_iter().map(|(copy, reason)| (copy.clone(), Verdict::Judged(reason))),
         );
         verdicts.extend(going.into_iter().zip(results).map(|((copy, reason), result)| {
-            (copy.clone(), result.map_or_else(Verdict::DeleteFailed, |()| Verdict::Judged(reason)))
+            let verdict = match (result, &copy.held, self.mode) {
+                (Err(error), ..) if remove::is_held(&error) => Verdict::Held(error.fault.detail),
+                (Err(error), ..) => Verdict::DeleteFailed(error),
+                (Ok(()), Some(why), Mode::DryRun) => Verdict::Held(why.clone()),
+                (Ok(()), ..) => Verdict::Judged(reason),
+            };
+            (copy.clone(), verdict)
         }));
         verdicts.sort_by(|(a, _), (b, _)| b.name.cmp(&a.name));
         verdicts
@@ -110,10 +121,10 @@ impl Pruner<'_> {
         index: &Index,
     ) -> (Vec<Record>, Vec<(Record, Verdict)>) {
         let settings = self.catalog.settings();
+        let node = settings.name_in_series(&target.job);
         let (mut series, mut rest) = (Vec::new(), Vec::new());
         for copy in index.in_store(&target.store) {
-            if !copy.status.has_file() || !copy.name.is_named_for(&target.job, &settings.node_name)
-            {
+            if !copy.status.has_file() || !copy.name.is_named_for(&target.job, &node) {
                 continue;
             }
             let member = match (copy.facts.origin, self.foreign) {

@@ -8,7 +8,7 @@ use tracing::info;
 use super::Context;
 use crate::index::Index;
 use crate::model::{Manifest, Record};
-use crate::store::{self, Store};
+use crate::store::{self, FaultKind, Store};
 
 const DELETES_AT_ONCE: usize = 3;
 
@@ -37,13 +37,25 @@ pub async fn copies(
 
     let failed = results.iter().filter(|(_, result)| result.is_err());
     let survivors: Vec<_> = failed.map(|(position, _)| copies[*position].clone()).collect();
+    let held: Vec<_> = (results.iter())
+        .filter_map(|(position, result)| Some((copies[*position], result.as_ref().err()?)))
+        .filter(|(_, error)| is_held(error))
+        .map(|(copy, error)| (copy.name.clone(), error.fault.detail.clone()))
+        .collect();
+    let store_name = store.name().clone();
     let settle = move |index: &mut Index| {
+        index.store_mut(&store_name).held.extend(held);
         // A `list` may have seen the files, and recorded them again, while they were going.
         forget(index);
         index.records.extend(survivors);
     };
     context.catalog.update(settle).await;
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// For retention that is no failure: the copy goes once the store's own lock has run out.
+pub fn is_held(error: &store::Error) -> bool {
+    error.fault.kind == FaultKind::Held
 }
 
 async fn one(store: &Store, copy: &Record) -> Result<(), store::Error> {

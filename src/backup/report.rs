@@ -43,6 +43,14 @@ impl Saved {
         self.uploads.iter().filter_map(|upload| upload.result.as_ref().err())
     }
 
+    /// What keeps it from being a full success.
+    pub fn shortfall(&self) -> Option<String> {
+        let doubt =
+            self.local.message.iter().map(|doubt| format!("the snapshot is suspect: {doubt}"));
+        let troubles: Vec<_> = doubt.chain(self.upload_errors().map(ToString::to_string)).collect();
+        (!troubles.is_empty()).then(|| troubles.join("; "))
+    }
+
     /// The local copy, and each one that a store confirmed.
     pub fn copies(&self) -> impl Iterator<Item = &Record> {
         std::iter::once(&self.local)

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use tracing::warn;
 
+use super::slot::Slot;
 use crate::durable::blocking;
 use crate::etcd::Freshness;
 use crate::index::Catalog;
@@ -22,6 +23,8 @@ pub struct Request {
     pub freshness: Freshness,
     /// Wins over the recipe's.
     pub metadata: Metadata,
+    /// Of a scheduled run in cluster scope.
+    pub slot: Option<Slot>,
 }
 
 impl Request {
@@ -34,7 +37,14 @@ impl Request {
     }
 
     fn new(job: JobName, origin: Origin, recipe: Recipe) -> Self {
-        Self { job, origin, recipe, freshness: Freshness::Proven, metadata: Metadata::new() }
+        Self {
+            job,
+            origin,
+            recipe,
+            freshness: Freshness::Proven,
+            metadata: Metadata::new(),
+            slot: None,
+        }
     }
 
     /// What is known before etcd has been asked.
@@ -43,6 +53,8 @@ impl Request {
             job: Some(self.job.clone()),
             node_name: Some(settings.node_name.clone()),
             cluster_name: settings.cluster_name.clone(),
+            scope: settings.scope_of(&self.job),
+            slot_end: self.slot.map(|slot| slot.end),
             origin: Some(self.origin),
             ..Facts::default()
         }
@@ -87,7 +99,7 @@ impl Request {
         loop {
             let name = SnapshotName::new(
                 &self.job,
-                &catalog.settings().node_name,
+                &catalog.settings().name_in_series(&self.job),
                 Timestamp::now(),
                 compression,
             );

@@ -46,14 +46,15 @@ async fn prune(
 ) {
     let settings = context.catalog.settings();
     let Some(job) = settings.jobs.get(name) else { return };
+    // A store that is not pruned may still hold another node's pin.
+    let found = context.catalog.reconcile(stores).await;
     let stores: Vec<_> = stores.iter().filter(|store| settings.may_prune(store)).cloned().collect();
-    let found = context.catalog.reconcile(&stores).await;
     // A suspect run is a failed one. All that it may replace is the suspect snapshot before it.
     let only_suspect = just_taken.is_some_and(|record| record.status == Status::Suspect);
 
     for store in context.catalog.stores_named(&stores) {
-        let errors = if let Some(unlisted) = found.error_of(store.name()) {
-            vec![unlisted.clone()]
+        let errors = if found.error_of(store.name()).is_some() {
+            found.failure_of(store.name()).into_iter().cloned().collect()
         } else {
             let series = found.index.series(settings, name, store.name());
             let series = series.filter(|copy| !only_suspect || copy.status == Status::Suspect);
@@ -70,7 +71,11 @@ async fn prune(
                 spare_owed(&mut expired, &found.index, name, keep);
             }
             let results = remove::copies(context, store, &expired).await;
-            results.into_iter().filter_map(Result::err).collect()
+            results
+                .into_iter()
+                .filter_map(Result::err)
+                .filter(|error| !remove::is_held(error))
+                .collect::<Vec<_>>()
         };
         for error in &errors {
             warn!(job = %name, store = %error.store, "job {name}: pruning failed, and will be tried again: {error}");
@@ -81,7 +86,7 @@ async fn prune(
 
 /// A store that works again gets its backlog before that is pruned, up to `keep` more files. For
 /// one that is still down nothing is held, or the outage would fill the disk.
-fn spare_owed(expired: &mut Vec<&Record>, index: &Index, job: &JobName, keep: Keep) {
+fn spare_owed(expired: &mut Vec<&Record>, index: &Index, job: &JobName, keep: &Keep) {
     let mut room = keep.count();
     expired.retain(|copy| {
         let owed = index.records.iter().filter(|record| record.status == Status::Pending && record.name == copy.name);

@@ -1,9 +1,9 @@
-//! Stage 1: pick a member, name the snapshot, and open its stream.
+//! Stage 1: run the `before` hook, pick a member, name the snapshot, and open its stream.
 
 use anyhow::Context as _;
 
 use super::report::Stopped;
-use super::{Context, Request};
+use super::{Context, Request, hooks};
 use crate::etcd::{self, Member, Refusal, SnapshotStream};
 use crate::model::{Facts, SnapshotName};
 
@@ -17,6 +17,7 @@ pub struct Source {
 pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Stopped> {
     let settings = context.catalog.settings();
     let open = async {
+        hooks::before(settings, request).await?;
         let member = match etcd::pick(&settings.etcd, request.freshness).await {
             Ok(member) => member,
             Err(learner @ Refusal::OnlyLearners) => {
@@ -28,6 +29,7 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Sto
             etcd_version: Some(member.version.clone()),
             cluster_id: Some(member.cluster_id()),
             member_names: member.names().await,
+            keys: member.count_keys().await,
             metadata: request.read_metadata().await,
             ..request.facts(settings)
         };

@@ -1,5 +1,7 @@
 //! Stage 3: copy the finished file to each store, and confirm each copy before it is recorded.
 
+use std::time::Duration;
+
 use anyhow::ensure;
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -10,9 +12,9 @@ use tracing::warn;
 use super::Context;
 use super::turn::PATIENCE;
 use crate::durable::blocking;
-use crate::index::{self, Trouble};
+use crate::index::{self, Trouble, health};
 use crate::model::{
-    Facts, Manifest, ManifestError, Meter, Rate, Record, Sha256, Stage, StoreName, text,
+    Facts, Manifest, ManifestError, Meter, Rate, Record, Scope, Sha256, Stage, StoreName, text,
 };
 use crate::space;
 use crate::store::{self, Chunks, Fault, FaultKind, Store};
@@ -23,6 +25,17 @@ pub enum UploadError {
     Interrupted(StoreName),
     #[error(transparent)]
     Store(#[from] store::Error),
+}
+
+/// How long two nodes' writes of one manifest get to settle.
+const SETTLING: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Proof {
+    /// The store has shown the file, with the right size.
+    Shown,
+    /// Put-only keys leave only its answer to the upload.
+    Accepted,
 }
 
 pub struct Upload {
@@ -65,7 +78,14 @@ pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Uplo
     };
     let (outcome, local) = (result.clone(), local.clone());
     let record = move |index: &mut index::Index| match (outcome, &local.facts.job) {
-        (Ok(copy), job) => {
+        (Ok((copy, proof)), job) => {
+            if proof == Proof::Accepted {
+                let state = index.store_mut(&copy.store);
+                if !std::mem::replace(&mut state.put_only, true) {
+                    warn!(store = %copy.store, "store {}: {}", copy.store, health::PUT_ONLY);
+                }
+                state.error = None;
+            }
             if let Some(job) = job {
                 index.job_mut(job).upload_errors.remove(&copy.store);
             }
@@ -84,10 +104,14 @@ pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Uplo
         (Err(_), None) => {}
     };
     context.catalog.update(record).await;
-    Upload { store: name, result: result.map_err(Into::into) }
+    Upload { store: name, result: result.map(|(copy, _)| copy).map_err(Into::into) }
 }
 
-async fn send(context: Context<'_>, store: &Store, local: &Record) -> Result<Record, store::Error> {
+async fn send(
+    context: Context<'_>,
+    store: &Store,
+    local: &Record,
+) -> Result<(Record, Proof), store::Error> {
     let key = local.name.to_string();
     let failure = |fault| store.error("upload", &key, fault);
     // A snapshot from before the first store was configured names no cluster yet.
@@ -105,14 +129,22 @@ async fn send(context: Context<'_>, store: &Store, local: &Record) -> Result<Rec
             format!("no answer within {}, and another run is waiting", text::duration(PATIENCE));
         return Err(failure(store.give_up(detail)));
     };
-    if let Some(owner) = owner.map_err(|error| failure(error.fault))? {
-        return Err(failure(Fault::other(format!(
-            "{owner}; give each cluster a `folder` of its own"
-        ))));
-    }
+    let give_way = |owner: Result<Option<String>, store::Error>| match owner {
+        Ok(None) => Ok(()),
+        Ok(Some(owner)) => {
+            Err(failure(Fault::other(format!("{owner}; give each cluster a `folder` of its own"))))
+        }
+        Err(error) => Err(failure(error.fault)),
+    };
+    give_way(owner)?;
     let file = context.catalog.local().get(&key).await.map_err(|error| failure(error.fault))?;
     let meter = context.progress.begin(&format!("upload to {}", store.name()), size);
     store.write(&Manifest::key(&local.name), json).await.map_err(|error| failure(error.fault))?;
+    // Nodes without a claim can pick one name in the same second. The later manifest wins.
+    if local.facts.scope == Scope::Cluster {
+        tokio::time::sleep(SETTLING).await;
+        give_way(other_owner(store, &manifest).await)?;
+    }
     let limit = context.catalog.settings().stores.get(store.name()).and_then(|it| it.upload_limit);
     let put =
         store.put(&key, size, checked(throttled(file, limit), local.facts.sha256, meter)).await;
@@ -122,15 +154,16 @@ async fn send(context: Context<'_>, store: &Store, local: &Record) -> Result<Rec
     put?;
 
     // Each request carried its body's SHA-256, so the size is what is left to confirm.
-    match store.size(&key).await? {
-        Some(stored) if stored == size => {
-            Ok(Record::from_manifest(manifest, store.name().clone(), store.location(&key)))
-        }
-        Some(stored) => {
+    let copy = Record::from_manifest(manifest, store.name().clone(), store.location(&key));
+    match store.size(&key).await {
+        Ok(Some(stored)) if stored == size => Ok((copy, Proof::Shown)),
+        Err(error) if error.fault.kind == FaultKind::Denied => Ok((copy, Proof::Accepted)),
+        Err(error) => Err(error),
+        Ok(Some(stored)) => {
             store.delete(&key).await?;
             Err(failure(Fault::other(format!("the store kept {stored} of its {size} bytes"))))
         }
-        None => Err(failure(Fault::other("the store accepted it, but does not have it"))),
+        Ok(None) => Err(failure(Fault::other("the store accepted it, but does not have it"))),
     }
 }
 

@@ -11,6 +11,8 @@ use super::exit::Exit;
 use super::session::Session;
 use crate::etcd;
 use crate::model::{Secret, text};
+use crate::program::Program;
+use crate::retention::Keep;
 use crate::settings::{Job, Settings};
 
 const RUNS_SHOWN: usize = 5;
@@ -106,10 +108,17 @@ fn etcd(etcd: &etcd::Options) -> Map<String, Value> {
 }
 
 fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
-    let Job { schedule, recipe, keep, remote_keep } = job;
+    let Job { schedule, scope, recipe, keep, remote_keep } = job;
+    let policy =
+        |keep: &Keep| keep.table().map_or(json!(keep.count()), |rules| table(rules).into());
+    let hooks = &recipe.hooks;
+    // A hook's arguments may hold a secret.
+    let hook = |program: &Option<Program>| {
+        json!(program.as_ref().map(|program| program.map_arguments(|_| "<hidden>".to_owned())))
+    };
     let local =
         |slot: Timestamp| slot.display_with_offset(schedule.zone().to_offset(slot)).to_string();
-    table([
+    let mut keys = table([
         ("schedule", json!(schedule.to_string())),
         ("timezone", json!(schedule.zone().iana_name().unwrap_or("the system's"))),
         ("jitter", json!(text::duration(schedule.jitter()))),
@@ -117,12 +126,19 @@ fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
         ("timeout", json!(text::duration(recipe.timeout))),
         ("compression", json!(recipe.archive.compression())),
         ("compression_level", json!(recipe.archive.level())),
-        ("keep", json!(keep.count())),
-        ("remote_keep", json!(remote_keep.count())),
+        ("keep", policy(keep)),
+        ("remote_keep", policy(remote_keep)),
+        ("scope", json!(scope)),
         ("stores", json!(recipe.stores)),
         ("metadata_file", path(recipe.metadata_file.as_ref())),
         ("metadata", json!(Some(&recipe.metadata).filter(|metadata| !metadata.is_empty()))),
-    ])
+        ("before", hook(&hooks.before)),
+        ("on_success", hook(&hooks.on_success)),
+        ("on_failure", hook(&hooks.on_failure)),
+        ("hook_timeout", json!(text::duration(hooks.timeout))),
+    ]);
+    keys.extend(secret("heartbeat_url", hooks.heartbeat_url.as_ref()));
+    keys
 }
 
 /// In the manner of TOML, with the next runs as comments.

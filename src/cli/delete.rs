@@ -23,7 +23,7 @@ pub struct Args {
     /// The series to delete with --all
     #[arg(long, requires = "all")]
     job: Option<JobName>,
-    /// The node whose series it is [default: this one]
+    /// The node whose series it is, or in cluster scope the cluster [default: this one]
     #[arg(long, requires = "job")]
     node: Option<NodeName>,
     /// Delete every snapshot of the series
@@ -49,15 +49,17 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let catalog = session.catalog().await?;
     let settings = catalog.settings();
     let stores = session::chosen_stores(settings, args.store.as_ref())?;
-    let node = args.node.unwrap_or_else(|| settings.node_name.clone());
-    let selection = match args.job {
-        None => Selection::Names(args.names),
-        Some(job) if args.yes => Selection::Series { job, node },
-        Some(job) => return Err(Usage(format!(
-            "this would delete every snapshot of job {job} from node {node}; add --yes to confirm"
-        ))
-        .into()),
-    };
+    let node = |job| args.node.clone().unwrap_or_else(|| settings.name_in_series(job));
+    let selection =
+        match &args.job {
+            None => Selection::Names(args.names),
+            Some(job) if args.yes => Selection::Series { job: job.clone(), node: node(job) },
+            Some(job) => return Err(Usage(format!(
+                "this would delete every snapshot of job {job} from node {}; add --yes to confirm",
+                node(job)
+            ))
+            .into()),
+        };
     let stop = supervisor::cancel_on_termination()?;
     let turn = session::wait_for_turn(settings, &stop).await?;
     let context = Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };

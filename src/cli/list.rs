@@ -7,6 +7,7 @@ use tracing::{error, info};
 use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::{self, Session};
+use crate::index::health;
 use crate::model::{ClusterName, JobName, Record, Status, StoreName, text};
 
 #[derive(clap::Args)]
@@ -35,12 +36,20 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         .output
         .print(&records, || render(&records, catalog.settings().cluster_name.as_ref()))?;
     for error in &found.unlisted {
-        error!("{error}; showing what it held when it was last listed");
+        if found.failure_of(&error.store).is_some() {
+            error!("{error}; showing what it held when it was last listed");
+        } else {
+            info!(
+                "store {}: {}; showing what this node sent lately",
+                error.store,
+                health::PUT_ONLY
+            );
+        }
     }
     if records.is_empty() && found.unlisted.is_empty() {
         info!("no snapshots");
     }
-    Ok(Exit::after_trouble_in(found.unlisted.iter().map(|error| &error.store)))
+    Ok(Exit::after_trouble_in(found.failures().map(|error| &error.store)))
 }
 
 /// Notes go below the table, and once each: they are long, and often the same for many rows.
@@ -54,19 +63,21 @@ fn render(records: &[&Record], cluster: Option<&ClusterName>) -> String {
             .facts
             .other_cluster(cluster)
             .map(|other| format!("it belongs to cluster {other}"));
-        let note = other.or_else(|| record.message.clone()).map(|note| {
+        let note = other.or_else(|| record.message.clone().or(record.held.clone())).map(|note| {
             let next = notes.len() + 1;
             format!(" [{}]", notes.entry(note).or_insert(next))
         });
         let is_unchecked = record.status == Status::Successful && record.facts.origin.is_none();
         let status = if is_unchecked { "unchecked".to_owned() } else { record.status.to_string() };
+        let marks = [(record.pinned, ",pinned"), (record.held.is_some(), ",held")]
+            .map(|(applies, mark)| if applies { mark } else { "" });
         [
             record.name.to_string(),
             record.store.to_string(),
             text::time(record.name.taken()),
             cell(record.facts.size.map(text::bytes)),
             cell(record.facts.revision),
-            status + &note.unwrap_or_default(),
+            status + &marks.concat() + &note.unwrap_or_default(),
         ]
     };
     let table = table(

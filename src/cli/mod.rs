@@ -10,6 +10,7 @@ mod list;
 mod logging;
 mod manuals;
 mod output;
+mod pin;
 mod progress;
 mod prune;
 mod restore;
@@ -30,9 +31,10 @@ use self::logging::Audience;
 use self::output::Output;
 use self::progress::Bars;
 use self::session::Session;
+use crate::model::PinState;
 use crate::{config, heap, supervisor};
 
-/// Scheduled, verified etcd snapshots, kept on disk and in S3.
+/// Scheduled, verified etcd snapshots, kept on disk and off-site.
 #[derive(Parser)]
 #[command(version, after_help = exit::HELP)]
 struct Cli {
@@ -61,6 +63,10 @@ enum Command {
     Prune(prune::Args),
     /// Delete snapshots by name, or a whole series
     Delete(delete::Args),
+    /// Exempt a snapshot from retention, on every node
+    Pin(pin::Args),
+    /// Let retention have a pinned snapshot again
+    Unpin(pin::Args),
     /// Check a snapshot's hash and structure
     Verify(verify::Args),
     /// Show how each job and store is doing; exit 1 if one is overdue or failing
@@ -105,6 +111,8 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::List(args) => list::run(args, session).await,
         Command::Prune(args) => prune::run(args, session).await,
         Command::Delete(args) => delete::run(args, session).await,
+        Command::Pin(args) => pin::run(args, PinState::Pinned, session).await,
+        Command::Unpin(args) => pin::run(args, PinState::Unpinned, session).await,
         Command::Verify(args) => verify::run(args, session).await,
         Command::Status => status::run(session).await,
         Command::CheckConfig => check_config::run(session),

@@ -9,6 +9,7 @@ use super::output::table;
 use super::session::{self, Session};
 use crate::backup::Context;
 use crate::backup::prune::{Foreign, Mode, Outcome, Pruner, Target, Verdict};
+use crate::index::health;
 use crate::model::{JobName, Record, SnapshotName, StoreName};
 use crate::retention::Keep;
 use crate::settings::Settings;
@@ -36,6 +37,7 @@ struct Series<'a> {
     job: &'a JobName,
     store: &'a StoreName,
     keep: usize,
+    policy: String,
     dry_run: bool,
     /// Why nothing was done here.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,6 +58,7 @@ enum Action {
     Keep,
     Delete,
     Failed,
+    Held,
     Ignore,
 }
 
@@ -113,7 +116,8 @@ impl Args {
                         job,
                         "To prune another series, add --keep N.",
                     )?
-                    .keep_in(&store),
+                    .keep_in(&store)
+                    .clone(),
                 };
                 Ok(Target { job: job.clone(), store, keep })
             })
@@ -123,7 +127,7 @@ impl Args {
 
 fn errors(outcome: &Outcome) -> Vec<&store::Error> {
     match outcome {
-        Outcome::LeftToTheBucket => Vec::new(),
+        Outcome::LeftToTheBucket | Outcome::PutOnly => Vec::new(),
         Outcome::Unlisted(error) => vec![error],
         Outcome::Pruned(verdicts) => {
             (verdicts.iter())
@@ -143,6 +147,7 @@ impl<'a> Series<'a> {
                 Some("prune = false leaves deletion to the bucket's own rules".to_owned()),
                 Vec::new(),
             ),
+            Outcome::PutOnly => (Some(health::PUT_ONLY.to_owned()), Vec::new()),
             Outcome::Unlisted(_) => (
                 Some("nothing was deleted, because the store could not be listed".to_owned()),
                 Vec::new(),
@@ -152,6 +157,7 @@ impl<'a> Series<'a> {
             job: &target.job,
             store: &target.store,
             keep: target.keep.count(),
+            policy: target.keep.to_string(),
             dry_run: args.dry_run,
             message,
             snapshots,
@@ -165,6 +171,7 @@ impl<'a> Series<'a> {
                 Action::Delete if self.dry_run => "would delete",
                 Action::Delete => "deleted",
                 Action::Failed => "failed",
+                Action::Held => "held",
                 Action::Ignore => "ignore",
             };
             [line.name.to_string(), action.to_owned(), line.reason.clone()]
@@ -174,7 +181,7 @@ impl<'a> Series<'a> {
             None if self.snapshots.is_empty() => "no snapshots".to_owned(),
             None => table(["NAME", "ACTION", "REASON"], self.snapshots.iter().map(row)),
         };
-        format!("job {}, store {}: {}\n{body}", self.job, self.store, Keep::from_count(self.keep))
+        format!("job {}, store {}: {}\n{body}", self.job, self.store, self.policy)
     }
 }
 
@@ -184,6 +191,7 @@ impl<'a> Line<'a> {
             Verdict::Judged(reason) if reason.stays() => (Action::Keep, reason.to_string()),
             Verdict::Judged(reason) => (Action::Delete, reason.to_string()),
             Verdict::DeleteFailed(error) => (Action::Failed, error.fault.detail.clone()),
+            Verdict::Held(why) => (Action::Held, why.clone()),
             Verdict::NotOurs(why) => (Action::Ignore, why.clone()),
         };
         Self { name: &copy.name, action, reason }

@@ -7,7 +7,7 @@ use tracing::{error, warn};
 
 use super::exit::{Exit, Usage};
 use super::session::{self, Session};
-use crate::backup::{self, Context, Outcome, Request, Saved, Turn, housekeeping};
+use crate::backup::{self, Context, Outcome, Request, Saved, Turn, hooks, housekeeping};
 use crate::etcd::Freshness;
 use crate::index::Catalog;
 use crate::metrics::View;
@@ -90,16 +90,22 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     if let Err(error) = (View { settings, index: catalog.index_state() }).write_textfile().await {
         warn!("{error:#}");
     }
-    let message = match outcome {
+    let exit = match &outcome {
         Outcome::Saved(saved) => {
-            print(&saved, session)?;
-            upload_backlog(context, &saved).await;
-            return Ok(exit(&saved, request.freshness));
+            print(saved, session)?;
+            upload_backlog(context, saved).await;
+            exit(saved, request.freshness)
         }
-        Outcome::Failed { message, .. } | Outcome::Skipped(message) => message,
-        Outcome::Interrupted => "interrupted".to_owned(),
+        Outcome::Failed { message, .. } | Outcome::Skipped(message) => fail(message, session)?,
+        Outcome::Interrupted => fail("interrupted", session)?,
     };
-    session.output.print(&Failure { status: Status::Failed, message: &message }, String::new)?;
+    drop(turn);
+    hooks::after(&catalog, &request, &outcome, &stop).await;
+    Ok(exit)
+}
+
+fn fail(message: &str, session: &Session) -> anyhow::Result<Exit> {
+    session.output.print(&Failure { status: Status::Failed, message }, String::new)?;
     Ok(Exit::Failed)
 }
 

@@ -10,7 +10,6 @@ use super::output::{cell, table};
 use super::session::Session;
 use crate::index::health;
 use crate::model::{StoreName, text};
-use crate::retention::Keep;
 use crate::supervisor;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
@@ -57,7 +56,7 @@ impl Report {
                 store.name.to_string(),
                 store.state.to_string(),
                 store.last_success.map_or("never".to_owned(), ago),
-                format!("{} ({}){owed}", store.snapshots, Keep::from_count(store.keep)),
+                format!("{} ({}){owed}", store.snapshots, store.policy),
                 cell(
                     job.next_run
                         .map(|at| format!("{} (in {})", text::time(at), text::between(now, at))),
@@ -88,6 +87,12 @@ impl Report {
                     error.message
                 ));
             }
+            lines.extend(
+                job.alarms.iter().map(|alarm| format!("warning: job {}: {alarm}", job.name)),
+            );
+            lines.extend(job.hook_error.iter().map(|error| {
+                format!("warning: job {} at {}: {}", job.name, ago(error.at), error.message)
+            }));
             if job.skipped > 0 {
                 lines.push(format!("job {} has skipped slots: {}", job.name, job.skipped));
             }

@@ -6,14 +6,15 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::error::suggest;
-use super::{Error, Section};
+use super::{Error, Section, keep};
 use crate::archive;
-use crate::model::{Compression, JobName, Metadata, StoreName, check_metadata};
+use crate::backup::heartbeat;
+use crate::model::{Compression, JobName, Metadata, Scope, Secret, StoreName, check_metadata};
 use crate::retention::Keep;
 use crate::schedule::Schedule;
-use crate::settings::{Job, Recipe};
+use crate::settings::{Hooks, Job, Recipe};
 
-pub const KEYS: [&str; 11] = [
+pub const KEYS: [&str; 18] = [
     "schedule",
     "timezone",
     "jitter",
@@ -25,10 +26,16 @@ pub const KEYS: [&str; 11] = [
     "stores",
     "metadata",
     "metadata_file",
+    "scope",
+    "before",
+    "on_success",
+    "on_failure",
+    "hook_timeout",
+    "heartbeat_url",
+    "heartbeat_url_file",
 ];
 const DEFAULT_SCHEDULE: &str = "0 */12 * * *";
 const DEFAULT_JITTER: Duration = Duration::from_secs(30);
-const DEFAULT_KEEP: usize = 5;
 
 pub fn read(jobs: &mut Section<'_>, stores: &[StoreName]) -> Result<BTreeMap<JobName, Job>, Error> {
     let mut sections = jobs.named_sections()?;
@@ -42,18 +49,48 @@ pub fn read(jobs: &mut Section<'_>, stores: &[StoreName]) -> Result<BTreeMap<Job
 fn job(section: &mut Section<'_>, stores: &[StoreName]) -> Result<Job, Error> {
     section.allow(&KEYS)?;
     let defaults = Recipe::new(stores.to_vec());
-    let keep = section.count("keep")?.unwrap_or(DEFAULT_KEEP);
+    let schedule = schedule(section)?;
+    let keep = keep::read(section, "keep", schedule.zone())?;
+    let keep = keep.unwrap_or_else(|| Keep::from_count(keep::DEFAULT_LAST));
+    let stores = chosen_stores(section, stores)?.unwrap_or(defaults.stores);
     Ok(Job {
-        schedule: schedule(section)?,
-        keep: Keep::from_count(keep),
-        remote_keep: Keep::from_count(section.count("remote_keep")?.unwrap_or(keep)),
+        remote_keep: keep::read(section, "remote_keep", schedule.zone())?.unwrap_or(keep.clone()),
+        keep,
+        schedule,
+        scope: scope(section, &stores)?,
         recipe: Recipe {
             timeout: section.timeout("timeout")?.unwrap_or(defaults.timeout),
             archive: archive(section, defaults.archive)?,
-            stores: chosen_stores(section, stores)?.unwrap_or(defaults.stores),
+            stores,
             metadata: metadata(section)?,
             metadata_file: section.path("metadata_file")?,
+            hooks: hooks(section, defaults.hooks.timeout)?,
         },
+    })
+}
+
+fn scope(section: &Section<'_>, stores: &[StoreName]) -> Result<Scope, Error> {
+    match section.choice("scope", &[("node", Scope::Node), ("cluster", Scope::Cluster)])? {
+        Some(Scope::Cluster) if stores.is_empty() => Err(section.error(
+            "scope",
+            "\"cluster\" needs a store that all nodes share, and this job has none; add a [stores.<name>]",
+        )),
+        scope => Ok(scope.unwrap_or_default()),
+    }
+}
+
+fn hooks(section: &Section<'_>, default_timeout: Duration) -> Result<Hooks, Error> {
+    let heartbeat_url = section.secret("heartbeat_url")?;
+    if let Some(url @ Secret::Inline(_)) = &heartbeat_url {
+        heartbeat::read_url(url)
+            .map_err(|error| section.error("heartbeat_url", error.to_string()))?;
+    }
+    Ok(Hooks {
+        before: section.program("before")?,
+        on_success: section.program("on_success")?,
+        on_failure: section.program("on_failure")?,
+        timeout: section.timeout("hook_timeout")?.unwrap_or(default_timeout),
+        heartbeat_url,
     })
 }
 

@@ -6,6 +6,7 @@ mod document;
 mod error;
 mod etcd;
 mod jobs;
+mod keep;
 mod metrics;
 mod review;
 mod section;

@@ -7,13 +7,17 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 
 use super::{Config, Error};
-use crate::backup::Request;
+use crate::backup::{Request, heartbeat};
 use crate::model::{Secret, pem, text};
 
 impl Config {
     /// Reads every certificate, key and secret that the settings name.
     pub fn check_files(&self) -> Result<(), Error> {
         self.check_etcd_files()?;
+        for (name, job) in &self.settings.jobs {
+            let url = job.recipe.hooks.heartbeat_url.as_ref().map(heartbeat::read_url);
+            self.check(&["jobs", &name.to_string(), "heartbeat_url_file"], url)?;
+        }
         self.check_store_files()
     }
 

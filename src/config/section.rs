@@ -58,6 +58,10 @@ impl<'a> Section<'a> {
         Err(self.error(unknown, format!("unknown key; {advice}")))
     }
 
+    pub fn is_table(&self, key: &str) -> bool {
+        matches!(self.values.get(key), Some(Value::Dict(..)))
+    }
+
     /// An absent table is an empty one.
     pub fn section(&mut self, key: &str) -> Result<Self, Error> {
         let path = [self.path.as_slice(), &[key.to_owned()]].concat();
@@ -74,7 +78,7 @@ impl<'a> Section<'a> {
     pub fn named_sections<N: FromStr<Err: Display>>(&mut self) -> Result<Vec<(N, Self)>, Error> {
         let keys = self.keys();
         let read = |key: String| {
-            if !matches!(self.values.get(&key), Some(Value::Dict(..))) {
+            if !self.is_table(&key) {
                 return Err(self.error(
                     &key,
                     format!("belongs under a name, as in [{}.<name>]", self.path.join(".")),

@@ -134,9 +134,9 @@ impl Need {
             };
             let each = sizes.last().copied().unwrap_or(database_size / ratio);
             next = each.max(next);
-            missing = missing.saturating_add(
-                each.saturating_mul(job.keep.count().saturating_sub(sizes.len()) as u64),
-            );
+            missing = missing.saturating_add(each.saturating_mul(
+                job.files_kept(jiff::Timestamp::now()).saturating_sub(sizes.len()) as u64,
+            ));
         }
         Self { next, growth: missing.saturating_add(next) }
     }

@@ -98,7 +98,7 @@ fn reach(settings: &Settings, index: &Index, name: &JobName, job: &Job, now: Tim
         (Keep::All, _) => "nothing is ever pruned".to_owned(),
         (keep, None) => format!("the policy is {keep}"),
         (keep, Some(reach)) => {
-            format!("with {keep} a snapshot lasts at least {}", text::duration(reach))
+            format!("with {keep} history spans at least {}", text::duration(reach))
         }
     };
     let check = Check::new(format!("job {name}: retention"), format!("{policy}; {oldest}"));

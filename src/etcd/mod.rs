@@ -2,6 +2,7 @@
 
 mod admin;
 mod choose;
+mod claim;
 mod connect;
 mod endpoint;
 mod probe;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 pub use admin::{Admin, Change};
 pub use choose::{Freshness, Refusal};
+pub use claim::Claim;
 pub use endpoint::{Endpoint, Security};
 pub use probe::{Member, pick};
 pub use roster::{Health, Roster, Seat, Vitals};

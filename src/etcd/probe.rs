@@ -9,12 +9,15 @@ use tracing::{debug, warn};
 
 use super::choose::{self, Answer, Condition, Ids};
 use super::connect::{CallError, call, connect};
-use super::{Endpoint, Freshness, Options, Refusal, Security};
+use super::{Endpoint, Freshness, Options, Refusal, Security, claim};
 use crate::model::MemberId;
+
+const KUBERNETES_EVENTS: &str = "/registry/events/";
 
 pub struct Member {
     pub endpoint: Endpoint,
     pub version: String,
+    pub is_leader: bool,
     /// A revision that its snapshot must reach, or why there is no such proof.
     pub freshness: Result<u64, String>,
     ids: Ids,
@@ -36,6 +39,18 @@ impl Member {
             .flat_map(MemberListResponse::members)
             .filter(|member| !member.name().is_empty());
         named.map(|member| (MemberId(member.id()).to_string(), member.name().to_owned())).collect()
+    }
+
+    /// Without those that come and go in bulk on a healthy cluster. A failure gives none.
+    pub async fn count_keys(&self) -> Option<u64> {
+        let count = async |prefix: &str| {
+            let options = GetOptions::new().with_prefix().with_count_only().with_serializable();
+            let range = call(self.client.kv_client().get(prefix, Some(options))).await;
+            Some(range.inspect_err(|error| debug!("cannot count the keys: {error}")).ok()?.count())
+        };
+        let lasting =
+            count("").await? - count(KUBERNETES_EVENTS).await? - count(claim::PREFIX).await?;
+        Some(lasting.try_into().unwrap_or(0))
     }
 
     /// Its status lists other errors among them.
@@ -107,6 +122,7 @@ async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallErr
     Ok(Member {
         endpoint: endpoint.clone(),
         version: status.version().to_owned(),
+        is_leader: status.leader() == header.member_id(),
         freshness: match read {
             Err(CallError::Other(cause)) => Err(cause),
             read => Ok(read?),

@@ -41,6 +41,15 @@ pub struct Reconciled {
 }
 
 impl Reconciled {
+    /// Without the stores whose keys are put-only, which never can be listed.
+    pub fn failures(&self) -> impl Iterator<Item = &store::Error> {
+        self.unlisted.iter().filter(|error| !self.index.expects(error))
+    }
+
+    pub fn failure_of(&self, store: &StoreName) -> Option<&store::Error> {
+        self.failures().find(|error| error.store == *store)
+    }
+
     pub fn error_of(&self, store: &StoreName) -> Option<&store::Error> {
         self.unlisted.iter().find(|error| error.store == *store)
     }
@@ -200,6 +209,7 @@ fn absorb(index: &mut Index, settings: &Settings, surveys: &Surveys) -> Vec<Stri
                 "store {store}: something else removed {newest} and {} more",
                 others.len()
             )),
+            Err(error) if index.expects(error) => index.store_mut(store).error = None,
             Err(error) => index.store_mut(store).error = Some(Trouble::now(&error.to_string())),
         }
     }

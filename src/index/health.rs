@@ -7,10 +7,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Index, IndexState, Trouble};
-use crate::model::{JobName, Record, SnapshotName, Status, StoreName};
-use crate::retention::Keep;
+use crate::model::{JobName, Pin, Record, Scope, SnapshotName, Status, StoreName};
+use crate::retention::{self, Keep, Reason};
 use crate::settings::{Job, Settings};
 
+pub const PUT_ONLY: &str = "its keys are put-only, so read-back, listing and pruning are off";
 /// Even on the tightest schedule, a run needs a moment before it is late.
 const MIN_GRACE: Duration = Duration::from_secs(5);
 
@@ -77,6 +78,11 @@ pub struct JobHealth {
     /// Of a run, even if later ones succeeded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<Trouble>,
+    /// Of the hook or heartbeat after the last run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook_error: Option<Trouble>,
+    /// One for each snapshot that is pinned because etcd changed suspiciously after it.
+    pub alarms: Vec<String>,
     pub skipped: u64,
     pub stores: Vec<StoreHealth>,
 }
@@ -94,7 +100,10 @@ pub struct StoreHealth {
     pub overdue: bool,
     pub snapshots: usize,
     pub keep: usize,
+    pub policy: String,
+    pub put_only: bool,
     pub pending: usize,
+    pub pinned: usize,
     /// What makes it fail.
     pub errors: Vec<Trouble>,
     pub warnings: Vec<String>,
@@ -105,7 +114,7 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
         let series = Series { index, settings, name, job, now };
         let stores: Vec<_> =
             settings.stores_of(name).into_iter().map(|store| series.assess(store)).collect();
-        let newest = index.newest_good(settings, name, &StoreName::local(), now);
+        let newest = index.newest_of_job(settings, name, now);
         let history = index.jobs.get(name);
         JobHealth {
             name: name.clone(),
@@ -116,6 +125,8 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
             revision: newest.and_then(|record| record.facts.revision),
             etcd_version: newest.and_then(|record| record.facts.etcd_version.clone()),
             last_error: history.and_then(|history| history.last_error.clone()),
+            hook_error: history.and_then(|history| history.hook_error.clone()),
+            alarms: series.alarms(),
             skipped: history.map_or(0, |history| history.skipped),
             stores,
         }
@@ -156,7 +167,9 @@ impl Series<'_> {
         let newest = self.index.newest_good(self.settings, self.name, &store, self.now);
         let first_owed = records.iter().copied().find(|record| record.status == Status::Pending);
         let errors = self.errors(&store, &records);
-        let overdue = self.is_overdue(&store, newest.or(first_owed));
+        // In cluster scope, other nodes may take every snapshot.
+        let is_expected = self.job.scope == Scope::Node || !store.is_local();
+        let overdue = is_expected && self.is_overdue(&store, newest.or(first_owed));
         let state = match () {
             () if !errors.is_empty() => State::Failing,
             () if overdue => State::Overdue,
@@ -169,11 +182,23 @@ impl Series<'_> {
             overdue,
             snapshots: count(Status::Successful),
             keep: self.job.keep_in(&store).count(),
+            policy: self.job.keep_in(&store).to_string(),
+            put_only: self.index.is_put_only(&store),
             pending: count(Status::Pending),
+            pinned: records.iter().filter(|copy| copy.pinned && copy.status.has_file()).count(),
             errors,
             warnings: self.warnings(&store, &records),
             name: store,
         }
+    }
+
+    fn alarms(&self) -> Vec<String> {
+        let is_ours = |name: &SnapshotName| {
+            let mut copies = self.index.records.iter().filter(|record| record.name == *name);
+            copies.any(|copy| self.settings.is_in_series(copy, self.name))
+        };
+        let alarm = |(name, pin): (_, &Pin)| pin.alarm_text(name).filter(|_| is_ours(name));
+        self.index.pins.iter().filter_map(alarm).collect()
     }
 
     fn errors(&self, store: &StoreName, records: &[&Record]) -> Vec<Trouble> {
@@ -225,13 +250,19 @@ impl Series<'_> {
     fn warnings(&self, store: &StoreName, records: &[&Record]) -> Vec<String> {
         let files = || records.iter().filter(|record| record.status.has_file());
         let mut warnings = Vec::new();
-        if let Keep::Last(keep) = self.job.keep_in(store)
+        let keep = self.job.keep_in(store);
+        let plan = retention::plan(files().copied(), keep, self.now, None);
+        let by_rule = plan.iter().filter(|(_, why)| matches!(why, Reason::Kept(_))).count();
+        let meant = keep.count().max(by_rule);
+        let prunable = files().filter(|copy| !copy.pinned && copy.held.is_none()).count();
+        if self.index.is_put_only(store) {
+            warnings.push(PUT_ONLY.to_owned());
+        } else if *keep != Keep::All
             && self.settings.may_prune(store)
-            && files().count() > keep.get().saturating_mul(2)
+            && prunable > meant.saturating_mul(2)
         {
             warnings.push(format!(
-                "{} snapshots are more than twice its keep of {keep}; `prune --dry-run` says why they stay",
-                files().count()
+                "{prunable} snapshots are more than twice its keep of {meant}; `prune --dry-run` says why they stay"
             ));
         }
         warnings.extend(

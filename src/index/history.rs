@@ -34,6 +34,9 @@ pub struct JobState {
     etcd_version: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<Trouble>,
+    /// Of the hook or heartbeat after the last run that had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook_error: Option<Trouble>,
     /// Failed runs since the last good one.
     pub failures: u64,
     /// Slots that were skipped, ever.

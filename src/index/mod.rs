@@ -6,6 +6,7 @@ mod file;
 pub mod health;
 mod history;
 mod owed;
+mod pins;
 mod select;
 mod state;
 mod survey;

@@ -31,9 +31,17 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
             .collect();
         for (name, job) in settings.jobs.iter().filter(|(_, job)| job.recipe.stores.contains(store))
         {
-            let missing = index.series(settings, name, &local).filter(is_missing);
+            // In cluster scope another node takes over from one whose upload fails.
+            let filled: BTreeSet<_> = (index.series(settings, name, store))
+                .filter(|record| record.status == Status::Successful)
+                .filter_map(|record| record.facts.slot_end)
+                .collect();
+            let is_needed = |record: &&Record| {
+                record.pinned || record.facts.slot_end.is_none_or(|slot| !filled.contains(&slot))
+            };
+            let missing = index.series(settings, name, &local).filter(is_missing).filter(is_needed);
             let if_uploaded = index.series(settings, name, store).chain(missing);
-            let plan = retention::plan(if_uploaded, job.remote_keep, now, None).into_iter();
+            let plan = retention::plan(if_uploaded, &job.remote_keep, now, None).into_iter();
             owed.extend(
                 plan.filter(|(copy, reason)| copy.store.is_local() && reason.stays())
                     .map(|(copy, _)| copy),
@@ -43,8 +51,10 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
         pending.extend(owed.into_iter().map(|record| {
             let state = record.facts.job.as_ref().and_then(|job| index.jobs.get(job));
             let trouble = state.and_then(|state| state.upload_errors.get(store));
-            Record::new(record.name.clone(), store.clone(), Status::Pending, record.facts.clone())
-                .with_message(trouble.map_or("not uploaded yet", |trouble| &trouble.message))
+            let (name, facts) = (record.name.clone(), record.facts.clone());
+            let mut pending = Record::new(name, store.clone(), Status::Pending, facts);
+            pending.pinned = record.pinned;
+            pending.with_message(trouble.map_or("not uploaded yet", |trouble| &trouble.message))
         }));
     }
     pending

@@ -53,7 +53,7 @@ impl Selector {
             (Self::Named(name), _) => copy.cloned().with_context(|| {
                 format!("found no snapshot or file called {name}; `etcd-snapshotd list` shows what there is")
             }),
-            (Self::Latest { .. }, _) => match (copy, self.passed_over(&found.index, &listed, cluster, copy)) {
+            (Self::Latest { .. }, _) => match (copy.inspect(|copy| recall_alarms(&found.index, copy)), self.passed_over(&found.index, &listed, cluster, copy)) {
                 (Some(copy), None) => Ok(copy.clone()),
                 (Some(copy), Some(newer)) => {
                     warn!("`latest` passes over {newer}");
@@ -117,5 +117,13 @@ impl Selector {
             .last()?;
         let why = record.message.as_deref().unwrap_or("it is dated in the future");
         Some(format!("{} in store {}: {why}", record.name, record.store))
+    }
+}
+
+/// The newest snapshot may be of the very disaster that it is wanted for.
+fn recall_alarms(index: &Index, latest: &Record) {
+    let mut alarms = index.pins.range(..&latest.name).filter_map(|(name, pin)| pin.alarm_text(name));
+    if let Some(alarm) = alarms.next_back() {
+        warn!("`latest` may lack data: {alarm}");
     }
 }

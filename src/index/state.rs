@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::history::{JobState, Trouble};
-use super::owed;
+use super::pins::Pins;
 use super::survey::{Stamp, Survey};
-use crate::model::{JobName, Record, SnapshotName, Status, StoreName};
+use super::{owed, pins};
+use crate::model::{JobName, Pin, Record, Scope, SnapshotName, Status, StoreName};
 use crate::settings::Settings;
+use crate::store::{self, FaultKind};
 
 /// Enough to see a pattern. Good snapshots are never displaced by failures.
 const MAX_FAILURES_FOR_A_JOB: usize = 10;
@@ -24,6 +26,9 @@ pub struct Index {
     pub records: Vec<Record>,
     pub jobs: BTreeMap<JobName, JobState>,
     pub stores: BTreeMap<StoreName, StoreState>,
+    /// Those that count, worked out from the rest.
+    #[serde(skip)]
+    pub pins: Pins,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,6 +45,15 @@ pub struct StoreState {
     /// What reading a copy found. It is kept apart from the records, which every listing replaces.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     damaged: BTreeMap<SnapshotName, String>,
+    /// Copies that the store's own lock kept from being deleted, and what it said.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub held: BTreeMap<SnapshotName, String>,
+    /// Its pin files.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pins: Pins,
+    /// It took the last upload but would not show it, and has not been listed since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub put_only: bool,
     /// While a copy's stamp stays the same, its manifest is not fetched again.
     pub(super) stamps: BTreeMap<SnapshotName, Stamp>,
 }
@@ -72,6 +86,30 @@ impl Index {
     ) -> Option<&Record> {
         self.series(settings, job, store)
             .rfind(|record| record.status == Status::Successful && record.name.taken() <= now)
+    }
+
+    /// The newest good snapshot that this node answers for: in cluster scope, any node's.
+    pub fn newest_of_job(
+        &self,
+        settings: &Settings,
+        job: &JobName,
+        now: Timestamp,
+    ) -> Option<&Record> {
+        let stores = match settings.scope_of(job) {
+            Scope::Node => vec![StoreName::local()],
+            Scope::Cluster => settings.stores_of(job),
+        };
+        let newest = stores.iter().filter_map(|store| self.newest_good(settings, job, store, now));
+        newest.max_by_key(|record| &record.name)
+    }
+
+    pub fn is_put_only(&self, store: &StoreName) -> bool {
+        self.stores.get(store).is_some_and(|state| state.put_only)
+    }
+
+    /// Whether a listing was refused only because the store's keys are not meant to list.
+    pub(super) fn expects(&self, error: &store::Error) -> bool {
+        error.fault.kind == FaultKind::Denied && self.is_put_only(&error.store)
     }
 
     pub fn job_mut(&mut self, job: &JobName) -> &mut JobState {
@@ -123,6 +161,10 @@ impl Index {
         let mut vanished: Vec<_> = self
             .in_store(store)
             .filter(|record| record.status.has_file() && settings.owns(&record.facts))
+            // In cluster scope, another node may have pruned it.
+            .filter(|record| {
+                record.facts.scope == Scope::Node || store.is_local() || !settings.may_prune(store)
+            })
             .map(|record| record.name.clone())
             .filter(|name| !survey.stamps.contains_key(name))
             .collect();
@@ -133,7 +175,9 @@ impl Index {
         self.records.retain(|record| record.store != *store || record.status == Status::Failed);
         self.records.extend(survey.records.iter().cloned());
         let state = self.store_mut(store);
-        state.error = None;
+        (state.error, state.put_only) = (None, false);
+        state.pins.clone_from(&survey.pins);
+        state.held.retain(|name, _| survey.stamps.contains_key(name));
         let is_same_file = |name: &SnapshotName| {
             survey
                 .stamps
@@ -160,9 +204,9 @@ impl Index {
     pub(super) fn settle(&mut self, settings: &Settings, now: Timestamp) {
         self.records.retain(|record| record.status != Status::Pending);
         for record in self.records.iter_mut().filter(|record| record.status.has_file()) {
-            if let Some(cause) =
-                self.stores.get(&record.store).and_then(|store| store.damaged.get(&record.name))
-            {
+            let store = self.stores.get(&record.store);
+            record.held = store.and_then(|store| store.held.get(&record.name)).cloned();
+            if let Some(cause) = store.and_then(|store| store.damaged.get(&record.name)) {
                 (record.status, record.message) = (Status::Damaged, Some(cause.clone()));
             }
         }
@@ -172,6 +216,16 @@ impl Index {
             self.in_store(&local).map(|record| record.name.clone()).collect();
         for state in self.stores.values_mut() {
             state.withdrawn.retain(|name| on_disk.contains(name));
+        }
+        // No listing will ever say that these are gone, so they would pile up.
+        self.records.retain(|copy| {
+            let is_unseen = self.stores.get(&copy.store).is_some_and(|state| state.put_only);
+            !is_unseen || on_disk.contains(&copy.name)
+        });
+
+        self.pins = pins::in_force(self, settings, now);
+        for record in &mut self.records {
+            record.pinned = self.pins.get(&record.name).is_some_and(Pin::holds);
         }
         self.records.extend(owed::uploads(self, settings, now));
         self.records.sort_by(|a, b| {

@@ -6,7 +6,8 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::Index;
-use crate::model::{Facts, JobName, Manifest, ManifestError, Record, SnapshotName, Status};
+use super::pins::Pins;
+use crate::model::{Facts, JobName, Manifest, ManifestError, Pin, Record, SnapshotName, Status};
 use crate::settings::Settings;
 use crate::store::{self, FaultKind, Object, Store};
 
@@ -28,6 +29,7 @@ impl Stamp {
 pub struct Survey {
     pub records: Vec<Record>,
     pub stamps: BTreeMap<SnapshotName, Stamp>,
+    pub pins: Pins,
     /// Manifests whose snapshot is not there: a write or a delete stopped half-way, or is under way.
     pub orphans: Vec<SnapshotName>,
 }
@@ -72,7 +74,28 @@ pub async fn survey(
     for record in &mut records {
         record.location = Some(store.location(&record.name.to_string()));
     }
-    Ok(Survey { records, stamps, orphans: manifests.into_keys().collect() })
+    Ok(Survey {
+        records,
+        stamps,
+        pins: read_pins(store).await?,
+        orphans: manifests.into_keys().collect(),
+    })
+}
+
+/// These are few, and may change at any time, so each is read anew.
+async fn read_pins(store: &Store) -> Result<Pins, store::Error> {
+    let read = async |name: SnapshotName| {
+        let json = match store.read(&Pin::key(&name), Pin::MAX_SIZE).await {
+            Err(error) if error.fault.kind == FaultKind::Denied => Some(Vec::new()),
+            json => json?,
+        };
+        Ok(json.map(|json| (name, Pin::from_json(&json))))
+    };
+    let files = store.list(Pin::FOLDER).await?;
+    let reads: Vec<_> =
+        files.iter().filter_map(|file| Manifest::subject(&file.name)).map(read).collect();
+    let pins = futures::stream::iter(reads).buffer_unordered(MANIFESTS_AT_ONCE).boxed();
+    Ok(pins.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
 pub async fn read_manifest(
@@ -91,10 +114,7 @@ async fn describe(
 ) -> Result<Record, store::Error> {
     let manifest = match read_manifest(store, &name).await {
         // Another node may write under a key that this one lacks, which must not shut the store.
-        Err(error)
-            if error.fault.kind == FaultKind::Denied
-                && name.job_if_node_is(&settings.node_name).is_none() =>
-        {
+        Err(error) if error.fault.kind == FaultKind::Denied && !settings.may_have_named(&name) => {
             return Ok(foreign(store, settings, name, size, UNREADABLE));
         }
         manifest => manifest?,

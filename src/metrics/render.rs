@@ -4,7 +4,7 @@ use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
 use crate::index::Index;
 use crate::index::health::{JobHealth, Report, State, StoreHealth};
-use crate::model::{Stage, StoreName};
+use crate::model::Stage;
 use crate::settings::Settings;
 
 const JOB: &str = "backup_job";
@@ -74,6 +74,7 @@ fn of_stores(metrics: &Metrics, report: &Report, index: &Index) -> prometheus::R
     each("uploads_owed", "Local snapshots that the store still lacks.", &|_, store| {
         store.pending as u64
     })?;
+    each("pinned", "Copies that are exempt from retention.", &|_, store| store.pinned as u64)?;
     each("prune_failing", "1 if the last prune failed.", &|job, store| {
         index
             .jobs
@@ -95,11 +96,15 @@ fn of_jobs(
         gauge("last_database_size_bytes", "Of the database in the newest good snapshot.")?;
     let revision = gauge("last_revision", "Of the newest good snapshot.")?;
     let next = gauge("next_run_timestamp_seconds", "The next slot, before jitter.")?;
+    let alarms = gauge(
+        "data_loss_suspected",
+        "1 while a snapshot is pinned because etcd changed suspiciously after it.",
+    )?;
+    let hooks = gauge("hook_failing", "1 if the hook or heartbeat after the last run failed.")?;
     let skipped = metrics.counter("skipped_total", "Slots that were skipped.", &[JOB])?;
     for job in &report.jobs {
         let label = [job.name.to_string()];
-        let newest =
-            index.newest_good(settings, &job.name, &StoreName::local(), jiff::Timestamp::now());
+        let newest = index.newest_of_job(settings, &job.name, jiff::Timestamp::now());
         let facts = newest.map(|record| record.facts.clone()).unwrap_or_default();
         let next_run = job.next_run.map(|at| seconds(Some(at)));
         for (gauge, value) in [
@@ -107,6 +112,8 @@ fn of_jobs(
             (&database, facts.database_size),
             (&revision, facts.revision),
             (&next, next_run),
+            (&alarms, Some((!job.alarms.is_empty()).into())),
+            (&hooks, Some(job.hook_error.is_some().into())),
         ] {
             if let Some(value) = value {
                 gauge.with_label_values(&label).set(number(value));

@@ -50,7 +50,7 @@ impl Manifest {
         format!("{}/{name}.json", Self::FOLDER)
     }
 
-    /// The snapshot that a file in [`Self::FOLDER`] describes.
+    /// The snapshot that a manifest or a pin describes, by its file's name.
     pub fn subject(file_name: &str) -> Option<SnapshotName> {
         file_name.strip_suffix(".json")?.parse().ok()
     }
@@ -76,7 +76,7 @@ impl Manifest {
         let manifest: Self = serde_json::from_slice(json).map_err(damaged)?;
         let Facts {
             job: Some(job),
-            node_name: Some(node),
+            node_name: Some(_),
             origin: Some(_),
             size: Some(_),
             sha256: Some(_),
@@ -85,7 +85,9 @@ impl Manifest {
         else {
             return Err(ManifestError::Damaged("a required field is missing".to_owned()));
         };
-        if manifest.name != *name || !name.is_named_for(job, node) || !manifest.status.is_intact() {
+        let node = manifest.facts.name_in_series();
+        let is_named_so = node.is_some_and(|node| name.is_named_for(job, &node));
+        if manifest.name != *name || !is_named_so || !manifest.status.is_intact() {
             return Err(ManifestError::Damaged("it does not describe this file".to_owned()));
         }
         Ok(manifest)

@@ -81,6 +81,13 @@ impl JobName {
     }
 }
 
+impl ClusterName {
+    /// In cluster scope it takes the node's place in a snapshot's name.
+    pub fn as_node(&self) -> NodeName {
+        NodeName(self.0.clone())
+    }
+}
+
 impl StoreName {
     const LOCAL: &str = "local";
 
@@ -160,7 +167,11 @@ impl SnapshotName {
     }
 
     pub fn has_same_stem(&self, other: &Self) -> bool {
-        self.taken == other.taken && self.series == other.series
+        self.taken == other.taken && self.has_same_series(other)
+    }
+
+    pub fn has_same_series(&self, other: &Self) -> bool {
+        self.series == other.series
     }
 
     pub fn is_named_for(&self, job: &JobName, node: &NodeName) -> bool {

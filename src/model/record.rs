@@ -66,6 +66,20 @@ pub enum Origin {
     Adopted,
 }
 
+/// Whose series a snapshot is part of.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    #[default]
+    Node,
+    /// All nodes share one, and take turns.
+    Cluster,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sha256(#[serde(with = "hex")] [u8; 32]);
 
@@ -91,6 +105,11 @@ pub struct Facts {
     pub node_name: Option<NodeName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<ClusterName>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub scope: Scope,
+    /// Of a scheduled run in cluster scope: when the next slot begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slot_end: Option<Timestamp>,
     /// Absent when the file has no manifest; its job and node are then guessed from its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
@@ -105,6 +124,9 @@ pub struct Facts {
     pub database_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<u64>,
+    /// Live keys as the snapshot began, without Kubernetes's events and our own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
     /// etcd's own, in hexadecimal. A restore with another token changes it.
@@ -118,6 +140,14 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// What stands for the node in the snapshot's name.
+    pub fn name_in_series(&self) -> Option<NodeName> {
+        match self.scope {
+            Scope::Node => self.node_name.clone(),
+            Scope::Cluster => self.cluster_name.as_ref().map(ClusterName::as_node),
+        }
+    }
+
     /// The cluster that the manifest names, if that is not `ours`.
     pub fn other_cluster(&self, ours: Option<&ClusterName>) -> Option<&ClusterName> {
         self.cluster_name.as_ref().filter(|theirs| Some(*theirs) != ours)
@@ -141,6 +171,11 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     compressed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pinned: bool,
+    /// Why the store would not let retention delete it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
     #[serde(flatten)]
     pub facts: Facts,
 }
@@ -155,6 +190,8 @@ impl Record {
             location: None,
             status,
             message: None,
+            pinned: false,
+            held: None,
             facts,
         }
     }

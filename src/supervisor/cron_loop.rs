@@ -19,12 +19,13 @@ use super::systemd::Systemd;
 use super::timetable::Timetable;
 use super::{status_line, timetable};
 use crate::backup::Request;
+use crate::backup::slot::Slot;
 use crate::config::{Config, Document};
 use crate::durable::{Lock, blocking};
 use crate::heap;
 use crate::index::{Catalog, IndexFile, IndexState};
 use crate::metrics::View;
-use crate::model::{JobName, StoreName, text};
+use crate::model::{JobName, Scope, StoreName, text};
 use crate::settings::Settings;
 
 /// How soon the loop notices a clock that was set back, or an index that a command changed.
@@ -209,7 +210,9 @@ impl Daemon {
         self.flight.launch(&self.settings, || {
             if let Some(name) = self.timetable.start_next() {
                 let job = self.settings.jobs.get(&name)?;
-                return Some(Task::Run(Box::new(Request::job(&name, job))));
+                let all_due = self.timetable.all_due(&name).filter(|_| job.scope == Scope::Cluster);
+                let slot = all_due.and_then(|at| Slot::new(&job.schedule, at, Timestamp::now()));
+                return Some(Task::Run(Box::new(Request { slot, ..Request::job(&name, job) })));
             }
             self.chores.retry_at.take_if(|at| *at <= instant).map(|_| Task::Housekeeping)
         });
@@ -257,7 +260,10 @@ impl Daemon {
                 // Every store works, so there is no reason to wait with the backlog.
                 self.chores = Backoff::default();
             }
-            Landed::OnDisk => self.timetable.succeeded(),
+            Landed::OnDisk | Landed::ByAnotherNode => self.timetable.succeeded(),
+            Landed::StandingBy(delay) => {
+                self.timetable.stand_by(delay.map(|delay| Instant::now() + delay));
+            }
             Landed::NotSaved { took } => {
                 let job = self.timetable.running().cloned();
                 if let Some((job, delay)) = job.zip(self.timetable.failed(Instant::now(), took)) {

@@ -9,7 +9,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::error;
 
 use crate::backup::housekeeping::Ending;
-use crate::backup::{self, Context, Cues, Outcome, Request, Turn, housekeeping};
+use crate::backup::slot::{self, Decision};
+use crate::backup::{self, Context, Cues, Outcome, Request, Turn, hooks, housekeeping};
 use crate::index::{Catalog, IndexState};
 use crate::model::Silent;
 use crate::settings::Settings;
@@ -34,6 +35,10 @@ pub enum Landed {
     NotSaved {
         took: Duration,
     },
+    /// In cluster scope: the slot is filled.
+    ByAnotherNode,
+    /// In cluster scope: another node is at it. Look again after this long.
+    StandingBy(Option<Duration>),
     Tidied,
     /// Housekeeping made room for a run before it was done.
     GaveWay,
@@ -109,15 +114,11 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues:
         None => return Landing { result: unable, has_chores: true, index: IndexState::Unwritable },
     };
     turn.cues = cues;
-    let context = Context { catalog: &catalog, turn: &turn, progress: &Silent, stop: &stop };
     let result = match task {
-        Task::Run(request) => match Box::pin(backup::run(context, &request)).await {
-            Outcome::Saved(saved) if saved.upload_errors().next().is_none() => Landed::Everywhere,
-            Outcome::Saved(_) => Landed::OnDisk,
-            Outcome::Failed { took, .. } => Landed::NotSaved { took },
-            Outcome::Skipped(_) | Outcome::Interrupted => unable,
-        },
+        Task::Run(request) => Box::pin(run(&catalog, turn, &request, &stop)).await,
         Task::Housekeeping => {
+            let context =
+                Context { catalog: &catalog, turn: &turn, progress: &Silent, stop: &stop };
             match housekeeping::catch_up(context, &settings.store_names()).await {
                 Ending::Finished => Landed::Tidied,
                 Ending::GaveWay => Landed::GaveWay,
@@ -125,4 +126,26 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues:
         }
     };
     Landing { result, has_chores: catalog.index().await.has_chores(), index: catalog.index_state() }
+}
+
+async fn run(catalog: &Catalog, turn: Turn, request: &Request, stop: &CancellationToken) -> Landed {
+    let context = Context { catalog, turn: &turn, progress: &Silent, stop };
+    let claim = match stop.run_until_cancelled(Box::pin(slot::decide(context, request))).await {
+        Some(Decision::Take(claim)) => claim,
+        Some(Decision::Filled) => return Landed::ByAnotherNode,
+        Some(Decision::StandBy(delay)) => return Landed::StandingBy(delay),
+        None => return Landed::NotSaved { took: Duration::ZERO },
+    };
+    let outcome = Box::pin(backup::run(context, request)).await;
+    if let Some(claim) = claim {
+        claim.release().await;
+    }
+    drop(turn);
+    hooks::after(catalog, request, &outcome, stop).await;
+    match outcome {
+        Outcome::Saved(saved) if saved.upload_errors().next().is_none() => Landed::Everywhere,
+        Outcome::Saved(_) => Landed::OnDisk,
+        Outcome::Failed { took, .. } => Landed::NotSaved { took },
+        Outcome::Skipped(_) | Outcome::Interrupted => Landed::NotSaved { took: Duration::ZERO },
+    }
 }

@@ -18,6 +18,9 @@ pub fn summarise(index: &Index, settings: &Settings, now: Timestamp) -> String {
     let trouble = report.stores().find_map(|(job, store)| Some((job, store.errors.first()?)));
     match trouble {
         Some((job, error)) => format!("job {} is failing: {}; {last}", job.name, error.message),
+        None if report.jobs.iter().any(|job| !job.alarms.is_empty()) => {
+            format!("etcd may have lost data, see `etcd-snapshotd status`; {last}")
+        }
         None => last,
     }
 }

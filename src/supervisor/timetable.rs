@@ -30,6 +30,8 @@ struct Timer {
     schedule: Schedule,
     next: Option<Slot>,
     last_fired: Option<Timestamp>,
+    /// When the jitter of the slot that came last has passed, on every node.
+    all_due: Timestamp,
     backoff: Backoff,
 }
 
@@ -58,6 +60,8 @@ impl Timer {
         let is_due = next.jittered <= now;
         if is_due {
             self.last_fired = Some(next.nominal);
+            let jitter = self.schedule.jitter_at(next.nominal);
+            self.all_due = next.nominal.checked_add(jitter).unwrap_or(now);
         }
         let clock_went_back = || self.first_slot_after(now).is_some_and(|slot| slot < next.nominal);
         if is_due || clock_went_back() {
@@ -87,6 +91,7 @@ impl Timetable {
                         schedule,
                         next: None,
                         last_fired: None,
+                        all_due: now,
                         backoff: Backoff::default(),
                     };
                     timer.plan(now);
@@ -140,6 +145,17 @@ impl Timetable {
         if let Some(timer) = self.running.take().and_then(|job| self.timers.get_mut(&job)) {
             timer.backoff = Backoff::default();
         }
+    }
+
+    /// The running job leaves its slot to another node, and looks again at `retry_at`.
+    pub fn stand_by(&mut self, retry_at: Option<Instant>) {
+        if let Some(timer) = self.running.take().and_then(|job| self.timers.get_mut(&job)) {
+            timer.backoff.retry_at = retry_at;
+        }
+    }
+
+    pub fn all_due(&self, job: &JobName) -> Option<Timestamp> {
+        self.timers.get(job).map(|timer| timer.all_due)
     }
 
     /// The running job gave no file. Returns how soon it is tried again, if it still exists.

@@ -1,0 +1,115 @@
+//! Cluster scope: decides whether this node takes a slot's snapshot.
+//!
+//! The claim in etcd only keeps nodes from running together. Whether a slot is filled is read from
+//! the stores, so a claimant that dies or fails at any point leaves the slot to the next.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tracing::{debug, info, warn};
+
+use super::{Context, Request};
+use crate::etcd::{self, Claim, Freshness};
+use crate::model::{Record, Status, StoreName};
+use crate::schedule::Schedule;
+
+/// For the followers, once their jitter has passed.
+const HEAD_START: Duration = Duration::from_secs(2);
+const MAX_POLL: Duration = Duration::from_secs(5);
+/// etcd grants no less than the first; the second rides out an election.
+const LEASE_SECONDS: (u32, u32) = (2, 10);
+/// Without a claim, nodes spread out over this long, so that the later ones find the slot filled.
+const MAX_STAGGER: Duration = Duration::from_secs(10);
+/// A store that says nothing for this long is taken not to have the snapshot.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Slot {
+    /// When the next begins. It names this one, on every node alike.
+    pub(super) end: Timestamp,
+    /// The schedule's pace, which shortens every wait on a tight one.
+    gap: Duration,
+    leader_waits_until: Timestamp,
+}
+
+pub enum Decision {
+    /// Without a claim if none could be written.
+    Take(Option<Claim>),
+    Filled,
+    /// Ask again after this long; or not at all, since the next slot comes sooner.
+    StandBy(Option<Duration>),
+}
+
+impl Slot {
+    /// The slot that `now` lies in. By `all_due`, every node has found it due.
+    pub fn new(schedule: &Schedule, all_due: Timestamp, now: Timestamp) -> Option<Self> {
+        let end = schedule.next_slot(now)?;
+        let gap = schedule.gap_after(end);
+        let leader_waits_until = all_due.checked_add(HEAD_START.min(gap / 4)).ok()?;
+        Some(Self { end, gap, leader_waits_until })
+    }
+
+    fn stand_by(self, delay: Duration) -> Decision {
+        let left: Duration =
+            Timestamp::now().duration_until(self.end).try_into().unwrap_or_default();
+        Decision::StandBy(Some(delay).filter(|delay| *delay < left))
+    }
+}
+
+pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
+    let Some(slot) = request.slot else { return Decision::Take(None) };
+    let (job, settings) = (&request.job, context.catalog.settings());
+    // The run itself reports an etcd that is down, and skips on a learner.
+    let Ok(member) = etcd::pick(&settings.etcd, Freshness::Proven).await else {
+        return Decision::Take(None);
+    };
+    if let Ok(wait) = Timestamp::now().duration_until(slot.leader_waits_until).try_into()
+        && member.is_leader
+        && member.names().await.len() > 1
+    {
+        debug!(%job, "job {job}: leaving the slot to a follower for now");
+        return slot.stand_by(wait);
+    }
+
+    let name = format!("{}/{job}", settings.name_in_series(job));
+    let seconds = u32::try_from(slot.gap.as_secs() / 4).unwrap_or(u32::MAX);
+    let seconds = seconds.clamp(LEASE_SECONDS.0, LEASE_SECONDS.1);
+    let claim = match Claim::take(&member, &name, &settings.node_name.to_string(), seconds).await {
+        Ok(None) => return slot.stand_by(MAX_POLL.min(slot.gap / 16)),
+        Ok(claim) => claim,
+        Err(error) => {
+            warn!(%job, "job {job}: going on without a claim on the slot, so several nodes may fill it: {error}");
+            tokio::time::sleep(MAX_STAGGER.min(slot.gap / 3).mul_f64(rand::random())).await;
+            None
+        }
+    };
+    let Some(Record { name: snapshot, facts, .. }) = snapshot_of(context, request, slot).await
+    else {
+        return Decision::Take(claim);
+    };
+    if let Some(claim) = claim {
+        claim.release().await;
+    }
+    let node = facts.node_name.map(|node| node.to_string()).unwrap_or_default();
+    info!(%job, %snapshot, "job {job}: node {node} has filled this slot with {snapshot}");
+    let job = job.clone();
+    context.catalog.update(move |index| index.job_mut(&job).failures = 0).await;
+    Decision::Filled
+}
+
+async fn snapshot_of(context: Context<'_>, request: &Request, slot: Slot) -> Option<Record> {
+    let catalog = context.catalog;
+    // One by one, so that a dead store does not hide what another has.
+    let list = async |store: &StoreName| {
+        let listing = catalog.reconcile(std::slice::from_ref(store));
+        if tokio::time::timeout(LISTING_TIMEOUT, listing).await.is_err() {
+            debug!("store {store} is too slow to say whether the slot is filled");
+        }
+    };
+    futures::future::join_all(request.recipe.stores.iter().map(list).collect::<Vec<_>>()).await;
+    catalog.index().await.records.into_iter().find(|record| {
+        record.status == Status::Successful
+            && record.facts.slot_end == Some(slot.end)
+            && catalog.settings().is_in_series(record, &request.job)
+    })
+}

@@ -1,0 +1,40 @@
+//! `pin` and `unpin`
+
+use anyhow::Context as _;
+use serde_json::json;
+use tracing::error;
+
+use super::exit::Exit;
+use super::session::{self, Session};
+use crate::backup::{Context, pins};
+use crate::model::{PinState, SnapshotName};
+use crate::supervisor;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An exact name, as `list` shows it
+    name: SnapshotName,
+}
+
+pub async fn run(Args { name }: Args, state: PinState, session: &Session) -> anyhow::Result<Exit> {
+    let catalog = session.catalog().await?;
+    let stop = supervisor::cancel_on_termination()?;
+    let turn = session::wait_for_turn(catalog.settings(), &stop).await?;
+    let context = Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };
+    let set = stop.run_until_cancelled(Box::pin(pins::set(context, &name, state)));
+    let pins::Report { written, errors } = set.await.context("interrupted")??;
+
+    let pinned = state == PinState::Pinned;
+    session.output.print(&json!({"name": name, "pinned": pinned, "stores": written}), || {
+        let stores = written.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        if pinned {
+            format!("Pinned {name} in {stores}. It stays until it is unpinned.")
+        } else {
+            format!("Unpinned {name} in {stores}. Retention applies to it again.")
+        }
+    })?;
+    for error in &errors {
+        error!("{error}; a later run on this node will carry the change there");
+    }
+    Ok(Exit::after_trouble_in(errors.iter().map(|error| &error.store)))
+}

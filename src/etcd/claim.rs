@@ -1,0 +1,67 @@
+//! A key that one node holds at a time, and that etcd removes when its holder falls silent.
+//!
+//! Apart from changes to the membership, this is all that is ever written to etcd.
+
+use std::time::Duration;
+
+use etcd_client::{Compare, CompareOp, LeaseClient, PutOptions, Txn, TxnOp};
+use tokio::task::JoinSet;
+use tracing::debug;
+
+use super::Member;
+use super::connect::{CallError, call};
+
+pub(super) const PREFIX: &str = "/etcd-snapshotd/";
+
+pub struct Claim {
+    leases: Box<LeaseClient>,
+    lease: i64,
+    /// Dropping it lets the lease run out.
+    _renewing: JoinSet<()>,
+}
+
+impl Claim {
+    /// `None` if another holds it. It outlasts a holder that has died by up to `seconds`.
+    pub async fn take(
+        member: &Member,
+        name: &str,
+        holder: &str,
+        seconds: u32,
+    ) -> Result<Option<Self>, CallError> {
+        let key = format!("{PREFIX}claims/{name}");
+        let (mut keys, mut leases) = (member.client.kv_client(), member.client.lease_client());
+        // Waiting for a claim then writes nothing.
+        if call(keys.get(key.as_str(), None)).await?.count() > 0 {
+            return Ok(None);
+        }
+        let lease = call(leases.grant(seconds.into(), None)).await?.id();
+        let mut renewing = JoinSet::new();
+        renewing.spawn(renew(leases.clone(), lease, Duration::from_secs(seconds.into()) / 4));
+        let claim = Self { leases: leases.into(), lease, _renewing: renewing };
+
+        let is_free = Compare::create_revision(key.as_str(), CompareOp::Equal, 0);
+        let put = TxnOp::put(key, holder, Some(PutOptions::new().with_lease(lease)));
+        if call(keys.txn(Txn::new().when([is_free]).and_then([put]))).await?.succeeded() {
+            return Ok(Some(claim));
+        }
+        claim.release().await;
+        Ok(None)
+    }
+
+    pub async fn release(mut self) {
+        if let Err(error) = call(self.leases.revoke(self.lease)).await {
+            debug!("the claim is left to run out: {error}");
+        }
+    }
+}
+
+/// A claim that is lost costs at worst a second snapshot, so the run goes on regardless.
+async fn renew(mut leases: LeaseClient, lease: i64, every: Duration) {
+    loop {
+        tokio::time::sleep(every).await;
+        // Opening the stream renews once, and a new one each time gets over a change of leader.
+        if let Err(error) = call(leases.keep_alive(lease)).await {
+            debug!("cannot renew the claim: {error}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The small JSON file that exempts a snapshot from retention, or that lifts such an exemption.
+//!
+//! Each store may hold one for a snapshot, and any node may write it. The latest of them counts, so
+//! unpinning writes a file too: a deleted one would come back from another store.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::SnapshotName;
+
+const VERSION: u64 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pin {
+    version: u64,
+    pub state: PinState,
+    changed_at: Timestamp,
+    /// What happened to etcd after this snapshot. It stays when the state changes, so that the
+    /// same event raises no second alarm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upheaval: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PinState {
+    Unpinned,
+    /// Pinned because of an upheaval, which nobody has looked at yet.
+    Alarm,
+    Pinned,
+    /// The file is there, so it counts as a pin.
+    Unreadable,
+}
+
+impl Pin {
+    pub const FOLDER: &str = ".pins";
+    pub const MAX_SIZE: usize = 64 << 10;
+
+    pub fn key(name: &SnapshotName) -> String {
+        format!("{}/{name}.json", Self::FOLDER)
+    }
+
+    /// The same on every node that sees the upheaval.
+    pub fn alarm(upheaval: String, noticed_at: Timestamp) -> Self {
+        let (state, upheaval) = (PinState::Alarm, Some(upheaval));
+        Self { version: VERSION, state, changed_at: noticed_at, upheaval }
+    }
+
+    /// An operator's choice. It wins over `earlier`, whatever that node's clock said.
+    pub fn chosen(state: PinState, earlier: Option<&Self>, now: Timestamp) -> Self {
+        let after =
+            earlier.and_then(|pin| pin.changed_at.checked_add(SignedDuration::from_secs(1)).ok());
+        let upheaval = earlier.and_then(|pin| pin.upheaval.clone());
+        Self { version: VERSION, state, changed_at: after.map_or(now, |at| at.max(now)), upheaval }
+    }
+
+    /// Never fails: whatever else lies under a pin's name is no reason to delete a snapshot.
+    pub fn from_json(json: &[u8]) -> Self {
+        let version = serde_json::from_slice::<serde_json::Value>(json).ok();
+        let version = version.and_then(|json| json["version"].as_u64()).unwrap_or(VERSION);
+        serde_json::from_slice(json).ok().filter(|_| version <= VERSION).unwrap_or(Self {
+            version,
+            state: PinState::Unreadable,
+            changed_at: Timestamp::UNIX_EPOCH,
+            upheaval: None,
+        })
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        format!("{:#}\n", serde_json::json!(self)).into_bytes()
+    }
+
+    pub fn holds(&self) -> bool {
+        self.state != PinState::Unpinned
+    }
+
+    /// What to tell the operator, while it is an alarm.
+    pub fn alarm_text(&self, name: &SnapshotName) -> Option<String> {
+        let what = self.upheaval.as_deref().filter(|_| self.state == PinState::Alarm)?;
+        Some(format!(
+            "{name} is pinned, since {}; if data was lost, restore it; `pin` or `unpin` it to end this warning",
+            super::text::one_line(what)
+        ))
+    }
+
+    pub fn needs_newer_release(&self) -> bool {
+        self.version > VERSION
+    }
+
+    /// A choice that was made without knowing of an upheaval does not outrank its alarm.
+    pub fn outranks(&self, other: &Self) -> bool {
+        let rank = |pin: &Self| {
+            (pin.state == PinState::Unreadable, pin.upheaval.is_some(), pin.changed_at, pin.state)
+        };
+        rank(self) > rank(other)
+    }
+}
