@@ -31,6 +31,7 @@ mod schedule;
 mod space;
 mod store;
 
+mod net;
 mod program;
 
 mod durable;

@@ -43,3 +43,10 @@ groups:
           severity: critical
         annotations:
           summary: The metrics of etcd-snapshotd on {{ $labels.instance }} have gone.
+
+      - alert: EtcdDataLossSuspected
+        expr: etcd_snapshotd_data_loss_suspected == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: Job {{ $labels.backup_job }} saw etcd's revision go back, or most of its keys go.

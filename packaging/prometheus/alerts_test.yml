@@ -53,3 +53,14 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: cp-2 }
             exp_annotations: { summary: The metrics of etcd-snapshotd on cp-2 have gone. }
+
+  - name: suspected data loss alerts at once
+    input_series:
+      - { series: 'etcd_snapshotd_data_loss_suspected{backup_job="j"}', values: 0 0 1 }
+    alert_rule_test:
+      - { eval_time: 1m, alertname: EtcdDataLossSuspected }
+      - eval_time: 2m
+        alertname: EtcdDataLossSuspected
+        exp_alerts:
+          - exp_labels: { severity: critical, backup_job: j }
+            exp_annotations: { summary: "Job j saw etcd's revision go back, or most of its keys go." }

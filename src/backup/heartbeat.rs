@@ -2,11 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use http::Uri;
+use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
+use http::{Request, Uri};
+use http_body_util::Empty;
 use secrecy::ExposeSecret;
 
-use crate::model::Secret;
+use crate::durable::blocking;
+use crate::model::{Secret, text};
+use crate::net::{Client, Trust};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// A heartbeat that is lost raises a false alarm.
+const ATTEMPTS: usize = 3;
+const PAUSE: Duration = Duration::from_millis(500);
 
 /// Whoever knows the URL can feign success, so no message shows it.
 pub fn read_url(url: &Secret) -> anyhow::Result<Uri> {
@@ -23,6 +32,25 @@ pub fn read_url(url: &Secret) -> anyhow::Result<Uri> {
 }
 
 pub(super) async fn call(url: &Secret) -> anyhow::Result<()> {
-    let _ = (read_url(url)?, Duration::ZERO);
+    let url = url.clone();
+    let prepare = move || anyhow::Ok((read_url(&url)?, Client::new(Trust::System, TIMEOUT)?));
+    let (url, client) = blocking(prepare).await.context("cannot use heartbeat_url")?;
+    let mut result = get(&client, &url).await;
+    for _ in 1..ATTEMPTS {
+        if result.is_err() {
+            tokio::time::sleep(PAUSE).await;
+            result = get(&client, &url).await;
+        }
+    }
+    result.context("cannot call heartbeat_url")
+}
+
+async fn get(client: &Client<Empty<Bytes>>, url: &Uri) -> anyhow::Result<()> {
+    let answer = tokio::time::timeout(TIMEOUT, client.send(Request::get(url).body(Empty::new())?));
+    let answer =
+        answer.await.map_err(|_| anyhow!("no answer within {}", text::duration(TIMEOUT)))?;
+    let status = answer.map_err(|error| anyhow!(text::root_cause(&error)))?.status();
+    ensure!(!status.is_redirection(), "HTTP {status}; configure the address that it points to");
+    ensure!(status.is_success(), "HTTP {status}");
     Ok(())
 }

@@ -122,7 +122,8 @@ impl Selector {
 
 /// The newest snapshot may be of the very disaster that it is wanted for.
 fn recall_alarms(index: &Index, latest: &Record) {
-    let mut alarms = index.pins.range(..&latest.name).filter_map(|(name, pin)| pin.alarm_text(name));
+    let mut alarms =
+        index.pins.range(..&latest.name).filter_map(|(name, pin)| pin.alarm_text(name));
     if let Some(alarm) = alarms.next_back() {
         warn!("`latest` may lack data: {alarm}");
     }

@@ -4,14 +4,19 @@
 mod lab;
 
 mod cluster;
+mod cluster_scope;
 mod config;
 mod crashes;
 mod discovery;
 mod doctor;
+mod gentleness;
+mod hooks;
 mod index;
 mod kubernetes;
 mod members;
 mod metrics;
+mod pins;
+mod put_only;
 mod restore_safety;
 mod restore_sources;
 mod restored_clusters;

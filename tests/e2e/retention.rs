@@ -6,23 +6,10 @@ use std::time::Duration;
 use crate::lab::node::seconds;
 use crate::lab::{Action, Etcd, Minio, Node, Proxy, samples, wait_until};
 
-/// Copies a local snapshot and its manifest to other times, and returns the new names.
-fn plant(node: &Node, model: &str, offsets: impl IntoIterator<Item = i64>) -> Vec<String> {
-    let manifest = fs::read_to_string(node.manifest(model)).unwrap();
-    let copy = |offset: i64| {
-        let name =
-            model.replace(&seconds(model).to_string(), &(seconds(model) + offset).to_string());
-        fs::write(node.manifest(&name), manifest.replace(model, &name)).unwrap();
-        fs::copy(node.snapshot(model), node.snapshot(&name)).unwrap();
-        name
-    };
-    offsets.into_iter().map(copy).collect()
-}
-
 /// A node with `count` snapshots of job `j`, all of them in the store too.
 fn node_with(count: i64, etcd: &Etcd, store: &str) -> Node {
     let node = Node::new(etcd.url(), &format!("[jobs.j]\nkeep = 0\n{store}"));
-    plant(&node, &node.save("--job j"), 2 - count..0);
+    node.plant(&node.save("--job j"), 2 - count..0);
     node.save("--job j");
     node
 }
@@ -133,7 +120,7 @@ fn only_what_is_provably_of_the_series_is_pruned() {
     let mut spared =
         [node.save_times(2, "--name etcd-preupgrade"), node.save_times(2, "--job retired")]
             .concat();
-    let odd = plant(&node, &model, [-5, -4, -3, -2, 86_400]);
+    let odd = node.plant(&model, [-5, -4, -3, -2, 86_400]);
     let edit = |name: &str, from: &str, to: &str| {
         fs::write(
             node.manifest(name),
@@ -272,4 +259,48 @@ fn a_renamed_nodes_series_stays_until_it_is_deleted_whole() {
     assert_eq!(minio.snapshots().len(), 4);
     node.ok("delete --job j --node cp-1 --all --yes");
     assert_eq!((node.files(), minio.snapshots()), (new.clone(), new));
+}
+
+#[test]
+fn calendar_rules_keep_each_local_day_across_a_clock_change_and_say_why() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let config = |keep| format!("[jobs.j]\ntimezone = 'Europe/Berlin'\n{keep}\n{}", minio.store());
+    let node = Node::new(etcd.url(), &config("keep = 0"));
+    let model = node.save("--job j");
+    // The clocks went forward on the 30th. An hour before each midnight, and at each midnight.
+    let times = ["28T22", "28T23", "29T22", "29T23", "30T21", "30T22", "31T21"].map(|time| {
+        format!("2025-03-{time}:00:00Z").parse::<jiff::Timestamp>().unwrap().as_second()
+    });
+    let names = node.plant(&model, times.map(|time| time - seconds(&model)));
+    node.ok(&format!("delete {}", node.save("--job j")));
+    node.ok(&format!("delete {model}"));
+
+    node.configure(&config(
+        "keep = { last = 1, daily = 3 }\nremote_keep = { last = 0, within = '25h' }",
+    ));
+    node.ok("check-config").says("daily = 3").says("within = \"1d1h\"");
+    node.ok("prune --dry-run")
+        .says("store local: keep last 1, 3 daily")
+        .says("number 1 of the newest 1; daily 1 of 3")
+        .says("would delete  no rule keeps it")
+        .says("within 1d1h of the newest");
+    assert_eq!(node.files(), names);
+    node.ok("prune");
+    assert_eq!(node.files(), [2, 4, 6].map(|index| names[index].clone()));
+    // Long after the last snapshot, `within` has still not emptied the bucket.
+    assert_eq!(minio.snapshots(), names[4..]);
+}
+
+#[test]
+fn a_policy_that_keeps_nothing_or_is_misspelt_is_refused() {
+    for (keep, cause) in [
+        ("keep = { last = 0 }", "keeps nothing"),
+        ("remote_keep = { last = 0, daily = 0, within = '0s' }", "remote_keep = 0 to keep all"),
+        ("keep = { dayly = 7 }", "daily"),
+        ("keep = { daily = -1 }", "whole number"),
+        ("keep = { within = 48 }", "not a duration"),
+    ] {
+        Node::without_etcd(&format!("[jobs.j]\n{keep}")).run("prune").exits(2).says(cause);
+    }
+    Node::without_etcd("[jobs.j.keep]\ndaily = '7'").ok("check-config").says("last = 5\ndaily = 7");
 }

@@ -55,9 +55,11 @@ fn a_bucket_with_object_lock_takes_uploads_and_keeps_what_is_locked() {
     let newest = node.save("--job j");
     assert!(proxy.take_requests().iter().any(|request| request.contains("partNumber=2")));
 
-    node.run("prune --job j --keep 1")
-        .says("locked until 2100-01-02T03:04:05Z")
+    node.ok("prune --job j --keep 1")
+        .says("held     it is locked until 2100-01-02T03:04:05Z")
         .says("until its legal hold is lifted");
+    node.ok("list").says("successful,held");
+    assert!(!node.run("status").stdout.contains("failing"));
     assert_eq!(node.listed("offsite", "successful"), [dated.clone(), on_hold, newest]);
     assert!(minio.call("GET", &format!("/locked/{free}"), &[], Vec::new()).is_none());
     node.ok(&format!("verify {dated} --from offsite"));

@@ -147,7 +147,7 @@ impl Minio {
     }
 
     pub fn snapshots(&self) -> Vec<String> {
-        self.keys().into_iter().filter(|key| !key.contains(".manifests/")).collect()
+        self.keys().into_iter().filter(|key| !key.starts_with('.') && !key.contains("/.")).collect()
     }
 
     pub fn open_multipart_uploads(&self) -> Vec<String> {

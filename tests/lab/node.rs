@@ -122,6 +122,19 @@ impl Node {
         (0..count).map(|_| self.save(arguments)).collect()
     }
 
+    /// Copies a local snapshot and its manifest to other times, and returns the new names.
+    pub fn plant(&self, model: &str, offsets: impl IntoIterator<Item = i64>) -> Vec<String> {
+        let manifest = fs::read_to_string(self.manifest(model)).unwrap();
+        let copy = |offset: i64| {
+            let name =
+                model.replace(&seconds(model).to_string(), &(seconds(model) + offset).to_string());
+            fs::write(self.manifest(&name), manifest.replace(model, &name)).unwrap();
+            fs::copy(self.snapshot(model), self.snapshot(&name)).unwrap();
+            name
+        };
+        offsets.into_iter().map(copy).collect()
+    }
+
     pub fn daemon(&self) -> Daemon {
         Daemon::start(self, self.daemon_command(""))
     }

@@ -9,19 +9,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use object_store::ClientOptions;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody,
     HttpResponse, HttpResponseBody, HttpService,
 };
 
-use super::socket::Dialer;
-use super::{Options, page, tls};
+use super::{Options, page};
+use crate::net::{Client, Trust};
 
-const USER_AGENT: &str = concat!("etcd-snapshotd/", env!("CARGO_PKG_VERSION"));
 const MAX_ERROR_PAGE: usize = 64 << 10;
 
 /// An extension of a request: the secrets that it carries, and that no message may repeat.
@@ -30,22 +26,19 @@ pub struct Secrets(pub Vec<String>);
 
 #[derive(Clone)]
 pub struct Http {
-    client: Client<HttpsConnector<Dialer>, HttpRequestBody>,
-    dialer: Dialer,
+    client: Arc<Client<HttpRequestBody>>,
     secrets: Arc<[String]>,
 }
 
 impl Http {
     /// `secrets` are those that `object_store` itself sends, when it asks for a token.
     pub fn new(options: &Options, secrets: Vec<String>) -> anyhow::Result<Self> {
-        let dialer = Dialer::new(options.timeout);
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls::config(options)?)
-            .https_or_http()
-            .enable_http1()
-            .wrap_connector(dialer.clone());
-        let client = Client::builder(TokioExecutor::new()).build(connector);
-        Ok(Self { client, dialer, secrets: secrets.into() })
+        let trust = match &options.ca_file {
+            _ if options.skip_tls_verify => Trust::Anyone,
+            Some(file) => Trust::Also(file),
+            None => Trust::System,
+        };
+        Ok(Self { client: Client::new(trust, options.timeout)?.into(), secrets: secrets.into() })
     }
 }
 
@@ -65,17 +58,7 @@ impl HttpConnector for Http {
 impl HttpService for Http {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let Secrets(mut secrets) = request.extensions_mut().remove().unwrap_or_default();
-        let login = self.dialer.plain_proxy_login(request.uri());
-        let needs_length = matches!(*request.method(), http::Method::PUT | http::Method::POST);
-        let length = request.body().content_length();
-        let headers = request.headers_mut();
-        headers.insert(http::header::USER_AGENT, http::HeaderValue::from_static(USER_AGENT));
-        headers.extend(login.map(|login| (http::header::PROXY_AUTHORIZATION, login)));
-        if needs_length {
-            headers.entry(http::header::CONTENT_LENGTH).or_insert(length.into());
-        }
-
-        let response = self.client.request(request).await.map_err(|error| {
+        let response = self.client.send(request).await.map_err(|error| {
             // Both kinds are retried. Every request that we send is safe to repeat.
             let kind =
                 if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Request };

@@ -16,8 +16,6 @@ mod options;
 mod page;
 pub mod s3;
 mod signed;
-mod socket;
-mod tls;
 
 use std::path::PathBuf;
 

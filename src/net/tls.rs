@@ -1,5 +1,6 @@
-//! Whom to trust as a store.
+//! Whom to trust as a server.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,16 +10,22 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tracing::debug;
 
-use super::Options;
 use crate::model::pem;
 
-/// Trusts the system's CAs and those in `ca_file`.
-pub fn config(options: &Options) -> anyhow::Result<ClientConfig> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Trust<'a> {
+    System,
+    /// The system's CAs, and those in this file.
+    Also(&'a Path),
+    Anyone,
+}
+
+pub fn config(trust: Trust<'_>) -> anyhow::Result<ClientConfig> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let algorithms = provider.signature_verification_algorithms;
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    if options.skip_tls_verify {
+    if trust == Trust::Anyone {
         let verifier = Arc::new(AnyCertificate(algorithms));
         return Ok(builder
             .dangerous()
@@ -31,7 +38,7 @@ pub fn config(options: &Options) -> anyhow::Result<ClientConfig> {
     }
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(system.certs);
-    if let Some(path) = &options.ca_file {
+    if let Trust::Also(path) = trust {
         for certificate in pem::Certificates::read(path)?.parsed {
             roots
                 .add(certificate)
