@@ -28,11 +28,11 @@ mod bolt;
 mod etcd;
 mod retention;
 mod schedule;
-mod space;
 mod store;
 
 mod net;
 mod program;
+mod space;
 
 mod durable;
 mod heap;

@@ -9,6 +9,7 @@ pub mod heartbeat;
 pub mod hooks;
 pub mod housekeeping;
 mod laps;
+mod outgoing;
 pub mod pins;
 pub mod prune;
 mod remove;

@@ -4,20 +4,15 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures::future::join_all;
-use futures::{FutureExt, StreamExt, TryStreamExt};
-use sha2::Digest;
-use tokio::time::Instant;
 use tracing::warn;
 
-use super::Context;
 use super::turn::PATIENCE;
+use super::{Context, outgoing};
 use crate::durable::blocking;
 use crate::index::{self, Trouble, health};
-use crate::model::{
-    Facts, Manifest, ManifestError, Meter, Rate, Record, Scope, Sha256, Stage, StoreName, text,
-};
+use crate::model::{Facts, Manifest, ManifestError, Record, Scope, Stage, StoreName, text};
 use crate::space;
-use crate::store::{self, Chunks, Fault, FaultKind, Store};
+use crate::store::{self, Fault, FaultKind, Store};
 
 #[derive(Debug, thiserror::Error)]
 pub enum UploadError {
@@ -119,41 +114,31 @@ async fn send(
         cluster_name: context.catalog.settings().cluster_name.clone(),
         ..local.facts.clone()
     };
-    let size = facts.size.unwrap_or_default();
     let manifest = Manifest::new(local.name.clone(), facts, local.message.clone());
-    let json = manifest.to_json().map_err(|error| failure(Fault::other(error.to_string())))?;
 
     // A transfer that moves is never cut, but a store that has yet to answer holds up no snapshot.
-    let Some(owner) = context.turn.unless_in_the_way(other_owner(store, &manifest)).await else {
+    let Some(owner) = context.turn.unless_in_the_way(owner_of(store, &manifest)).await else {
         let detail =
             format!("no answer within {}, and another run is waiting", text::duration(PATIENCE));
         return Err(failure(store.give_up(detail)));
     };
-    let give_way = |owner: Result<Option<String>, store::Error>| match owner {
-        Ok(None) => Ok(()),
-        Ok(Some(owner)) => {
-            Err(failure(Fault::other(format!("{owner}; give each cluster a `folder` of its own"))))
-        }
-        Err(error) => Err(failure(error.fault)),
-    };
-    give_way(owner)?;
+    let owner = owner.map_err(|error| failure(error.fault))?;
     let file = context.catalog.local().get(&key).await.map_err(|error| failure(error.fault))?;
-    let meter = context.progress.begin(&format!("upload to {}", store.name()), size);
-    store.write(&Manifest::key(&local.name), json).await.map_err(|error| failure(error.fault))?;
-    // Nodes without a claim can pick one name in the same second. The later manifest wins.
-    if local.facts.scope == Scope::Cluster {
-        tokio::time::sleep(SETTLING).await;
-        give_way(other_owner(store, &manifest).await)?;
-    }
-    let limit = context.catalog.settings().stores.get(store.name()).and_then(|it| it.upload_limit);
-    let put =
-        store.put(&key, size, checked(throttled(file, limit), local.facts.sha256, meter)).await;
+    stake(store, &manifest, owner).await.map_err(failure)?;
+
+    let (store_name, name) = (store.name().clone(), local.name.clone());
+    context
+        .catalog
+        .update(move |index| index.store_mut(&store_name).unconfirmed.extend([name]))
+        .await;
+    let put = outgoing::put(context, store, local, file).await;
     if let Some(path) = context.catalog.local().path(&key) {
         blocking(move || space::evict(&path)).await;
     }
     put?;
 
-    // Each request carried its body's SHA-256, so the size is what is left to confirm.
+    // The store has checked the bytes as well as its kind can, so the size is what is left to confirm.
+    let size = local.facts.size.unwrap_or_default();
     let copy = Record::from_manifest(manifest, store.name().clone(), store.location(&key));
     match store.size(&key).await {
         Ok(Some(stored)) if stored == size => Ok((copy, Proof::Shown)),
@@ -167,55 +152,52 @@ async fn send(
     }
 }
 
+/// Who has a snapshot's name in a store.
+enum Owner {
+    Nobody,
+    /// An earlier attempt wrote this very manifest. A store with locks would refuse it again.
+    We,
+    Other(String),
+}
+
+/// Writes the manifest, which goes first and makes the name ours.
+async fn stake(store: &Store, manifest: &Manifest, mut owner: Owner) -> Result<(), Fault> {
+    if let Owner::Nobody = owner {
+        let json = manifest.to_json().map_err(|error| Fault::other(error.to_string()))?;
+        store.write(&Manifest::key(&manifest.name), json).await.map_err(|error| error.fault)?;
+        // Nodes without a claim can pick one name in the same second. The later manifest wins.
+        if manifest.facts.scope == Scope::Cluster {
+            tokio::time::sleep(SETTLING).await;
+            owner = owner_of(store, manifest).await.map_err(|error| error.fault)?;
+        }
+    }
+    match owner {
+        Owner::Other(why) => {
+            Err(Fault::other(format!("{why}; give each cluster a `folder` of its own")))
+        }
+        Owner::Nobody | Owner::We => Ok(()),
+    }
+}
+
 /// Two clusters with the same node names can arrive at the same file name. Neither may overwrite.
-async fn other_owner(store: &Store, ours: &Manifest) -> Result<Option<String>, store::Error> {
+async fn owner_of(store: &Store, ours: &Manifest) -> Result<Owner, store::Error> {
     let theirs = match index::read_manifest(store, &ours.name).await {
         // AWS answers so for a missing key, unless it may be listed. The upload itself will tell.
-        Err(error) if error.fault.kind == FaultKind::Denied => return Ok(None),
+        Err(error) if error.fault.kind == FaultKind::Denied => return Ok(Owner::Nobody),
         result => result?,
     };
     Ok(match theirs {
+        Some(Ok(theirs)) if theirs == *ours => Owner::We,
         Some(Ok(theirs))
             if theirs.facts.sha256 != ours.facts.sha256
                 || theirs.facts.other_cluster(ours.facts.cluster_name.as_ref()).is_some() =>
         {
-            Some("another snapshot of that name is there".to_owned())
+            Owner::Other("another snapshot of that name is there".to_owned())
         }
-        Some(Err(newer @ ManifestError::Newer(_))) => Some(newer.to_string()),
-        Some(_) => None,
-        None => store
-            .size(&ours.name.to_string())
-            .await?
-            .map(|_| "another file of that name is there".to_owned()),
+        Some(Err(newer @ ManifestError::Newer(_))) => Owner::Other(newer.to_string()),
+        None if store.size(&ours.name.to_string()).await?.is_some() => {
+            Owner::Other("another file of that name is there".to_owned())
+        }
+        Some(_) | None => Owner::Nobody,
     })
-}
-
-/// Ends with an error if the local file has changed since it was written, so that rot never spreads.
-fn checked(file: Chunks, expected: Option<Sha256>, meter: Meter) -> Chunks {
-    let next = move |(mut file, mut hasher, meter): (Chunks, sha2::Sha256, Meter)| async move {
-        match file.try_next().await? {
-            Some(chunk) => {
-                hasher.update(&chunk);
-                meter(chunk.len());
-                Ok(Some((chunk, (file, hasher, meter))))
-            }
-            None if Some(hasher.into()) == expected => Ok(None),
-            None => Err(Fault {
-                kind: FaultKind::CorruptSource,
-                detail: "the local file no longer matches the SHA-256 in its manifest".to_owned(),
-            }),
-        }
-    };
-    futures::stream::try_unfold((file, sha2::Sha256::new(), meter), next).boxed()
-}
-
-/// Time that the store took counts towards the next chunk only, so a stall earns no burst.
-fn throttled(file: Chunks, limit: Option<Rate>) -> Chunks {
-    let Some(limit) = limit else { return file };
-    let mut due = Instant::now();
-    let pace = move |chunk: bytes::Bytes| {
-        due = Instant::now().max(due + limit.time_for(chunk.len()));
-        tokio::time::sleep_until(due).map(|()| Ok(chunk))
-    };
-    file.and_then(pace).boxed()
 }

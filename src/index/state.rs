@@ -42,6 +42,9 @@ pub struct StoreState {
     /// Local snapshots that were deleted here on purpose, and so are not owed again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub withdrawn: BTreeSet<SnapshotName>,
+    /// Uploads that were begun. What one of them left short is no copy, and is owed again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unconfirmed: BTreeSet<SnapshotName>,
     /// What reading a copy found. It is kept apart from the records, which every listing replaces.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     damaged: BTreeMap<SnapshotName, String>,
@@ -124,6 +127,7 @@ impl Index {
     pub fn insert(&mut self, record: Record) {
         self.remove(&record.store, &BTreeSet::from([record.name.clone()]));
         self.store_mut(&record.store).damaged.remove(&record.name);
+        self.store_mut(&record.store).unconfirmed.remove(&record.name);
         self.records.push(record);
     }
 
@@ -173,7 +177,12 @@ impl Index {
             self.store_mut(store).withdrawn.extend(vanished.drain(..));
         }
         self.records.retain(|record| record.store != *store || record.status == Status::Failed);
-        self.records.extend(survey.records.iter().cloned());
+        let begun = &mut self.stores.entry(store.clone()).or_default().unconfirmed;
+        let is_stump = |copy: &Record| copy.status == Status::Damaged && begun.contains(&copy.name);
+        self.records.extend(survey.records.iter().filter(|copy| !is_stump(copy)).cloned());
+        begun.retain(|name| {
+            !survey.records.iter().any(|copy| copy.name == *name && copy.status.is_intact())
+        });
         let state = self.store_mut(store);
         (state.error, state.put_only) = (None, false);
         state.pins.clone_from(&survey.pins);
@@ -216,6 +225,7 @@ impl Index {
             self.in_store(&local).map(|record| record.name.clone()).collect();
         for state in self.stores.values_mut() {
             state.withdrawn.retain(|name| on_disk.contains(name));
+            state.unconfirmed.retain(|name| on_disk.contains(name));
         }
         // No listing will ever say that these are gone, so they would pile up.
         self.records.retain(|copy| {

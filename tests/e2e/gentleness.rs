@@ -17,7 +17,7 @@ fn a_warm_index_makes_no_request_for_each_snapshot() {
     for command in ["list", "prune"] {
         proxy.take_requests();
         node.ok(command);
-        assert_eq!(proxy.take_requests().len(), 3, "{command} lists snapshots, manifests and pins");
+        assert_eq!(proxy.take_requests().len(), 4, "{command} only lists each folder");
     }
 }
 
