@@ -8,9 +8,12 @@ mod supervisor;
 
 mod config;
 
+mod doctor;
+
+mod drill;
+
 mod backup;
 mod cluster;
-mod doctor;
 mod metrics;
 mod restore;
 

@@ -47,6 +47,19 @@ impl Program {
         Ok(Self(words))
     }
 
+    /// Runs in `folder`, and dies with this process even if that is killed.
+    pub fn tethered(
+        program: &Path,
+        arguments: impl IntoIterator<Item = String>,
+        folder: &Path,
+    ) -> Self {
+        let [folder, program] = [folder, program].map(|path| path.display().to_string());
+        let parent = std::process::id().to_string();
+        let words =
+            ["/proc/self/exe", "tether", &parent, &folder, &program, "--"].map(str::to_owned);
+        Self(words.into_iter().chain(arguments).collect())
+    }
+
     /// Fit for messages, which the arguments are not: they may hold a secret.
     pub fn name(&self) -> &str {
         &self.0[0]
@@ -106,6 +119,12 @@ pub struct Running {
 }
 
 impl Running {
+    /// In messages.
+    pub fn called(mut self, name: &Path) -> Self {
+        self.name = name.display().to_string();
+        self
+    }
+
     pub fn stdin(&mut self) -> Option<ChildStdin> {
         self.child.stdin.take()
     }
@@ -137,8 +156,15 @@ impl Running {
     /// `outcome` follows the program's name, as in "did not finish in 1m".
     pub fn failure(&self, outcome: &str) -> Failure {
         let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        // Half a line could be half a secret, which nobody would know to hide.
+        let is_cut = tail.len() == STDERR_BYTES;
         let tail = String::from_utf8_lossy(&tail);
-        let lines: Vec<_> = tail.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let lines: Vec<_> = tail
+            .lines()
+            .skip(is_cut.into())
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .collect();
         let last = lines[lines.len().saturating_sub(STDERR_LINES)..].join("; ");
         let colon = if last.is_empty() { "" } else { ": " };
         Failure(text::one_line(&format!("{} {outcome}{colon}{last}", self.name)))

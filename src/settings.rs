@@ -30,6 +30,9 @@ pub struct Settings {
     /// Looked for even when `endpoints` is set: a restore and `doctor` use it too.
     pub local_etcd: LocalEtcd,
     pub etcd_origin: EtcdOrigin,
+    /// For drills.
+    pub etcd_binary: Option<PathBuf>,
+    pub encryption: Option<Encryption>,
     pub metrics: Metrics,
     pub jobs: BTreeMap<JobName, Job>,
     /// Without `local`.
@@ -58,6 +61,13 @@ pub struct LocalEtcd {
     pub unreadable: Vec<String>,
 }
 
+#[derive(Debug, Clone)]
+pub struct Encryption {
+    pub recipients: archive::Recipients,
+    pub identity_files: Vec<PathBuf>,
+    pub include: Vec<PathBuf>,
+}
+
 #[derive(Debug)]
 pub struct Metrics {
     pub listen: Option<SocketAddr>,
@@ -67,6 +77,7 @@ pub struct Metrics {
 #[derive(Debug, Clone)]
 pub struct Job {
     pub schedule: Schedule,
+    pub drill_schedule: Option<Schedule>,
     pub scope: Scope,
     pub recipe: Recipe,
     pub keep: Keep,
@@ -172,6 +183,10 @@ impl Settings {
     /// The local etcd, if that is where `etcd` came from.
     pub fn discovered(&self) -> Option<&LocalEtcd> {
         (self.etcd_origin == EtcdOrigin::Discovered).then_some(&self.local_etcd)
+    }
+
+    pub fn identity_files(&self) -> &[PathBuf] {
+        self.encryption.as_ref().map_or(&[], |encryption| &encryption.identity_files)
     }
 
     pub fn remote_names(&self) -> Vec<StoreName> {

@@ -11,6 +11,14 @@ pub fn run(rig: &Rig) {
     floor.args(["--drain", rig.etcd.url()]);
     let etcdctl = || rig.etcdctl_save("out/db");
     let zstd = || rig.tool("tools", "zstd -q -T0 --rm out/db");
+    #[expect(deprecated, reason = "it is the kind of key that age-keygen makes")]
+    let recipient = age::x25519::Identity::generate().to_public();
+    let encrypted = |compression: &str| {
+        let job =
+            format!("compression = '{compression}'\n[encryption]\nrecipients = '{recipient}'");
+        let save = rig.ours(&job, Upload::No, "save --job bench");
+        rig.contender(&format!("`save`, {compression}, encrypted"), [save])
+    };
     let contenders = [
         rig.contender("the floor: read the stream and drop it", [floor]),
         rig.etcdctl(),
@@ -27,11 +35,15 @@ pub fn run(rig: &Rig) {
             [etcdctl(), zstd(), rig.mc_upload("out/db.zst")],
         ),
         rig.save("zstd", Upload::ToMinio),
+        encrypted("zstd"),
+        encrypted("zip"),
     ];
     let results = measure::interleave(&contenders, rig.rounds, Contender::run);
     table::costs(&rig.title("Save"), &contenders, &results);
 
-    let [floor, etcdctl, none, zstd, zip, stock_zip, _, stock_upload, upload] = &results[..] else {
+    let [floor, etcdctl, none, zstd, zip, stock_zip, _, stock_upload, upload, zstd_age, zip_age] =
+        &results[..]
+    else {
         unreachable!()
     };
     let wall = |cost: &Cost| cost.wall;
@@ -43,6 +55,8 @@ pub fn run(rig: &Rig) {
     ratio("zip / `zip -6`, file", zip, stock_zip, |cost| cost.output);
     ratio("none / etcdctl, wall", none, etcdctl, wall);
     ratio("zstd with upload / etcdctl, zstd and mc, wall", upload, stock_upload, wall);
+    ratio("zstd, encrypted / plain, wall", zstd_age, zstd, wall);
+    ratio("zip, encrypted / plain, wall", zip_age, zip, wall);
     let written: Sample = zstd.iter().map(|cost| cost.written / cost.output).collect();
     table::row(&[&"zstd, written / file", &written]);
 }

@@ -50,3 +50,25 @@ groups:
           severity: critical
         annotations:
           summary: Job {{ $labels.backup_job }} saw etcd's revision go back, or most of its keys go.
+
+      - alert: EtcdSnapshotDamaged
+        expr: etcd_snapshotd_damaged > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Store {{ $labels.store }} holds a damaged snapshot of job {{ $labels.backup_job }}.
+
+      - alert: EtcdDrillFailed
+        expr: etcd_snapshotd_drill_failing == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: A snapshot of job {{ $labels.backup_job }} in store {{ $labels.store }} did not restore.
+
+      - alert: EtcdDrillOverdue
+        expr: etcd_snapshotd_drill_overdue == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: No recent drill has shown that job {{ $labels.backup_job }} restores.

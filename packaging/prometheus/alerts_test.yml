@@ -64,3 +64,28 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, backup_job: j }
             exp_annotations: { summary: "Job j saw etcd's revision go back, or most of its keys go." }
+
+  - name: damage and a failed drill alert at once, and a missing drill once it has lasted
+    input_series:
+      - { series: 'etcd_snapshotd_damaged{backup_job="j", store="s"}', values: 0 2x90 }
+      - { series: 'etcd_snapshotd_drill_failing{backup_job="j", store="s"}', values: 0 1x90 }
+      - { series: 'etcd_snapshotd_drill_overdue{backup_job="j"}', values: 0 1x90 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: EtcdSnapshotDamaged }
+      - { eval_time: 0m, alertname: EtcdDrillFailed }
+      - { eval_time: 30m, alertname: EtcdDrillOverdue }
+      - eval_time: 1m
+        alertname: EtcdSnapshotDamaged
+        exp_alerts:
+          - exp_labels: { severity: warning, backup_job: j, store: s }
+            exp_annotations: { summary: Store s holds a damaged snapshot of job j. }
+      - eval_time: 1m
+        alertname: EtcdDrillFailed
+        exp_alerts:
+          - exp_labels: { severity: critical, backup_job: j, store: s }
+            exp_annotations: { summary: A snapshot of job j in store s did not restore. }
+      - eval_time: 70m
+        alertname: EtcdDrillOverdue
+        exp_alerts:
+          - exp_labels: { severity: warning, backup_job: j }
+            exp_annotations: { summary: No recent drill has shown that job j restores. }

@@ -9,7 +9,7 @@ const BLOCKS_IN_A_LAP: u32 = 64;
 const STARVED_BELOW_CORES: f64 = 0.65;
 const STARVED_LAPS: u32 = 2;
 /// After this many, the usual level gets another try.
-const HURRIED_LAPS: u32 = 12;
+const HURRIED_LAPS: u32 = 24;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effort {

@@ -1,11 +1,17 @@
-//! Packs a stream as zip, zstd or nothing, and unpacks whatever a file turns out to be.
+//! Packs a stream as zip, zstd or nothing, encrypts it, and unpacks whatever a file turns out to be.
 
+mod bundle;
 mod deflate;
 mod effort;
+mod keys;
 mod noise;
 mod pack;
+mod seal;
 mod unpack;
 mod zip_writer;
 
+pub use bundle::{Bundle, bundle};
+pub use keys::Keys;
 pub use pack::{Entry, Options, Packer, Threads};
-pub use unpack::{Format, UnpackError, unpack};
+pub use seal::{Recipients, Sealer};
+pub use unpack::{Format, UnpackError, is_encrypted, unpack};

@@ -5,7 +5,10 @@ use std::io::{self, BufReader, Read, Seek};
 
 use serde::Serialize;
 
+use super::Keys;
+
 const BLOCK_SIZE: usize = 256 << 10;
+const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,8 +32,10 @@ impl fmt::Display for Format {
 
 #[derive(Debug, thiserror::Error)]
 pub enum UnpackError {
-    #[error("the {format} data is damaged or cut short: {cause}")]
-    Damaged { format: Format, cause: String },
+    #[error("the {what} data is damaged or cut short: {cause}")]
+    Damaged { what: String, cause: String },
+    #[error("it is encrypted, and no key at hand opens it")]
+    Locked,
     #[error("the zip holds {0} files, where a snapshot is one; unpack it and name the snapshot")]
     NotOneEntry(usize),
     /// The file could not be read. This says nothing about its contents.
@@ -38,15 +43,48 @@ pub enum UnpackError {
     Io(#[from] io::Error),
 }
 
-/// Hands the unpacked contents of `file` to `sink`, block by block.
-pub fn unpack<E: From<UnpackError> + From<io::Error>>(
-    mut file: impl Read + Seek,
-    mut sink: impl FnMut(Vec<u8>) -> Result<(), E>,
-) -> Result<Format, E> {
+impl UnpackError {
+    /// Only the system's errors say nothing about the contents.
+    fn reading(what: impl fmt::Display, error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(_) => Self::Io(error),
+            None => Self::Damaged { what: what.to_string(), cause: error.to_string() },
+        }
+    }
+}
+
+fn starts(mut file: impl Read + Seek, length: u64) -> io::Result<Vec<u8>> {
     let mut magic = Vec::new();
     file.rewind()?;
-    file.by_ref().take(4).read_to_end(&mut magic)?;
-    file.rewind()?;
+    file.by_ref().take(length).read_to_end(&mut magic)?;
+    file.rewind().map(|()| magic)
+}
+
+pub fn is_encrypted(file: impl Read + Seek) -> io::Result<bool> {
+    Ok(starts(file, AGE_MAGIC.len() as u64)? == AGE_MAGIC)
+}
+
+trait Input: Read + Seek {}
+impl<T: Read + Seek> Input for T {}
+
+/// Hands the decrypted and unpacked contents of `file` to `sink`, block by block.
+pub fn unpack<E: From<UnpackError> + From<io::Error>>(
+    mut file: impl Read + Seek,
+    keys: &Keys,
+    sink: impl FnMut(Vec<u8>) -> Result<(), E>,
+) -> Result<Format, E> {
+    if is_encrypted(&mut file)? {
+        decompress(&mut keys.open(BufReader::new(file))?, sink)
+    } else {
+        decompress(&mut file, sink)
+    }
+}
+
+fn decompress<E: From<UnpackError> + From<io::Error>>(
+    mut file: &mut dyn Input,
+    mut sink: impl FnMut(Vec<u8>) -> Result<(), E>,
+) -> Result<Format, E> {
+    let magic = starts(&mut file, 4).map_err(|error| UnpackError::reading("age", error))?;
     let format = match magic.as_slice() {
         [b'P', b'K', ..] => Format::Zip,
         // The second form is a skippable frame, which pzstd puts first.
@@ -54,10 +92,7 @@ pub fn unpack<E: From<UnpackError> + From<io::Error>>(
         [0x1F, 0x8B, ..] => Format::Gzip,
         _ => Format::Raw,
     };
-    let unreadable = |error: io::Error| match error.raw_os_error() {
-        Some(_) => UnpackError::Io(error),
-        None => UnpackError::Damaged { format, cause: error.to_string() },
-    };
+    let unreadable = |error| UnpackError::reading(format, error);
     let mut drain = |contents: &mut dyn Read| loop {
         let mut block = vec![0; BLOCK_SIZE];
         let length = contents.read(&mut block).map_err(unreadable)?;

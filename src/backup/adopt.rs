@@ -1,6 +1,7 @@
 //! Takes over a file that has a series' name but no manifest, such as one that k3s wrote.
 
 use super::prune::{Mode, Pruner};
+use crate::archive::Keys;
 use crate::index;
 use crate::model::{Facts, JobName, Manifest, ManifestError, Origin, Record};
 use crate::source::Source;
@@ -19,8 +20,9 @@ pub async fn adopt(
         return Err(newer.into());
     }
     let source = Source::fetch(pruner.catalog, file, pruner.progress).await?;
-    let verified = source.verify(pruner.progress).await?;
     let settings = pruner.catalog.settings();
+    let keys = Keys::load(&[], settings.identity_files())?.into();
+    let verified = source.with_keys(&keys).verify(pruner.progress).await?;
     let facts = Facts {
         job: Some(job.clone()),
         node_name: Some(settings.node_name.clone()),

@@ -1,4 +1,4 @@
-//! Stage 2: check and compress the stream as it arrives, then publish the file in the local folder.
+//! Stage 2: check, compress and encrypt the stream as it arrives, then publish the file in the local folder.
 
 use std::io::{self, Write};
 
@@ -9,12 +9,12 @@ use tokio::task::JoinSet;
 
 use super::report::Stopped;
 use super::snapshot::Source;
-use super::{Context, Request};
-use crate::archive::{self, Entry, Packer, Threads};
+use super::{Context, Request, included};
+use crate::archive::{self, Entry, Packer, Recipients, Sealer, Threads};
 use crate::database::{Checked, Checker, HashCheck};
 use crate::durable::{self, Staged, blocking};
 use crate::etcd::{Member, SnapshotStream};
-use crate::model::{Compression, Facts, Manifest, Meter, Record, Sha256, text};
+use crate::model::{Compression, Facts, Included, Manifest, Meter, Record, Sha256, text};
 use crate::space::{self, Cache, Spool};
 
 /// Between the network and the checker. A few absorb the jitter of both.
@@ -36,10 +36,13 @@ pub async fn store_locally(
     let (reserve, threads) = (settings.min_free_space, settings.compression_threads);
     let (options, timeout) = (request.recipe.archive, request.recipe.timeout);
     let target = path.clone();
+    let recipients = settings.encryption.as_ref().map(|encryption| encryption.recipients.clone());
+    let facts =
+        Facts { recipients: recipients.iter().flat_map(Recipients::texts).collect(), ..facts };
     let write = blocking(move || {
         let file = Staged::new(&target)?;
         let spool = Spool::new(file.file(), &folder, reserve, Cache::Drop)?;
-        anyhow::Ok((file, pack(spool, options, threads, entry, blocks)?))
+        anyhow::Ok((file, pack(spool, options, recipients.as_ref(), threads, entry, blocks)?))
     });
     let read = async {
         let too_slow =
@@ -56,7 +59,13 @@ pub async fn store_locally(
     read.ok_or(Stopped::Interrupted)??;
     let (file, Packed { size, sha256, checked }) = written?;
 
+    let (encryption, job) = (settings.encryption.clone(), request.job.clone());
+    let pack_included =
+        move || encryption.map_or(Ok(None), |encryption| included::pack(&encryption, &job));
+    let (tar, included) =
+        blocking(pack_included).await.context("cannot pack the included files")?.unzip();
     let facts = Facts {
+        included,
         size: Some(size),
         sha256: Some(sha256),
         database_size: Some(checked.database_size),
@@ -66,8 +75,10 @@ pub async fn store_locally(
     let manifest = Manifest::new(name.clone(), facts, doubt(&checked, &member));
     let json = manifest.to_json().context("cannot write the manifest")?;
     let manifest_path = settings.snapshot_dir.join(Manifest::key(&name));
+    let tar_path = settings.snapshot_dir.join(Included::key(&name));
     let publish = move || {
         durable::write(&manifest_path, &json)?;
+        tar.map_or(Ok(()), |tar| durable::write(&tar_path, &tar))?;
         file.publish().map(|()| space::evict(&path))
     };
     blocking(publish).await.map_err(anyhow::Error::from)?;
@@ -128,6 +139,7 @@ struct Packed {
 fn pack(
     spool: Spool,
     options: archive::Options,
+    recipients: Option<&Recipients>,
     threads: Threads,
     entry: Entry,
     mut blocks: mpsc::Receiver<Message>,
@@ -136,7 +148,8 @@ fn pack(
     if is_plain {
         spool.admit(entry.size)?;
     }
-    let output = Output { spool, hasher: (!is_plain).then(sha2::Sha256::new) };
+    let hasher = (!is_plain || recipients.is_some()).then(sha2::Sha256::new);
+    let output = Sealer::new(Output { spool, hasher }, recipients)?;
     let mut checker = Checker::default();
     let mut packer = Packer::new(output, options, threads, entry)?;
     while let Message::Block(block) = blocks.blocking_recv().context("the stream was cut")? {
@@ -145,7 +158,7 @@ fn pack(
     }
     let checked =
         checker.finish(HashCheck::Required).context("discarded the snapshot that etcd sent")?;
-    let Output { spool, hasher } = packer.finish()?;
+    let Output { spool, hasher } = packer.finish()?.finish()?;
     Ok(Packed { size: spool.written(), sha256: hasher.map_or(checked.sha256, Into::into), checked })
 }
 

@@ -25,7 +25,9 @@ pub async fn delete(
     selection: &Selection,
     stores: &[StoreName],
 ) -> anyhow::Result<Report> {
-    let found = context.catalog.reconcile(&[stores, &[StoreName::local()]].concat()).await;
+    // Any store may hold another node's pin.
+    let mut found = context.catalog.reconcile(&context.catalog.settings().store_names()).await;
+    found.unlisted.retain(|error| stores.contains(&error.store));
     let chosen = selection.choose(&found, stores, context.catalog.settings())?;
     if let Some(Record { name, .. }) = chosen.iter().find(|copy| copy.pinned) {
         bail!("deleted nothing: {name} is pinned; run `etcd-snapshotd unpin {name}` first");

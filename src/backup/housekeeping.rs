@@ -6,10 +6,12 @@ use futures::future::join_all;
 use tracing::{error, info, warn};
 
 use super::upload::UploadError;
-use super::{Context, pins, retention, upload};
+use super::{Context, pins, remove, retention, upload};
 use crate::durable::{self, blocking};
 use crate::index::{self, Catalog, Index, Reconciled};
-use crate::model::{JobName, Manifest, SnapshotName, Status, StoreName};
+use crate::model::{
+    DrillReport, Included, JobName, Manifest, Pin, SnapshotName, Status, StoreName,
+};
 use crate::store::{self, Store};
 
 pub enum Ending {
@@ -46,12 +48,11 @@ pub async fn catch_up(context: Context<'_>, stores: &[StoreName]) -> Ending {
 /// Removes the temporary files of writers that died.
 pub(super) async fn sweep_disk(catalog: &Catalog) {
     let settings = catalog.settings();
-    let folders = [
-        settings.snapshot_dir.clone(),
-        settings.snapshot_dir.join(Manifest::FOLDER),
-        settings.state_dir.clone(),
-    ];
-    for folder in folders {
+    let hidden = [Manifest::FOLDER, Included::FOLDER, Pin::FOLDER, DrillReport::FOLDER];
+    let hidden = hidden.map(|folder| settings.snapshot_dir.join(folder));
+    for folder in
+        hidden.into_iter().chain([settings.snapshot_dir.clone(), settings.state_dir.clone()])
+    {
         let shown = folder.display().to_string();
         match blocking(move || durable::sweep(&folder)).await {
             Ok(0) => {}
@@ -80,7 +81,7 @@ async fn tidy(catalog: &Catalog, stores: &[StoreName]) -> Reconciled {
         .filter(|store| found.failure_of(store.name()).is_none())
     {
         let orphans = found.orphans.iter().filter(|(holder, _)| holder == store.name());
-        let mut results = vec![pins::spread(catalog, store, &found.index).await];
+        let mut results = pins::spread(catalog, store, &found.index).await;
         results.push(store.clear_leftovers().await);
         for (_, name) in orphans {
             results.push(remove_orphan(catalog, store, name).await);
@@ -103,10 +104,12 @@ async fn remove_orphan(
         return Ok(());
     }
     let manifest = index::read_manifest(store, name).await?.and_then(Result::ok);
-    let is_ours = manifest.is_some_and(|manifest| settings.owns(&manifest.facts));
+
     // A listing can lag behind a write, so ask for the file itself.
-    if is_ours && store.size(&name.to_string()).await?.is_none() {
-        store.delete(&Manifest::key(name)).await?;
+    if let Some(manifest) = manifest.filter(|manifest| settings.owns(&manifest.facts))
+        && store.size(&name.to_string()).await?.is_none()
+    {
+        remove::companions(store, name, &manifest.facts).await?;
     }
     Ok(())
 }

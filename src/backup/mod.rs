@@ -3,11 +3,13 @@
 //! Everything here that changes a store needs a [`Turn`].
 
 mod adopt;
+pub mod audit;
 mod compress;
 pub mod delete;
 pub mod heartbeat;
 pub mod hooks;
 pub mod housekeeping;
+pub mod included;
 mod laps;
 mod outgoing;
 pub mod pins;

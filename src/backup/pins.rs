@@ -1,14 +1,19 @@
 //! Sets and lifts pins, and carries each to every store that has its snapshot.
 
-use anyhow::{Context as _, ensure};
+use std::time::Duration;
+
+use anyhow::ensure;
 use futures::future::join_all;
 use jiff::Timestamp;
 use tracing::warn;
 
-use super::Context;
+use super::{Context, remove};
 use crate::index::{Catalog, Index};
 use crate::model::{Pin, PinState, SnapshotName, StoreName};
 use crate::store::{self, Store};
+
+/// For a delete that another node had sent just before the pin arrived.
+const LAST_DELETE: Duration = Duration::from_secs(3);
 
 pub struct Report {
     pub written: Vec<StoreName>,
@@ -27,10 +32,14 @@ pub async fn set(
     let (index, mut errors) = (&found.index, found.failures().cloned().collect::<Vec<_>>());
     let unseen = errors.first().map_or(String::new(), |error| format!(" ({error})"));
     let copy = index.records.iter().find(|copy| copy.name == *name && copy.status.has_file());
-    let copy = copy.with_context(|| {
-        format!("found no snapshot called {name}{unseen}; `etcd-snapshotd list` shows the names")
-    })?;
-    if let Some(theirs) = copy.facts.other_cluster(settings.cluster_name.as_ref()) {
+    ensure!(
+        copy.is_some()
+            || (state == PinState::Unpinned && index.pins.get(name).is_some_and(Pin::holds)),
+        "found no snapshot called {name}{unseen}; `etcd-snapshotd list` shows the names"
+    );
+    if let Some(theirs) =
+        copy.and_then(|copy| copy.facts.other_cluster(settings.cluster_name.as_ref()))
+    {
         anyhow::bail!("{name} belongs to cluster {theirs}; change its pin with that cluster_name");
     }
     let earlier = index.pins.get(name);
@@ -54,12 +63,16 @@ pub async fn set(
     if let Some(error) = errors.first().filter(|_| written.is_empty()) {
         return Err(anyhow::Error::from(error.clone()).context("changed nothing"));
     }
-    // Another node may have been pruning meanwhile.
-    let after = catalog.reconcile(&written).await.index;
-    ensure!(
-        after.records.iter().any(|copy| copy.name == *name && copy.status.has_file()),
-        "{name} was deleted before its pin was written"
-    );
+    if state == PinState::Pinned {
+        if written.iter().any(|store| !store.is_local()) {
+            tokio::time::sleep(LAST_DELETE).await;
+        }
+        let after = catalog.reconcile(&written).await.index;
+        ensure!(
+            after.records.iter().any(|copy| copy.name == *name && copy.status.has_file()),
+            "{name} was deleted before its pin was written; `unpin` it to clear that"
+        );
+    }
     Ok(Report { written, errors })
 }
 
@@ -68,20 +81,23 @@ pub(super) async fn spread(
     catalog: &Catalog,
     store: &Store,
     index: &Index,
-) -> Result<(), store::Error> {
-    let settings = catalog.settings();
+) -> Vec<Result<(), store::Error>> {
+    let (settings, mut results) = (catalog.settings(), Vec::new());
     let stored = index.stores.get(store.name()).map(|state| &state.pins);
     for (name, pin) in index.pins.iter().filter(|(_, pin)| pin.state != PinState::Unreadable) {
         let own = stored.and_then(|pins| pins.get(name));
-        let Some(copy) = index.records.iter().find(|copy| copy.name == *name) else {
-            let is_spent = !pin.holds() && pin.upheaval.is_none() && settings.may_have_named(name);
-            if is_spent && own.is_some() && settings.may_prune(store.name()) {
-                store.delete(&Pin::key(name)).await?;
+        let copy = index.records.iter().find(|copy| copy.name == *name);
+        if copy.is_none() && pin.is_spent(Timestamp::now()) {
+            if own.is_some() && settings.may_have_named(name) && settings.may_prune(store.name()) {
+                let deleted = store.delete(&Pin::key(name)).await;
+                results.extend(deleted.err().filter(|error| !remove::is_held(error)).map(Err));
             }
             continue;
-        };
+        }
         // A node notes the alarms of its own series, which is also how it raises each only once.
-        let job = copy.facts.job.as_ref().filter(|job| settings.is_in_series(copy, job));
+        let job = copy.and_then(|copy| {
+            copy.facts.job.as_ref().filter(|job| settings.is_in_series(copy, job))
+        });
         let alarm = job.zip(pin.alarm_text(name)).filter(|_| store.name().is_local());
         if own == Some(pin) || !(alarm.is_some() || concerns(index, store, name)) {
             continue;
@@ -89,9 +105,9 @@ pub(super) async fn spread(
         if let Some((job, alarm)) = alarm {
             warn!(%job, snapshot = %name, "job {job}: {alarm}");
         }
-        write(catalog, store, name, pin).await?;
+        results.push(write(catalog, store, name, pin).await);
     }
-    Ok(())
+    results
 }
 
 /// Whether the store has the snapshot, is owed it, or has a pin file for it already.

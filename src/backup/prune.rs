@@ -87,6 +87,7 @@ impl Pruner<'_> {
     ) -> Vec<(Record, Verdict)> {
         let (series, mut verdicts) = self.sort_out(target, store, index).await;
         let plan = retention::plan(&series, &target.keep, Timestamp::now(), None);
+        let plan = super::retention::spare_owed(plan, index, &target.job, &target.keep);
         let (staying, going): (Vec<_>, Vec<_>) =
             plan.into_iter().partition(|(_, reason)| reason.stays());
         let mut results = vec![Ok(()); going.len()];

@@ -6,11 +6,12 @@ use futures::StreamExt;
 use tracing::info;
 
 use super::Context;
-use crate::index::Index;
-use crate::model::{Manifest, Record};
-use crate::store::{self, FaultKind, Store};
+use crate::index::{self, Index, Pins};
+use crate::model::{Facts, Included, Manifest, Record, SnapshotName};
+use crate::store::{self, Fault, FaultKind, Store};
 
 const DELETES_AT_ONCE: usize = 3;
+const JUST_PINNED: &str = "it has just been pinned";
 
 /// Returns a result for each of `copies`, in their order. One failure does not stop the others.
 pub async fn copies(
@@ -24,12 +25,12 @@ pub async fn copies(
     let names: BTreeSet<_> = copies.iter().map(|copy| copy.name.clone()).collect();
     let store_name = store.name().clone();
     let forget = move |index: &mut Index| index.remove(&store_name, &names);
-    context.catalog.update(forget.clone()).await;
+    let pins = &context.catalog.update(forget.clone()).await.pins;
 
     let deletes: Vec<_> = copies
         .iter()
         .enumerate()
-        .map(|(position, copy)| async move { (position, one(store, copy).await) })
+        .map(|(position, copy)| async move { (position, one(store, copy, pins).await) })
         .collect();
     let mut results: Vec<_> =
         futures::stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).boxed().collect().await;
@@ -39,7 +40,7 @@ pub async fn copies(
     let survivors: Vec<_> = failed.map(|(position, _)| copies[*position].clone()).collect();
     let held: Vec<_> = (results.iter())
         .filter_map(|(position, result)| Some((copies[*position], result.as_ref().err()?)))
-        .filter(|(_, error)| is_held(error))
+        .filter(|(_, error)| is_held(error) && error.fault.detail != JUST_PINNED)
         .map(|(copy, error)| (copy.name.clone(), error.fault.detail.clone()))
         .collect();
     let store_name = store.name().clone();
@@ -58,15 +59,36 @@ pub fn is_held(error: &store::Error) -> bool {
     error.fault.kind == FaultKind::Held
 }
 
-async fn one(store: &Store, copy: &Record) -> Result<(), store::Error> {
+async fn one(store: &Store, copy: &Record, pins: &Pins) -> Result<(), store::Error> {
     if !copy.status.has_file() {
         return Ok(());
     }
+    // The listing is a while ago, and another node may have pinned it since.
+    if !store.name().is_local()
+        && let Some(pin) = index::read_pin(store, &copy.name).await?
+        && pin.holds()
+        && pins.get(&copy.name).is_none_or(|known| pin.outranks(known))
+    {
+        let pinned = Fault { kind: FaultKind::Held, detail: JUST_PINNED.to_owned() };
+        return Err(store.error("delete", &copy.name.to_string(), pinned));
+    }
     store.delete(&copy.name.to_string()).await?;
     info!(snapshot = %copy.name, store = %store.name(), "deleted {} from store {}", copy.name, store.name());
-    // The snapshot is gone either way, and housekeeping removes a manifest that is left over.
-    if let Err(error) = store.delete(&Manifest::key(&copy.name)).await {
+    // The snapshot is gone either way, and housekeeping removes what is left over.
+    if let Err(error) = companions(store, &copy.name, &copy.facts).await {
         tracing::warn!("{error}");
     }
     Ok(())
+}
+
+/// The manifest goes last, since it proves whose the rest is.
+pub async fn companions(
+    store: &Store,
+    name: &SnapshotName,
+    facts: &Facts,
+) -> Result<(), store::Error> {
+    if facts.included.is_some() {
+        store.delete(&Included::key(name)).await?;
+    }
+    store.delete(&Manifest::key(name)).await
 }

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::slot::Slot;
 use crate::durable::blocking;
-use crate::etcd::Freshness;
+use crate::etcd::{Freshness, Refusal};
 use crate::index::Catalog;
 use crate::model::{Facts, JobName, Metadata, Origin, Record, SnapshotName, check_metadata, text};
 use crate::settings::{Job, Recipe, Settings};
@@ -25,6 +25,8 @@ pub struct Request {
     pub metadata: Metadata,
     /// Of a scheduled run in cluster scope.
     pub slot: Option<Slot>,
+    /// Why the slot could not be claimed. The run fails with it, even if etcd is back by then.
+    pub refusal: Option<Refusal>,
 }
 
 impl Request {
@@ -44,6 +46,7 @@ impl Request {
             freshness: Freshness::Proven,
             metadata: Metadata::new(),
             slot: None,
+            refusal: None,
         }
     }
 
@@ -103,6 +106,8 @@ impl Request {
                 Timestamp::now(),
                 compression,
             );
+            let name =
+                if catalog.settings().encryption.is_some() { name.encrypted() } else { name };
             let is_recorded = index
                 .records
                 .iter()

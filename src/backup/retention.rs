@@ -7,7 +7,7 @@ use super::upload::Upload;
 use super::{Context, Request, remove};
 use crate::index::{Index, Trouble};
 use crate::model::{JobName, Origin, Record, Stage, Status, StoreName};
-use crate::retention::{self, Keep};
+use crate::retention::{self, Keep, Reason};
 use crate::store;
 
 /// Prunes each place that the new snapshot reached.
@@ -65,11 +65,9 @@ async fn prune(
                 Timestamp::now(),
                 just_taken.map(|record| &record.name),
             );
-            let mut expired: Vec<_> =
+            let plan = spare_owed(plan, &found.index, name, keep);
+            let expired: Vec<_> =
                 plan.iter().filter(|(_, reason)| !reason.stays()).map(|(copy, _)| *copy).collect();
-            if store.name().is_local() {
-                spare_owed(&mut expired, &found.index, name, keep);
-            }
             let results = remove::copies(context, store, &expired).await;
             results
                 .into_iter()
@@ -86,20 +84,31 @@ async fn prune(
 
 /// A store that works again gets its backlog before that is pruned, up to `keep` more files. For
 /// one that is still down nothing is held, or the outage would fill the disk.
-fn spare_owed(expired: &mut Vec<&Record>, index: &Index, job: &JobName, keep: &Keep) {
+pub(super) fn spare_owed<'a>(
+    mut plan: Vec<(&'a Record, Reason)>,
+    index: &Index,
+    job: &JobName,
+    keep: &Keep,
+) -> Vec<(&'a Record, Reason)> {
     let mut room = keep.count();
-    expired.retain(|copy| {
-        let owed = index.records.iter().filter(|record| record.status == Status::Pending && record.name == copy.name);
+    for (copy, reason) in
+        plan.iter_mut().filter(|(copy, reason)| copy.store.is_local() && !reason.stays())
+    {
+        let owed = index
+            .records
+            .iter()
+            .filter(|record| record.status == Status::Pending && record.name == copy.name);
         let owed_to: Vec<_> = owed.map(|record| &record.store).collect();
         if room > 0 && owed_to.iter().any(|store| !index.is_failing(job, store)) {
             room -= 1;
-            return false;
+            *reason = Reason::Owed;
+            continue;
         }
         for store in owed_to {
             warn!(%job, %store, snapshot = %copy.name, "job {job}: pruning {}, which store {store} never got", copy.name);
         }
-        true
-    });
+    }
+    plan
 }
 
 pub async fn record_outcome(

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use tracing::{debug, info, warn};
 
 use super::{Context, Request};
-use crate::etcd::{self, Claim, Freshness};
+use crate::etcd::{self, Claim, Freshness, Refusal};
 use crate::model::{Record, Status, StoreName};
 use crate::schedule::Schedule;
 
@@ -36,6 +36,7 @@ pub enum Decision {
     /// Without a claim if none could be written.
     Take(Option<Claim>),
     Filled,
+    Unable(Refusal),
     /// Ask again after this long; or not at all, since the next slot comes sooner.
     StandBy(Option<Duration>),
 }
@@ -59,9 +60,9 @@ impl Slot {
 pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
     let Some(slot) = request.slot else { return Decision::Take(None) };
     let (job, settings) = (&request.job, context.catalog.settings());
-    // The run itself reports an etcd that is down, and skips on a learner.
-    let Ok(member) = etcd::pick(&settings.etcd, Freshness::Proven).await else {
-        return Decision::Take(None);
+    let member = match etcd::pick(&settings.etcd, Freshness::Proven).await {
+        Ok(member) => member,
+        Err(refusal) => return Decision::Unable(refusal),
     };
     if let Ok(wait) = Timestamp::now().duration_until(slot.leader_waits_until).try_into()
         && member.is_leader
@@ -83,7 +84,8 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
             None
         }
     };
-    let Some(Record { name: snapshot, facts, .. }) = snapshot_of(context, request, slot).await
+    let Some(Record { name: snapshot, facts, .. }) =
+        snapshot_of(context, request, slot, member.cluster_id()).await
     else {
         return Decision::Take(claim);
     };
@@ -97,7 +99,12 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
     Decision::Filled
 }
 
-async fn snapshot_of(context: Context<'_>, request: &Request, slot: Slot) -> Option<Record> {
+async fn snapshot_of(
+    context: Context<'_>,
+    request: &Request,
+    slot: Slot,
+    etcd: String,
+) -> Option<Record> {
     let catalog = context.catalog;
     // One by one, so that a dead store does not hide what another has.
     let list = async |store: &StoreName| {
@@ -110,6 +117,8 @@ async fn snapshot_of(context: Context<'_>, request: &Request, slot: Slot) -> Opt
     catalog.index().await.records.into_iter().find(|record| {
         record.status == Status::Successful
             && record.facts.slot_end == Some(slot.end)
+            // A node whose member came back as a cluster of its own does not back up this one.
+            && record.facts.cluster_id.as_ref() == Some(&etcd)
             && catalog.settings().is_in_series(record, &request.job)
     })
 }

@@ -17,19 +17,26 @@ pub struct Source {
 pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Stopped> {
     let settings = context.catalog.settings();
     let open = async {
-        hooks::before(settings, request).await?;
-        let member = match etcd::pick(&settings.etcd, request.freshness).await {
+        let picked = if let Some(refusal) = &request.refusal {
+            Err(refusal.clone())
+        } else {
+            hooks::before(settings, request).await?;
+            etcd::pick(&settings.etcd, request.freshness).await
+        };
+        let member = match picked {
             Ok(member) => member,
             Err(learner @ Refusal::OnlyLearners) => {
                 return Err(Stopped::Skipped(learner.to_string()));
             }
             Err(refusal) => return Err(Stopped::Failed(refusal.into())),
         };
+        let keys = member.count_keys().await;
         let facts = Facts {
             etcd_version: Some(member.version.clone()),
             cluster_id: Some(member.cluster_id()),
             member_names: member.names().await,
-            keys: member.count_keys().await,
+            keys,
+            steady_since: context.catalog.index().await.steady_since(settings, &request.job, keys),
             metadata: request.read_metadata().await,
             ..request.facts(settings)
         };

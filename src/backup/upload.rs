@@ -7,7 +7,7 @@ use futures::future::join_all;
 use tracing::warn;
 
 use super::turn::PATIENCE;
-use super::{Context, outgoing};
+use super::{Context, included, outgoing};
 use crate::durable::blocking;
 use crate::index::{self, Trouble, health};
 use crate::model::{Facts, Manifest, ManifestError, Record, Scope, Stage, StoreName, text};
@@ -125,6 +125,7 @@ async fn send(
     let owner = owner.map_err(|error| failure(error.fault))?;
     let file = context.catalog.local().get(&key).await.map_err(|error| failure(error.fault))?;
     stake(store, &manifest, owner).await.map_err(failure)?;
+    included::send(context.catalog.local(), store, local).await?;
 
     let (store_name, name) = (store.name().clone(), local.name.clone());
     context

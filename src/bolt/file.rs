@@ -1,4 +1,4 @@
-//! Reads single nodes of a file on disk. It is for small buckets, and for the end of large ones.
+//! Reads single nodes of a file on disk. Only small buckets are ever held whole.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -46,6 +46,30 @@ impl<'a> BoltFile<'a> {
                 |(key, item)| if let Item::Value(value) = item { Some((key, value)) } else { None },
             )
             .collect())
+    }
+
+    /// Shows every record of a bucket in order, holding one path of its tree at a time.
+    pub fn visit(
+        &self,
+        bucket: &str,
+        mut show: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let (mut path, mut pages_left) = (vec![self.root_of(bucket)?.into_iter()], self.meta.pages);
+        while let Some(node) = path.last_mut() {
+            match node.next() {
+                None => drop(path.pop()),
+                Some((key, Item::Value(value))) => show(&key, &value)?,
+                Some((_, Item::Bucket(_))) => {}
+                Some((_, Item::Child(page))) if path.len() > MAX_DEPTH => {
+                    return Err(Fault::TooDeep.at(page).into());
+                }
+                Some((_, Item::Child(page))) => {
+                    pages_left = pages_left.checked_sub(1).ok_or(Fault::UsedTwice.at(page))?;
+                    path.push(self.node(page)?.into_iter());
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn last_key(&self, bucket: &str) -> io::Result<Option<Vec<u8>>> {

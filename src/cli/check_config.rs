@@ -13,7 +13,7 @@ use crate::etcd;
 use crate::model::{Secret, text};
 use crate::program::Program;
 use crate::retention::Keep;
-use crate::settings::{Job, Settings};
+use crate::settings::{Encryption, Job, Settings};
 
 const RUNS_SHOWN: usize = 5;
 
@@ -73,6 +73,8 @@ fn effective(settings: &Settings, now: Timestamp) -> Map<String, Value> {
         ("scratch_dir", path(Some(&settings.scratch_dir))),
         ("min_free_space", json!(settings.min_free_space.to_string())),
         ("compression_threads", json!(settings.compression_threads)),
+        ("etcd_binary", path(settings.etcd_binary.as_ref())),
+        ("encryption", json!(settings.encryption.as_ref().map(encryption))),
         ("discovered_from", json!(settings.discovered().map(|local| &local.source))),
         ("etcd", etcd(&settings.etcd).into()),
         (
@@ -94,6 +96,15 @@ fn effective(settings: &Settings, now: Timestamp) -> Map<String, Value> {
     ])
 }
 
+fn encryption(encryption: &Encryption) -> Map<String, Value> {
+    let paths = |paths: &[std::path::PathBuf]| paths.iter().map(|each| path(Some(each))).collect();
+    table([
+        ("recipients", json!(encryption.recipients.texts())),
+        ("identity_file", paths(&encryption.identity_files)),
+        ("include", paths(&encryption.include)),
+    ])
+}
+
 fn etcd(etcd: &etcd::Options) -> Map<String, Value> {
     let mut keys = table([
         ("endpoints", etcd.endpoints.iter().map(ToString::to_string).collect()),
@@ -108,7 +119,7 @@ fn etcd(etcd: &etcd::Options) -> Map<String, Value> {
 }
 
 fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
-    let Job { schedule, scope, recipe, keep, remote_keep } = job;
+    let Job { schedule, drill_schedule, scope, recipe, keep, remote_keep } = job;
     let policy =
         |keep: &Keep| keep.table().map_or(json!(keep.count()), |rules| table(rules).into());
     let hooks = &recipe.hooks;
@@ -129,6 +140,7 @@ fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
         ("keep", policy(keep)),
         ("remote_keep", policy(remote_keep)),
         ("scope", json!(scope)),
+        ("drill_schedule", json!(drill_schedule.as_ref().map(ToString::to_string))),
         ("stores", json!(recipe.stores)),
         ("metadata_file", path(recipe.metadata_file.as_ref())),
         ("metadata", json!(Some(&recipe.metadata).filter(|metadata| !metadata.is_empty()))),

@@ -6,7 +6,7 @@ use crate::config;
 use crate::model::StoreName;
 
 pub const HELP: &str = "Exit codes: 0 done; 1 failed; 2 bad usage or configuration; \
-    3 partly done (the local snapshot is safe, but a store failed); 4 busy, with --no-wait.";
+    3 partly done (the local snapshot is safe, but a store failed; or a drill booted no etcd); 4 busy, with --no-wait.";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {

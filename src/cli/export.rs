@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::exit::Exit;
 use super::session::Session;
 use super::snapshot_arg::SnapshotArg;
+use crate::backup::included;
 use crate::database::{HASH_SIZE, HashCheck};
+use crate::durable;
 use crate::model::text;
 
 #[derive(clap::Args)]
@@ -21,6 +23,9 @@ pub struct Args {
     /// Take a snapshot that is marked suspect, or fails the structure check
     #[arg(long)]
     allow_suspect: bool,
+    /// Write the tar of the files that `include` stored beside it, instead of the snapshot
+    #[arg(long)]
+    included: bool,
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
@@ -30,6 +35,23 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         "{shown} exists; remove it, or give --output another name"
     );
     let located = args.snapshot.locate(session).await?;
+    if args.included {
+        let (copy, catalog) = located
+            .record()
+            .zip(located.catalog())
+            .context("--included needs a name or \"latest\", not a path")?;
+        let tar = included::export(catalog, copy, &located.keys).await;
+        let tar =
+            tar.with_context(|| format!("cannot export the files included with {located}"))?;
+        durable::write(&args.output, &tar)?;
+        let report = json!({"snapshot": located.argument(), "output": shown, "size": tar.len()});
+        session.output.print(&report, || {
+            format!(
+                "Exported the files included with {located} to {shown}, a tar with paths from /."
+            )
+        })?;
+        return Ok(Exit::Done);
+    }
     let export = move |reading: crate::restore::Reading| reading.export(&args.output);
     let checked =
         located.read(session, "export", HashCheck::Required, args.allow_suspect, export).await?;

@@ -4,9 +4,11 @@ mod check_config;
 mod cluster;
 mod delete;
 mod doctor;
+mod drill;
 mod exit;
 mod export;
 mod list;
+mod located;
 mod logging;
 mod manuals;
 mod output;
@@ -18,7 +20,9 @@ mod save;
 mod session;
 mod snapshot_arg;
 mod status;
+mod tether;
 mod verify;
+mod verify_all;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -69,6 +73,8 @@ enum Command {
     Unpin(pin::Args),
     /// Check a snapshot's hash and structure
     Verify(verify::Args),
+    /// Rehearse a restore: boot a private etcd on a copy, and check what it serves
+    Drill(drill::Args),
     /// Show how each job and store is doing; exit 1 if one is overdue or failing
     Status,
     /// Check the configuration offline, and show the effective settings and the next runs
@@ -84,6 +90,11 @@ enum Command {
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals { folder: PathBuf },
+    /// Keep a copy of the running member's executable for drills, if they need one
+    #[command(hide = true)]
+    KeepEtcd,
+    #[command(hide = true)]
+    Tether(tether::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -114,6 +125,9 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Pin(args) => pin::run(args, PinState::Pinned, session).await,
         Command::Unpin(args) => pin::run(args, PinState::Unpinned, session).await,
         Command::Verify(args) => verify::run(args, session).await,
+        Command::Drill(args) => Box::pin(drill::run(args, session)).await,
+        Command::KeepEtcd => drill::keep_etcd(session),
+        Command::Tether(args) => tether::run(&args),
         Command::Status => status::run(session).await,
         Command::CheckConfig => check_config::run(session),
         Command::Doctor => Box::pin(doctor::run(session)).await,

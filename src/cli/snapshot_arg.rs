@@ -1,22 +1,18 @@
 //! The SNAPSHOT argument: a path, an exact name, or `latest`.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, ensure};
-use jiff::Timestamp;
 use tracing::warn;
 
 use super::exit::Usage;
+use super::located::{Located, Place};
 use super::session::{self, Session};
-use crate::database::{HashCheck, Membership};
-use crate::durable::blocking;
+use crate::archive::Keys;
+use crate::config;
+use crate::database::Membership;
 use crate::index::{Catalog, Selector};
-use crate::model::{JobName, NodeName, Record, SnapshotName, Status, StoreName, text};
-use crate::restore::{Reading, Suspect};
-use crate::source::{ReadError, Source};
-use crate::space::Reserve;
-use crate::{config, supervisor};
+use crate::model::{JobName, NodeName, StoreName};
 
 #[derive(clap::Args)]
 pub struct SnapshotArg {
@@ -31,12 +27,17 @@ pub struct SnapshotArg {
     /// With "latest": only this node's snapshots
     #[arg(long)]
     node: Option<NodeName>,
+    /// A file of age or SSH private keys, beside the configured ones; may be repeated
+    #[arg(long, short, value_name = "FILE")]
+    pub identity: Vec<PathBuf>,
+    /// Read once, since the file may be a pipe.
+    #[arg(skip)]
+    keys: OnceLock<Arc<Keys>>,
 }
 
-pub enum Located {
-    /// A path needs no configuration, but a usable one still gives the reserve and the index.
-    Path(PathBuf, Option<Catalog>),
-    Stored(Box<Record>, Catalog),
+pub enum Meant {
+    File(PathBuf),
+    Stored(Selector),
 }
 
 impl SnapshotArg {
@@ -53,33 +54,60 @@ impl SnapshotArg {
         Ok(())
     }
 
-    pub async fn locate(&self, session: &Session) -> anyhow::Result<Located> {
-        let selector = if self.is_latest() {
-            Selector::Latest { job: self.job.clone(), node: self.node.clone() }
-        } else if self.job.is_some() || self.node.is_some() {
-            return Err(Usage("--job and --node only narrow \"latest\"".to_owned()).into());
-        } else {
-            match (self.snapshot.to_str().unwrap_or_default().parse(), &self.from) {
-                (Ok(name), from) if from.is_some() || !self.snapshot.exists() => {
-                    Selector::Named(name)
-                }
-                (Err(error), Some(_)) => {
-                    return Err(Usage(format!("--from needs a name or \"latest\": {error}")).into());
-                }
-                _ => {
-                    return Ok(locate_path(&self.snapshot, optional_catalog(session).await).await);
-                }
+    pub fn meant(&self) -> Result<Meant, Usage> {
+        if self.is_latest() {
+            return Ok(Meant::Stored(Selector::Latest {
+                job: self.job.clone(),
+                node: self.node.clone(),
+            }));
+        }
+        if self.job.is_some() || self.node.is_some() {
+            return Err(Usage("--job and --node only narrow \"latest\"".to_owned()));
+        }
+        match (self.snapshot.to_str().unwrap_or_default().parse(), &self.from) {
+            (Ok(name), from) if from.is_some() || !self.snapshot.exists() => {
+                Ok(Meant::Stored(Selector::Named(name)))
             }
-        };
-        let catalog = session.catalog().await?;
-        session::chosen_stores(catalog.settings(), self.from.as_ref())?;
-        Ok(Located::Stored(Box::new(selector.find(&catalog, self.from.as_ref()).await?), catalog))
+            (Err(error), Some(_)) => {
+                Err(Usage(format!("--from needs a name or \"latest\": {error}")))
+            }
+            _ => Ok(Meant::File(self.snapshot.clone())),
+        }
+    }
+
+    pub fn keys(&self, catalog: Option<&Catalog>) -> Result<Arc<Keys>, Usage> {
+        if let Some(keys) = self.keys.get() {
+            return Ok(Arc::clone(keys));
+        }
+        let configured = catalog.map_or(&[][..], |catalog| catalog.settings().identity_files());
+        let keys =
+            Keys::load(&self.identity, configured).map_err(|error| Usage(format!("{error:#}")))?;
+        Ok(Arc::clone(self.keys.get_or_init(|| keys.into())))
+    }
+
+    pub async fn locate(&self, session: &Session) -> anyhow::Result<Located> {
+        match self.meant()? {
+            Meant::File(path) => {
+                let catalog = optional_catalog(session).await;
+                Ok(Located {
+                    keys: self.keys(catalog.as_ref())?,
+                    place: locate_path(&path, catalog).await,
+                })
+            }
+            Meant::Stored(selector) => {
+                let catalog = session.catalog().await?;
+                session::chosen_stores(catalog.settings(), self.from.as_ref())?;
+                let keys = self.keys(Some(&catalog))?;
+                let copy = selector.find(&catalog, self.from.as_ref()).await?;
+                Ok(Located { place: Place::Stored(Box::new(copy), catalog), keys })
+            }
+        }
     }
 }
 
 /// A path to one of our own files gets its manifest's checks too.
-async fn locate_path(path: &Path, catalog: Option<Catalog>) -> Located {
-    let Some(catalog) = catalog else { return Located::Path(path.to_owned(), None) };
+async fn locate_path(path: &Path, catalog: Option<Catalog>) -> Place {
+    let Some(catalog) = catalog else { return Place::Path(path.to_owned(), None) };
     let name = path.canonicalize().ok().and_then(|real| {
         let is_ours = real.parent()? == catalog.settings().snapshot_dir.canonicalize().ok()?;
         real.file_name()?.to_str()?.parse().ok().filter(|_| is_ours)
@@ -87,9 +115,9 @@ async fn locate_path(path: &Path, catalog: Option<Catalog>) -> Located {
     if let Some(name) = name
         && let Ok(record) = Selector::Named(name).find(&catalog, Some(&StoreName::local())).await
     {
-        return Located::Stored(Box::new(record), catalog);
+        return Place::Stored(Box::new(record), catalog);
     }
-    Located::Path(path.to_owned(), Some(catalog))
+    Place::Path(path.to_owned(), Some(catalog))
 }
 
 async fn optional_catalog(session: &Session) -> Option<Catalog> {
@@ -103,126 +131,4 @@ async fn optional_catalog(session: &Session) -> Option<Catalog> {
             warn!("going on without the configuration, which a path does not need: {error:#}");
         })
         .ok()
-}
-
-impl Located {
-    pub fn record(&self) -> Option<&Record> {
-        match self {
-            Self::Path(..) => None,
-            Self::Stored(record, _) => Some(record),
-        }
-    }
-
-    pub fn catalog(&self) -> Option<&Catalog> {
-        match self {
-            Self::Path(_, catalog) => catalog.as_ref(),
-            Self::Stored(_, catalog) => Some(catalog),
-        }
-    }
-
-    /// What names exactly this snapshot on a command line.
-    pub fn argument(&self) -> String {
-        match self {
-            Self::Path(path, _) => text::absolute_path(path),
-            Self::Stored(record, _) => record.name.to_string(),
-        }
-    }
-
-    /// From its name, or else from the file.
-    pub fn created_at(&self) -> Option<Timestamp> {
-        match self {
-            Self::Stored(record, _) => Some(record.name.taken()),
-            Self::Path(path, _) => {
-                match path.file_name()?.to_string_lossy().parse::<SnapshotName>() {
-                    Ok(name) => Some(name.taken()),
-                    Err(_) => path.metadata().ok()?.modified().ok()?.try_into().ok(),
-                }
-            }
-        }
-    }
-
-    pub async fn is_in_a_remote_store(&self) -> bool {
-        let Self::Stored(record, catalog) = self else { return false };
-        let is_remote_copy = |copy: &Record| {
-            copy.name == record.name && !copy.store.is_local() && copy.status.is_intact()
-        };
-        is_remote_copy(record) || catalog.index().await.records.iter().any(is_remote_copy)
-    }
-
-    /// Why its manifest calls it suspect.
-    pub fn doubt(&self) -> Option<&str> {
-        self.record().filter(|record| record.status == Status::Suspect)?.message.as_deref()
-    }
-
-    pub async fn open(&self, session: &Session) -> anyhow::Result<Source> {
-        match self {
-            Self::Path(path, _) => Source::open(path),
-            Self::Stored(record, catalog) => Source::fetch(catalog, record, &session.bars).await,
-        }
-    }
-
-    /// Fetches the snapshot and hands it to `work`, on a thread that may block.
-    pub async fn read<T: Send + 'static>(
-        &self,
-        session: &Session,
-        verb: &str,
-        hash: HashCheck,
-        allow_suspect: bool,
-        work: impl FnOnce(Reading) -> anyhow::Result<T> + Send + 'static,
-    ) -> anyhow::Result<T> {
-        if let Some(doubt) = self.doubt() {
-            ensure!(
-                allow_suspect,
-                "{self} is marked suspect: {doubt}; if it is the best there is, add --allow-suspect"
-            );
-            warn!("{self} is marked suspect: {doubt}");
-        }
-        if let Self::Stored(record, catalog) = self
-            && let Some(other) =
-                record.facts.other_cluster(catalog.settings().cluster_name.as_ref())
-        {
-            warn!("{self} belongs to cluster {other}");
-        }
-        let stop = supervisor::cancel_on_termination()?;
-        let source =
-            stop.run_until_cancelled(self.open(session)).await.context("interrupted")??;
-        let reading = Reading {
-            meter: source.meter(verb, &session.bars),
-            source,
-            hash,
-            suspect: if allow_suspect { Suspect::Allow } else { Suspect::Refuse },
-            reserve: self
-                .catalog()
-                .map_or(Reserve::Bytes(0), |catalog| catalog.settings().min_free_space),
-            stop,
-        };
-        let result = blocking(move || work(reading)).await;
-        self.note_damage(result.as_ref().err().and_then(anyhow::Error::downcast_ref)).await;
-        result.with_context(|| format!("cannot {verb} {self}"))
-    }
-
-    /// From now on a corrupt copy counts neither towards `keep` nor as `latest`.
-    pub async fn note_damage(&self, error: Option<&ReadError>) {
-        if let (Self::Stored(record, catalog), Some(ReadError::Corrupt(cause))) = (self, error) {
-            let (store, name, cause) = (record.store.clone(), record.name.clone(), cause.clone());
-            let index =
-                catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
-            if let Some(other) = index
-                .records
-                .iter()
-                .find(|copy| copy.name == record.name && copy.status.is_intact())
-            {
-                warn!("{self} is damaged, but there is another copy: try --from {}", other.store);
-            }
-        }
-    }
-}
-
-impl fmt::Display for Located {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Path(path, _) => write!(f, "{}", path.display()),
-            Self::Stored(record, _) => write!(f, "{} in store {}", record.name, record.store),
-        }
-    }
 }

@@ -9,7 +9,7 @@ use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::Session;
 use crate::index::health;
-use crate::model::{StoreName, text};
+use crate::model::{DrillResult, StoreName, text};
 use crate::supervisor;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
@@ -93,10 +93,27 @@ impl Report {
             lines.extend(job.hook_error.iter().map(|error| {
                 format!("warning: job {} at {}: {}", job.name, ago(error.at), error.message)
             }));
+            let unproven =
+                job.last_drill.iter().filter(|report| report.result == DrillResult::NotBooted);
+            lines.extend(unproven.map(|report| {
+                format!("warning: job {} at {}: {report}", job.name, ago(report.started_at))
+            }));
+            if job.drill_overdue {
+                lines.push(format!("warning: job {}: a good drill is overdue", job.name));
+            }
             if job.skipped > 0 {
                 lines.push(format!("job {} has skipped slots: {}", job.name, job.skipped));
             }
         }
+        let mut drills: Vec<_> =
+            self.health.jobs.iter().filter_map(|job| job.last_good_drill.as_ref()).collect();
+        drills
+            .extend(self.health.last_good_drill.as_ref().filter(|report| !drills.contains(report)));
+        lines.extend(
+            drills
+                .iter()
+                .map(|report| format!("last good drill, at {}: {report}", ago(report.started_at))),
+        );
         lines.extend(self.health.errors.iter().map(|error| format!("error: {error}")));
         lines.extend(self.warnings.iter().map(|warning| format!("warning: {warning}")));
         lines.push(if self.daemon_running {

@@ -2,18 +2,28 @@
 
 use anyhow::Context;
 use serde::Serialize;
+use serde_json::json;
 use tracing::warn;
 
-use super::exit::Exit;
+use super::exit::{Exit, Usage};
 use super::session::Session;
-use super::snapshot_arg::SnapshotArg;
+use super::snapshot_arg::{Meant, SnapshotArg};
+use super::verify_all::{self, Bad};
 use crate::archive::Format;
-use crate::model::{Sha256, SnapshotName, StoreName, text};
+use crate::model::{Facts, Level, Sha256, SnapshotName, StoreName, text};
+use crate::source::ReadError;
 
 #[derive(clap::Args)]
+#[command(mut_arg("snapshot", |arg| arg.required(false).required_unless_present("all").default_value_if("all", "true", "latest")))]
 pub struct Args {
     #[command(flatten)]
     snapshot: SnapshotArg,
+    /// Read every copy again; --from, --job and --node narrow that
+    #[arg(long)]
+    all: bool,
+    /// Replace each bad copy from a good one
+    #[arg(long)]
+    repair: bool,
 }
 
 #[derive(Serialize)]
@@ -23,6 +33,7 @@ struct Report<'a> {
     name: Option<&'a SnapshotName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     store: Option<&'a StoreName>,
+    level: Level,
     format: Format,
     revision: u64,
     size: u64,
@@ -30,9 +41,36 @@ struct Report<'a> {
     database_size: u64,
 }
 
+const HASH_ONLY: &str = "the stored file's hash is right, and that is all that was checked";
+
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    if args.all || args.repair {
+        let bad = if args.repair { Bad::Repair } else { Bad::Report };
+        return match args.snapshot.meant()? {
+            Meant::Stored(selector) if args.all || !args.snapshot.is_latest() => {
+                verify_all::run(&args.snapshot, &selector, bad, session).await
+            }
+            _ => {
+                Err(Usage("give --all alone, or with --repair a snapshot's exact name".to_owned())
+                    .into())
+            }
+        };
+    }
     let located = args.snapshot.locate(session).await?;
-    let verified = located.open(session).await?.verify(&session.bars).await;
+    let verified = match located.open(session).await?.verify(&session.bars).await {
+        Err(ReadError::Locked(lock)) => {
+            let copy = located.record().filter(|_| lock.hash_is_right && located.keys.is_empty());
+            let copy = copy.with_context(|| format!("cannot verify {located}: {lock}"))?;
+            let Facts { revision, size, sha256, .. } = copy.facts;
+            let report = json!({
+                "name": copy.name, "store": copy.store, "level": Level::Hash, "message": HASH_ONLY,
+                "revision": revision, "size": size, "sha256": sha256,
+            });
+            session.output.print(&report, || format!("{located}: {HASH_ONLY}: {lock}"))?;
+            return Ok(Exit::Done);
+        }
+        verified => verified,
+    };
     located.note_damage(verified.as_ref().err()).await;
     let failed = || format!("{located} failed its check, so do not rely on it");
     let verified = verified.with_context(failed)?;
@@ -51,6 +89,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let report = Report {
         name: record.map(|record| &record.name),
         store: record.map(|record| &record.store),
+        level: Level::Structure,
         format: verified.format,
         revision,
         size: verified.size,

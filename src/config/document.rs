@@ -75,7 +75,7 @@ impl Document {
     fn read_environment(&mut self) -> Result<BTreeMap<String, String>, Error> {
         let top_level = TOP_LEVEL_KEYS
             .iter()
-            .filter(|key| !matches!(**key, "etcd" | "jobs" | "stores" | "metrics"));
+            .filter(|key| !matches!(**key, "etcd" | "encryption" | "jobs" | "stores" | "metrics"));
         let keys = top_level
             .map(|key| (*key).to_owned())
             .chain(etcd::KEYS.map(|key| format!("etcd.{key}")))

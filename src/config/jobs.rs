@@ -14,7 +14,7 @@ use crate::retention::Keep;
 use crate::schedule::Schedule;
 use crate::settings::{Hooks, Job, Recipe};
 
-pub const KEYS: [&str; 18] = [
+pub const KEYS: [&str; 19] = [
     "schedule",
     "timezone",
     "jitter",
@@ -26,6 +26,7 @@ pub const KEYS: [&str; 18] = [
     "stores",
     "metadata",
     "metadata_file",
+    "drill_schedule",
     "scope",
     "before",
     "on_success",
@@ -56,6 +57,11 @@ fn job(section: &mut Section<'_>, stores: &[StoreName]) -> Result<Job, Error> {
     Ok(Job {
         remote_keep: keep::read(section, "remote_keep", schedule.zone())?.unwrap_or(keep.clone()),
         keep,
+        drill_schedule: section
+            .with("drill_schedule", |text| {
+                Schedule::new(text, schedule.zone().clone(), schedule.jitter())
+            })?
+            .filter(|drills| !drills.is_manual()),
         schedule,
         scope: scope(section, &stores)?,
         recipe: Recipe {

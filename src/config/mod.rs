@@ -3,6 +3,7 @@
 mod credentials;
 mod discovery;
 mod document;
+mod encryption;
 mod error;
 mod etcd;
 mod jobs;
@@ -82,13 +83,15 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
         etcd,
         local_etcd,
         etcd_origin,
+        etcd_binary: root.path("etcd_binary")?,
+        encryption: encryption::read(&mut root)?,
         metrics: metrics::read(&root.section("metrics")?)?,
         jobs: jobs::read(&mut root.section("jobs")?, &store_names)?,
         stores,
     })
 }
 
-const TOP_LEVEL_KEYS: [&str; 11] = [
+const TOP_LEVEL_KEYS: [&str; 13] = [
     "node_name",
     "cluster_name",
     "state_dir",
@@ -96,7 +99,9 @@ const TOP_LEVEL_KEYS: [&str; 11] = [
     "scratch_dir",
     "min_free_space",
     "compression_threads",
+    "etcd_binary",
     "etcd",
+    "encryption",
     "jobs",
     "stores",
     "metrics",

@@ -60,9 +60,12 @@ impl Config {
         self.check_writable(&["snapshot_dir"], &self.settings.snapshot_dir)
     }
 
-    /// The same for the metrics, which are no reason to stop.
-    pub fn check_textfile_sandbox(&self) -> Result<(), Error> {
+    /// The same for drills and the metrics, which are no reason to stop.
+    pub fn check_sandbox_for_extras(&self) -> Result<(), Error> {
         let folder = self.settings.metrics.textfile.as_deref().and_then(Path::parent);
+        if self.settings.jobs.values().any(|job| job.drill_schedule.is_some()) {
+            self.check_writable(&["scratch_dir"], &self.settings.scratch_dir)?;
+        }
         folder.map_or(Ok(()), |folder| self.check_writable(&["metrics", "textfile"], folder))
     }
 
@@ -92,6 +95,14 @@ impl Config {
         let unreadable = self.settings.discovered().into_iter().flat_map(|local| &local.unreadable);
         let mut warnings: Vec<_> =
             unreadable.map(|file| format!("discovery passed over {file}")).collect();
+        let included = self.settings.encryption.iter().flat_map(|encryption| &encryption.include);
+        let named =
+            included.chain(self.settings.identity_files()).chain(&self.settings.etcd_binary);
+        warnings.extend(
+            named
+                .filter(|path| !path.exists())
+                .map(|path| format!("{} does not exist", path.display())),
+        );
         for (name, job) in &self.settings.jobs {
             if let Some(reach) = job.reach(now).filter(|_| job.has_short_history(now)) {
                 let (schedule, keep, reach) =

@@ -48,6 +48,7 @@ impl<'a> Section<'a> {
             (&super::etcd::KEYS, "under [etcd]"),
             (&super::jobs::KEYS, "under [jobs.<name>]"),
             (&super::stores::all_keys(), "under [stores.<name>]"),
+            (&super::encryption::KEYS, "under [encryption]"),
             (&super::metrics::KEYS, "under [metrics]"),
         ];
         let is_near = |key: &&str| strsim::damerau_levenshtein(key, unknown) == 1;
@@ -146,7 +147,18 @@ impl<'a> Section<'a> {
     }
 
     pub fn path(&self, key: &str) -> Result<Option<PathBuf>, Error> {
-        self.with(key, |text| match text {
+        self.with(key, |text| self.resolve(text))
+    }
+
+    /// One, or a list.
+    pub fn paths(&self, key: &str) -> Result<Vec<PathBuf>, Error> {
+        let resolve =
+            |text: &String| self.resolve(text.trim()).map_err(|problem| self.error(key, problem));
+        self.texts(key)?.iter().map(resolve).collect()
+    }
+
+    fn resolve(&self, text: &str) -> Result<PathBuf, String> {
+        match text {
             "" => Err("must not be empty; remove it to get the default".to_owned()),
             _ if text.starts_with('~') => {
                 Err("must be written out: `~` is not expanded".to_owned())
@@ -157,17 +169,25 @@ impl<'a> Section<'a> {
             // Collecting the components drops doubled and trailing slashes.
             _ => Ok(super::credentials::resolve(text)
                 .unwrap_or_else(|| self.folder().join(text).components().collect())),
-        })
+        }
+    }
+
+    /// One string or a list of them, each taken whole.
+    pub fn texts(&self, key: &str) -> Result<Vec<String>, Error> {
+        let items = match self.values.get(key) {
+            None => Some(Vec::new()),
+            Some(Value::Array(_, items)) => items.iter().map(scalar).collect(),
+            Some(single) => scalar(single).map(|text| vec![text]),
+        };
+        items.ok_or_else(|| self.error(key, "must be a list of strings"))
     }
 
     /// A list, or one string with commas in it.
     pub fn list(&self, key: &str) -> Result<Option<Vec<String>>, Error> {
-        let items = match self.values.get(key) {
-            None => return Ok(None),
-            Some(Value::Array(_, items)) => items.iter().map(scalar).collect(),
-            Some(single) => scalar(single).map(|text| vec![text]),
-        };
-        let items: Vec<_> = items.ok_or_else(|| self.error(key, "must be a list of strings"))?;
+        if !self.values.contains_key(key) {
+            return Ok(None);
+        }
+        let items = self.texts(key)?;
         // An environment variable may hold a list as TOML or JSON would write it.
         let items = items.iter().map(|text| text.trim()).map(|text| {
             text.strip_prefix('[')

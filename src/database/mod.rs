@@ -2,6 +2,7 @@
 //! Also the raft files that make such a database a member's data directory.
 
 mod check;
+mod expected;
 mod membership;
 mod raft;
 mod records;
@@ -10,6 +11,7 @@ mod snap;
 mod wal;
 
 pub use check::{Checked, Checker, HASH_SIZE, HashCheck};
+pub use expected::{Expected, switch_off_auth};
 pub use membership::{Member, Membership};
 pub use reset::{Reset, reset, revision_of};
 pub use snap::snap_file;

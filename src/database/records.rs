@@ -16,6 +16,7 @@ pub struct Contents {
     /// Where a bump counts from. It is below `revision` if a compaction removed a final tombstone.
     pub last_written: u64,
     pub members: Vec<Member>,
+    pub leases: u64,
     /// Such as `3.5.0`.
     pub cluster_version: Option<String>,
 }
@@ -106,6 +107,7 @@ pub fn contents(
         revision,
         last_written,
         members: tally("members").members,
+        leases: tally("lease").leases,
         cluster_version: tally("cluster").cluster_version,
     })
 }

@@ -4,6 +4,7 @@ mod certificates;
 mod disk;
 mod etcd;
 mod history;
+mod recovery;
 mod rights;
 mod stores;
 
@@ -65,6 +66,7 @@ pub async fn examine(catalog: &Catalog) -> Vec<Check> {
     let found = catalog.inspect(&settings.store_names()).await;
     checks.extend(disk::examine(settings, &found.index, learnt.database_size));
     checks.extend(probes);
+    checks.extend(recovery::examine(settings).await);
     checks.extend(history::examine(
         settings,
         &found,

@@ -54,7 +54,7 @@ impl fmt::Display for Condition {
     }
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("this node's etcd member is a learner, which may be far behind; promote it")]
     OnlyLearners,

@@ -33,6 +33,13 @@ impl Endpoint {
         }
     }
 
+    pub fn port(&self) -> Option<u16> {
+        match self.address {
+            Address::Tcp { port, .. } => Some(port),
+            Address::Unix(_) => None,
+        }
+    }
+
     pub fn parse_all(
         texts: &[String],
         default: Security,

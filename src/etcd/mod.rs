@@ -8,6 +8,7 @@ mod endpoint;
 mod probe;
 mod roster;
 mod stream;
+mod trial;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ pub use endpoint::{Endpoint, Security};
 pub use probe::{Member, pick};
 pub use roster::{Health, Roster, Seat, Vitals};
 pub use stream::SnapshotStream;
+pub use trial::Trial;
 
 use crate::model::Secret;
 

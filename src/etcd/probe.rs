@@ -46,7 +46,14 @@ impl Member {
         let count = async |prefix: &str| {
             let options = GetOptions::new().with_prefix().with_count_only().with_serializable();
             let range = call(self.client.kv_client().get(prefix, Some(options))).await;
-            Some(range.inspect_err(|error| debug!("cannot count the keys: {error}")).ok()?.count())
+            Some(
+                range
+                    .inspect_err(|error| {
+                        warn!("cannot count the keys, so their loss would go unnoticed: {error}");
+                    })
+                    .ok()?
+                    .count(),
+            )
         };
         let lasting =
             count("").await? - count(KUBERNETES_EVENTS).await? - count(claim::PREFIX).await?;

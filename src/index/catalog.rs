@@ -89,6 +89,15 @@ impl Catalog {
         &self.settings
     }
 
+    pub fn shared_settings(&self) -> Arc<Settings> {
+        Arc::clone(&self.settings)
+    }
+
+    pub fn store(&self, name: &StoreName) -> anyhow::Result<&Store> {
+        let store = self.stores().find(|store| store.name() == name);
+        store.ok_or_else(|| anyhow::anyhow!("store {name} is not configured"))
+    }
+
     pub fn local(&self) -> &Store {
         &self.local
     }

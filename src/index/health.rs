@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Index, IndexState, Trouble};
-use crate::model::{JobName, Pin, Record, Scope, SnapshotName, Status, StoreName};
+use crate::model::{DrillReport, JobName, Pin, Record, Scope, SnapshotName, Status, StoreName};
 use crate::retention::{self, Keep, Reason};
 use crate::settings::{Job, Settings};
 
@@ -38,6 +38,9 @@ impl fmt::Display for State {
 pub struct Report {
     pub healthy: bool,
     pub jobs: Vec<JobHealth>,
+    /// Of any series.
+    #[serde(rename = "lastGoodDrill", skip_serializing_if = "Option::is_none")]
+    pub last_good_drill: Option<DrillReport>,
     /// Those that belong to no job.
     pub errors: Vec<String>,
 }
@@ -51,6 +54,7 @@ impl Report {
         Self {
             healthy: errors.is_empty() && jobs.iter().all(|job| job.state == State::Ok),
             jobs,
+            last_good_drill: index.drills.iter().find(|report| report.has_passed()).cloned(),
             errors,
         }
     }
@@ -83,6 +87,11 @@ pub struct JobHealth {
     pub hook_error: Option<Trouble>,
     /// One for each snapshot that is pinned because etcd changed suspiciously after it.
     pub alarms: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_drill: Option<DrillReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_good_drill: Option<DrillReport>,
+    pub drill_overdue: bool,
     pub skipped: u64,
     pub stores: Vec<StoreHealth>,
 }
@@ -104,6 +113,7 @@ pub struct StoreHealth {
     pub put_only: bool,
     pub pending: usize,
     pub pinned: usize,
+    pub damaged: usize,
     /// What makes it fail.
     pub errors: Vec<Trouble>,
     pub warnings: Vec<String>,
@@ -127,6 +137,9 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
             last_error: history.and_then(|history| history.last_error.clone()),
             hook_error: history.and_then(|history| history.hook_error.clone()),
             alarms: series.alarms(),
+            last_drill: index.drills_of(name).next().cloned(),
+            last_good_drill: index.drills_of(name).find(|report| report.has_passed()).cloned(),
+            drill_overdue: series.is_drill_overdue(),
             skipped: history.map_or(0, |history| history.skipped),
             stores,
         }
@@ -147,7 +160,22 @@ fn loose_ends(index: &Index, settings: &Settings) -> Vec<String> {
     let is_used =
         |store: &StoreName| settings.jobs.keys().any(|job| settings.stores_of(job).contains(store));
     let unused = index.stores.iter().filter(|(store, _)| !is_used(store));
+    let is_shown = |report: &DrillReport| {
+        let job = report.details.job.as_ref().filter(|job| settings.jobs.contains_key(job));
+        job.zip(report.details.store.as_ref())
+            .is_some_and(|(job, store)| settings.stores_of(job).contains(store))
+    };
+    let lost = index.pins.iter().filter(|(name, pin)| {
+        pin.holds()
+            && settings.may_have_named(name)
+            && index.records.iter().all(|copy| copy.name != **name)
+    });
+    let drills = index.failed_drills(settings).filter(|report| !is_shown(report));
     uploads
+        .chain(lost.map(|(name, _)| {
+            format!("{name} is pinned, but no store has it; `unpin` it to clear this")
+        }))
+        .chain(drills.map(ToString::to_string))
         .chain(unused.filter_map(|(_, state)| Some(state.error.as_ref()?.message.clone())))
         .collect()
 }
@@ -185,6 +213,7 @@ impl Series<'_> {
             policy: self.job.keep_in(&store).to_string(),
             put_only: self.index.is_put_only(&store),
             pending: count(Status::Pending),
+            damaged: count(Status::Damaged),
             pinned: records.iter().filter(|copy| copy.pinned && copy.status.has_file()).count(),
             errors,
             warnings: self.warnings(&store, &records),
@@ -199,6 +228,35 @@ impl Series<'_> {
         };
         let alarm = |(name, pin): (_, &Pin)| pin.alarm_text(name).filter(|_| is_ours(name));
         self.index.pins.iter().filter_map(alarm).collect()
+    }
+
+    fn failed_drill(&self, store: &StoreName) -> Option<Trouble> {
+        let report = self.index.failed_drills(self.settings).find(|report| {
+            report.details.job.as_ref() == Some(self.name)
+                && report.details.store.as_ref() == Some(store)
+        })?;
+        Some(Trouble { at: report.started_at, message: report.to_string() })
+    }
+
+    /// Whether two of its slots have gone by without a drill that passed.
+    fn is_drill_overdue(&self) -> bool {
+        let mut snapshots = self.index.records.iter().filter(|record| record.is_of_job(self.name));
+        let since = self
+            .index
+            .drills_of(self.name)
+            .find(|report| report.has_passed())
+            .map(|report| report.started_at);
+        let Some(schedule) = &self.job.drill_schedule else { return false };
+        let is_late =
+            |since| schedule.slots_after(since).nth(1).is_some_and(|slot| slot < self.now);
+        // Before the first good one, any drill that fell short counts.
+        since.map_or_else(
+            || {
+                self.index.drills_of(self.name).next().is_some()
+                    || snapshots.next().is_some_and(|first| is_late(first.name.taken()))
+            },
+            is_late,
+        )
     }
 
     fn errors(&self, store: &StoreName, records: &[&Record]) -> Vec<Trouble> {
@@ -222,7 +280,14 @@ impl Series<'_> {
                     record.message.as_deref().unwrap_or_default()
                 ),
             });
-        of_store.into_iter().chain([run]).flatten().cloned().chain(damage).collect()
+        of_store
+            .into_iter()
+            .chain([run])
+            .flatten()
+            .cloned()
+            .chain(damage)
+            .chain(self.failed_drill(store))
+            .collect()
     }
 
     /// Whether a slot after `since` should have given this store a copy by now.
@@ -266,17 +331,34 @@ impl Series<'_> {
             ));
         }
         warnings.extend(
-            files()
-                .filter(|record| record.status == Status::Damaged)
-                .rev()
-                .take(1)
-                .map(|record| format!("{} is damaged, and does not count", record.name)),
+            files().filter(|record| record.status == Status::Damaged).rev().take(1).map(|record| {
+                format!(
+                    "{} is damaged, and does not count; see `verify --all --repair`",
+                    record.name
+                )
+            }),
         );
         warnings.extend(
             files()
                 .rfind(|record| record.name.taken() > self.now)
                 .map(|record| format!("{} is dated in the future; check the clock", record.name)),
         );
+        let written = self.index.stores.get(store).map(|state| &state.pins);
+        let is_written = |copy: &Record| {
+            written.is_some_and(|pins| pins.get(&copy.name).is_some_and(Pin::holds))
+        };
+        let unwritten = files().filter(|copy| copy.pinned && !is_written(copy));
+        warnings.extend(
+            unwritten.map(|copy| format!("the pin of {} is not written here yet", copy.name)),
+        );
+        if self.job.scope == Scope::Cluster && self.index.is_put_only(store) {
+            warnings.push(
+                "cluster scope needs keys that can list, so every node fills every slot".to_owned(),
+            );
+        }
+        let included = files().next_back().and_then(|record| record.facts.included.as_ref());
+        let left_out = included.and_then(|included| included.left_out.first());
+        warnings.extend(left_out.filter(|_| store.is_local()).cloned());
         warnings
     }
 }

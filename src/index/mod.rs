@@ -2,6 +2,7 @@
 //! the recent history of each job.
 
 mod catalog;
+mod drills;
 mod file;
 pub mod health;
 mod history;
@@ -14,6 +15,7 @@ mod survey;
 pub use catalog::{Catalog, IndexState, Reconciled};
 pub use file::IndexFile;
 pub use history::Trouble;
+pub use pins::Pins;
 pub use select::{NoSnapshots, Selector};
 pub use state::Index;
-pub use survey::read_manifest;
+pub use survey::{read_manifest, read_pin};

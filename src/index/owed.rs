@@ -1,11 +1,11 @@
 //! Which uploads are owed. They are worked out from what exists, never queued, so none can be lost.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::Index;
-use crate::model::{Origin, Record, Status, StoreName};
+use crate::model::{Origin, Record, Scope, Status, StoreName};
 use crate::retention;
 use crate::settings::Settings;
 
@@ -14,11 +14,20 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
     let local = StoreName::local();
     let mut pending = Vec::new();
     for store in settings.stores.keys() {
-        let present: BTreeSet<_> = index.in_store(store).map(|record| &record.name).collect();
+        let present: BTreeMap<_, _> =
+            index.in_store(store).map(|record| (&record.name, record)).collect();
+        // In cluster scope, another node's snapshot may have the name.
+        let is_present = |record: &Record| {
+            present.get(&record.name).is_some_and(|there| {
+                there.facts.scope == Scope::Node || there.facts.sha256 == record.facts.sha256
+            })
+        };
         let withdrawn = index.stores.get(store).map(|state| &state.withdrawn);
         let is_missing = |record: &&Record| {
             record.status.is_intact()
-                && !present.contains(&record.name)
+                // What was saved before encryption was turned on does not leave the machine any more.
+                && (record.name.is_encrypted() || settings.encryption.is_none())
+                && !is_present(record)
                 && !withdrawn.is_some_and(|names| names.contains(&record.name))
         };
 
@@ -34,10 +43,11 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
             // In cluster scope another node takes over from one whose upload fails.
             let filled: BTreeSet<_> = (index.series(settings, name, store))
                 .filter(|record| record.status == Status::Successful)
-                .filter_map(|record| record.facts.slot_end)
+                .map(|record| (record.facts.slot_end, &record.facts.cluster_id))
                 .collect();
             let is_needed = |record: &&Record| {
-                record.pinned || record.facts.slot_end.is_none_or(|slot| !filled.contains(&slot))
+                let slot = (record.facts.slot_end, &record.facts.cluster_id);
+                record.pinned || slot.0.is_none() || !filled.contains(&slot)
             };
             let missing = index.series(settings, name, &local).filter(is_missing).filter(is_needed);
             let if_uploaded = index.series(settings, name, store).chain(missing);

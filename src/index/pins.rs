@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::Index;
-use crate::model::{Facts, Pin, PinState, Record, SnapshotName, Status};
+use crate::model::{Facts, JobName, Pin, PinState, Record, SnapshotName, Status};
 use crate::settings::Settings;
 
 /// With fewer, a lock or two coming and going would look like a disaster.
@@ -27,7 +27,7 @@ pub fn in_force(index: &Index, settings: &Settings, now: Timestamp) -> Pins {
             .map(|record| (&record.name, record))
             .collect();
         for (before, after) in series.values().zip(series.values().skip(1)) {
-            if let Some(what) = upheaval(&before.facts, &after.facts)
+            if let Some(what) = upheaval(before.name.taken(), &before.facts, &after.facts)
                 && !is_dealt_with(&pins, before, after)
             {
                 let what = format!("{what} between it and {}", after.name);
@@ -44,12 +44,32 @@ fn offer(pins: &mut Pins, name: &SnapshotName, pin: Pin) {
     }
 }
 
-fn upheaval(before: &Facts, after: &Facts) -> Option<String> {
+impl Index {
+    /// For a new snapshot with this many `keys`.
+    pub fn steady_since(
+        &self,
+        settings: &Settings,
+        job: &JobName,
+        keys: Option<u64>,
+    ) -> Option<Timestamp> {
+        let last = self.newest_of_job(settings, job, Timestamp::now())?;
+        let is_steady = !are_most_gone(last.facts.keys?, keys?);
+        is_steady.then(|| last.facts.steady_since.unwrap_or(last.name.taken()))
+    }
+}
+
+fn are_most_gone(then: u64, now: u64) -> bool {
+    then >= MIN_KEYS && now < then.div_ceil(2)
+}
+
+fn upheaval(taken: Timestamp, before: &Facts, after: &Facts) -> Option<String> {
+    // Snapshots that lay between the two, and have been pruned, saw the keys go little by little.
+    let is_gradual = after.steady_since.is_some_and(|since| since <= taken);
     match (before.revision.zip(after.revision), before.keys.zip(after.keys)) {
         (Some((then, now)), _) if now < then => {
             Some(format!("etcd's revision went back from {then} to {now}"))
         }
-        (_, Some((then, now))) if then >= MIN_KEYS && now < then.div_ceil(2) => {
+        (_, Some((then, now))) if are_most_gone(then, now) && !is_gradual => {
             Some(format!("etcd's keys fell from {then} to {now}"))
         }
         _ => None,
@@ -72,7 +92,9 @@ mod tests {
     #[test]
     fn only_a_step_back_or_the_loss_of_most_keys_is_an_upheaval() {
         let facts = |revision, keys| Facts { revision: Some(revision), keys, ..Facts::default() };
-        let happened = |then, revision, now| upheaval(&facts(10, then), &facts(revision, now));
+        let happened = |then, revision, now| {
+            upheaval(Timestamp::UNIX_EPOCH, &facts(10, then), &facts(revision, now))
+        };
         assert!(happened(Some(9), 9, Some(9)).is_some());
         assert!(happened(Some(9), 11, Some(4)).is_some());
         for (then, now) in [(Some(10), Some(5)), (Some(4), Some(0)), (Some(100), None)] {

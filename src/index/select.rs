@@ -68,21 +68,27 @@ impl Selector {
         }
     }
 
+    /// For `latest`, whether it is a file that the narrowing allows.
+    pub fn matches(&self, record: &Record) -> bool {
+        let is_wanted = match self {
+            Self::Named(name) => record.name == *name,
+            Self::Latest { job, node } => {
+                job.as_ref().is_none_or(|job| record.is_of_job(job))
+                    && node.as_ref().is_none_or(|node| record.is_of_node(node))
+            }
+        };
+        is_wanted && record.status.has_file()
+    }
+
     fn candidates<'a>(
         &self,
         index: &'a Index,
         stores: &[StoreName],
     ) -> impl Iterator<Item = &'a Record> {
-        index.records.iter().filter(move |record| {
-            let is_wanted = match self {
-                Self::Named(name) => record.name == *name,
-                Self::Latest { job, node } => {
-                    job.as_ref().is_none_or(|job| record.is_of_job(job))
-                        && node.as_ref().is_none_or(|node| record.is_of_node(node))
-                }
-            };
-            is_wanted && record.status.has_file() && stores.contains(&record.store)
-        })
+        index
+            .records
+            .iter()
+            .filter(move |record| self.matches(record) && stores.contains(&record.store))
     }
 
     fn pick<'a>(

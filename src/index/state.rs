@@ -9,7 +9,7 @@ use super::history::{JobState, Trouble};
 use super::pins::Pins;
 use super::survey::{Stamp, Survey};
 use super::{owed, pins};
-use crate::model::{JobName, Pin, Record, Scope, SnapshotName, Status, StoreName};
+use crate::model::{DrillReport, JobName, Pin, Record, Scope, SnapshotName, Status, StoreName};
 use crate::settings::Settings;
 use crate::store::{self, FaultKind};
 
@@ -26,6 +26,9 @@ pub struct Index {
     pub records: Vec<Record>,
     pub jobs: BTreeMap<JobName, JobState>,
     pub stores: BTreeMap<StoreName, StoreState>,
+    /// Newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drills: Vec<DrillReport>,
     /// Those that count, worked out from the rest.
     #[serde(skip)]
     pub pins: Pins,
@@ -57,6 +60,9 @@ pub struct StoreState {
     /// It took the last upload but would not show it, and has not been listed since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub put_only: bool,
+    /// Its newest reports, which need not be read again.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) drills_seen: BTreeSet<String>,
     /// While a copy's stamp stays the same, its manifest is not fetched again.
     pub(super) stamps: BTreeMap<SnapshotName, Stamp>,
 }
@@ -154,6 +160,13 @@ impl Index {
         self.store_mut(store).damaged.insert(name.clone(), cause.to_owned());
     }
 
+    /// The next listing reads its manifest anew.
+    pub fn clear_damage(&mut self, store: &StoreName, name: &SnapshotName) {
+        let state = self.store_mut(store);
+        state.damaged.remove(name);
+        state.stamps.remove(name);
+    }
+
     /// Replaces what is known of a store's files with what a complete listing found. Returns those
     /// of ours that should still have been there.
     pub(super) fn absorb(
@@ -195,6 +208,14 @@ impl Index {
         };
         state.damaged.retain(|name, _| is_same_file(name));
         state.stamps.clone_from(&survey.stamps);
+        state.drills_seen.clone_from(&survey.drills_seen);
+        for mut report in survey.new_drills.iter().cloned() {
+            // Another host may have another name for the store.
+            if !store.is_local() {
+                report.details.store = Some(store.clone());
+            }
+            self.record_drill(settings, report);
+        }
         vanished
     }
 
@@ -203,6 +224,9 @@ impl Index {
         self.stores.retain(|store, state| settings.place_of(store).as_ref() == Some(&state.place));
         self.records.retain(|record| {
             self.stores.contains_key(&record.store) || record.status == Status::Failed
+        });
+        self.drills.retain(|report| {
+            report.details.store.iter().all(|store| settings.place_of(store).is_some())
         });
         for store in settings.store_names() {
             self.store_mut(&store).place = settings.place_of(&store).unwrap_or_default();

@@ -1,13 +1,15 @@
 //! Finds out what one store holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use super::Index;
 use super::pins::Pins;
-use crate::model::{Facts, JobName, Manifest, ManifestError, Pin, Record, SnapshotName, Status};
+use super::{Index, drills};
+use crate::model::{
+    DrillReport, Facts, JobName, Manifest, ManifestError, Pin, Record, SnapshotName, Status,
+};
 use crate::settings::Settings;
 use crate::store::{self, FaultKind, Object, Store};
 
@@ -30,6 +32,8 @@ pub struct Survey {
     pub records: Vec<Record>,
     pub stamps: BTreeMap<SnapshotName, Stamp>,
     pub pins: Pins,
+    pub drills_seen: BTreeSet<String>,
+    pub new_drills: Vec<DrillReport>,
     /// Manifests whose snapshot is not there: a write or a delete stopped half-way, or is under way.
     pub orphans: Vec<SnapshotName>,
 }
@@ -74,28 +78,34 @@ pub async fn survey(
     for record in &mut records {
         record.location = Some(store.location(&record.name.to_string()));
     }
+    let seen = known.stores.get(store.name()).map(|state| &state.drills_seen);
+    let (drills_seen, new_drills) = drills::read_new(store, seen).await?;
     Ok(Survey {
         records,
         stamps,
         pins: read_pins(store).await?,
+        drills_seen,
+        new_drills,
         orphans: manifests.into_keys().collect(),
     })
 }
 
 /// These are few, and may change at any time, so each is read anew.
 async fn read_pins(store: &Store) -> Result<Pins, store::Error> {
-    let read = async |name: SnapshotName| {
-        let json = match store.read(&Pin::key(&name), Pin::MAX_SIZE).await {
-            Err(error) if error.fault.kind == FaultKind::Denied => Some(Vec::new()),
-            json => json?,
-        };
-        Ok(json.map(|json| (name, Pin::from_json(&json))))
-    };
+    let read = async |name: SnapshotName| Ok(read_pin(store, &name).await?.map(|pin| (name, pin)));
     let files = store.list(Pin::FOLDER).await?;
     let reads: Vec<_> =
         files.iter().filter_map(|file| Manifest::subject(&file.name)).map(read).collect();
     let pins = futures::stream::iter(reads).buffer_unordered(MANIFESTS_AT_ONCE).boxed();
     Ok(pins.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+}
+
+pub async fn read_pin(store: &Store, name: &SnapshotName) -> Result<Option<Pin>, store::Error> {
+    let json = match store.read(&Pin::key(name), Pin::MAX_SIZE).await {
+        Err(error) if error.fault.kind == FaultKind::Denied => Some(Vec::new()),
+        json => json?,
+    };
+    Ok(json.map(|json| Pin::from_json(&json)))
 }
 
 pub async fn read_manifest(

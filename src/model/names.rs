@@ -128,7 +128,9 @@ impl fmt::Display for Compression {
     }
 }
 
-/// `<job>-<node>-<unix seconds>[.zip|.zst]`. Names sort by time, never as text.
+const ENCRYPTED_SUFFIX: &str = ".age";
+
+/// `<job>-<node>-<unix seconds>[.zip|.zst][.age]`. Names sort by time, never as text.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct SnapshotName {
@@ -136,11 +138,12 @@ pub struct SnapshotName {
     /// `<job>-<node>`. Both may hold hyphens, so only a manifest says where one ends.
     series: String,
     compression: Compression,
+    is_encrypted: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "{0:?} is not a snapshot's name, which has the form <job>-<node>-<unix seconds>[.zip|.zst]"
+    "{0:?} is not a snapshot's name, which has the form <job>-<node>-<unix seconds>[.zip|.zst][.age]"
 )]
 pub struct InvalidSnapshotName(String);
 
@@ -150,7 +153,16 @@ impl SnapshotName {
             taken: Timestamp::from_second(now.as_second().max(0)).unwrap_or(now),
             series: format!("{job}-{node}"),
             compression,
+            is_encrypted: false,
         }
+    }
+
+    pub fn encrypted(self) -> Self {
+        Self { is_encrypted: true, ..self }
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.is_encrypted
     }
 
     pub fn taken(&self) -> Timestamp {
@@ -187,6 +199,8 @@ impl SnapshotName {
     }
 
     fn parse(text: &str) -> Option<Self> {
+        let plain = text.strip_suffix(ENCRYPTED_SUFFIX);
+        let (text, is_encrypted) = (plain.unwrap_or(text), plain.is_some());
         let (stem, compression) = [Compression::Zip, Compression::Zstd, Compression::None]
             .into_iter()
             .find_map(|kind| Some((text.strip_suffix(kind.suffix())?, kind)))?;
@@ -199,7 +213,7 @@ impl SnapshotName {
             && !series.starts_with('.')
             && !series.contains(|c: char| c == '/' || c.is_control());
         let taken = Timestamp::from_second(seconds).ok()?;
-        well_formed.then(|| Self { taken, series: series.to_owned(), compression })
+        well_formed.then(|| Self { taken, series: series.to_owned(), compression, is_encrypted })
     }
 }
 
@@ -227,7 +241,8 @@ impl From<SnapshotName> for String {
 
 impl fmt::Display for SnapshotName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.stem(), self.compression.suffix())
+        let encrypted = if self.is_encrypted { ENCRYPTED_SUFFIX } else { "" };
+        write!(f, "{}{}{encrypted}", self.stem(), self.compression.suffix())
     }
 }
 
@@ -237,7 +252,9 @@ mod tests {
 
     #[test]
     fn snapshot_names_round_trip() {
-        for text in ["etcd-snapshot-cp-1-1798174800.zip", "a-b.example-7.zst", "a-b-0"] {
+        for text in
+            ["etcd-snapshot-cp-1-1798174800.zip", "a-b.example-7.zst.age", "a-b-0", "a-b-1.age"]
+        {
             assert_eq!(text.parse::<SnapshotName>().unwrap().to_string(), text);
         }
     }

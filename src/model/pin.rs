@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::SnapshotName;
 
 const VERSION: u64 = 1;
+/// By then every node has seen that a pin was lifted, even one that was away.
+const SPENT_AFTER: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,6 +84,13 @@ impl Pin {
             "{name} is pinned, since {}; if data was lost, restore it; `pin` or `unpin` it to end this warning",
             super::text::one_line(what)
         ))
+    }
+
+    /// Whether its file can go, once its snapshot has.
+    pub fn is_spent(&self, now: Timestamp) -> bool {
+        !self.holds()
+            && self.upheaval.is_none()
+            && self.changed_at.duration_until(now) > SPENT_AFTER
     }
 
     pub fn needs_newer_release(&self) -> bool {

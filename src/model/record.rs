@@ -83,6 +83,12 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sha256(#[serde(with = "hex")] [u8; 32]);
 
+impl Sha256 {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(<sha2::Sha256 as sha2::Digest>::digest(bytes).into())
+    }
+}
+
 impl From<sha2::Sha256> for Sha256 {
     fn from(hasher: sha2::Sha256) -> Self {
         Self(sha2::Digest::finalize(hasher).into())
@@ -92,6 +98,25 @@ impl From<sha2::Sha256> for Sha256 {
 impl fmt::Display for Sha256 {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&hex::encode(self.0))
+    }
+}
+
+/// The encrypted tar of other files that lies beside a snapshot.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Included {
+    pub size: u64,
+    pub sha256: Sha256,
+    /// Why some files are not in it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
+}
+
+impl Included {
+    pub const FOLDER: &str = ".included";
+
+    pub fn key(name: &SnapshotName) -> String {
+        format!("{}/{name}.tar.age", Self::FOLDER)
     }
 }
 
@@ -127,6 +152,9 @@ pub struct Facts {
     /// Live keys as the snapshot began, without Kubernetes's events and our own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<u64>,
+    /// Since the snapshot of this time, no run of its series has found most keys gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steady_since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
     /// etcd's own, in hexadecimal. A restore with another token changes it.
@@ -135,6 +163,11 @@ pub struct Facts {
     /// By ID in hexadecimal. etcd 3.5 leaves those of members that were added later out of its database.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub member_names: BTreeMap<String, String>,
+    /// The public keys that it is encrypted to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub included: Option<Included>,
     #[serde(skip_serializing_if = "Metadata::is_empty")]
     pub metadata: Metadata,
 }

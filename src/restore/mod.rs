@@ -5,4 +5,4 @@ pub mod plan;
 mod reading;
 
 pub use member::{Request, Restored, restore};
-pub use reading::{Reading, Suspect};
+pub use reading::{BadStructure, Reading, Suspect};

@@ -20,6 +20,12 @@ pub enum Suspect {
     Allow,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "its structure check failed: {0}; use an older snapshot, or if this is all there is, restore with --allow-suspect"
+)]
+pub struct BadStructure(String);
+
 /// Its methods block.
 pub struct Reading {
     pub source: Source,
@@ -65,10 +71,7 @@ impl Reading {
             warn!("going on although its SHA-256 is wrong, so some of its data has changed");
         }
         if let Err(error) = &checked.contents {
-            ensure!(
-                self.suspect == Suspect::Allow,
-                "its structure check failed: {error}; use an older snapshot, or if this is all there is, add --allow-suspect"
-            );
+            ensure!(self.suspect == Suspect::Allow, BadStructure(error.to_string()));
             warn!("going on although the structure check failed: {error}");
         }
         Ok(checked)

@@ -11,6 +11,7 @@ pub enum Reason {
     KeepsAll,
     Pinned,
     JustTaken,
+    Owed,
     /// By each of these.
     Kept(Vec<Rule>),
     Future,
@@ -50,6 +51,7 @@ impl fmt::Display for Reason {
             Self::Kept(rules) => {
                 f.write_str(&rules.iter().map(Rule::to_string).collect::<Vec<_>>().join("; "))
             }
+            Self::Owed => write!(f, "a store is still owed it"),
             Self::Future => write!(f, "dated in the future, so not counted"),
             Self::NewestSuspect => write!(f, "the newest suspect one, not counted"),
             Self::NotReplaced => write!(f, "damaged, not counted"),

@@ -39,6 +39,10 @@ impl Reserve {
         }
     }
 
+    pub fn plus(self, disk: Disk, more: u64) -> Self {
+        Self::Bytes(self.on(disk).saturating_add(more))
+    }
+
     /// Fails if `more` bytes in `file`, which lies in `folder`, would cut into the reserve.
     pub fn admit(self, file: &File, folder: &Path, more: u64) -> io::Result<()> {
         let disk = Disk::of(file).cannot("measure the free space in", folder)?;

@@ -12,6 +12,7 @@ use tracing::{error, info, warn};
 
 use super::alarm::Alarm;
 use super::backoff::Backoff;
+use super::drills::Drills;
 use super::exporter::Exporter;
 use super::flight::{Landed, Landing, SingleFlight, Task};
 use super::signals::{Signal, Signals};
@@ -66,12 +67,14 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
                 Signal::Stop => break,
             },
             landing = daemon.flight.landed() => daemon.land(landing).await,
+            () = daemon.drills.ended() => {}
             () = daemon.alarm.rings() => {}
             () = tokio::time::sleep_until(daemon.next_check) => {}
         }
     }
     daemon.systemd.stopping();
-    if timeout(STOP_TIMEOUT, daemon.flight.stop()).await.is_err() {
+    let both = async { tokio::join!(daemon.flight.stop(), daemon.drills.stop()) };
+    if timeout(STOP_TIMEOUT, both).await.is_err() {
         warn!("the run did not end in time; the next start will clear what it left");
     }
     info!("stopped");
@@ -83,7 +86,7 @@ async fn load(path: Option<PathBuf>) -> anyhow::Result<Config> {
         let config = Config::load(path.as_deref())?;
         config.check_files()?;
         config.check_sandbox()?;
-        if let Err(error) = config.check_textfile_sandbox() {
+        if let Err(error) = config.check_sandbox_for_extras() {
             error!("{error}");
         }
         // Advice, which must not fill `journalctl -p warning` on a node that works as it was told to.
@@ -103,6 +106,7 @@ struct Daemon {
     /// When to try the housekeeping that is left.
     chores: Backoff,
     flight: SingleFlight,
+    drills: Drills,
     alarm: Alarm,
     systemd: Systemd,
     exporter: Exporter,
@@ -123,6 +127,7 @@ impl Daemon {
             timetable: Timetable::default(),
             chores: Backoff::default(),
             flight: SingleFlight::new(),
+            drills: Drills::default(),
             alarm: Alarm::new().await?,
             systemd: Systemd::new(),
             exporter: Exporter::new(View {
@@ -172,6 +177,7 @@ impl Daemon {
             timetable::Job { name: name.clone(), schedule: job.schedule.clone(), newest }
         });
         self.timetable.set_jobs(jobs.collect(), now);
+        self.drills.plan(&settings, &index).await;
         self.chores = Backoff::default();
         self.chores.retry_at = Some(Instant::now());
         self.settings = settings;
@@ -207,6 +213,7 @@ impl Daemon {
             self.flight.cues.due.cancel();
             self.skip(job).await;
         }
+        self.drills.step(&self.settings, self.flight.is_idle() && !self.timetable.has_due_jobs());
         self.flight.launch(&self.settings, || {
             if let Some(name) = self.timetable.start_next() {
                 let job = self.settings.jobs.get(&name)?;
@@ -230,7 +237,7 @@ impl Daemon {
             self.refused_reload.as_deref(),
         ));
 
-        if self.flight.is_idle() {
+        if self.flight.is_idle() && self.drills.is_idle() {
             heap::trim();
         }
         self.alarm.set(self.timetable.next_run().map(|(_, at)| at)).await?;

@@ -115,7 +115,7 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues:
     };
     turn.cues = cues;
     let result = match task {
-        Task::Run(request) => Box::pin(run(&catalog, turn, &request, &stop)).await,
+        Task::Run(request) => Box::pin(run(&catalog, turn, request, &stop)).await,
         Task::Housekeeping => {
             let context =
                 Context { catalog: &catalog, turn: &turn, progress: &Silent, stop: &stop };
@@ -128,20 +128,30 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues:
     Landing { result, has_chores: catalog.index().await.has_chores(), index: catalog.index_state() }
 }
 
-async fn run(catalog: &Catalog, turn: Turn, request: &Request, stop: &CancellationToken) -> Landed {
+async fn run(
+    catalog: &Catalog,
+    turn: Turn,
+    mut request: Box<Request>,
+    stop: &CancellationToken,
+) -> Landed {
     let context = Context { catalog, turn: &turn, progress: &Silent, stop };
-    let claim = match stop.run_until_cancelled(Box::pin(slot::decide(context, request))).await {
+    let decision = stop.run_until_cancelled(Box::pin(slot::decide(context, &request))).await;
+    let claim = match decision {
+        Some(Decision::Unable(refusal)) => {
+            request.refusal = Some(refusal);
+            None
+        }
         Some(Decision::Take(claim)) => claim,
         Some(Decision::Filled) => return Landed::ByAnotherNode,
         Some(Decision::StandBy(delay)) => return Landed::StandingBy(delay),
         None => return Landed::NotSaved { took: Duration::ZERO },
     };
-    let outcome = Box::pin(backup::run(context, request)).await;
+    let outcome = Box::pin(backup::run(context, &request)).await;
     if let Some(claim) = claim {
         claim.release().await;
     }
     drop(turn);
-    hooks::after(catalog, request, &outcome, stop).await;
+    hooks::after(catalog, &request, &outcome, stop).await;
     match outcome {
         Outcome::Saved(saved) if saved.upload_errors().next().is_none() => Landed::Everywhere,
         Outcome::Saved(_) => Landed::OnDisk,

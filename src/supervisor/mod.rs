@@ -3,6 +3,7 @@
 mod alarm;
 mod backoff;
 mod cron_loop;
+mod drills;
 mod exporter;
 mod flight;
 mod signals;

@@ -157,3 +157,13 @@ fn a_full_etcd_is_saved_without_a_claim_and_node_scope_never_writes() {
 fn cluster_scope_needs_a_store() {
     Node::without_etcd("[jobs.j]\nscope = 'Cluster'").run("run").exits(2).says("needs a store");
 }
+
+#[test]
+fn a_member_that_came_back_as_its_own_cluster_fills_no_slot_for_the_real_one() {
+    let (real, stray, minio) = (Etcd::start(), Etcd::start(), Minio::start());
+    for (name, etcd) in [("stray", &stray), ("real", &real)] {
+        let node = Node::named(name, etcd.url(), &config("@yearly", "", &minio.store()));
+        node.daemon().wait_for_log(": saved ", 1);
+    }
+    assert_eq!(minio.snapshots().len(), 2);
+}

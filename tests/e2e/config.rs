@@ -52,6 +52,10 @@ fn the_example_is_valid_as_shipped_and_with_every_key_switched_on() {
     {
         fs::write(pki.file(file), contents).unwrap();
     }
+    let full = (full.replace("age1...", &node.new_key("key")))
+        .replace(&pki.file("age.key"), "key")
+        .replace("/etc/kubernetes/pki", "key")
+        .replace("/usr/bin/etcd", "/bin/sh");
     let settings = effective(&node, full);
     assert_eq!(
         (&settings["stores"]["offsite"]["bucket"], &settings["warnings"]),

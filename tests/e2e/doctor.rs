@@ -158,3 +158,21 @@ fn a_small_disk_that_etcd_and_the_kubelet_share_is_found() {
     assert_eq!(on_disk_of("8m")[0], "warning free space");
     assert_eq!(on_disk_of("2m")[0], "failed free space");
 }
+
+#[test]
+fn a_kubeadm_node_without_include_and_a_key_that_does_not_fit_are_named() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    fs::create_dir_all(node.path("etc/kubernetes/pki")).unwrap();
+    assert_eq!(findings(&examine(&node).exits(0)), ["warning include"]);
+
+    let table = format!(
+        "[encryption]\nrecipients = '{}'\ninclude = '/etc/kubernetes'",
+        node.new_key("key")
+    );
+    node.new_key("other");
+    node.configure(&format!("{table}\nidentity_file = 'other'"));
+    assert_eq!(findings(&examine(&node)), ["failed encryption"]);
+    node.configure(&format!("{table}\nidentity_file = ['other', 'key']"));
+    assert_eq!(findings(&examine(&node)), [""; 0]);
+}

@@ -3,12 +3,16 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod audit;
 mod cluster;
 mod cluster_scope;
 mod config;
 mod crashes;
 mod discovery;
 mod doctor;
+mod drill_etcd;
+mod drills;
+mod encryption;
 mod gentleness;
 mod hooks;
 mod index;

@@ -9,9 +9,7 @@ fn job(keep: &str, store: &str) -> String {
 }
 
 fn suspects_loss(node: &Node) -> bool {
-    let metrics = fs::read_to_string(node.path("metrics.prom")).unwrap();
-    let series = "etcd_snapshotd_data_loss_suspected{backup_job=\"j\"} ";
-    metrics.lines().find_map(|line| line.strip_prefix(series)).unwrap() == "1"
+    node.metric("data_loss_suspected{backup_job=\"j\"}") > 0.0
 }
 
 fn wipe(etcd: &mut Etcd) {
@@ -42,7 +40,6 @@ fn a_pin_outlasts_the_index_and_any_node_can_set_or_lift_it() {
     node.ok(&format!("unpin {there}"));
     let last = [later[1].clone(), node.save("--job j")];
     assert_eq!((node.files(), minio.snapshots()), (last.to_vec(), last.to_vec()));
-    assert!(!minio.keys().iter().any(|key| key.starts_with(".pins")));
     node.run(&format!("pin {here}")).exits(1).says("found no snapshot called");
 }
 
@@ -131,4 +128,54 @@ fn a_mass_deletion_is_raised_once_but_expiring_events_never() {
     let newest = node.save_times(2, "--job j").remove(1);
     assert!(!suspects_loss(&node) && !node.files().contains(&before));
     assert!(node.files().contains(&oldest) && node.files().contains(&newest));
+}
+
+#[test]
+fn keys_that_go_little_by_little_raise_nothing_when_the_steps_are_pruned() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), &job("{ last = 1, monthly = 1000 }", ""));
+    etcd.fill(10, |_| Vec::new());
+    for gone in ["/fill/0", "/fill/0 /fill/4", "/fill/4 /fill/7", "/fill/7"] {
+        etcd.ctl(&format!("del {gone}"));
+        node.save("--job j");
+        assert!(!suspects_loss(&node));
+    }
+}
+
+#[test]
+fn a_pin_that_arrives_after_the_listing_still_holds_and_a_lost_one_shows() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    let node = Node::new(etcd.url(), &job("2", &proxy.store()));
+    let [pinned, newest] = [(); 2].map(|()| node.save("--job j"));
+    Node::named("cp-2", etcd.url(), &minio.store()).ok(&format!("pin {pinned}"));
+    node.run(&format!("delete {pinned} --store local")).exits(1).says("is pinned");
+
+    let empty = "<ListBucketResult><IsTruncated>false</IsTruncated></ListBucketResult>";
+    proxy.rule(move |request| match request.uri.query() {
+        Some(query) if query.contains(".pins") => Action::Reply(200, empty.to_owned()),
+        _ => Action::Pass,
+    });
+    node.ok("prune --keep 1").says("it has just been pinned");
+    assert_eq!(minio.snapshots(), [pinned.clone(), newest]);
+
+    proxy.heal();
+    minio.delete(&pinned);
+    node.run("status").exits(1).says("is pinned, but no store has it");
+    node.ok(&format!("unpin {pinned}"));
+    node.ok("status");
+}
+
+#[test]
+fn in_cluster_scope_an_unpin_reaches_the_node_that_pinned_even_after_the_prune() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let config = job("1\nscope = 'cluster'", &minio.store());
+    let [a, b] = ["a", "b"].map(|name| Node::named(name, etcd.url(), &config));
+    let name = a.save("--job j");
+    a.ok(&format!("pin {name}"));
+    b.ok(&format!("unpin {name}"));
+    b.save("--job j");
+    a.ok("list");
+    let newest = [a.save("--job j")];
+    assert_eq!((a.files(), minio.snapshots()), (newest.to_vec(), newest.to_vec()));
 }

@@ -304,3 +304,16 @@ fn a_policy_that_keeps_nothing_or_is_misspelt_is_refused() {
     }
     Node::without_etcd("[jobs.j.keep]\ndaily = '7'").ok("check-config").says("last = 5\ndaily = 7");
 }
+
+#[test]
+fn prune_spares_what_a_working_store_is_still_owed() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = Node::new(etcd.url(), "[jobs.j]");
+    let newest = node.save("--job j");
+    let older = node.plant(&newest, [-2, -1]);
+    node.configure(&format!("[jobs.j]\nkeep = 1\nremote_keep = 5\n{}", minio.store()));
+    node.ok("prune")
+        .says("still owed it")
+        .says(&format!("{}, which store offsite never got", older[0]));
+    assert_eq!(node.files(), [older[1].clone(), newest]);
+}

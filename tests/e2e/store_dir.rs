@@ -104,3 +104,17 @@ fn partial_files_go_at_once_if_they_are_ours_and_after_a_day_if_not() {
     assert_eq!(left, [false, false, true, false]);
     assert_eq!(node.listed("share", "successful"), node.files());
 }
+
+#[test]
+fn a_link_to_the_snapshot_folder_is_not_a_second_copy() {
+    let etcd = Etcd::start();
+    let node = Node::new(
+        etcd.url(),
+        "[jobs.j]\nremote_keep = 1\n[stores.nas]\ntype = 'dir'\npath = 'link'",
+    );
+    std::os::unix::fs::symlink("state/snapshots", node.path("link")).unwrap();
+    for _ in 0..2 {
+        node.run("save --job j").exits(3).says("is snapshot_dir itself");
+    }
+    assert_eq!(node.files().len(), 2);
+}

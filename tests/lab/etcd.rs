@@ -18,6 +18,14 @@ pub enum Version {
 impl Version {
     pub const ALL: [Self; 2] = [Self::V3_4, Self::V3_5];
 
+    pub fn binary(self) -> String {
+        program(&format!("etcd-{}", self.number()), "etcd")
+            .get_program()
+            .to_str()
+            .unwrap()
+            .to_owned()
+    }
+
     pub fn number(self) -> &'static str {
         if self == Self::V3_4 { "3.4" } else { "3.5" }
     }

@@ -132,6 +132,14 @@ impl Minio {
         self.request("PUT", &format!("/{key}"), bytes.to_vec()).unwrap();
     }
 
+    /// Flips one bit of an object.
+    pub fn damage(&self, key: &str) {
+        let mut bytes = self.get(key);
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+        self.put(key, &bytes);
+    }
+
     pub fn delete(&self, key: &str) {
         self.request("DELETE", &format!("/{key}"), Vec::new()).unwrap();
     }

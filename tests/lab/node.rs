@@ -7,7 +7,7 @@ use std::process::{Command, Output, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Daemon, minio};
+use super::{Daemon, minio, output_of, program};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_etcd-snapshotd");
 
@@ -135,6 +135,28 @@ impl Node {
         offsets.into_iter().map(copy).collect()
     }
 
+    /// Has the stock `age-keygen` write a private key to `file`, and returns the public one.
+    pub fn new_key(&self, file: &str) -> String {
+        output_of(program("tools", "age-keygen").arg("-o").arg(self.path(file)));
+        let public = output_of(program("tools", "age-keygen").arg("-y").arg(self.path(file)));
+        String::from_utf8(public).unwrap().trim().to_owned()
+    }
+
+    /// The value of one series in the textfile `metrics.prom`.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let (metrics, series) = (
+            fs::read_to_string(self.path("metrics.prom")).unwrap(),
+            format!("etcd_snapshotd_{series} "),
+        );
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&series))
+            .expect(&metrics)
+            .parse()
+            .unwrap()
+    }
+
     pub fn daemon(&self) -> Daemon {
         Daemon::start(self, self.daemon_command(""))
     }
@@ -206,7 +228,9 @@ pub fn seconds(name: &str) -> i64 {
 /// Every output of every test passes through this.
 #[track_caller]
 pub fn assert_clean(output: &str) {
-    for forbidden in ["panicked", minio::SECRET_KEY, minio::ACCESS_KEY, "hunter2", "PRIVATE KEY"] {
+    for forbidden in
+        ["panicked", minio::SECRET_KEY, minio::ACCESS_KEY, "hunter2", "PRIVATE KEY", "AGE-SECRET"]
+    {
         assert!(!output.contains(forbidden), "{forbidden:?} in: {output}");
     }
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{Args, highest_revision, summary};
 use crate::cli::exit::Usage;
+use crate::cli::located::Located;
 use crate::cli::session::Session;
-use crate::cli::snapshot_arg::Located;
 use crate::data_dir::{Contents, DataDir};
 use crate::database::{HashCheck, Member, Membership};
 use crate::model::{PeerUrl, text};
@@ -177,9 +177,12 @@ impl Command<'_> {
         ];
         let mut words =
             vec!["etcd-snapshotd".to_owned(), "restore".to_owned(), self.located.argument()];
+        let identities =
+            self.args.snapshot.identity.iter().map(|file| ("--identity", Some(path(file))));
         words.extend(
             options
                 .into_iter()
+                .chain(identities)
                 .filter_map(|(option, value)| Some([option.to_owned(), value?]))
                 .flatten(),
         );

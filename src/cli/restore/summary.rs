@@ -7,8 +7,8 @@ use serde_json::json;
 use tracing::warn;
 
 use crate::cli::exit::Exit;
+use crate::cli::located::Located;
 use crate::cli::session::Session;
-use crate::cli::snapshot_arg::Located;
 use crate::data_dir::{Kept, Owner};
 use crate::database::Checked;
 use crate::model::{PeerUrl, text};

@@ -34,7 +34,7 @@ pub fn read(
             );
         }
         let kind = Kind::of(&section)?;
-        let options = options(kind, &mut section, reserve)?;
+        let options = options(kind, &mut section, snapshot_dir, reserve)?;
         // Their retention would undo each other's uploads.
         let twin = (remotes.iter().map(|(name, other)| (name.clone(), &other.options)))
             .chain([(StoreName::local(), &local)])
@@ -55,6 +55,7 @@ pub fn read(
 fn options(
     kind: Kind,
     section: &mut Section<'_>,
+    snapshot_dir: &Path,
     reserve: Reserve,
 ) -> Result<store::Options, Error> {
     let timeout = section.timeout("timeout")?.unwrap_or(DEFAULT_TIMEOUT);
@@ -71,6 +72,7 @@ fn options(
                 path: section.required("path", Section::path)?,
                 folder: section.parsed("folder")?.unwrap_or_default(),
                 min_free_space: section.parsed("min_free_space")?.unwrap_or(reserve),
+                snapshot_dir: snapshot_dir.to_owned(),
                 timeout,
             }));
         }

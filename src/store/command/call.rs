@@ -1,5 +1,6 @@
 //! One run of one of the programs, which is ended once nothing moves through its pipes.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::process::Stdio;
 use std::time::Duration;
@@ -45,8 +46,12 @@ impl Call {
             variables.push((name, value.read()?.expose_secret().into()));
         }
         let secrets = variables.iter().map(|(_, value)| value.to_string_lossy());
-        let secrets = secrets.filter(|value| value.len() >= MIN_SECRET_LENGTH);
-        let secrets = secrets.map(|value| value.into_owned().into()).collect();
+        // Messages trim and join a program's lines, so each line of a key is hidden by itself.
+        let lines = |value: Cow<'_, str>| {
+            let lines = value.lines().map(str::trim).filter(|line| line.len() >= MIN_SECRET_LENGTH);
+            lines.map(|line| text::one_line(line).into()).collect::<Vec<_>>()
+        };
+        let secrets = secrets.flat_map(lines).collect();
 
         let open = |which| if pipe == which { Stdio::piped() } else { Stdio::null() };
         let running = program.start(variables, open(Pipe::Stdin), open(Pipe::Stdout));

@@ -7,6 +7,7 @@ mod partial;
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -34,6 +35,8 @@ pub struct Options {
     /// Below `path`, and created as needed.
     pub folder: Prefix,
     pub min_free_space: Reserve,
+    /// A link or a bind mount could make the two one folder, and one copy count as two.
+    pub snapshot_dir: PathBuf,
     /// For each call to the filesystem.
     pub timeout: Duration,
 }
@@ -47,6 +50,7 @@ impl Options {
 pub struct Dir {
     mount: Mount,
     root: PathBuf,
+    local: PathBuf,
     reserve: Reserve,
     owner: Owner,
 }
@@ -61,9 +65,29 @@ impl Dir {
         Self {
             mount: Mount::new(options.path.clone(), options.timeout),
             root: options.root(),
+            local: options.snapshot_dir.clone(),
             reserve: options.min_free_space,
             owner: Owner::new(journal_dir),
         }
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Result<T, Fault> {
+        let (root, snapshot_dir) = (self.root.clone(), self.local.clone());
+        let guarded = move || {
+            let identity =
+                |path: &Path| path.metadata().ok().map(|folder| (folder.dev(), folder.ino()));
+            if identity(&root).is_some_and(|ours| Some(ours) == identity(&snapshot_dir)) {
+                return Err(io::Error::other(format!(
+                    "{} is snapshot_dir itself; give this store a folder of its own",
+                    root.display()
+                )));
+            }
+            work()
+        };
+        self.mount.run(guarded).await
     }
 }
 
@@ -75,17 +99,17 @@ impl Backend for Dir {
 
     async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
         let folder = self.root.join(folder);
-        self.mount.run(move || folder::list(&folder)).await
+        self.run(move || folder::list(&folder)).await
     }
 
     async fn size(&self, key: &str) -> Result<u64, Fault> {
         let path = self.root.join(key);
-        self.mount.run(move || Ok(fs::metadata(path)?.len())).await
+        self.run(move || Ok(fs::metadata(path)?.len())).await
     }
 
     async fn get(&self, key: &str) -> Result<Chunks, Fault> {
         let path = self.root.join(key);
-        let file = self.mount.run(move || File::open(path)).await?;
+        let file = self.run(move || File::open(path)).await?;
         let next = |(mount, file): (Mount, File)| async move {
             let read = move || {
                 let mut chunk = Vec::with_capacity(CHUNK_SIZE);
@@ -125,7 +149,7 @@ impl Backend for Dir {
 
     async fn delete(&self, key: &str) -> Result<(), Fault> {
         let path = self.root.join(key);
-        self.mount.run(move || durable::remove(&path)).await
+        self.run(move || durable::remove(&path)).await
     }
 
     async fn clear_leftovers(&self) -> Result<(), Fault> {

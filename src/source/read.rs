@@ -1,21 +1,16 @@
-//! A stored snapshot, opened for reading: a path, or a copy in any store.
+//! Decrypts, unpacks and checks a stored snapshot in one pass.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::sync::mpsc;
 
-use anyhow::{Context, ensure};
-use futures::TryStreamExt;
 use sha2::Digest;
 
+use super::Source;
 use crate::archive::{self, Format, UnpackError};
 use crate::database::{Checked, Checker, HASH_SIZE, HashCheck};
-use crate::durable::{self, IoContext, blocking};
-use crate::index::Catalog;
-use crate::model::{Facts, Meter, Progress, Record, Sha256, text};
-use crate::space::{Cache, Spool};
-use crate::store::{Fault, Store};
+use crate::durable::blocking;
+use crate::model::{Meter, Progress, Sha256, text};
 
 /// etcd suggests at most 8 GiB.
 const MAX_DATABASE_SIZE: u64 = 256 << 30;
@@ -24,13 +19,6 @@ const MAX_SLACK: u64 = 1 << 30;
 
 /// Between the thread that unpacks and the one that checks.
 const BLOCKS_IN_FLIGHT: usize = 8;
-
-pub struct Source {
-    file: File,
-    size: u64,
-    /// What its manifest says, if it has one.
-    expected: Facts,
-}
 
 /// A file that is as etcd sent it.
 pub struct Verified {
@@ -46,70 +34,23 @@ pub struct Verified {
 pub enum ReadError {
     #[error("{0}")]
     Corrupt(String),
+    #[error(transparent)]
+    Locked(Locked),
     /// This says nothing about the snapshot.
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
+/// No key at hand opens it.
+#[derive(Debug, thiserror::Error)]
+#[error("{explanation}")]
+pub struct Locked {
+    /// By its manifest. Without one, nothing was checked.
+    pub hash_is_right: bool,
+    explanation: String,
+}
+
 impl Source {
-    pub fn open(path: &Path) -> anyhow::Result<Self> {
-        // Asked first, because opening a pipe would wait for ever.
-        let metadata = path.metadata().cannot("open", path)?;
-        ensure!(metadata.is_file(), "{} is not a file", path.display());
-        Ok(Self {
-            file: File::open(path).cannot("open", path)?,
-            size: metadata.len(),
-            expected: Facts::default(),
-        })
-    }
-
-    /// A remote copy is downloaded to a nameless file in `scratch_dir`, so nothing can be left behind.
-    pub async fn fetch(
-        catalog: &Catalog,
-        copy: &Record,
-        progress: &dyn Progress,
-    ) -> anyhow::Result<Self> {
-        let store = catalog.stores().find(|store| *store.name() == copy.store);
-        let store = store.with_context(|| format!("store {} is not configured", copy.store))?;
-        let source = match store.path(&copy.name.to_string()) {
-            Some(path) => Self::open(&path)?,
-            None => Self::download(catalog, store, copy, progress).await?,
-        };
-        Ok(Self { expected: copy.facts.clone(), ..source })
-    }
-
-    async fn download(
-        catalog: &Catalog,
-        store: &Store,
-        copy: &Record,
-        progress: &dyn Progress,
-    ) -> anyhow::Result<Self> {
-        let (key, settings) = (copy.name.to_string(), catalog.settings());
-        let (folder, reserve) = (&settings.scratch_dir, settings.min_free_space);
-        durable::create_dir(folder)?;
-        let file = tempfile::tempfile_in(folder).cannot("write in", folder)?;
-        let mut spool = Spool::new(&file, folder, reserve, Cache::Keep)?;
-        let expected_size = copy.facts.size.unwrap_or_default();
-        spool.admit(expected_size)?;
-
-        let meter = progress.begin(&format!("download from {}", store.name()), expected_size);
-        let mut chunks = store.get(&key).await?;
-        while let Some(chunk) =
-            chunks.try_next().await.map_err(|fault| store.error("read", &key, fault))?
-        {
-            meter(chunk.len());
-            spool = blocking(move || spool.write_all(&chunk).map(|()| spool)).await?;
-        }
-        let size = spool.written();
-        // A transfer that was cut says nothing about the copy, so it must not get marked as damaged.
-        if size != expected_size && copy.status.is_intact() {
-            let short =
-                Fault::other(format!("it sent {size} of its {expected_size} bytes; try again"));
-            return Err(store.error("read", &key, short).into());
-        }
-        Ok(Self { file, size, expected: Facts::default() })
-    }
-
     pub async fn verify(self, progress: &dyn Progress) -> Result<Verified, ReadError> {
         let meter = self.meter("verify", progress);
         blocking(move || self.read(HashCheck::Required, meter, |_, _| Ok(()))).await
@@ -127,6 +68,7 @@ impl Source {
         meter: Meter,
         sink: impl FnMut(&[u8], u64) -> io::Result<()>,
     ) -> Result<Verified, ReadError> {
+        self.check_key()?;
         let (sender, blocks) = mpsc::sync_channel(BLOCKS_IN_FLIGHT);
         let (checker, unpacked) = std::thread::scope(|scope| {
             let unpack = || self.unpack(meter, sender);
@@ -140,8 +82,8 @@ impl Source {
         let (checker, (format, sha256)) = (checker?, unpacked?);
         let checked = checker.finish(hash).map_err(ReadError::corrupt)?;
         let sha256 = sha256.unwrap_or(checked.sha256);
-        if hash == HashCheck::Required && self.expected.sha256.is_some_and(|then| then != sha256) {
-            return Err(ReadError::corrupt("it does not match the SHA-256 in its manifest"));
+        if hash == HashCheck::Required {
+            self.compare(sha256)?;
         }
         Ok(Verified { format, size: self.size, sha256, checked })
     }
@@ -154,8 +96,9 @@ impl Source {
         checker: mpsc::SyncSender<Vec<u8>>,
     ) -> Result<(Format, Option<Sha256>), ReadError> {
         let send = |block| Ok::<_, ReadError>(checker.send(block).map_err(io::Error::other)?);
-        let format = archive::unpack(Metered { file: &self.file, meter }, send)?;
-        Ok((format, (format != Format::Raw).then(|| self.hash()).transpose()?))
+        let format = archive::unpack(Metered { file: &self.file, meter }, &self.keys, send)?;
+        let is_same = format == Format::Raw && !archive::is_encrypted(&self.file)?;
+        Ok((format, (!is_same).then(|| self.hash()).transpose()?))
     }
 
     fn check(
@@ -193,6 +136,32 @@ impl Source {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Finds out whether it can be decrypted, before anything is done with it.
+    pub fn check_key(&self) -> Result<(), ReadError> {
+        if !archive::is_encrypted(&self.file)? {
+            return Ok(());
+        }
+        match self.keys.open(BufReader::new(&self.file)) {
+            Err(UnpackError::Locked) => {
+                // A damaged header looks like a wrong key.
+                self.compare(self.hash()?)?;
+                let explanation = self.keys.explain_lock(&self.expected.recipients);
+                Err(ReadError::Locked(Locked {
+                    hash_is_right: self.expected.sha256.is_some(),
+                    explanation,
+                }))
+            }
+            opened => Ok(opened.map(drop)?),
+        }
+    }
+
+    fn compare(&self, sha256: Sha256) -> Result<(), ReadError> {
+        if self.expected.sha256.is_some_and(|expected| expected != sha256) {
+            return Err(ReadError::corrupt("it does not match the SHA-256 in its manifest"));
+        }
+        Ok(())
     }
 
     fn hash(&self) -> io::Result<Sha256> {

@@ -1,0 +1,69 @@
+//! A few small files and folders as one tar, in memory.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use crate::durable::IoContext;
+use crate::model::text;
+
+/// A control plane's certificates and settings take well under a hundredth of this.
+const MAX_SIZE: u64 = 16 << 20;
+
+pub struct Bundle {
+    pub tar: Vec<u8>,
+    /// Why each file that is not in it is not.
+    pub left_out: Vec<String>,
+}
+
+/// Entries are named by their absolute paths, without the first slash.
+pub fn bundle(paths: &[PathBuf]) -> io::Result<Bundle> {
+    let (mut tar, mut left_out) = (tar::Builder::new(Vec::new()), Vec::new());
+    let mut pending: Vec<_> = paths.iter().rev().cloned().collect();
+    while let Some(path) = pending.pop() {
+        match add(&mut tar, &path, paths.contains(&path)).cannot("include", &path) {
+            Ok(inside) => pending.extend(inside.into_iter().rev()),
+            Err(error) => left_out.push(text::one_line(&error.to_string())),
+        }
+    }
+    Ok(Bundle { tar: tar.into_inner()?, left_out })
+}
+
+/// Returns what a folder holds. A link is followed to a file, but to a folder only if it `is_named`.
+fn add(tar: &mut tar::Builder<Vec<u8>>, path: &Path, is_named: bool) -> io::Result<Vec<PathBuf>> {
+    let name = path.strip_prefix("/").map_err(io::Error::other)?;
+    let room = MAX_SIZE.saturating_sub(tar.get_ref().len() as u64);
+    let too_much =
+        || io::Error::other(format!("`include` may hold {} in all", text::bytes(MAX_SIZE)));
+    let metadata = path.metadata()?;
+    if metadata.len() > room || room == 0 {
+        return Err(too_much());
+    }
+    if metadata.is_file() {
+        // Read first, since its size may change.
+        let mut contents = Vec::new();
+        File::open(path)?.take(room + 1).read_to_end(&mut contents)?;
+        if contents.len() as u64 > room {
+            return Err(too_much());
+        }
+        tar.append_data(&mut header(&metadata, contents.len()), name, &contents[..])?;
+    } else if !metadata.is_dir() {
+        return Err(io::Error::other("it is neither a file nor a folder"));
+    } else if path.is_symlink() && !is_named {
+        tar.append_link(&mut header(&path.symlink_metadata()?, 0), name, fs::read_link(path)?)?;
+    } else {
+        let mut inside =
+            fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+        inside.sort();
+        tar.append_data(&mut header(&metadata, 0), name, io::empty())?;
+        return Ok(inside);
+    }
+    Ok(Vec::new())
+}
+
+fn header(metadata: &Metadata, size: usize) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_metadata(metadata);
+    header.set_size(size as u64);
+    header
+}

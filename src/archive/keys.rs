@@ -1,0 +1,112 @@
+//! The private keys that open encrypted files.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use age::DecryptError;
+use age::stream::StreamReader;
+use anyhow::{Context, anyhow, bail, ensure};
+use secrecy::zeroize::Zeroizing;
+
+use super::UnpackError;
+use crate::model::text;
+
+type Identity = Box<dyn age::Identity + Send + Sync>;
+
+#[derive(Default)]
+pub struct Keys {
+    identities: Vec<Identity>,
+    /// Why a configured file gave none.
+    troubles: Vec<String>,
+}
+
+impl Keys {
+    /// What was `given` must be usable. What is `configured` need not: a node saves without it.
+    pub fn load(given: &[PathBuf], configured: &[PathBuf]) -> anyhow::Result<Self> {
+        let mut keys = Self::default();
+        for path in given {
+            keys.identities.extend(read(path)?);
+        }
+        for path in configured {
+            match read(path) {
+                Ok(identities) => keys.identities.extend(identities),
+                Err(error) => keys.troubles.push(format!("{error:#}")),
+            }
+        }
+        Ok(keys)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.identities.is_empty()
+    }
+
+    pub fn troubles(&self) -> &[String] {
+        &self.troubles
+    }
+
+    /// What to say of a file for these `recipients` that did not open.
+    pub fn explain_lock(&self, recipients: &[String]) -> String {
+        let to = match recipients {
+            [] => String::new(),
+            _ => format!(" to {}", text::one_line(&recipients.join(" and "))),
+        };
+        let problem = if self.is_empty() {
+            "no private key is at hand"
+        } else {
+            "no private key at hand fits"
+        };
+        let troubles = self.troubles.iter().map(|trouble| format!(" ({trouble})"));
+        let troubles = troubles.collect::<Vec<_>>().concat();
+        format!(
+            "it is encrypted{to}, and {problem}{troubles}; give one with --identity FILE, or set identity_file in [encryption]"
+        )
+    }
+
+    /// Reads an age file's header.
+    pub fn open<R: Read>(&self, file: R) -> Result<StreamReader<R>, UnpackError> {
+        let identities = self.identities.iter().map(|identity| &**identity as &dyn age::Identity);
+        age::Decryptor::new(file).and_then(|file| file.decrypt(identities)).map_err(|error| {
+            match error {
+                DecryptError::NoMatchingKeys => UnpackError::Locked,
+                DecryptError::Io(error) if error.raw_os_error().is_some() => error.into(),
+                error => UnpackError::Damaged {
+                    what: "age".to_owned(),
+                    cause: text::one_line(&error.to_string()),
+                },
+            }
+        })
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<Identity>> {
+    let read = || parse(&Zeroizing::new(text::read(path)?));
+    read().with_context(|| format!("cannot use the identity file {}", path.display()))
+}
+
+fn parse(text: &str) -> anyhow::Result<Vec<Identity>> {
+    // Keys that went through a password manager or a YAML file come back indented.
+    let text = Zeroizing::new(
+        text.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect::<String>(),
+    );
+    ensure!(
+        !text.starts_with("age1") && !text.starts_with("ssh-"),
+        "it holds a public key, and this needs the private one"
+    );
+    ensure!(
+        !text.starts_with("-----BEGIN AGE ENCRYPTED"),
+        "it has a passphrase; pass it as --identity <(age -d FILE)"
+    );
+    if text.starts_with("-----BEGIN") {
+        return match age::ssh::Identity::from_buffer(text.as_bytes(), None) {
+            Ok(key @ age::ssh::Identity::Unencrypted(_)) => Ok(vec![Box::new(key)]),
+            Ok(age::ssh::Identity::Encrypted(_)) => {
+                bail!("it has a passphrase; remove that from a copy with `ssh-keygen -p -f COPY`")
+            }
+            _ => bail!("it is not an Ed25519 or RSA key in OpenSSH's format"),
+        };
+    }
+    let identities = age::IdentityFile::from_buffer(text.as_bytes())?.into_identities();
+    let identities = identities.map_err(|error| anyhow!(error.to_string()))?;
+    ensure!(!identities.is_empty(), "it holds no key");
+    Ok(identities)
+}

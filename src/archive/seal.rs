@@ -1,0 +1,122 @@
+//! Encrypts a stream as a standard age file.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use age::stream::StreamWriter;
+
+#[derive(Clone)]
+struct Recipient {
+    /// Without an SSH key's comment.
+    text: String,
+    key: Arc<dyn age::Recipient + Send + Sync>,
+}
+
+/// Public keys that age can encrypt to together. There is at least one.
+#[derive(Clone)]
+pub struct Recipients(Vec<Recipient>);
+
+impl Recipient {
+    fn new(key: impl age::Recipient + fmt::Display + Send + Sync + 'static) -> Self {
+        Self { text: key.to_string(), key: Arc::new(key) }
+    }
+
+    /// Errors do not repeat the text, which could be a private key.
+    #[expect(
+        deprecated,
+        reason = "age prefers post-quantum keys, but these are the ones that people have"
+    )]
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        if text.to_uppercase().contains("AGE-SECRET-KEY") || text.contains("PRIVATE KEY") {
+            return Err(
+                "is a private key, which must not be here; `age-keygen -y FILE` or `ssh-keygen -y -f FILE` prints its public key",
+            );
+        }
+        let words = text.split_whitespace().take(2).collect::<Vec<_>>().join(" ");
+        let native = || text.parse::<age::x25519::Recipient>().ok().map(Self::new);
+        let post_quantum = || text.parse::<age::pq::Recipient>().ok().map(Self::new);
+        let ssh = || words.parse::<age::ssh::Recipient>().ok().map(Self::new);
+        native().or_else(post_quantum).or_else(ssh).ok_or(
+            "is not a whole public key of a kind that works: age1…, ssh-ed25519 …, or ssh-rsa … of 2048 to 4096 bits",
+        )
+    }
+}
+
+impl Recipients {
+    pub fn parse(texts: &[String]) -> Result<Self, String> {
+        if texts.is_empty() {
+            return Err(
+                "is required: at least one public key, as `age-keygen` prints it".to_owned()
+            );
+        }
+        let parse = |(text, number): (&String, usize)| {
+            Recipient::parse(text).map_err(|problem| format!("number {number} {problem}"))
+        };
+        let recipients = Self(texts.iter().zip(1..).map(parse).collect::<Result<_, _>>()?);
+        // age refuses to mix post-quantum keys with others.
+        recipients.encryptor().map_err(|error| crate::model::text::one_line(&error.to_string()))?;
+        Ok(recipients)
+    }
+
+    pub fn texts(&self) -> Vec<String> {
+        self.0.iter().map(|recipient| recipient.text.clone()).collect()
+    }
+
+    /// For what fits in memory.
+    pub fn seal(&self, plain: &[u8]) -> io::Result<Vec<u8>> {
+        let mut sealer = Sealer::new(Vec::new(), Some(self))?;
+        sealer.write_all(plain)?;
+        sealer.finish()
+    }
+
+    fn encryptor(&self) -> io::Result<age::Encryptor> {
+        let keys = self.0.iter().map(|recipient| &*recipient.key as &dyn age::Recipient);
+        age::Encryptor::with_recipients(keys).map_err(io::Error::other)
+    }
+}
+
+impl fmt::Debug for Recipients {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.texts().fmt(f)
+    }
+}
+
+/// Only [`Sealer::finish`] writes age's last chunk, so a dropped one never decrypts whole.
+pub enum Sealer<W> {
+    Sealed(StreamWriter<W>),
+    Open(W),
+}
+
+impl<W: Write> Sealer<W> {
+    pub fn new(output: W, recipients: Option<&Recipients>) -> io::Result<Self> {
+        Ok(match recipients {
+            Some(recipients) => Self::Sealed(recipients.encryptor()?.wrap_output(output)?),
+            None => Self::Open(output),
+        })
+    }
+
+    pub fn finish(self) -> io::Result<W> {
+        match self {
+            Self::Sealed(writer) => writer.finish(),
+            Self::Open(output) => Ok(output),
+        }
+    }
+
+    fn inner(&mut self) -> &mut dyn Write {
+        match self {
+            Self::Sealed(writer) => writer,
+            Self::Open(output) => output,
+        }
+    }
+}
+
+impl<W: Write> Write for Sealer<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.inner().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner().flush()
+    }
+}

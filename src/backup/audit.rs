@@ -1,0 +1,180 @@
+//! `verify --all`: reads every copy again, and `--repair` replaces the bad ones.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, ensure};
+use futures::{StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use super::{Context, included, outgoing};
+use crate::archive::Keys;
+use crate::durable::IoContext;
+use crate::index::Catalog;
+use crate::model::{Included, Level, Progress, Record, SnapshotName, Status, StoreName};
+use crate::source::{ReadError, Source};
+use crate::store::{self, Fault, FaultKind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Good,
+    /// It is as it was written, and its manifest says that its structure was bad already.
+    Suspect,
+    Damaged,
+    /// The snapshot is good, but its included files are missing or damaged.
+    Incomplete,
+    Repaired,
+    /// This says nothing about the copy.
+    Unread,
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub name: SnapshotName,
+    pub store: StoreName,
+    pub result: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub level: Option<Level>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+pub struct Auditor<'a> {
+    pub catalog: &'a Catalog,
+    pub keys: Arc<Keys>,
+    pub progress: &'a dyn Progress,
+}
+
+impl Auditor<'_> {
+    /// Records what it finds. `None` if the copy was pruned meanwhile.
+    pub async fn examine(&self, copy: &Record) -> Option<Finding> {
+        let (result, level, message) = match self.read(copy).await {
+            Ok(found) => found,
+            Err(error) if is_gone(&error) => return None,
+            Err(error) => (Verdict::Unread, None, Some(format!("{error:#}"))),
+        };
+        let (store, name) = (copy.store.clone(), copy.name.clone());
+        match (result, message.clone()) {
+            (Verdict::Damaged, Some(cause)) => {
+                self.catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+            }
+            (Verdict::Good | Verdict::Suspect | Verdict::Incomplete, _)
+                if copy.status == Status::Damaged =>
+            {
+                self.catalog.update(move |index| index.clear_damage(&store, &name)).await;
+            }
+            _ => {}
+        }
+        Some(Finding { name: copy.name.clone(), store: copy.store.clone(), result, level, message })
+    }
+
+    async fn read(
+        &self,
+        copy: &Record,
+    ) -> anyhow::Result<(Verdict, Option<Level>, Option<String>)> {
+        let source = Source::fetch(self.catalog, copy, self.progress).await?.with_keys(&self.keys);
+        let (level, message) =
+            match source.verify(self.progress).await.map(|read| read.checked.contents) {
+                Ok(Ok(_)) => (Level::Structure, None),
+                Ok(Err(error)) => {
+                    let was_known = copy.status == Status::Suspect;
+                    let result = if was_known { Verdict::Suspect } else { Verdict::Damaged };
+                    let message = format!("its hash is right, but its structure is not: {error}");
+                    return Ok((result, Some(Level::Hash), Some(message)));
+                }
+                Err(ReadError::Locked(lock)) if lock.hash_is_right => (
+                    Level::Hash,
+                    Some("encrypted, so only the stored file's hash was checked".to_owned()),
+                ),
+                Err(ReadError::Corrupt(cause)) => return Ok((Verdict::Damaged, None, Some(cause))),
+                Err(error) => return Err(error.into()),
+            };
+        if copy.facts.included.is_some()
+            && included::read(self.catalog.store(&copy.store)?, copy).await?.is_none()
+        {
+            let message = "its included files are missing or damaged".to_owned();
+            return Ok((Verdict::Incomplete, Some(level), Some(message)));
+        }
+        Ok((Verdict::Good, Some(level), message))
+    }
+
+    /// Replaces what is wrong with `bad` from another of `copies` that proves good now.
+    pub async fn repair(
+        &self,
+        context: Context<'_>,
+        bad: &Record,
+        copies: &[Record],
+        finding: &mut Finding,
+    ) {
+        let others = copies.iter().filter(|other| {
+            other.name == bad.name
+                && other.store != bad.store
+                && other.status.is_intact()
+                && other.facts.sha256.is_some_and(|hash| Some(hash) == bad.facts.sha256)
+        });
+        let mut outcome = Err(anyhow::anyhow!("no other store has a good copy"));
+        for good in others {
+            outcome = self.replace(context, bad, good, finding.result).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        let was = finding.message.take().unwrap_or_default();
+        finding.message = Some(match outcome {
+            Ok((from, level)) => {
+                (finding.result, finding.level) = (Verdict::Repaired, level);
+                format!("replaced from store {from}, since {was}")
+            }
+            Err(error) => format!("{was}; not repaired: {error:#}"),
+        });
+    }
+
+    async fn replace(
+        &self,
+        context: Context<'_>,
+        bad: &Record,
+        good: &Record,
+        wrong: Verdict,
+    ) -> anyhow::Result<(StoreName, Option<Level>)> {
+        let (from, to) = (self.catalog.store(&good.store)?, self.catalog.store(&bad.store)?);
+        if wrong == Verdict::Damaged {
+            if bad.store.is_local() {
+                let settings = self.catalog.settings();
+                let folder = &settings.snapshot_dir;
+                let (disk, size) =
+                    (std::fs::File::open(folder).cannot("open", folder)?, good.facts.size);
+                settings.min_free_space.admit(&disk, folder, size.unwrap_or_default())?;
+            }
+            // A put is completed only if the hash is right, so a bad source replaces nothing.
+            let file = from.get(&good.name.to_string()).await?;
+            let file = file
+                .map_err(|fault| Fault::other(format!("the other copy broke off: {fault}")))
+                .boxed();
+            outgoing::put(context, to, good, file).await?;
+        }
+        if let Some(file) = included::read(from, good).await?
+            && included::read(to, bad).await?.is_none()
+        {
+            to.write(&Included::key(&bad.name), file).await?;
+        }
+        let mut replaced = bad.clone();
+        replaced.status = good.status;
+        let (result, level, message) = self.read(&replaced).await.context("cannot read it back")?;
+        ensure!(
+            matches!(result, Verdict::Good | Verdict::Suspect),
+            "{}",
+            message.unwrap_or_default()
+        );
+        let (store, name) = (bad.store.clone(), bad.name.clone());
+        self.catalog.update(move |index| index.clear_damage(&store, &name)).await;
+        Ok((good.store.clone(), level))
+    }
+}
+
+/// Whether fetching a copy failed because it is no longer there.
+pub fn is_gone(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<store::Error>().is_some_and(|error| error.fault.kind == FaultKind::Absent)
+        || error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+}

@@ -1,0 +1,88 @@
+//! The files that `include` names, as an encrypted tar beside each snapshot.
+
+use anyhow::{Context as _, bail};
+use tracing::warn;
+
+use crate::archive::{self, Keys};
+use crate::index::Catalog;
+use crate::model::{Included, JobName, Record, Sha256};
+use crate::settings::Encryption;
+use crate::store::{self, Store};
+
+/// With tar's and age's own records.
+const MAX_STORED_SIZE: usize = 32 << 20;
+/// The manifest and the index repeat these.
+const MAX_REASONS: usize = 10;
+
+/// Blocks. A file that cannot be read is worth a warning, but not the snapshot.
+pub(super) fn pack(
+    encryption: &Encryption,
+    job: &JobName,
+) -> anyhow::Result<Option<(Vec<u8>, Included)>> {
+    if encryption.include.is_empty() {
+        return Ok(None);
+    }
+    let archive::Bundle { tar, mut left_out } = archive::bundle(&encryption.include)?;
+    left_out.truncate(MAX_REASONS);
+    for why in &left_out {
+        warn!(%job, "job {job}: {why}");
+    }
+    let file = encryption.recipients.seal(&tar)?;
+    let facts = Included { size: file.len() as u64, sha256: Sha256::of(&file), left_out };
+    Ok(Some((file, facts)))
+}
+
+/// The file beside one copy, unless it is missing or has changed.
+pub(super) async fn read(store: &Store, copy: &Record) -> Result<Option<Vec<u8>>, store::Error> {
+    let Some(expected) = &copy.facts.included else { return Ok(None) };
+    let file = store.read(&Included::key(&copy.name), MAX_STORED_SIZE).await?;
+    Ok(file.filter(|file| Sha256::of(file) == expected.sha256))
+}
+
+/// Gives `store` the file, if the snapshot has one and that store does not.
+pub(super) async fn send(local: &Store, store: &Store, copy: &Record) -> Result<(), store::Error> {
+    let (key, Some(expected)) = (Included::key(&copy.name), &copy.facts.included) else {
+        return Ok(());
+    };
+    let Some(file) = read(local, copy).await? else {
+        warn!(
+            "{} goes to store {} without its included files, which are missing or damaged here",
+            copy.name,
+            store.name()
+        );
+        return Ok(());
+    };
+    // A store with locks would refuse it a second time. Put-only keys cannot ask.
+    if store.size(&key).await.is_ok_and(|size| size == Some(expected.size)) {
+        return Ok(());
+    }
+    store.write(&key, file).await
+}
+
+/// The tar, from beside `copy` or else from any other copy.
+pub async fn export(catalog: &Catalog, copy: &Record, keys: &Keys) -> anyhow::Result<Vec<u8>> {
+    let facts = copy.facts.included.as_ref().context("it was saved without `include`")?;
+    for why in &facts.left_out {
+        warn!("when it was saved: {why}");
+    }
+    let mut stores: Vec<_> = catalog.stores().collect();
+    stores.sort_by_key(|store| *store.name() != copy.store);
+    for store in stores {
+        match read(store, copy).await {
+            Ok(Some(file)) => {
+                let mut tar = Vec::new();
+                let mut reader = keys.open(&file[..]).map_err(|error| match error {
+                    archive::UnpackError::Locked => {
+                        anyhow::anyhow!(keys.explain_lock(&copy.facts.recipients))
+                    }
+                    error => error.into(),
+                })?;
+                std::io::Read::read_to_end(&mut reader, &mut tar)?;
+                return Ok(tar);
+            }
+            Ok(None) => warn!("store {} has no intact copy of the included files", store.name()),
+            Err(error) => warn!("{error}"),
+        }
+    }
+    bail!("no store gave them; try another snapshot")
+}

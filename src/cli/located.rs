@@ -1,0 +1,168 @@
+//! A snapshot that the command line named, found and ready to be read.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use tracing::warn;
+
+use super::session::Session;
+use crate::archive::Keys;
+use crate::database::HashCheck;
+use crate::durable::blocking;
+use crate::index::Catalog;
+use crate::model::{Record, SnapshotName, Status, text};
+use crate::restore::{Reading, Suspect};
+use crate::source::{ReadError, Source};
+use crate::space::Reserve;
+use crate::supervisor;
+
+pub struct Located {
+    pub place: Place,
+    pub keys: Arc<Keys>,
+}
+
+pub enum Place {
+    /// A path needs no configuration, but a usable one still gives the reserve and the index.
+    Path(PathBuf, Option<Catalog>),
+    Stored(Box<Record>, Catalog),
+}
+
+impl Located {
+    pub fn record(&self) -> Option<&Record> {
+        match &self.place {
+            Place::Path(..) => None,
+            Place::Stored(record, _) => Some(record),
+        }
+    }
+
+    pub fn catalog(&self) -> Option<&Catalog> {
+        match &self.place {
+            Place::Path(_, catalog) => catalog.as_ref(),
+            Place::Stored(_, catalog) => Some(catalog),
+        }
+    }
+
+    /// What names exactly this snapshot on a command line.
+    pub fn argument(&self) -> String {
+        match &self.place {
+            Place::Path(path, _) => text::absolute_path(path),
+            Place::Stored(record, _) => record.name.to_string(),
+        }
+    }
+
+    /// From its name, or else from the file.
+    pub fn created_at(&self) -> Option<Timestamp> {
+        match &self.place {
+            Place::Stored(record, _) => Some(record.name.taken()),
+            Place::Path(path, _) => {
+                match path.file_name()?.to_string_lossy().parse::<SnapshotName>() {
+                    Ok(name) => Some(name.taken()),
+                    Err(_) => path.metadata().ok()?.modified().ok()?.try_into().ok(),
+                }
+            }
+        }
+    }
+
+    pub async fn is_in_a_remote_store(&self) -> bool {
+        let Place::Stored(record, catalog) = &self.place else { return false };
+        let is_remote_copy = |copy: &Record| {
+            copy.name == record.name && !copy.store.is_local() && copy.status.is_intact()
+        };
+        is_remote_copy(record) || catalog.index().await.records.iter().any(is_remote_copy)
+    }
+
+    /// Why its manifest calls it suspect.
+    pub fn doubt(&self) -> Option<&str> {
+        self.record().filter(|record| record.status == Status::Suspect)?.message.as_deref()
+    }
+
+    pub async fn open(&self, session: &Session) -> anyhow::Result<Source> {
+        let source = match &self.place {
+            Place::Path(path, _) => Source::open(path),
+            Place::Stored(record, catalog) => Source::fetch(catalog, record, &session.bars).await,
+        };
+        Ok(source?.with_keys(&self.keys))
+    }
+
+    /// Fetches the snapshot and hands it to `work`, on a thread that may block.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        session: &Session,
+        verb: &str,
+        hash: HashCheck,
+        allow_suspect: bool,
+        work: impl FnOnce(Reading) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        if let Some(doubt) = self.doubt() {
+            ensure!(
+                allow_suspect,
+                "{self} is marked suspect: {doubt}; if it is the best there is, add --allow-suspect"
+            );
+            warn!("{self} is marked suspect: {doubt}");
+        }
+        if let Place::Stored(record, catalog) = &self.place
+            && let Some(other) =
+                record.facts.other_cluster(catalog.settings().cluster_name.as_ref())
+        {
+            warn!("{self} belongs to cluster {other}");
+        }
+        // Before any download, so that the refusal comes at once.
+        if let Some(record) = self.record().filter(|record| record.name.is_encrypted()) {
+            ensure!(
+                !self.keys.is_empty(),
+                "cannot {verb} {self}: {}",
+                self.keys.explain_lock(&record.facts.recipients)
+            );
+        }
+        let stop = supervisor::cancel_on_termination()?;
+        let source =
+            stop.run_until_cancelled(self.open(session)).await.context("interrupted")??;
+        let reading = Reading {
+            meter: source.meter(verb, &session.bars),
+            source,
+            hash,
+            suspect: if allow_suspect { Suspect::Allow } else { Suspect::Refuse },
+            reserve: self
+                .catalog()
+                .map_or(Reserve::Bytes(0), |catalog| catalog.settings().min_free_space),
+            stop,
+        };
+        let result = blocking(move || {
+            reading.source.check_key()?;
+            work(reading)
+        })
+        .await;
+        self.note_damage(result.as_ref().err().and_then(anyhow::Error::downcast_ref)).await;
+        result.with_context(|| format!("cannot {verb} {self}"))
+    }
+
+    /// From now on a corrupt copy counts neither towards `keep` nor as `latest`.
+    pub async fn note_damage(&self, error: Option<&ReadError>) {
+        if let (Place::Stored(record, catalog), Some(ReadError::Corrupt(cause))) =
+            (&self.place, error)
+        {
+            let (store, name, cause) = (record.store.clone(), record.name.clone(), cause.clone());
+            let index =
+                catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+            if let Some(other) = index
+                .records
+                .iter()
+                .find(|copy| copy.name == record.name && copy.status.is_intact())
+            {
+                warn!("{self} is damaged, but there is another copy: try --from {}", other.store);
+            }
+        }
+    }
+}
+
+impl fmt::Display for Located {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Path(path, _) => write!(f, "{}", path.display()),
+            Place::Stored(record, _) => write!(f, "{} in store {}", record.name, record.store),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! `verify --all` and `verify --repair`
+
+use anyhow::Context as _;
+use tracing::{error, info};
+
+use super::exit::Exit;
+use super::output::{cell, table};
+use super::session::{self, Session};
+use super::snapshot_arg::SnapshotArg;
+use crate::backup::Context;
+use crate::backup::audit::{Auditor, Finding, Verdict};
+use crate::index::Selector;
+use crate::model::Record;
+use crate::supervisor;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bad {
+    Report,
+    Repair,
+}
+
+/// Every copy that `selector` matches.
+pub async fn run(
+    arg: &SnapshotArg,
+    selector: &Selector,
+    bad: Bad,
+    session: &Session,
+) -> anyhow::Result<Exit> {
+    let catalog = session.catalog().await?;
+    let settings = catalog.settings();
+    let stores = session::chosen_stores(settings, arg.from.as_ref())?;
+    let stop = supervisor::cancel_on_termination()?;
+    let auditor =
+        Auditor { catalog: &catalog, keys: arg.keys(Some(&catalog))?, progress: &session.bars };
+
+    let audit = async {
+        let found = catalog.inspect(&stores).await;
+        let is_wanted = |copy: &&Record| {
+            selector.matches(copy)
+                && stores.contains(&copy.store)
+                && found.error_of(&copy.store).is_none()
+                && copy.facts.other_cluster(settings.cluster_name.as_ref()).is_none()
+        };
+        let mut findings = Vec::new();
+        for copy in found.index.records.iter().filter(is_wanted) {
+            findings.extend(auditor.examine(copy).await);
+        }
+        let needs_repair =
+            |finding: &Finding| matches!(finding.result, Verdict::Damaged | Verdict::Incomplete);
+        if bad == Bad::Repair && findings.iter().any(needs_repair) {
+            // Only now, since reading everything may take hours.
+            let turn = session::wait_for_turn(settings, &stop).await?;
+            let context =
+                Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };
+            let copies = catalog.reconcile(&settings.store_names()).await.index.records;
+            for finding in findings.iter_mut().filter(|finding| needs_repair(finding)) {
+                let is_it =
+                    |copy: &&Record| copy.name == finding.name && copy.store == finding.store;
+                if let Some(copy) = copies.iter().find(is_it) {
+                    auditor.repair(context, copy, &copies, finding).await;
+                }
+            }
+            catalog.reconcile(&stores).await;
+        }
+        anyhow::Ok((findings, found.unlisted))
+    };
+    let (findings, unlisted) =
+        stop.run_until_cancelled(Box::pin(audit)).await.context("interrupted")??;
+
+    session.output.print(&findings, || render(&findings))?;
+    for error in &unlisted {
+        error!("{error}; nothing there was checked");
+    }
+    if findings.is_empty() && unlisted.is_empty() {
+        anyhow::bail!("found no snapshot to check; `etcd-snapshotd list` shows what there is");
+    }
+    let has =
+        |verdicts: &[Verdict]| findings.iter().any(|finding| verdicts.contains(&finding.result));
+    if has(&[Verdict::Damaged, Verdict::Incomplete]) {
+        if bad == Bad::Report {
+            info!("--repair replaces a bad copy from a good one");
+        }
+        return Ok(Exit::Failed);
+    }
+    let unread = findings.iter().filter(|finding| finding.result == Verdict::Unread);
+    Ok(Exit::after_trouble_in(
+        unread.map(|finding| &finding.store).chain(unlisted.iter().map(|error| &error.store)),
+    ))
+}
+
+fn render(findings: &[Finding]) -> String {
+    let row = |finding: &Finding| {
+        [
+            finding.name.to_string(),
+            finding.store.to_string(),
+            format!("{:?}", finding.result).to_lowercase(),
+            cell(finding.level),
+            finding.message.clone().unwrap_or_default(),
+        ]
+    };
+    if findings.is_empty() {
+        return String::new();
+    }
+    table(["NAME", "STORE", "RESULT", "LEVEL", "NOTE"], findings.iter().map(row))
+}

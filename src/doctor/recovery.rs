@@ -1,0 +1,68 @@
+//! Whether a backup holds all that a control plane needs, and whether drills can prove it.
+
+use std::path::Path;
+
+use super::Check;
+use crate::archive::{self, Keys};
+use crate::drill::binary;
+use crate::settings::{Encryption, Settings};
+
+const KUBEADM_CA_KEY: &str = "/etc/kubernetes/pki/ca.key";
+const KUBEADM_PKI: &str = "/etc/kubernetes/pki";
+
+pub async fn examine(settings: &Settings) -> Vec<Check> {
+    let include = settings.encryption.as_ref().map_or(&[][..], |encryption| &encryption.include);
+    let mut checks = Vec::new();
+    if Path::new(KUBEADM_PKI).is_dir()
+        && !include.iter().any(|path| Path::new(KUBEADM_CA_KEY).starts_with(path))
+    {
+        checks.push(
+            Check::new("include", "this is a kubeadm node, and its PKI is not backed up; a snapshot alone cannot rebuild its control plane")
+                .warning(format!("under [encryption], set recipients and include = [\"{KUBEADM_PKI}\"], with the API server's encryption config if there is one")),
+        );
+    }
+    if !include.is_empty() {
+        let left_out = archive::bundle(include)
+            .map_or_else(|error| vec![error.to_string()], |bundle| bundle.left_out);
+        checks.push(match left_out.first() {
+            Some(why) => Check::new("include", why).failed("correct `include` in [encryption]"),
+            None => Check::new("include", "every file can be read"),
+        });
+    }
+    let drills = settings.jobs.values().any(|job| job.drill_schedule.is_some());
+    checks.extend(settings.encryption.as_ref().map(|encryption| identity(encryption, drills)));
+    if drills {
+        checks.push(match binary::find(settings, settings.etcd_binary.clone(), None).await {
+            Some(etcd) if binary::can_run(&etcd) => {
+                Check::new("drill", format!("would boot {}", etcd.display()))
+            }
+            Some(etcd) => Check::new("drill", format!("{} cannot be run", etcd.display()))
+                .failed("correct etcd_binary"),
+            None => Check::new("drill", "would not boot").warning(binary::NOT_FOUND),
+        });
+    }
+    checks
+}
+
+fn identity(encryption: &Encryption, drills: bool) -> Check {
+    let check = |message: &str| Check::new("encryption", message);
+    let tried = Keys::load(&[], &encryption.identity_files).and_then(|keys| {
+        let opens = keys.open(&encryption.recipients.seal(b"")?[..]).is_ok();
+        Ok((keys, opens))
+    });
+    match tried {
+        Err(error) => check(&format!("{error:#}")).failed("correct `recipients`"),
+        Ok((_, true)) => {
+            check("identity_file opens what is saved now; keep a copy of it off this machine")
+        }
+        Ok((keys, false)) => match keys.troubles().first() {
+            Some(trouble) => check(trouble)
+                .warning("correct identity_file, or remove it from a node that only saves"),
+            None if !keys.is_empty() => check("identity_file fits none of the recipients")
+                .failed("add its public key to `recipients`"),
+            None if drills => check("no private key is here, so drills check only the hash")
+                .warning("set identity_file, or drill on another host"),
+            None => check("no private key is here, so a restore needs --identity"),
+        },
+    }
+}

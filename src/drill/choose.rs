@@ -1,0 +1,128 @@
+//! Which copy a drill takes. It prefers a remote one, which is what a disaster leaves.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+
+use crate::index::{Catalog, Index, Selector};
+use crate::model::{DrillDetails, JobName, Record, Status, StoreName};
+use crate::settings::Settings;
+
+pub enum Subject {
+    File(PathBuf),
+    Stored(Wanted),
+}
+
+pub struct Wanted {
+    selector: Selector,
+    from: Option<StoreName>,
+    /// A node's schedule proves its own series, if it has one.
+    own_first: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NothingToDrill(pub(super) String);
+
+impl Subject {
+    pub fn stored(selector: Selector, from: Option<StoreName>) -> Self {
+        Self::Stored(Wanted { selector, from, own_first: false })
+    }
+
+    pub fn scheduled(job: JobName) -> Self {
+        let selector = Selector::Latest { job: Some(job), node: None };
+        Self::Stored(Wanted { selector, from: None, own_first: true })
+    }
+}
+
+impl Wanted {
+    /// Writes what it chose into `details`, also if that store then fails.
+    pub(super) async fn find(
+        &self,
+        catalog: &Catalog,
+        details: &mut DrillDetails,
+    ) -> anyhow::Result<Record> {
+        let settings = catalog.settings();
+        details.job = self.job().cloned();
+        let mut unlisted = None;
+        for store in self.stores(settings, &catalog.index().await) {
+            let found = catalog.inspect(std::slice::from_ref(&store)).await;
+            details.store = Some(store.clone());
+            if let Some(error) = found.failure_of(&store) {
+                // A name may be in another store, but the latest backup here cannot be had.
+                if matches!(self.selector, Selector::Latest { .. }) {
+                    return Err(error.clone().into());
+                }
+                unlisted = Some(error.clone());
+            }
+            let copy = self
+                .pick(settings, &found.index, &store)
+                .filter(|_| found.error_of(&store).is_none());
+            if let Some(copy) = copy {
+                details.snapshot = Some(copy.name.to_string());
+                details.location.clone_from(&copy.location);
+                details.job.clone_from(&copy.facts.job);
+                details.node_name.clone_from(&copy.facts.node_name);
+                details.scope = copy.facts.scope;
+                return Ok(copy.clone());
+            }
+        }
+        let unseen = unlisted.map_or(String::new(), |error| format!(" ({error})"));
+        Err(NothingToDrill(format!(
+            "found no such snapshot to drill{unseen}; `etcd-snapshotd list` shows what there is, and `--from local` takes the copy on this disk"
+        ))
+        .into())
+    }
+
+    fn job(&self) -> Option<&JobName> {
+        match &self.selector {
+            Selector::Latest { job, .. } => job.as_ref(),
+            Selector::Named(_) => None,
+        }
+    }
+
+    /// The one that has waited longest for a drill comes first, so that each gets its turn.
+    fn stores(&self, settings: &Settings, index: &Index) -> Vec<StoreName> {
+        if let Some(store) = &self.from {
+            return vec![store.clone()];
+        }
+        let mut stores =
+            self.job().map_or_else(|| settings.store_names(), |job| settings.stores_of(job));
+        stores.retain(|store| !index.is_put_only(store));
+        // The disk stands in for no store that should have the latest.
+        if stores.len() > 1 && matches!(self.selector, Selector::Latest { .. }) {
+            stores.retain(|store| !store.is_local());
+        }
+        let has_failed = |store: &StoreName| {
+            index.failed_drills(settings).any(|report| report.details.store.as_ref() == Some(store))
+        };
+        // By hand, a store whose drill failed is the one that is being asked about.
+        stores.sort_by_key(|store| {
+            (
+                store.is_local(),
+                self.own_first || !has_failed(store),
+                index.last_drill_in(store, self.job()),
+            )
+        });
+        stores
+    }
+
+    /// Unlike a restore's `latest`, this does not pass over a damaged copy.
+    fn pick<'a>(
+        &self,
+        settings: &Settings,
+        index: &'a Index,
+        store: &StoreName,
+    ) -> Option<&'a Record> {
+        let now = Timestamp::now();
+        let is_own = |copy: &Record| self.job().is_some_and(|job| settings.is_in_series(copy, job));
+        let may_be_latest = |copy: &Record| {
+            copy.status != Status::Suspect
+                && copy.facts.is_of_cluster(settings.cluster_name.as_ref())
+                && copy.name.taken() <= now
+        };
+        (index.in_store(store).filter(|copy| self.selector.matches(copy)))
+            .filter(|copy| matches!(self.selector, Selector::Named(_)) || may_be_latest(copy))
+            .max_by_key(|copy| (self.own_first && is_own(copy), &copy.name))
+    }
+}

@@ -1,0 +1,128 @@
+//! Rehearses a restore: downloads a copy, restores it, boots etcd on it, and stores a report.
+//!
+//! It takes no turn and changes no snapshot, so it runs beside backups without holding one up.
+
+pub mod binary;
+mod choose;
+mod member_process;
+mod rehearse;
+mod scratch;
+mod server;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+pub use self::choose::{NothingToDrill, Subject};
+use self::rehearse::Ending;
+pub use self::scratch::sweep;
+use crate::archive::Keys;
+use crate::backup::audit::is_gone;
+use crate::index::Catalog;
+use crate::model::{DrillDetails, DrillReport, DrillResult, Progress, Record, text};
+use crate::source::{ReadError, Source};
+
+/// Retention may remove a copy between its listing and its download.
+const ATTEMPTS: usize = 3;
+
+pub struct Drill<'a> {
+    pub catalog: &'a Catalog,
+    pub keys: Arc<Keys>,
+    /// It wins over the configured one.
+    pub etcd_binary: Option<PathBuf>,
+    pub progress: &'a dyn Progress,
+    pub stop: &'a CancellationToken,
+}
+
+/// Why there is no report.
+#[derive(Debug, thiserror::Error)]
+pub enum NotRun {
+    #[error("interrupted")]
+    Interrupted,
+    #[error(transparent)]
+    Nothing(#[from] NothingToDrill),
+}
+
+impl Drill<'_> {
+    pub async fn run(&self, subject: &Subject) -> Result<DrillReport, NotRun> {
+        let (settings, started_at) = (self.catalog.settings(), Timestamp::now());
+        let mut details =
+            DrillDetails { cluster_name: settings.cluster_name.clone(), ..DrillDetails::default() };
+        let ending = Box::pin(self.rehearse_on(subject, &mut details)).await;
+        let (result, message) = match ending {
+            _ if self.stop.is_cancelled() => return Err(NotRun::Interrupted),
+            Ok(Ending::Booted) => (DrillResult::Passed, None),
+            Ok(Ending::NotBooted(why)) => (DrillResult::NotBooted, Some(why)),
+            Err(error) => match error.downcast::<NothingToDrill>() {
+                Ok(nothing) => return Err(nothing.into()),
+                Err(error) => (DrillResult::Failed, Some(format!("{error:#}"))),
+            },
+        };
+        details.message = message.map(|message| text::one_line(&message));
+        let report = DrillReport::new(result, started_at, settings.node_name.clone(), details);
+        self.file(&report).await;
+        Ok(report)
+    }
+
+    async fn rehearse_on(
+        &self,
+        subject: &Subject,
+        details: &mut DrillDetails,
+    ) -> anyhow::Result<Ending> {
+        let fetched = self.stop.run_until_cancelled(Box::pin(self.fetch(subject, details))).await;
+        let (source, copy) = fetched.ok_or(NotRun::Interrupted)??;
+        let ending = self.rehearse(source.with_keys(&self.keys), details).await;
+        let error = ending.as_ref().err().and_then(anyhow::Error::downcast_ref);
+        if let (Some(Record { store, name, .. }), Some(ReadError::Corrupt(cause))) = (copy, error) {
+            let cause = cause.clone();
+            self.catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+        }
+        ending
+    }
+
+    async fn fetch(
+        &self,
+        subject: &Subject,
+        details: &mut DrillDetails,
+    ) -> anyhow::Result<(Source, Option<Record>)> {
+        let wanted = match subject {
+            Subject::File(path) => return open(path, details),
+            Subject::Stored(wanted) => wanted,
+        };
+        let mut attempts = 1..=ATTEMPTS;
+        loop {
+            let copy = wanted.find(self.catalog, details).await?;
+            let start = tokio::time::Instant::now();
+            match Source::fetch(self.catalog, &copy, self.progress).await {
+                Err(error) if is_gone(&error) && attempts.next() < Some(ATTEMPTS) => {}
+                source => {
+                    details.download_seconds = Some(start.elapsed().as_secs_f64());
+                    return Ok((source?, Some(copy)));
+                }
+            }
+        }
+    }
+
+    /// Here, and beside the copy. Read-only keys allow only the first.
+    async fn file(&self, report: &DrillReport) {
+        let (noted, settings) = (report.clone(), self.catalog.shared_settings());
+        self.catalog.update(move |index| index.record_drill(&settings, noted)).await;
+        let stores = self.catalog.stores();
+        for store in stores.filter(|store| {
+            store.name().is_local() || Some(store.name()) == report.details.store.as_ref()
+        }) {
+            let (key, json) = (report.key(), report.to_json());
+            if let Some(Err(error)) = self.stop.run_until_cancelled(store.write(&key, json)).await {
+                warn!("the drill's report is not stored there: {error}");
+            }
+        }
+    }
+}
+
+fn open(path: &Path, details: &mut DrillDetails) -> anyhow::Result<(Source, Option<Record>)> {
+    details.snapshot = Some(text::absolute_path(path));
+    Ok((Source::open(path).map_err(|error| NothingToDrill(format!("{error:#}")))?, None))
+}

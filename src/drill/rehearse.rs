@@ -1,0 +1,168 @@
+//! The steps of a drill, from a fetched copy to an etcd that has answered for it.
+
+use std::fs::OpenOptions;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use tokio::time::Instant;
+
+use super::scratch::Scratch;
+use super::server::{self, Server};
+use super::{Drill, NotRun, binary};
+use crate::data_dir::{DataDir, Replace};
+use crate::database::{self, Expected, HashCheck, Membership};
+use crate::durable::{IoContext, blocking};
+use crate::etcd::Trial;
+use crate::model::{DrillDetails, Level, PeerUrl};
+use crate::restore::{self, BadStructure, Reading, Restored, Suspect};
+use crate::source::{ReadError, Source};
+
+pub enum Ending {
+    Booted,
+    NotBooted(String),
+}
+
+impl Drill<'_> {
+    pub(super) async fn rehearse(
+        &self,
+        source: Source,
+        details: &mut DrillDetails,
+    ) -> anyhow::Result<Ending> {
+        let source = match blocking(move || source.check_key().map(|()| source)).await {
+            Err(ReadError::Locked(lock)) if lock.hash_is_right => {
+                details.level = Some(Level::Hash);
+                // A key that does not fit is exactly what a drill is meant to find.
+                return if self.keys.is_empty() {
+                    Ok(Ending::NotBooted(lock.to_string()))
+                } else {
+                    Err(lock.into())
+                };
+            }
+            source => source?,
+        };
+        let folder = self.catalog.settings().scratch_dir.clone();
+        let scratch = blocking(move || Scratch::new(&folder)).await?;
+        let ending = self.in_scratch(source, &scratch, details).await;
+        let removed = blocking(move || scratch.remove()).await;
+        ending.and_then(|ending| Ok(removed.map(|()| ending)?))
+    }
+
+    async fn in_scratch(
+        &self,
+        source: Source,
+        scratch: &Scratch,
+        details: &mut DrillDetails,
+    ) -> anyhow::Result<Ending> {
+        let settings = self.catalog.settings();
+        // What etcd will write, and the next snapshot, which must not fail for want of this space.
+        let spared = server::ROOM.saturating_add(source.size());
+        let reserve = settings.min_free_space.plus(scratch.disk()?, spared);
+        let (meter, stop) = (source.meter("restore", self.progress), self.stop.clone());
+        let reading = Reading {
+            source,
+            hash: HashCheck::Required,
+            suspect: Suspect::Refuse,
+            reserve,
+            meter,
+            stop,
+        };
+
+        let (start, data_dir) = (Instant::now(), scratch.path().join(server::DATA_DIR));
+        let target = data_dir.clone();
+        let restored = blocking(move || restore_alone(reading, &target)).await;
+        if restored.as_ref().is_err_and(anyhow::Error::is::<BadStructure>) {
+            details.level = Some(Level::Hash);
+        }
+        let Restored { checked, .. } = restored?;
+        details.restore_seconds = Some(start.elapsed().as_secs_f64());
+        (details.level, details.revision) = (Some(Level::Structure), checked.revision());
+        let contents = checked.contents?;
+
+        let chosen = self.etcd_binary.as_ref().or(settings.etcd_binary.as_ref()).cloned();
+        let Some(etcd) = binary::find(settings, chosen, contents.cluster_version.as_deref()).await
+        else {
+            return Ok(Ending::NotBooted(binary::NOT_FOUND.to_owned()));
+        };
+        details.etcd_binary = Some(etcd.display().to_string());
+        let stop = self.stop.clone();
+        let expected = blocking(move || prepare(&data_dir, || stop.is_cancelled())).await?;
+
+        let mut server = Server::start(&etcd, scratch, checked.database_size)?;
+        let examine = async {
+            let start = Instant::now();
+            let trial = Box::pin(server.ready(scratch)).await?;
+            details.boot_seconds = Some(start.elapsed().as_secs_f64());
+            compare(trial, &expected, contents.leases > 0, details).await
+        };
+        let examined = self.stop.run_until_cancelled(Box::pin(server::within_time(examine))).await;
+        server.stop().await;
+        examined.ok_or(NotRun::Interrupted)??;
+        details.level = Some(Level::Booted);
+        Ok(Ending::Booted)
+    }
+}
+
+/// A real restore, of a cluster whose one member knows no other.
+fn restore_alone(reading: Reading, data_dir: &Path) -> anyhow::Result<Restored> {
+    let peer = (server::NAME.to_owned(), PeerUrl::trusted(server::PEER_URL.to_owned()));
+    let membership = Membership::new([peer], &restore::plan::fresh_token())
+        .map_err(|problem| anyhow!(problem))?;
+    let request = restore::Request {
+        target: DataDir::new(data_dir, None)?,
+        replace: Replace::Never,
+        member: membership.members().first().context("it has no member")?.clone(),
+        membership,
+        // So that the revision and the hash are the snapshot's own.
+        bump: 0,
+        unattended: false,
+    };
+    restore::restore(reading, &request)
+}
+
+fn prepare(data_dir: &Path, is_stopped: impl Fn() -> bool) -> io::Result<Expected> {
+    let path = data_dir.join("member/snap/db");
+    let file = OpenOptions::new().read(true).write(true).open(&path).cannot("open", &path)?;
+    let check = || if is_stopped() { Err(io::Error::other("interrupted")) } else { Ok(()) };
+    let expected = Expected::of(&file, check).cannot("read", &path)?;
+    database::switch_off_auth(&file).cannot("write", &path)?;
+    Ok(expected)
+}
+
+async fn compare(
+    mut etcd: Trial,
+    expected: &Expected,
+    has_leases: bool,
+    details: &mut DrillDetails,
+) -> anyhow::Result<()> {
+    details.etcd_version = Some(etcd.version.clone());
+    let revision = expected.revision;
+    ensure!(
+        etcd.revision == revision || (has_leases && etcd.revision > revision),
+        "etcd started at revision {}, but the snapshot holds {revision}",
+        etcd.revision
+    );
+    let found = etcd.ask(revision).await.context("etcd booted, but does not answer")?;
+    (details.keys, details.hash_kv, details.users) =
+        (Some(found.keys), Some(found.hash), Some(found.users));
+    ensure!(
+        found.keys == expected.keys,
+        "etcd serves {} keys, but the snapshot holds {}",
+        found.keys,
+        expected.keys
+    );
+    ensure!(
+        expected.allows_hash(found.hash, found.compacted_at),
+        "etcd's HashKV of {} is not that of the snapshot's contents",
+        found.hash
+    );
+    ensure!(
+        (found.users, found.roles) == (expected.users, expected.roles),
+        "etcd has {} users and {} roles, but the snapshot holds {} and {}",
+        found.users,
+        found.roles,
+        expected.users,
+        expected.roles
+    );
+    etcd.write().await.context("etcd booted, but takes no write")
+}

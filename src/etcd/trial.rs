@@ -1,0 +1,73 @@
+//! Questions the private etcd of a drill. It has no deadlines: a large database takes its time.
+
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use etcd_client::{Client, GetOptions};
+
+use super::connect::{CallError, call, connect};
+use super::endpoint::Address;
+use super::{Endpoint, Options, Security, claim};
+
+pub struct Trial {
+    client: Client,
+    pub version: String,
+    /// As it began to serve.
+    pub revision: u64,
+}
+
+pub struct Answers {
+    pub hash: u32,
+    pub compacted_at: Option<u64>,
+    pub keys: u64,
+    pub users: usize,
+    pub roles: usize,
+}
+
+impl Trial {
+    /// Fails until that etcd serves.
+    pub async fn connect(socket: PathBuf) -> Result<Self, CallError> {
+        let endpoint = Endpoint { address: Address::Unix(socket), security: Security::Plain };
+        let options = Options {
+            endpoints: Vec::new(),
+            ca_file: None,
+            identity: None,
+            login: None,
+            min_available: None,
+        };
+        let mut client = connect(&endpoint, &options).await?;
+        let read = call(client.get("health", Some(GetOptions::new().with_count_only()))).await?;
+        let revision = read.header().map_or(0, |header| header.revision().unsigned_abs());
+        let version = call(client.status()).await?.version().to_owned();
+        Ok(Self { client, version, revision })
+    }
+
+    /// As of `revision`, since leases start to run out at once.
+    pub async fn ask(&mut self, revision: u64) -> Result<Answers, CallError> {
+        let revision = revision.cast_signed();
+        let hash = match self.client.hash_kv(revision).await {
+            // Some versions hash the compacted revision only when it is called "now".
+            Err(error) if error.to_string().contains("compacted") => self.client.hash_kv(0).await?,
+            hash => hash?,
+        };
+        let all = GetOptions::new().with_all_keys().with_count_only().with_revision(revision);
+        Ok(Answers {
+            hash: hash.hash(),
+            compacted_at: hash.compact_version().try_into().ok().filter(|at| *at > 0),
+            keys: self.client.get("", Some(all)).await?.count().unsigned_abs(),
+            users: self.client.user_list().await?.users().len(),
+            roles: self.client.role_list().await?.roles().len(),
+        })
+    }
+
+    pub async fn write(&mut self) -> anyhow::Result<()> {
+        let (key, value) = (format!("{}drill", claim::PREFIX), rand::random::<[u8; 16]>());
+        self.client.put(key.as_str(), value, None).await.map_err(CallError::from)?;
+        let read = self.client.get(key, None).await.map_err(CallError::from)?;
+        ensure!(
+            read.kvs().first().is_some_and(|kv| kv.value() == value),
+            "it read back something else"
+        );
+        Ok(())
+    }
+}

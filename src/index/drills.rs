@@ -1,0 +1,81 @@
+//! What drills have shown. The index keeps the reports that still say something.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::Index;
+use crate::model::{DrillReport, DrillResult, JobName, Scope, StoreName};
+use crate::settings::Settings;
+use crate::store::{self, FaultKind, Store};
+
+/// Enough to bring back the last good drill after the index was lost.
+const REPORTS_READ: usize = 20;
+
+/// Of a store's newest reports: their file names, and those that were not `seen` before.
+pub(super) async fn read_new(
+    store: &Store,
+    seen: Option<&BTreeSet<String>>,
+) -> Result<(BTreeSet<String>, Vec<DrillReport>), store::Error> {
+    let files = store.list(DrillReport::FOLDER).await?.into_iter();
+    let now = Timestamp::now();
+    let dated = files.filter_map(|file| Some((DrillReport::time_of(&file.name)?, file.name)));
+    let dated: BTreeSet<_> = dated.filter(|(at, _)| *at <= now).collect();
+    let names: BTreeSet<_> =
+        dated.into_iter().rev().take(REPORTS_READ).map(|(_, name)| name).collect();
+    let mut reports = Vec::new();
+    for name in names.iter().filter(|name| seen.is_none_or(|seen| !seen.contains(*name))) {
+        match store.read(&format!("{}/{name}", DrillReport::FOLDER), DrillReport::MAX_SIZE).await {
+            Err(error) if error.fault.kind == FaultKind::Denied => {}
+            json => reports.extend(json?.and_then(|json| DrillReport::from_json(&json))),
+        }
+    }
+    Ok((names, reports))
+}
+
+impl Index {
+    /// Takes note of a drill that this node made, or that another made of this node's series.
+    pub fn record_drill(&mut self, settings: &Settings, report: DrillReport) {
+        let details = &report.details;
+        let is_ours = report.drilled_on == settings.node_name
+            || details.node_name.as_ref() == Some(&settings.node_name)
+            || details.scope == Scope::Cluster;
+        if !is_ours || details.cluster_name != settings.cluster_name || details.store.is_none() {
+            return;
+        }
+        self.drills.push(report);
+        self.drills.sort_by_key(|report| std::cmp::Reverse(report.started_at));
+        // For each job and store: the last one, and the last good one.
+        let (mut last, mut last_good) = (BTreeSet::new(), BTreeSet::new());
+        self.drills.retain(|report| {
+            let of = (report.details.job.clone(), report.details.store.clone());
+            let is_last_good = report.result == DrillResult::Passed && last_good.insert(of.clone());
+            last.insert(of) || is_last_good
+        });
+    }
+
+    /// Newest first.
+    pub fn drills_of(&self, job: &JobName) -> impl Iterator<Item = &DrillReport> {
+        self.drills.iter().filter(move |report| report.details.job.as_ref() == Some(job))
+    }
+
+    /// The drills that failed, and that no later one has made up for.
+    pub fn failed_drills(&self, settings: &Settings) -> impl Iterator<Item = &DrillReport> {
+        let stands = move |(position, report): &(usize, &DrillReport)| {
+            let job = report.details.job.as_ref().filter(|job| settings.jobs.contains_key(job));
+            let makes_up = |later: &DrillReport| {
+                later.details.store == report.details.store
+                    && job.is_none_or(|job| later.details.job.as_ref() == Some(job))
+            };
+            report.result == DrillResult::Failed && !self.drills[..*position].iter().any(makes_up)
+        };
+        self.drills.iter().enumerate().filter(stands).map(|(_, report)| report)
+    }
+
+    pub fn last_drill_in(&self, store: &StoreName, job: Option<&JobName>) -> Option<Timestamp> {
+        let mut reports =
+            self.drills.iter().filter(|report| report.details.store.as_ref() == Some(store));
+        let report = reports.find(|report| job.is_none() || report.details.job.as_ref() == job);
+        report.map(|report| report.started_at)
+    }
+}

@@ -1,0 +1,155 @@
+//! The report of one drill, which is stored beside the snapshots and outlives them.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterName, JobName, NodeName, Scope, StoreName};
+
+const VERSION: u64 = 1;
+
+/// How much of a copy was proved. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Hash,
+    Structure,
+    Booted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DrillResult {
+    #[serde(rename = "passed")]
+    Passed,
+    /// Nothing was wrong, but there was no etcd or no private key to go further with.
+    #[serde(rename = "not booted")]
+    NotBooted,
+    #[serde(rename = "failed")]
+    Failed,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrillReport {
+    version: u64,
+    pub result: DrillResult,
+    pub started_at: Timestamp,
+    pub drilled_on: NodeName,
+    #[serde(flatten)]
+    pub details: DrillDetails,
+}
+
+/// Whatever is not known is left out.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DrillDetails {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub level: Option<Level>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// A name or a path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub store: Option<StoreName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobName>,
+    /// That took the snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<NodeName>,
+    pub scope: Scope,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<ClusterName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub download_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash_kv: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub users: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_binary: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_version: Option<String>,
+}
+
+impl DrillReport {
+    pub const FOLDER: &str = ".drills";
+    pub const MAX_SIZE: usize = 64 << 10;
+
+    pub fn new(
+        result: DrillResult,
+        started_at: Timestamp,
+        drilled_on: NodeName,
+        details: DrillDetails,
+    ) -> Self {
+        Self { version: VERSION, result, started_at, drilled_on, details }
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.result == DrillResult::Passed
+    }
+
+    pub fn key(&self) -> String {
+        format!("{}/{}-{}.json", Self::FOLDER, self.started_at.as_millisecond(), self.drilled_on)
+    }
+
+    /// When the drill began, by the name of its file in [`Self::FOLDER`].
+    pub fn time_of(file_name: &str) -> Option<Timestamp> {
+        let (milliseconds, _) = file_name.strip_suffix(".json")?.split_once('-')?;
+        Timestamp::from_millisecond(milliseconds.parse().ok()?).ok()
+    }
+
+    /// One that is damaged, or from a newer release, proves nothing.
+    pub fn from_json(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice(json).ok().filter(|report: &Self| report.version <= VERSION)
+    }
+
+    pub fn to_json(&self) -> Vec<u8> {
+        format!("{:#}\n", serde_json::json!(self)).into_bytes()
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Hash => "hash",
+            Self::Structure => "structure",
+            Self::Booted => "booted",
+        })
+    }
+}
+
+/// One line that stands alone.
+impl fmt::Display for DrillReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let details = &self.details;
+        let result = match self.result {
+            DrillResult::Passed => "passed",
+            DrillResult::NotBooted => "not booted",
+            DrillResult::Failed => "failed",
+        };
+        let parts =
+            [
+                Some(format!("drill {result}:")),
+                details.snapshot.as_ref().map(|snapshot| format!(" {snapshot}")),
+                details.store.as_ref().map(|store| format!(" in store {store}")),
+                Some(details.level.map_or(" reached no level".to_owned(), |level| {
+                    format!(" reached level {level}")
+                })),
+                details.restore_seconds.map(|seconds| format!(", restored in {seconds:.1}s")),
+                details.message.as_ref().map(|message| format!(": {message}")),
+            ];
+        f.write_str(&super::text::one_line(&parts.into_iter().flatten().collect::<String>()))
+    }
+}

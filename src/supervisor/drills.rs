@@ -1,0 +1,120 @@
+//! Scheduled drills. They have a timetable and a task of their own, so a snapshot never waits for one.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, error, info, warn};
+
+use super::timetable::{self, Timetable};
+use crate::archive::Keys;
+use crate::drill::{self, Drill, NotRun, Subject};
+use crate::durable::blocking;
+use crate::index::{Catalog, Index};
+use crate::model::{DrillResult, JobName, Silent};
+use crate::settings::Settings;
+
+#[derive(Default)]
+pub struct Drills {
+    timetable: Timetable,
+    task: JoinSet<Ended>,
+    stop: CancellationToken,
+}
+
+enum Ended {
+    /// Whatever its result. A failure is not tried again before the next slot.
+    Reported,
+    TooEarly,
+}
+
+impl Drills {
+    pub async fn plan(&mut self, settings: &Settings, index: &Index) {
+        let jobs = settings.jobs.iter().filter_map(|(name, job)| {
+            let newest = index.drills_of(name).next().map(|report| report.started_at);
+            Some(timetable::Job {
+                name: name.clone(),
+                schedule: job.drill_schedule.clone()?,
+                newest,
+            })
+        });
+        self.timetable.set_jobs(jobs.collect(), Timestamp::now());
+        let folder = settings.scratch_dir.clone();
+        if let Err(error) = blocking(move || drill::sweep(&folder)).await {
+            warn!("{error}");
+        }
+    }
+
+    /// Starts a drill that is due, unless a snapshot is using the machine.
+    pub fn step(&mut self, settings: &Arc<Settings>, may_start: bool) {
+        for job in self.timetable.advance(Timestamp::now(), Instant::now()) {
+            debug!(%job, "job {job}: skipped a drill, because the last is still going");
+        }
+        if may_start
+            && self.task.is_empty()
+            && let Some(job) = self.timetable.start_next()
+        {
+            self.task.spawn(run(Arc::clone(settings), job, self.stop.clone()));
+        }
+    }
+
+    pub async fn ended(&mut self) {
+        match self.task.join_next().await {
+            Some(Ok(Ended::Reported)) => self.timetable.succeeded(),
+            Some(Ok(Ended::TooEarly)) => {
+                self.timetable.failed(Instant::now(), Duration::ZERO);
+            }
+            Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.task.is_empty()
+    }
+
+    /// Waits until its plaintext is gone.
+    pub async fn stop(&mut self) {
+        self.stop.cancel();
+        if !self.is_idle() {
+            self.ended().await;
+        }
+    }
+}
+
+async fn run(settings: Arc<Settings>, job: JobName, stop: CancellationToken) -> Ended {
+    let files = settings.identity_files().to_vec();
+    let prepare = async {
+        anyhow::Ok((
+            Catalog::open(settings).await?,
+            blocking(move || Keys::load(&[], &files)).await?,
+        ))
+    };
+    let (catalog, keys) = match prepare.await {
+        Ok(ready) => ready,
+        Err(error) => {
+            error!(%job, "job {job}: cannot start a drill: {error:#}");
+            return Ended::TooEarly;
+        }
+    };
+    let drill = Drill {
+        catalog: &catalog,
+        keys: keys.into(),
+        etcd_binary: None,
+        progress: &Silent,
+        stop: &stop,
+    };
+    match drill.run(&Subject::scheduled(job.clone())).await {
+        Ok(report) if report.result == DrillResult::Passed => info!(%job, "job {job}: {report}"),
+        Ok(report) if report.result == DrillResult::NotBooted => warn!(%job, "job {job}: {report}"),
+        Ok(report) => error!(%job, "job {job}: {report}"),
+        Err(NotRun::Interrupted) => {}
+        Err(NotRun::Nothing(_)) => {
+            info!(%job, "job {job}: the drill waits for a snapshot to reach its store");
+            return Ended::TooEarly;
+        }
+    }
+    Ended::Reported
+}
