@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use lab::{Action, Etcd, Minio, Node, Proxy};
+use lab::{Action, Etcd, Minio, Node, Proxy, Version};
 
 /// How many snapshot streams etcd has completed, by its own metrics.
 fn finished_streams(url: &str) -> String {
@@ -66,6 +66,9 @@ fn two_gibibytes_under_writes_leave_etcd_before_the_upload_starts_in_flat_memory
     assert_eq!(at_first_request.get().unwrap(), "1");
     // Loose, since this is a debug build; a copy of the database or the file would not fit.
     assert!(peak < 96, "{peak} MiB");
-    let verified = node.ok("verify latest --from offsite --json").json();
-    assert!(verified["databaseSize"].as_u64().unwrap() > 2 << 30);
+    assert!(node.index()["records"][0]["databaseSize"].as_u64().unwrap() > 2 << 30);
+    // Beyond etcd's default quota, so the drill's write needs one that fits.
+    drop(etcd);
+    let drill = format!("drill --from offsite --etcd-binary {}", Version::V3_5.binary());
+    node.ok(&drill).says("drill passed");
 }

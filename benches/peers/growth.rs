@@ -1,5 +1,6 @@
 //! How time and memory follow the database's size and shape.
 
+use crate::lab::Version;
 use crate::measure::{self, Contender, cost_of};
 use crate::objects::Generator;
 use crate::rig::{Rig, Upload};
@@ -7,7 +8,7 @@ use crate::table;
 
 const TINY_KEYS: u64 = 2_000_000;
 /// Large databases take long, and vary little.
-const MAX_ROUNDS: u8 = 3;
+const MAX_ROUNDS: u8 = 2;
 
 pub fn run(size: u64, seed: u64, rounds: u8) {
     let rounds = rounds.min(MAX_ROUNDS);
@@ -33,6 +34,8 @@ pub fn run(size: u64, seed: u64, rounds: u8) {
 fn shape(rig: &Rig, what: &str) {
     let title = rig.title(what);
     let verify = rig.ours("", Upload::ToMinio, "verify latest --from offsite");
+    let drill = format!("drill --etcd-binary {}", Version::V3_5.binary());
+    let drill = rig.ours("", Upload::ToMinio, &drill);
     let contenders = [rig.etcdctl(), rig.save("zip", Upload::ToMinio)];
     let results = measure::interleave(&contenders, rig.rounds, Contender::run);
     let verified: Vec<_> = (0..rig.rounds).map(|_| cost_of(&verify)).collect();
@@ -40,4 +43,5 @@ fn shape(rig: &Rig, what: &str) {
         table::cost_row(&format!("{title}: {}", contender.name), costs);
     }
     table::cost_row(&format!("{title}: download and `verify`"), &verified);
+    table::cost_row(&format!("{title}: `drill`, with its etcd"), &[cost_of(&drill)]);
 }

@@ -63,7 +63,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: A snapshot of job {{ $labels.backup_job }} in store {{ $labels.store }} did not restore.
+          summary: The drill of job {{ $labels.backup_job }} in store {{ $labels.store }} failed.
 
       - alert: EtcdDrillOverdue
         expr: etcd_snapshotd_drill_overdue == 1

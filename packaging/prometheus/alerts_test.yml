@@ -83,7 +83,7 @@ tests:
         alertname: EtcdDrillFailed
         exp_alerts:
           - exp_labels: { severity: critical, backup_job: j, store: s }
-            exp_annotations: { summary: A snapshot of job j in store s did not restore. }
+            exp_annotations: { summary: The drill of job j in store s failed. }
       - eval_time: 70m
         alertname: EtcdDrillOverdue
         exp_alerts:

@@ -78,7 +78,17 @@ impl Keys {
     }
 }
 
+/// Messages and reports show paths, so a key must never pass for one.
+pub fn is_private_key(text: &str) -> bool {
+    let text = text.to_uppercase();
+    text.contains("AGE-SECRET-KEY-") || text.contains("PRIVATE KEY--")
+}
+
 fn read(path: &Path) -> anyhow::Result<Vec<Identity>> {
+    ensure!(
+        !is_private_key(&path.to_string_lossy()),
+        "--identity takes the name of a file, not the key itself"
+    );
     let read = || parse(&Zeroizing::new(text::read(path)?));
     read().with_context(|| format!("cannot use the identity file {}", path.display()))
 }

@@ -11,7 +11,7 @@ mod unpack;
 mod zip_writer;
 
 pub use bundle::{Bundle, bundle};
-pub use keys::Keys;
+pub use keys::{Keys, is_private_key};
 pub use pack::{Entry, Options, Packer, Threads};
 pub use seal::{Recipients, Sealer};
 pub use unpack::{Format, UnpackError, is_encrypted, unpack};

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use age::stream::StreamWriter;
 
+use super::is_private_key;
+
 #[derive(Clone)]
 struct Recipient {
     /// Without an SSH key's comment.
@@ -28,7 +30,7 @@ impl Recipient {
         reason = "age prefers post-quantum keys, but these are the ones that people have"
     )]
     fn parse(text: &str) -> Result<Self, &'static str> {
-        if text.to_uppercase().contains("AGE-SECRET-KEY") || text.contains("PRIVATE KEY") {
+        if is_private_key(text) {
             return Err(
                 "is a private key, which must not be here; `age-keygen -y FILE` or `ssh-keygen -y -f FILE` prints its public key",
             );

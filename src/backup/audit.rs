@@ -6,11 +6,13 @@ use anyhow::{Context as _, ensure};
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use super::{Context, included, outgoing};
+use super::{Context, included, outgoing, upload};
 use crate::archive::Keys;
 use crate::durable::IoContext;
-use crate::index::Catalog;
-use crate::model::{Included, Level, Progress, Record, SnapshotName, Status, StoreName};
+use crate::index::{self, Catalog};
+use crate::model::{
+    Included, Level, Manifest, ManifestError, Progress, Record, SnapshotName, Status, StoreName,
+};
 use crate::source::{ReadError, Source};
 use crate::store::{self, Fault, FaultKind};
 
@@ -23,6 +25,10 @@ pub enum Verdict {
     Damaged,
     /// The snapshot is good, but its included files are missing or damaged.
     Incomplete,
+    /// The store is owed it.
+    Missing,
+    /// Its hash is right, but no key at hand opens it.
+    Locked,
     Repaired,
     /// This says nothing about the copy.
     Unread,
@@ -72,28 +78,43 @@ impl Auditor<'_> {
         &self,
         copy: &Record,
     ) -> anyhow::Result<(Verdict, Option<Level>, Option<String>)> {
+        if copy.status == Status::Pending {
+            return Ok((Verdict::Missing, None, Some("the store does not have it".to_owned())));
+        }
         let source = Source::fetch(self.catalog, copy, self.progress).await?.with_keys(&self.keys);
-        let (level, message) =
-            match source.verify(self.progress).await.map(|read| read.checked.contents) {
-                Ok(Ok(_)) => (Level::Structure, None),
-                Ok(Err(error)) => {
-                    let was_known = copy.status == Status::Suspect;
-                    let result = if was_known { Verdict::Suspect } else { Verdict::Damaged };
-                    let message = format!("its hash is right, but its structure is not: {error}");
-                    return Ok((result, Some(Level::Hash), Some(message)));
-                }
-                Err(ReadError::Locked(lock)) if lock.hash_is_right => (
-                    Level::Hash,
-                    Some("encrypted, so only the stored file's hash was checked".to_owned()),
-                ),
-                Err(ReadError::Corrupt(cause)) => return Ok((Verdict::Damaged, None, Some(cause))),
-                Err(error) => return Err(error.into()),
-            };
+        let (level, message) = match source
+            .verify(self.progress)
+            .await
+            .map(|read| read.checked.contents)
+        {
+            Ok(Ok(_)) => (Level::Structure, None),
+            Ok(Err(error)) => {
+                let was_known = copy.status == Status::Suspect;
+                let result = if was_known { Verdict::Suspect } else { Verdict::Damaged };
+                let message = format!("its hash is right, but its structure is not: {error}");
+                return Ok((result, Some(Level::Hash), Some(message)));
+            }
+            // A hash says nothing about what a check of the structure has found.
+            Err(ReadError::Locked(_))
+                if copy.status == Status::Damaged
+                    && copy.message.as_ref().is_some_and(|why| why.contains("its structure")) =>
+            {
+                return Ok((Verdict::Damaged, Some(Level::Hash), copy.message.clone()));
+            }
+            Err(ReadError::Locked(lock)) if lock.hash_is_right && !self.keys.is_empty() => {
+                return Ok((Verdict::Locked, Some(Level::Hash), Some(lock.to_string())));
+            }
+            Err(ReadError::Locked(lock)) if lock.hash_is_right => (
+                Level::Hash,
+                Some("encrypted, so only the stored file's hash was checked".to_owned()),
+            ),
+            Err(ReadError::Corrupt(cause)) => return Ok((Verdict::Damaged, None, Some(cause))),
+            Err(error) => return Err(error.into()),
+        };
         if copy.facts.included.is_some()
             && included::read(self.catalog.store(&copy.store)?, copy).await?.is_none()
         {
-            let message = "its included files are missing or damaged".to_owned();
-            return Ok((Verdict::Incomplete, Some(level), Some(message)));
+            return Ok((Verdict::Incomplete, Some(level), Some(included::LOST.to_owned())));
         }
         Ok((Verdict::Good, Some(level), message))
     }
@@ -106,12 +127,17 @@ impl Auditor<'_> {
         copies: &[Record],
         finding: &mut Finding,
     ) {
-        let others = copies.iter().filter(|other| {
-            other.name == bad.name
-                && other.store != bad.store
-                && other.status.is_intact()
-                && other.facts.sha256.is_some_and(|hash| Some(hash) == bad.facts.sha256)
-        });
+        let others: Vec<_> = copies
+            .iter()
+            .filter(|other| {
+                other.name == bad.name
+                    && other.store != bad.store
+                    && other.status.is_intact()
+                    && other.facts.is_of_cluster(self.catalog.settings().cluster_name.as_ref())
+                    && (finding.result == Verdict::Damaged
+                        || other.facts.sha256 == bad.facts.sha256)
+            })
+            .collect();
         let mut outcome = Err(anyhow::anyhow!("no other store has a good copy"));
         for good in others {
             outcome = self.replace(context, bad, good, finding.result).await;
@@ -137,7 +163,14 @@ impl Auditor<'_> {
         wrong: Verdict,
     ) -> anyhow::Result<(StoreName, Option<Level>)> {
         let (from, to) = (self.catalog.store(&good.store)?, self.catalog.store(&bad.store)?);
-        if wrong == Verdict::Damaged {
+        if wrong == Verdict::Missing {
+            upload::to_one(context, to, good).await.result?;
+        } else if wrong == Verdict::Damaged {
+            if let Some(Err(newer @ ManifestError::Newer(_))) =
+                index::read_manifest(to, &bad.name).await?
+            {
+                return Err(newer.into());
+            }
             if bad.store.is_local() {
                 let settings = self.catalog.settings();
                 let folder = &settings.snapshot_dir;
@@ -151,17 +184,22 @@ impl Auditor<'_> {
                 .map_err(|fault| Fault::other(format!("the other copy broke off: {fault}")))
                 .boxed();
             outgoing::put(context, to, good, file).await?;
+            if bad.facts.sha256 != good.facts.sha256 || bad.facts.size != good.facts.size {
+                let manifest =
+                    Manifest::new(good.name.clone(), good.facts.clone(), good.message.clone());
+                to.write(&Manifest::key(&bad.name), manifest.to_json()?).await?;
+            }
         }
         if let Some(file) = included::read(from, good).await?
-            && included::read(to, bad).await?.is_none()
+            && included::read(to, good).await?.is_none()
         {
             to.write(&Included::key(&bad.name), file).await?;
         }
-        let mut replaced = bad.clone();
-        replaced.status = good.status;
+        let mut replaced = good.clone();
+        replaced.store = bad.store.clone();
         let (result, level, message) = self.read(&replaced).await.context("cannot read it back")?;
         ensure!(
-            matches!(result, Verdict::Good | Verdict::Suspect),
+            matches!(result, Verdict::Good | Verdict::Suspect | Verdict::Locked),
             "{}",
             message.unwrap_or_default()
         );

@@ -1,14 +1,17 @@
 //! The files that `include` names, as an encrypted tar beside each snapshot.
 
+use std::io::Read;
+
 use anyhow::{Context as _, bail};
 use tracing::warn;
 
-use crate::archive::{self, Keys};
+use crate::archive::{self, Keys, UnpackError};
 use crate::index::Catalog;
 use crate::model::{Included, JobName, Record, Sha256};
 use crate::settings::Encryption;
 use crate::store::{self, Store};
 
+pub(super) const LOST: &str = "its included files are missing or damaged";
 /// With tar's and age's own records.
 const MAX_STORED_SIZE: usize = 32 << 20;
 /// The manifest and the index repeat these.
@@ -59,6 +62,26 @@ pub(super) async fn send(local: &Store, store: &Store, copy: &Record) -> Result<
     store.write(&key, file).await
 }
 
+/// For a drill: that they lie beside this copy, and decrypt if there is any key.
+pub async fn check(store: &Store, copy: &Record, keys: &Keys) -> anyhow::Result<()> {
+    if copy.facts.included.is_some() {
+        let file = read(store, copy).await?.context(LOST)?;
+        if !keys.is_empty() {
+            decrypt(&file, copy, keys).context("cannot open its included files")?;
+        }
+    }
+    Ok(())
+}
+
+fn decrypt(file: &[u8], copy: &Record, keys: &Keys) -> anyhow::Result<Vec<u8>> {
+    let mut tar = Vec::new();
+    match keys.open(file) {
+        Err(UnpackError::Locked) => bail!(keys.explain_lock(&copy.facts.recipients)),
+        reader => reader?.read_to_end(&mut tar)?,
+    };
+    Ok(tar)
+}
+
 /// The tar, from beside `copy` or else from any other copy.
 pub async fn export(catalog: &Catalog, copy: &Record, keys: &Keys) -> anyhow::Result<Vec<u8>> {
     let facts = copy.facts.included.as_ref().context("it was saved without `include`")?;
@@ -69,17 +92,7 @@ pub async fn export(catalog: &Catalog, copy: &Record, keys: &Keys) -> anyhow::Re
     stores.sort_by_key(|store| *store.name() != copy.store);
     for store in stores {
         match read(store, copy).await {
-            Ok(Some(file)) => {
-                let mut tar = Vec::new();
-                let mut reader = keys.open(&file[..]).map_err(|error| match error {
-                    archive::UnpackError::Locked => {
-                        anyhow::anyhow!(keys.explain_lock(&copy.facts.recipients))
-                    }
-                    error => error.into(),
-                })?;
-                std::io::Read::read_to_end(&mut reader, &mut tar)?;
-                return Ok(tar);
-            }
+            Ok(Some(file)) => return decrypt(&file, copy, keys),
             Ok(None) => warn!("store {} has no intact copy of the included files", store.name()),
             Err(error) => warn!("{error}"),
         }

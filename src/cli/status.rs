@@ -9,7 +9,7 @@ use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::Session;
 use crate::index::health;
-use crate::model::{DrillResult, StoreName, text};
+use crate::model::{DrillResult, Record, StoreName, text};
 use crate::supervisor;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
@@ -39,6 +39,10 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
     };
     let now = Timestamp::now();
     let health = health::Report::new(&index, catalog.index_state(), settings, now);
+    let is_shown = |copy: &Record| settings.jobs.keys().any(|job| settings.is_in_series(copy, job));
+    warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
+        format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
+    }));
     let report =
         Report { health, daemon_running: supervisor::is_running(&settings.state_dir)?, warnings };
     session.output.print(&report, || report.render(now))?;

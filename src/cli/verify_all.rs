@@ -10,7 +10,7 @@ use super::snapshot_arg::SnapshotArg;
 use crate::backup::Context;
 use crate::backup::audit::{Auditor, Finding, Verdict};
 use crate::index::Selector;
-use crate::model::Record;
+use crate::model::{Record, Status, StoreName};
 use crate::supervisor;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,9 +34,11 @@ pub async fn run(
         Auditor { catalog: &catalog, keys: arg.keys(Some(&catalog))?, progress: &session.bars };
 
     let audit = async {
-        let found = catalog.inspect(&stores).await;
+        // What a store is owed follows from the local folder.
+        let found = catalog.inspect(&[stores.as_slice(), &[StoreName::local()]].concat()).await;
         let is_wanted = |copy: &&Record| {
-            selector.matches(copy)
+            selector.allows(copy)
+                && copy.status != Status::Failed
                 && stores.contains(&copy.store)
                 && found.error_of(&copy.store).is_none()
                 && copy.facts.other_cluster(settings.cluster_name.as_ref()).is_none()
@@ -45,8 +47,9 @@ pub async fn run(
         for copy in found.index.records.iter().filter(is_wanted) {
             findings.extend(auditor.examine(copy).await);
         }
-        let needs_repair =
-            |finding: &Finding| matches!(finding.result, Verdict::Damaged | Verdict::Incomplete);
+        let needs_repair = |finding: &Finding| {
+            matches!(finding.result, Verdict::Damaged | Verdict::Incomplete | Verdict::Missing)
+        };
         if bad == Bad::Repair && findings.iter().any(needs_repair) {
             // Only now, since reading everything may take hours.
             let turn = session::wait_for_turn(settings, &stop).await?;
@@ -82,7 +85,12 @@ pub async fn run(
         }
         return Ok(Exit::Failed);
     }
-    let unread = findings.iter().filter(|finding| finding.result == Verdict::Unread);
+    if has(&[Verdict::Locked]) {
+        return Ok(Exit::Failed);
+    }
+    let unread = findings
+        .iter()
+        .filter(|finding| matches!(finding.result, Verdict::Unread | Verdict::Missing));
     Ok(Exit::after_trouble_in(
         unread.map(|finding| &finding.store).chain(unlisted.iter().map(|error| &error.store)),
     ))

@@ -3,7 +3,7 @@
 use std::path::Component;
 
 use super::{Error, Section};
-use crate::archive::Recipients;
+use crate::archive::{Recipients, is_private_key};
 use crate::settings::Encryption;
 
 pub const KEYS: [&str; 3] = ["recipients", "identity_file", "include"];
@@ -24,6 +24,12 @@ pub fn read(root: &mut Section<'_>) -> Result<Option<Encryption>, Error> {
                 .filter(|key| !key.is_empty() && !key.starts_with('#'))
                 .map(str::to_owned),
         );
+    }
+    if section.texts("identity_file")?.iter().any(|text| is_private_key(text)) {
+        return Err(section.error(
+            "identity_file",
+            "holds the key itself; put that in a file of mode 0600, and name the file",
+        ));
     }
     let include = section.paths("include")?;
     if include.iter().any(|path| {

@@ -16,8 +16,8 @@ pub enum Subject {
 pub struct Wanted {
     selector: Selector,
     from: Option<StoreName>,
-    /// A node's schedule proves its own series, if it has one.
-    own_first: bool,
+    /// Then it proves this node's own series, if there is one.
+    is_scheduled: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,12 +26,12 @@ pub struct NothingToDrill(pub(super) String);
 
 impl Subject {
     pub fn stored(selector: Selector, from: Option<StoreName>) -> Self {
-        Self::Stored(Wanted { selector, from, own_first: false })
+        Self::Stored(Wanted { selector, from, is_scheduled: false })
     }
 
     pub fn scheduled(job: JobName) -> Self {
         let selector = Selector::Latest { job: Some(job), node: None };
-        Self::Stored(Wanted { selector, from: None, own_first: true })
+        Self::Stored(Wanted { selector, from: None, is_scheduled: true })
     }
 }
 
@@ -67,6 +67,14 @@ impl Wanted {
                 return Ok(copy.clone());
             }
         }
+        let index = catalog.index().await;
+        anyhow::ensure!(
+            !self.is_scheduled
+                || self.job().is_none_or(|job| index
+                    .drills_of(job)
+                    .all(|report| report.details.store != details.store)),
+            "the job has no snapshot there any more"
+        );
         let unseen = unlisted.map_or(String::new(), |error| format!(" ({error})"));
         Err(NothingToDrill(format!(
             "found no such snapshot to drill{unseen}; `etcd-snapshotd list` shows what there is, and `--from local` takes the copy on this disk"
@@ -100,14 +108,14 @@ impl Wanted {
         stores.sort_by_key(|store| {
             (
                 store.is_local(),
-                self.own_first || !has_failed(store),
+                self.is_scheduled || !has_failed(store),
                 index.last_drill_in(store, self.job()),
             )
         });
         stores
     }
 
-    /// Unlike a restore's `latest`, this does not pass over a damaged copy.
+    /// Unlike a restore's `latest`, this does not pass over a damaged copy, nor a series that failed.
     fn pick<'a>(
         &self,
         settings: &Settings,
@@ -116,6 +124,11 @@ impl Wanted {
     ) -> Option<&'a Record> {
         let now = Timestamp::now();
         let is_own = |copy: &Record| self.job().is_some_and(|job| settings.is_in_series(copy, job));
+        let failed = index
+            .failed_drills(settings)
+            .filter(|report| report.details.store.as_ref() == Some(store));
+        let failed: Vec<_> = failed.filter_map(|report| report.details.name()).collect();
+        let has_failed = |copy: &Record| failed.iter().any(|name| name.has_same_series(&copy.name));
         let may_be_latest = |copy: &Record| {
             copy.status != Status::Suspect
                 && copy.facts.is_of_cluster(settings.cluster_name.as_ref())
@@ -123,6 +136,6 @@ impl Wanted {
         };
         (index.in_store(store).filter(|copy| self.selector.matches(copy)))
             .filter(|copy| matches!(self.selector, Selector::Named(_)) || may_be_latest(copy))
-            .max_by_key(|copy| (self.own_first && is_own(copy), &copy.name))
+            .max_by_key(|copy| (self.is_scheduled && is_own(copy), has_failed(copy), &copy.name))
     }
 }

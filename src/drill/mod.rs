@@ -21,8 +21,10 @@ use self::rehearse::Ending;
 pub use self::scratch::sweep;
 use crate::archive::Keys;
 use crate::backup::audit::is_gone;
+use crate::backup::included;
 use crate::index::Catalog;
-use crate::model::{DrillDetails, DrillReport, DrillResult, Progress, Record, text};
+use crate::model::{DrillDetails, DrillReport, DrillResult, Progress, Record, Status, text};
+use crate::restore::BadStructure;
 use crate::source::{ReadError, Source};
 
 /// Retention may remove a copy between its listing and its download.
@@ -75,12 +77,19 @@ impl Drill<'_> {
         let fetched = self.stop.run_until_cancelled(Box::pin(self.fetch(subject, details))).await;
         let (source, copy) = fetched.ok_or(NotRun::Interrupted)??;
         let ending = self.rehearse(source.with_keys(&self.keys), details).await;
-        let error = ending.as_ref().err().and_then(anyhow::Error::downcast_ref);
-        if let (Some(Record { store, name, .. }), Some(ReadError::Corrupt(cause))) = (copy, error) {
-            let cause = cause.clone();
+        let Some(copy) = copy else { return ending };
+        let is_damage = |error: &&anyhow::Error| {
+            matches!(error.downcast_ref(), Some(ReadError::Corrupt(_)))
+                || (error.is::<BadStructure>() && copy.status != Status::Suspect)
+        };
+        if let Some(error) = ending.as_ref().err().filter(is_damage) {
+            details.damaged = true;
+            let (store, name, cause) = (copy.store.clone(), copy.name.clone(), error.to_string());
             self.catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
         }
-        ending
+        let ending = ending?;
+        included::check(self.catalog.store(&copy.store)?, &copy, &self.keys).await?;
+        Ok(ending)
     }
 
     async fn fetch(

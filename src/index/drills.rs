@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::Index;
-use crate::model::{DrillReport, DrillResult, JobName, Scope, StoreName};
+use crate::model::{
+    DrillDetails, DrillReport, DrillResult, JobName, Level, Scope, SnapshotName, StoreName,
+};
 use crate::settings::Settings;
 use crate::store::{self, FaultKind, Store};
 
@@ -45,12 +47,12 @@ impl Index {
         }
         self.drills.push(report);
         self.drills.sort_by_key(|report| std::cmp::Reverse(report.started_at));
-        // For each job and store: the last one, and the last good one.
-        let (mut last, mut last_good) = (BTreeSet::new(), BTreeSet::new());
+        // For each series in each store: the last one of each result.
+        let mut kinds = BTreeSet::new();
         self.drills.retain(|report| {
-            let of = (report.details.job.clone(), report.details.store.clone());
-            let is_last_good = report.result == DrillResult::Passed && last_good.insert(of.clone());
-            last.insert(of) || is_last_good
+            let details = &report.details;
+            let node = details.node_name.clone().filter(|_| details.scope == Scope::Node);
+            kinds.insert((details.job.clone(), node, details.store.clone(), report.result))
         });
     }
 
@@ -62,14 +64,32 @@ impl Index {
     /// The drills that failed, and that no later one has made up for.
     pub fn failed_drills(&self, settings: &Settings) -> impl Iterator<Item = &DrillReport> {
         let stands = move |(position, report): &(usize, &DrillReport)| {
-            let job = report.details.job.as_ref().filter(|job| settings.jobs.contains_key(job));
-            let makes_up = |later: &DrillReport| {
-                later.details.store == report.details.store
-                    && job.is_none_or(|job| later.details.job.as_ref() == Some(job))
-            };
-            report.result == DrillResult::Failed && !self.drills[..*position].iter().any(makes_up)
+            let mut later =
+                self.drills[..*position].iter().filter(|later| later.result != DrillResult::Failed);
+            report.result == DrillResult::Failed
+                && !later.any(|later| self.makes_up(settings, &later.details, &report.details))
         };
         self.drills.iter().enumerate().filter(stands).map(|(_, report)| report)
+    }
+
+    /// It must get further, and with the same series unless that has ended.
+    fn makes_up(&self, settings: &Settings, later: &DrillDetails, failed: &DrillDetails) -> bool {
+        let goes_on = |name: &SnapshotName| {
+            let mut copies = failed.store.iter().flat_map(|store| self.in_store(store));
+            copies.any(|copy| copy.name.has_same_series(name))
+        };
+        let is_same_series = match failed.name().filter(goes_on) {
+            Some(name) => {
+                later.name().is_some_and(|later| later.has_same_series(&name) && later >= name)
+            }
+            None => {
+                later.job == failed.job
+                    || failed.job.as_ref().is_none_or(|job| !settings.jobs.contains_key(job))
+            }
+        };
+        later.store == failed.store
+            && is_same_series
+            && (later.level > failed.level || later.level == Some(Level::Booted))
     }
 
     pub fn last_drill_in(&self, store: &StoreName, job: Option<&JobName>) -> Option<Timestamp> {

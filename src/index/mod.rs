@@ -9,6 +9,7 @@ mod history;
 mod owed;
 mod pins;
 mod select;
+mod settle;
 mod state;
 mod survey;
 

@@ -68,16 +68,19 @@ impl Selector {
         }
     }
 
-    /// For `latest`, whether it is a file that the narrowing allows.
-    pub fn matches(&self, record: &Record) -> bool {
-        let is_wanted = match self {
+    /// Whether it has this name, or for `latest`, this job and node.
+    pub fn allows(&self, record: &Record) -> bool {
+        match self {
             Self::Named(name) => record.name == *name,
             Self::Latest { job, node } => {
                 job.as_ref().is_none_or(|job| record.is_of_job(job))
                     && node.as_ref().is_none_or(|node| record.is_of_node(node))
             }
-        };
-        is_wanted && record.status.has_file()
+        }
+    }
+
+    pub fn matches(&self, record: &Record) -> bool {
+        self.allows(record) && record.status.has_file()
     }
 
     fn candidates<'a>(

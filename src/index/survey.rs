@@ -34,6 +34,8 @@ pub struct Survey {
     pub pins: Pins,
     pub drills_seen: BTreeSet<String>,
     pub new_drills: Vec<DrillReport>,
+    /// What those found damaged, and why, unless it has been written again since.
+    pub condemned: Vec<(SnapshotName, String)>,
     /// Manifests whose snapshot is not there: a write or a delete stopped half-way, or is under way.
     pub orphans: Vec<SnapshotName>,
 }
@@ -56,10 +58,10 @@ pub async fn survey(
         .collect();
 
     let (mut records, mut stamps, mut changed) = (Vec::new(), BTreeMap::new(), Vec::new());
-    for file in files {
+    for file in &files {
         let Ok(name) = file.name.parse::<SnapshotName>() else { continue };
         let manifest = manifests.remove(&name);
-        let stamp = Stamp::of(&file, manifest.as_ref());
+        let stamp = Stamp::of(file, manifest.as_ref());
         let is_unchanged = old_stamps.and_then(|stamps| stamps.get(&name)) == Some(&stamp);
         match old_records.get(&name) {
             // A file that no manifest vouches for gets another look, in case that was a matter of rights.
@@ -80,7 +82,18 @@ pub async fn survey(
     }
     let seen = known.stores.get(store.name()).map(|state| &state.drills_seen);
     let (drills_seen, new_drills) = drills::read_new(store, seen).await?;
+    let condemn = |report: &DrillReport| {
+        let name = report.details.name().filter(|_| report.details.damaged)?;
+        // The disk has the reports on every store's copies.
+        let is_of_this_store =
+            !store.name().is_local() || report.details.store.as_ref() == Some(store.name());
+        let is_same =
+            |file: &Object| file.name == name.to_string() && file.modified <= report.started_at;
+        (is_of_this_store && !known.drills.contains(report) && files.iter().any(is_same))
+            .then(|| (name, report.details.message.clone().unwrap_or_default()))
+    };
     Ok(Survey {
+        condemned: new_drills.iter().filter_map(condemn).collect(),
         records,
         stamps,
         pins: read_pins(store).await?,

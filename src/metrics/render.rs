@@ -20,7 +20,7 @@ pub fn render(report: &Report, index: &Index, settings: &Settings) -> prometheus
     of_stores(&metrics, report, index)?;
     of_jobs(&metrics, report, index, settings)?;
     of_stages(&metrics, report, index)?;
-    of_drills(&metrics, report, index, settings)?;
+    of_evidence(&metrics, report, index, settings)?;
     TextEncoder::new().encode_to_string(&metrics.0.gather())
 }
 
@@ -76,7 +76,6 @@ fn of_stores(metrics: &Metrics, report: &Report, index: &Index) -> prometheus::R
         store.pending as u64
     })?;
     each("pinned", "Copies that are exempt from retention.", &|_, store| store.pinned as u64)?;
-    each("damaged", "Copies that a check found changed.", &|_, store| store.damaged as u64)?;
     each("prune_failing", "1 if the last prune failed.", &|job, store| {
         index
             .jobs
@@ -150,7 +149,7 @@ fn of_stages(metrics: &Metrics, report: &Report, index: &Index) -> prometheus::R
 }
 
 /// Also of series that are no job here, as on a host that only drills.
-fn of_drills(
+fn of_evidence(
     metrics: &Metrics,
     report: &Report,
     index: &Index,
@@ -163,20 +162,26 @@ fn of_drills(
     )?;
     let restore = gauge("last_good_drill_restore_seconds", "How long its restore took.")?;
     let failing = gauge("drill_failing", "1 if the last drill failed.")?;
+    let damaged = gauge("damaged", "Copies that a check found changed.")?;
     let overdue =
         metrics.gauge("drill_overdue", "1 if scheduled drills are not passing.", &[JOB])?;
     for (job, store) in report.stores() {
         let labels = [job.name.to_string(), store.name.to_string()];
         passed.with_label_values(&labels).set(0.0);
         failing.with_label_values(&labels).set(0.0);
+        damaged.with_label_values(&labels).set(0.0);
         overdue.with_label_values(&labels[..1]).set(u8::from(job.drill_overdue).into());
+    }
+    for copy in index.damaged(settings) {
+        let job = copy.facts.job.as_ref().map(ToString::to_string).unwrap_or_default();
+        damaged.with_label_values(&[job, copy.store.to_string()]).inc();
     }
     let labels = |drill: &DrillReport| {
         let (job, store) = (drill.details.job.as_ref(), drill.details.store.as_ref());
         [job.map(ToString::to_string), store.map(ToString::to_string)]
             .map(Option::unwrap_or_default)
     };
-    for drill in index.drills.iter().filter(|drill| drill.has_passed()) {
+    for drill in index.drills.iter().rev().filter(|drill| drill.has_passed()) {
         passed.with_label_values(&labels(drill)).set(number(seconds(Some(drill.started_at))));
         restore.with_label_values(&labels(drill)).set(drill.details.restore_seconds.unwrap_or(0.0));
     }

@@ -5,12 +5,12 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, JobName, NodeName, Scope, StoreName};
+use super::{ClusterName, JobName, NodeName, Scope, SnapshotName, StoreName};
 
 const VERSION: u64 = 1;
 
 /// How much of a copy was proved. Each includes those before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Hash,
@@ -18,7 +18,7 @@ pub enum Level {
     Booted,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum DrillResult {
     #[serde(rename = "passed")]
     Passed,
@@ -48,6 +48,9 @@ pub struct DrillDetails {
     pub level: Option<Level>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
+    /// The copy itself is at fault.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub damaged: bool,
     /// A name or a path.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
@@ -81,6 +84,12 @@ pub struct DrillDetails {
     pub etcd_binary: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
+}
+
+impl DrillDetails {
+    pub fn name(&self) -> Option<SnapshotName> {
+        self.snapshot.as_ref()?.parse().ok()
+    }
 }
 
 impl DrillReport {

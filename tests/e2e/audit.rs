@@ -58,3 +58,20 @@ fn a_bad_copy_repairs_nothing_and_a_store_that_is_down_condemns_nothing() {
     assert_eq!(minio.get(&name), remote);
     node.run("verify latest --repair").exits(2).says("--all");
 }
+
+#[test]
+fn a_bad_manifest_and_a_copy_that_vanished_are_repaired_too() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = Node::new(etcd.url(), &minio.store());
+    let [garbled, gone] = [(); 2].map(|()| node.save(""));
+    minio.delete(&gone);
+    node.run("verify --all --from offsite").exits(3).says("missing");
+    minio.put(&format!(".manifests/{garbled}.json"), b"{");
+    minio.damage(&garbled);
+    node.ok("verify --all --repair");
+    assert_eq!(node.listed("offsite", "successful"), [garbled.clone(), gone]);
+    assert_eq!(
+        minio.get(&format!(".manifests/{garbled}.json")),
+        fs::read(node.manifest(&garbled)).unwrap()
+    );
+}

@@ -122,6 +122,7 @@ fn a_host_with_read_only_keys_and_no_etcd_of_its_own_drills_on_a_schedule() {
     let host = with_etcd(Node::named("auditor", "unix://none", &config), Version::V3_5);
     let mut daemon = host.daemon();
     daemon.wait_for_log("the drill waits for a snapshot", 1);
+    host.ok("status").says("a good drill is overdue");
 
     let name = Node::new(etcd.url(), &format!("[jobs.j]\n{}", minio.store())).save("--job j");
     daemon.wait_for_log(&format!("drill passed: {name} in store offsite"), 1);
@@ -148,4 +149,48 @@ fn a_drill_stays_above_the_reserve_and_a_bad_structure_reaches_only_the_hash() {
     node.run("drill ./good.db").exits(1).says("min_free_space");
     assert_eq!(tree(&node.path("state/scratch")).len(), 1);
     node.run("drill ./absent.db").exits(1).says("cannot open");
+}
+
+#[test]
+fn a_node_heeds_another_hosts_finding_and_only_its_own_series_makes_up_for_it() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let config = format!("[jobs.j]\nschedule = 'manual'\nkeep = 2\n{}", minio.store());
+    let [node, other, host] = ["a", "b", "host"]
+        .map(|name| with_etcd(Node::named(name, etcd.url(), &config), Version::V3_5));
+    let [good, bad] = [(); 2].map(|()| node.save("--job j"));
+    minio.damage(&bad);
+    host.run("drill").exits(1);
+    host.run("status").exits(1).says(&format!("{bad} in store offsite is damaged"));
+
+    let others = other.save("--job j");
+    node.ok(&format!("drill {others}"));
+    node.ok(&format!("drill {good}"));
+    node.run("drill").exits(1).says(&bad);
+    fs::remove_file(node.path("state/index.json")).unwrap();
+    fs::remove_dir_all(node.snapshot(".drills")).unwrap();
+    node.save("--job j");
+    assert!(minio.snapshots().contains(&good));
+    node.run("status").exits(1).says("drill failed");
+    node.ok("drill");
+    node.ok("status");
+}
+
+#[test]
+fn a_drill_that_gets_no_further_clears_nothing_and_lost_included_files_fail_it() {
+    let etcd = Etcd::start();
+    let node = with_etcd(Node::new(etcd.url(), ""), Version::V3_5);
+    node.configure(&format!(
+        "[encryption]\nrecipients = '{}'\ninclude = 'config.toml'",
+        node.new_key("key")
+    ));
+    let name = node.save("--job etcd-snapshot");
+    node.new_key("wrong");
+    node.run("verify --all --identity wrong").exits(1).says("locked");
+    node.run("drill --identity wrong").exits(1);
+    node.run("drill").exits(3);
+    node.run("status").exits(1).says("no private key at hand fits");
+    node.ok("drill --identity key");
+    node.ok("status");
+    fs::remove_file(node.snapshot(&format!(".included/{name}.tar.age"))).unwrap();
+    node.run("drill --identity key").exits(1).says("included files are missing");
 }

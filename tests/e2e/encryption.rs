@@ -207,6 +207,13 @@ fn keys_are_read_as_people_save_them_and_mistakes_are_named_without_the_secret()
         (String::new(), "is required"),
         (format!("recipients = '{}'", private.lines().last().unwrap()), "is a private key"),
         (format!("recipients = ['{public}', '{}']", &other[..40]), "number 2 is not a whole"),
+        (
+            format!(
+                "recipients = '{public}'\nidentity_file = '{}'",
+                private.lines().last().unwrap()
+            ),
+            "the key itself",
+        ),
         (format!("recipient = '{public}'"), "recipients"),
     ] {
         node.configure(&format!("[encryption]\n{table}"));
@@ -220,6 +227,9 @@ fn keys_are_read_as_people_save_them_and_mistakes_are_named_without_the_secret()
     fs::write(node.path("typed"), format!("\u{feff}  {}", private.replace('\n', " \r\n  ")))
         .unwrap();
     assert_eq!(node.ok("verify latest --identity typed --json").json()["level"], "structure");
+    node.run(&format!("verify latest --identity {}", private.lines().last().unwrap()))
+        .exits(2)
+        .says("not the key itself");
     fs::write(node.path("public"), public).unwrap();
     node.run("verify latest --identity public").exits(2).says("holds a public key");
 }

@@ -5,10 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::discovery::write;
 use crate::lab::minio::{self, ACCESS_KEY, SECRET_KEY};
-use crate::lab::{Action, Etcd, Minio, Node, Pki, Proxy, Version, gcs, wait_until};
+use crate::lab::{
+    Action, Etcd, Minio, Node, Pki, Proxy, RUNTIME, Version, free_port, gcs, wait_until,
+};
 
 fn without_keys(name: &str, endpoint: &str) -> String {
     format!(
@@ -152,4 +155,84 @@ fn expired_tokens_and_rotated_keys_and_certificates_need_no_restart() {
         });
     }
     assert_eq!(daemon.count("store role: cannot"), 0);
+}
+
+#[test]
+fn a_web_identity_or_a_containers_role_gives_the_keys() {
+    let minio = Minio::start();
+    let (issuer, [id, secret, token]) = (Proxy::to(&minio), minio.temporary_keys());
+    let expiry = Timestamp::now() + Duration::from_hours(1);
+    let json = format!(
+        r#"{{"AccessKeyId": "{id}", "SecretAccessKey": "{secret}", "Token": "{token}", "Expiration": "{expiry}"}}"#
+    );
+    let xml = format!(
+        "<AssumeRoleWithWebIdentityResponse><AssumeRoleWithWebIdentityResult><Credentials>\
+         <AccessKeyId>{id}</AccessKeyId><SecretAccessKey>{secret}</SecretAccessKey>\
+         <SessionToken>{token}</SessionToken><Expiration>{expiry}</Expiration>\
+         </Credentials></AssumeRoleWithWebIdentityResult></AssumeRoleWithWebIdentityResponse>"
+    );
+    issuer.rule(move |request| match request.headers.get("authorization") {
+        Some(proof) if proof == "hunter2" => Action::Reply(200, json.clone()),
+        _ if request.uri.query().is_some_and(|query| {
+            query.contains("WebIdentityToken=hunter2&")
+                || query.ends_with("WebIdentityToken=hunter2")
+        }) =>
+        {
+            Action::Reply(200, xml.clone())
+        }
+        _ => Action::error(403, "AccessDenied"),
+    });
+    for variables in [
+        vec![
+            ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", "token"),
+            ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &issuer.url),
+        ],
+        vec![
+            ("AWS_WEB_IDENTITY_TOKEN_FILE", "token"),
+            ("AWS_ROLE_ARN", "role"),
+            ("AWS_ENDPOINT_URL_STS", &issuer.url),
+        ],
+    ] {
+        let mut node = Node::without_etcd(&without_keys("s", &minio.url));
+        clear_keys(&mut node);
+        for (name, value) in variables {
+            node.set_env(name, value);
+        }
+        fs::write(node.path("token"), "hunter2").unwrap();
+        node.ok("list");
+        fs::write(node.path("token"), "hunter2-revoked").unwrap();
+        node.run("list").exits(3).says("403");
+    }
+}
+
+#[test]
+fn https_goes_through_a_proxys_tunnel_with_its_login() {
+    let pki = Pki::new();
+    let (etcd, minio) = (Etcd::start(), Minio::with_tls(&pki));
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let (proxy, port) = (listener.local_addr().unwrap(), minio.port);
+    RUNTIME.spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut head = Vec::new();
+                while !head.ends_with(b"\r\n\r\n") {
+                    head.push(client.read_u8().await?);
+                }
+                // me:hunter2
+                if !String::from_utf8_lossy(&head).contains("Basic bWU6aHVudGVyMg==") {
+                    return client.write_all(b"HTTP/1.1 407 No\r\n\r\n").await;
+                }
+                client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+                let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+                tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+            });
+        }
+    });
+    // Nothing listens there, so only the tunnel leads to the store.
+    let store = minio::store("s", &format!("https://127.0.0.1:{}", free_port()));
+    let mut node = Node::new(etcd.url(), &format!("{store}ca_file = '{}'", pki.file("ca.crt")));
+    node.set_env("HTTPS_PROXY", format!("http://me:hunter2@{proxy}"));
+    assert_eq!([node.save("")], &minio.snapshots()[..]);
+    node.set_env("HTTPS_PROXY", format!("http://you:hunter2@{proxy}"));
+    node.run("list").exits(3).says("proxy");
 }
