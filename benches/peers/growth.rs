@@ -7,11 +7,8 @@ use crate::rig::{Rig, Upload};
 use crate::table;
 
 const TINY_KEYS: u64 = 2_000_000;
-/// Large databases take long, and vary little.
-const MAX_ROUNDS: u8 = 2;
 
 pub fn run(size: u64, seed: u64, rounds: u8) {
-    let rounds = rounds.min(MAX_ROUNDS);
     table::cost_heading("Growth");
 
     let mut rig = Rig::start(rounds);

@@ -32,7 +32,11 @@ pub fn stretches(block: &[u8]) -> Vec<Range<usize>> {
 
 /// A quick first test, which ASCII, protobuf and padding all fail.
 fn has_even_top_bits(chunk: &[u8; CHUNK]) -> bool {
-    (40..=88).contains(&chunk.iter().map(|byte| byte >> 7).sum::<u8>())
+    // Eight bytes at a time, since every byte of the database comes through here.
+    const LOW_BITS: u64 = 0x0101_0101_0101_0101;
+    let words = chunk.as_chunks().0.iter();
+    let counts: u64 = words.map(|word| (u64::from_le_bytes(*word) >> 7) & LOW_BITS).sum();
+    (40..=88).contains(&(counts.wrapping_mul(LOW_BITS) >> 56))
 }
 
 /// Random bytes take about 101 different values in a chunk, and text in any script far fewer.

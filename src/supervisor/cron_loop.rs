@@ -67,7 +67,7 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
                 Signal::Stop => break,
             },
             landing = daemon.flight.landed() => daemon.land(landing).await,
-            () = daemon.drills.ended() => {}
+            () = daemon.drills.ended() => heap::shed_code(),
             () = daemon.alarm.rings() => {}
             () = tokio::time::sleep_until(daemon.next_check) => {}
         }
@@ -287,6 +287,7 @@ impl Daemon {
         }
         self.plan_chores(has_chores);
         self.read_index().await;
+        heap::shed_code();
     }
 
     /// The service may have been enabled before `kubeadm init` gave it anything to find.
