@@ -20,7 +20,7 @@ fn the_etcd_3_6_sample_is_read_in_every_wrapping_and_left_unchanged() {
         fs::write(&path, &bytes).unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o400)).unwrap();
         let expected = json!({
-            "format": format, "revision": 204, "size": bytes.len(), "databaseSize": 49_152,
+            "level": "structure", "format": format, "revision": 204, "size": bytes.len(), "databaseSize": 49_152,
             "sha256": hex::encode(Sha256::digest(&bytes)),
         });
         assert_eq!(node.ok(&format!("verify {format}.misnamed --json")).json(), expected);
