@@ -60,8 +60,8 @@ impl Generator {
         ];
         let mut objects = Vec::new();
         for (kind, count) in kinds {
-            for _ in 0..count {
-                let key = format!("/registry/{kind}/{name}-{}", self.token(5));
+            for number in 0..count {
+                let key = format!("/registry/{kind}/{name}-{}{number}", self.token(4));
                 let mut value = format!("k8s\0{kind} {key} uid {}", self.token(32)).into_bytes();
                 value.extend(match kind {
                     "secrets" => self.secret(),
