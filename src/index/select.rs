@@ -1,6 +1,6 @@
 //! Which stored copy a name or `latest` means.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use tracing::warn;
 
@@ -9,10 +9,11 @@ use crate::model::{ClusterName, JobName, NodeName, Record, SnapshotName, Status,
 
 /// Another node's clock may be this far ahead before its snapshots count as dated in the future.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
+const SEE_LIST: &str = "`etcd-snapshotd list` shows what there is";
 
 /// A complete listing found nothing at all that could be this cluster's, not even an unusable file.
 #[derive(Debug, thiserror::Error)]
-#[error("found no successful snapshot of this cluster; `etcd-snapshotd list` shows what there is")]
+#[error("found no successful snapshot of this cluster; {SEE_LIST}")]
 pub struct NoSnapshots;
 
 #[derive(Debug, Clone)]
@@ -45,27 +46,30 @@ impl Selector {
         let listed: Vec<_> =
             stores.into_iter().filter(|store| found.error_of(store).is_none()).collect();
         let copy = self.pick(&found.index, &listed, cluster);
-        match (self, found.unlisted.first()) {
-            (Self::Latest { .. }, Some(error)) if from.is_none() => {
-                bail!("cannot tell which snapshot is the latest: {error}; name one, or pick a store with --from")
+        if let Some(error) = found.unlisted.first() {
+            if matches!(self, Self::Latest { .. }) && from.is_none() {
+                bail!(
+                    "cannot tell which snapshot is the latest: {error}; name one, or pick a store with --from"
+                );
             }
-            (_, Some(error)) if copy.is_none() => Err(error.clone().into()),
-            (Self::Named(name), _) => copy.cloned().with_context(|| {
-                format!("found no snapshot or file called {name}; `etcd-snapshotd list` shows what there is")
-            }),
-            (Self::Latest { .. }, _) => match (copy.inspect(|copy| recall_alarms(&found.index, copy)), self.passed_over(&found.index, &listed, cluster, copy)) {
-                (Some(copy), None) => Ok(copy.clone()),
-                (Some(copy), Some(newer)) => {
-                    warn!("`latest` passes over {newer}");
-                    Ok(copy.clone())
-                }
-                (None, Some(only)) => bail!("found no successful snapshot of this cluster; to use this one, name it: {only}"),
-                (None, None) if found.index.records.iter().any(|record| record.status.has_file() && record.facts.other_cluster(cluster).is_none()) => {
-                    bail!("this cluster has snapshots, but none that --job, --node or --from allows; `etcd-snapshotd list` shows them")
-                }
-                (None, None) => Err(NoSnapshots.into()),
-            },
+            if copy.is_none() {
+                return Err(error.clone().into());
+            }
         }
+        if let Self::Named(name) = self {
+            return copy
+                .cloned()
+                .with_context(|| format!("found no snapshot or file called {name}; {SEE_LIST}"));
+        }
+        let passed_over = self.passed_over(&found.index, &listed, cluster, copy);
+        let Some(latest) = copy else {
+            return Err(why_no_latest(&found.index, cluster, passed_over));
+        };
+        recall_alarms(&found.index, latest);
+        if let Some(newer) = passed_over {
+            warn!("`latest` passes over {newer}");
+        }
+        Ok(latest.clone())
     }
 
     /// Whether it has this name, or for `latest`, this job and node.
@@ -126,6 +130,24 @@ impl Selector {
             .last()?;
         let why = record.message.as_deref().unwrap_or("it is dated in the future");
         Some(format!("{} in store {}: {why}", record.name, record.store))
+    }
+}
+
+fn why_no_latest(
+    index: &Index,
+    cluster: Option<&ClusterName>,
+    passed_over: Option<String>,
+) -> anyhow::Error {
+    let may_be_ours =
+        |record: &Record| record.status.has_file() && record.facts.other_cluster(cluster).is_none();
+    match passed_over {
+        Some(only) => anyhow!(
+            "found no successful snapshot of this cluster; to use this one, name it: {only}"
+        ),
+        None if index.records.iter().any(may_be_ours) => anyhow!(
+            "this cluster has snapshots, but none that --job, --node or --from allows; `etcd-snapshotd list` shows them"
+        ),
+        None => NoSnapshots.into(),
     }
 }
 
