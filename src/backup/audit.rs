@@ -11,7 +11,8 @@ use crate::archive::Keys;
 use crate::durable::IoContext;
 use crate::index::{self, Catalog};
 use crate::model::{
-    Included, Level, Manifest, ManifestError, Progress, Record, SnapshotName, Status, StoreName,
+    Damage, Included, Level, Manifest, ManifestError, Progress, Record, SnapshotName, Status,
+    StoreName,
 };
 use crate::source::{ReadError, Source};
 use crate::store::{self, Fault, FaultKind};
@@ -62,7 +63,10 @@ impl Auditor<'_> {
         let (store, name) = (copy.store.clone(), copy.name.clone());
         match (result, message.clone()) {
             (Verdict::Damaged, Some(cause)) => {
-                self.catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+                let damage = if level.is_some() { Damage::Structure } else { Damage::Bytes };
+                self.catalog
+                    .update(move |index| index.mark_damaged(&store, &name, damage, &cause))
+                    .await;
             }
             (Verdict::Good | Verdict::Suspect | Verdict::Incomplete, _)
                 if copy.status == Status::Damaged =>
@@ -82,35 +86,32 @@ impl Auditor<'_> {
             return Ok((Verdict::Missing, None, Some("the store does not have it".to_owned())));
         }
         let source = Source::fetch(self.catalog, copy, self.progress).await?.with_keys(&self.keys);
-        let (level, message) = match source
-            .verify(self.progress)
-            .await
-            .map(|read| read.checked.contents)
-        {
-            Ok(Ok(_)) => (Level::Structure, None),
-            Ok(Err(error)) => {
-                let was_known = copy.status == Status::Suspect;
-                let result = if was_known { Verdict::Suspect } else { Verdict::Damaged };
-                let message = format!("its hash is right, but its structure is not: {error}");
-                return Ok((result, Some(Level::Hash), Some(message)));
-            }
-            // A hash says nothing about what a check of the structure has found.
-            Err(ReadError::Locked(_))
-                if copy.status == Status::Damaged
-                    && copy.message.as_ref().is_some_and(|why| why.contains("its structure")) =>
-            {
-                return Ok((Verdict::Damaged, Some(Level::Hash), copy.message.clone()));
-            }
-            Err(ReadError::Locked(lock)) if lock.hash_is_right && !self.keys.is_empty() => {
-                return Ok((Verdict::Locked, Some(Level::Hash), Some(lock.to_string())));
-            }
-            Err(ReadError::Locked(lock)) if lock.hash_is_right => (
-                Level::Hash,
-                Some("encrypted, so only the stored file's hash was checked".to_owned()),
-            ),
-            Err(ReadError::Corrupt(cause)) => return Ok((Verdict::Damaged, None, Some(cause))),
-            Err(error) => return Err(error.into()),
-        };
+        let (level, message) =
+            match source.verify(self.progress).await.map(|read| read.checked.contents) {
+                Ok(Ok(_)) => (Level::Structure, None),
+                Ok(Err(error)) => {
+                    let was_known = copy.status == Status::Suspect;
+                    let result = if was_known { Verdict::Suspect } else { Verdict::Damaged };
+                    let message = format!("its hash is right, but its structure is not: {error}");
+                    return Ok((result, Some(Level::Hash), Some(message)));
+                }
+                // A hash says nothing about what a check of the structure has found.
+                Err(ReadError::Locked(_))
+                    if copy.status == Status::Damaged
+                        && self.catalog.index().await.has_bad_structure(copy) =>
+                {
+                    return Ok((Verdict::Damaged, Some(Level::Hash), copy.message.clone()));
+                }
+                Err(ReadError::Locked(lock)) if lock.hash_is_right && !self.keys.is_empty() => {
+                    return Ok((Verdict::Locked, Some(Level::Hash), Some(lock.to_string())));
+                }
+                Err(ReadError::Locked(lock)) if lock.hash_is_right => (
+                    Level::Hash,
+                    Some("encrypted, so only the stored file's hash was checked".to_owned()),
+                ),
+                Err(ReadError::Corrupt(cause)) => return Ok((Verdict::Damaged, None, Some(cause))),
+                Err(error) => return Err(error.into()),
+            };
         if copy.facts.included.is_some()
             && included::read(self.catalog.store(&copy.store)?, copy).await?.is_none()
         {

@@ -11,7 +11,32 @@ use crate::model::{Facts, Included, Manifest, Record, SnapshotName};
 use crate::store::{self, Fault, FaultKind, Store};
 
 const DELETES_AT_ONCE: usize = 3;
-const JUST_PINNED: &str = "it has just been pinned";
+
+/// Why a copy is still there.
+enum Kept {
+    JustPinned,
+    Refused(store::Error),
+}
+
+impl Kept {
+    /// What the store said, if its own lock is the reason.
+    fn lock(&self) -> Option<String> {
+        match self {
+            Self::Refused(error) if is_held(error) => Some(error.fault.detail.clone()),
+            Self::Refused(_) | Self::JustPinned => None,
+        }
+    }
+
+    fn into_error(self, store: &Store, name: &SnapshotName) -> store::Error {
+        match self {
+            Self::Refused(error) => error,
+            Self::JustPinned => {
+                let detail = "it has just been pinned".to_owned();
+                store.error("delete", &name.to_string(), Fault { kind: FaultKind::Held, detail })
+            }
+        }
+    }
+}
 
 /// Returns a result for each of `copies`, in their order. One failure does not stop the others.
 pub async fn copies(
@@ -38,10 +63,8 @@ pub async fn copies(
 
     let failed = results.iter().filter(|(_, result)| result.is_err());
     let survivors: Vec<_> = failed.map(|(position, _)| copies[*position].clone()).collect();
-    let held: Vec<_> = (results.iter())
-        .filter_map(|(position, result)| Some((copies[*position], result.as_ref().err()?)))
-        .filter(|(_, error)| is_held(error) && error.fault.detail != JUST_PINNED)
-        .map(|(copy, error)| (copy.name.clone(), error.fault.detail.clone()))
+    let held: Vec<_> = (results.iter().zip(copies))
+        .filter_map(|((_, result), copy)| Some((copy.name.clone(), result.as_ref().err()?.lock()?)))
         .collect();
     let store_name = store.name().clone();
     let settle = move |index: &mut Index| {
@@ -51,7 +74,9 @@ pub async fn copies(
         index.records.extend(survivors);
     };
     context.catalog.update(settle).await;
-    results.into_iter().map(|(_, result)| result).collect()
+    (results.into_iter().zip(copies))
+        .map(|((_, result), copy)| result.map_err(|kept| kept.into_error(store, &copy.name)))
+        .collect()
 }
 
 /// For retention that is no failure: the copy goes once the store's own lock has run out.
@@ -59,20 +84,19 @@ pub fn is_held(error: &store::Error) -> bool {
     error.fault.kind == FaultKind::Held
 }
 
-async fn one(store: &Store, copy: &Record, pins: &Pins) -> Result<(), store::Error> {
+async fn one(store: &Store, copy: &Record, pins: &Pins) -> Result<(), Kept> {
     if !copy.status.has_file() {
         return Ok(());
     }
     // The listing is a while ago, and another node may have pinned it since.
     if !store.name().is_local()
-        && let Some(pin) = index::read_pin(store, &copy.name).await?
+        && let Some(pin) = index::read_pin(store, &copy.name).await.map_err(Kept::Refused)?
         && pin.holds()
         && pins.get(&copy.name).is_none_or(|known| pin.outranks(known))
     {
-        let pinned = Fault { kind: FaultKind::Held, detail: JUST_PINNED.to_owned() };
-        return Err(store.error("delete", &copy.name.to_string(), pinned));
+        return Err(Kept::JustPinned);
     }
-    store.delete(&copy.name.to_string()).await?;
+    store.delete(&copy.name.to_string()).await.map_err(Kept::Refused)?;
     info!(snapshot = %copy.name, store = %store.name(), "deleted {} from store {}", copy.name, store.name());
     // The snapshot is gone either way, and housekeeping removes what is left over.
     if let Err(error) = companions(store, &copy.name, &copy.facts).await {

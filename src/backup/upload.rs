@@ -10,7 +10,7 @@ use super::turn::PATIENCE;
 use super::{Context, included, outgoing};
 use crate::durable::blocking;
 use crate::index::{self, Trouble, health};
-use crate::model::{Facts, Manifest, ManifestError, Record, Scope, Stage, StoreName, text};
+use crate::model::{Damage, Facts, Manifest, ManifestError, Record, Scope, Stage, StoreName, text};
 use crate::space;
 use crate::store::{self, Fault, FaultKind, Store};
 
@@ -87,7 +87,7 @@ pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Uplo
             index.insert(copy);
         }
         (Err(error), _) if error.fault.kind == FaultKind::CorruptSource => {
-            index.mark_damaged(&local.store, &local.name, &error.fault.detail);
+            index.mark_damaged(&local.store, &local.name, Damage::Bytes, &error.fault.detail);
         }
         (Err(error), Some(job)) => {
             index.job_mut(job).count_failure(Stage::Upload);

@@ -13,7 +13,7 @@ use crate::archive::Keys;
 use crate::database::HashCheck;
 use crate::durable::blocking;
 use crate::index::Catalog;
-use crate::model::{Record, SnapshotName, Status, text};
+use crate::model::{Damage, Record, SnapshotName, Status, text};
 use crate::restore::{Reading, Suspect};
 use crate::source::{ReadError, Source};
 use crate::space::Reserve;
@@ -145,8 +145,9 @@ impl Located {
             (&self.place, error)
         {
             let (store, name, cause) = (record.store.clone(), record.name.clone(), cause.clone());
-            let index =
-                catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+            let index = catalog
+                .update(move |index| index.mark_damaged(&store, &name, Damage::Bytes, &cause))
+                .await;
             if let Some(other) = index
                 .records
                 .iter()

@@ -23,7 +23,9 @@ use crate::archive::Keys;
 use crate::backup::audit::is_gone;
 use crate::backup::included;
 use crate::index::Catalog;
-use crate::model::{DrillDetails, DrillReport, DrillResult, Progress, Record, Status, text};
+use crate::model::{
+    Damage, DrillDetails, DrillReport, DrillResult, Progress, Record, Status, text,
+};
 use crate::restore::BadStructure;
 use crate::source::{ReadError, Source};
 
@@ -84,8 +86,11 @@ impl Drill<'_> {
         };
         if let Some(error) = ending.as_ref().err().filter(is_damage) {
             details.damaged = true;
+            let damage = if error.is::<BadStructure>() { Damage::Structure } else { Damage::Bytes };
             let (store, name, cause) = (copy.store.clone(), copy.name.clone(), error.to_string());
-            self.catalog.update(move |index| index.mark_damaged(&store, &name, &cause)).await;
+            self.catalog
+                .update(move |index| index.mark_damaged(&store, &name, damage, &cause))
+                .await;
         }
         let ending = ending?;
         included::check(self.catalog.store(&copy.store)?, &copy, &self.keys).await?;

@@ -54,9 +54,11 @@ impl Index {
                 .is_some_and(|now| state.stamps.get(name).is_none_or(|then| then == now))
         };
         state.damaged.retain(|name, _| is_same_file(name));
-        state.damaged.extend(survey.condemned.iter().cloned());
         state.stamps.clone_from(&survey.stamps);
         state.drills_seen.clone_from(&survey.drills_seen);
+        for (name, damage, cause) in &survey.condemned {
+            self.mark_damaged(store, name, *damage, cause);
+        }
         for mut report in survey.new_drills.iter().cloned() {
             // Another host may have another name for the store.
             if !store.is_local() {
@@ -96,6 +98,7 @@ impl Index {
         let on_disk: BTreeSet<_> =
             self.in_store(&local).map(|record| record.name.clone()).collect();
         for state in self.stores.values_mut() {
+            state.bad_structure.retain(|name| state.damaged.contains_key(name));
             state.withdrawn.retain(|name| on_disk.contains(name));
             state.unconfirmed.retain(|name| on_disk.contains(name));
         }

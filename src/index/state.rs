@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::history::{JobState, Trouble};
 use super::pins::Pins;
 use super::survey::Stamp;
-use crate::model::{DrillReport, JobName, Record, Scope, SnapshotName, Status, StoreName};
+use crate::model::{Damage, DrillReport, JobName, Record, Scope, SnapshotName, Status, StoreName};
 use crate::settings::Settings;
 use crate::store::{self, FaultKind};
 
@@ -46,6 +46,9 @@ pub struct StoreState {
     /// What reading a copy found. It is kept apart from the records, which every listing replaces.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) damaged: BTreeMap<SnapshotName, String>,
+    /// Those of `damaged` that have [`Damage::Structure`].
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) bad_structure: BTreeSet<SnapshotName>,
     /// Copies that the store's own lock kept from being deleted, and what it said.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub held: BTreeMap<SnapshotName, String>,
@@ -159,8 +162,23 @@ impl Index {
     }
 
     /// The mark holds until the file or its manifest is replaced.
-    pub fn mark_damaged(&mut self, store: &StoreName, name: &SnapshotName, cause: &str) {
-        self.store_mut(store).damaged.insert(name.clone(), cause.to_owned());
+    pub fn mark_damaged(
+        &mut self,
+        store: &StoreName,
+        name: &SnapshotName,
+        damage: Damage,
+        cause: &str,
+    ) {
+        let state = self.store_mut(store);
+        state.damaged.insert(name.clone(), cause.to_owned());
+        match damage {
+            Damage::Structure => state.bad_structure.insert(name.clone()),
+            Damage::Bytes => state.bad_structure.remove(name),
+        };
+    }
+
+    pub fn has_bad_structure(&self, copy: &Record) -> bool {
+        self.stores.get(&copy.store).is_some_and(|state| state.bad_structure.contains(&copy.name))
     }
 
     /// The next listing reads its manifest anew.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::pins::Pins;
 use super::{Index, drills};
 use crate::model::{
-    DrillReport, Facts, JobName, Manifest, ManifestError, Pin, Record, SnapshotName, Status,
+    Damage, DrillReport, Facts, JobName, Manifest, ManifestError, Pin, Record, SnapshotName, Status,
 };
 use crate::settings::Settings;
 use crate::store::{self, FaultKind, Object, Store};
@@ -35,7 +35,7 @@ pub struct Survey {
     pub drills_seen: BTreeSet<String>,
     pub new_drills: Vec<DrillReport>,
     /// What those found damaged, and why, unless it has been written again since.
-    pub condemned: Vec<(SnapshotName, String)>,
+    pub condemned: Vec<(SnapshotName, Damage, String)>,
     /// Manifests whose snapshot is not there: a write or a delete stopped half-way, or is under way.
     pub orphans: Vec<SnapshotName>,
 }
@@ -83,14 +83,14 @@ pub async fn survey(
     let seen = known.stores.get(store.name()).map(|state| &state.drills_seen);
     let (drills_seen, new_drills) = drills::read_new(store, seen).await?;
     let condemn = |report: &DrillReport| {
-        let name = report.details.name().filter(|_| report.details.damaged)?;
+        let (name, damage) = report.details.name().zip(report.details.damage())?;
         // The disk has the reports on every store's copies.
         let is_of_this_store =
             !store.name().is_local() || report.details.store.as_ref() == Some(store.name());
         let is_same =
             |file: &Object| file.name == name.to_string() && file.modified <= report.started_at;
         (is_of_this_store && !known.drills.contains(report) && files.iter().any(is_same))
-            .then(|| (name, report.details.message.clone().unwrap_or_default()))
+            .then(|| (name, damage, report.details.message.clone().unwrap_or_default()))
     };
     Ok(Survey {
         condemned: new_drills.iter().filter_map(condemn).collect(),

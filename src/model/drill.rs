@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, JobName, NodeName, Scope, SnapshotName, StoreName};
+use super::{ClusterName, Damage, JobName, NodeName, Scope, SnapshotName, StoreName};
 
 const VERSION: u64 = 1;
 
@@ -89,6 +89,11 @@ pub struct DrillDetails {
 impl DrillDetails {
     pub fn name(&self) -> Option<SnapshotName> {
         self.snapshot.as_ref()?.parse().ok()
+    }
+
+    pub fn damage(&self) -> Option<Damage> {
+        let is_hash_right = self.level >= Some(Level::Hash);
+        self.damaged.then_some(if is_hash_right { Damage::Structure } else { Damage::Bytes })
     }
 }
 

@@ -21,7 +21,7 @@ pub use pin::{Pin, PinState};
 pub use progress::{Meter, Progress, Silent};
 pub use rate::Rate;
 pub use record::{
-    Facts, Included, Metadata, Origin, Record, Scope, Sha256, Status, check_metadata,
+    Damage, Facts, Included, Metadata, Origin, Record, Scope, Sha256, Status, check_metadata,
 };
 pub use secret::Secret;
 pub use stage::Stage;

@@ -57,6 +57,15 @@ impl fmt::Display for Status {
     }
 }
 
+/// What is wrong with a damaged copy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Damage {
+    /// It did not read back as it was written.
+    Bytes,
+    /// Its hash is right, so only opening it can show that it is good after all.
+    Structure,
+}
+
 /// How a snapshot came to have a manifest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use crate::lab::{Action, Etcd, Minio, Node, Proxy};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::lab::{Action, Etcd, Minio, Node, Proxy, Relay};
 
 #[test]
 fn bad_copies_are_marked_stop_counting_and_are_repaired_from_good_ones() {
@@ -74,4 +77,39 @@ fn a_bad_manifest_and_a_copy_that_vanished_are_repaired_too() {
         minio.get(&format!(".manifests/{garbled}.json")),
         fs::read(node.manifest(&garbled)).unwrap()
     );
+}
+
+#[test]
+fn a_bad_structure_is_not_cleared_by_a_check_that_has_no_key() {
+    let etcd = Etcd::start();
+    let relay = Relay::to(&etcd);
+    let node = Node::new(&relay.url, "");
+    node.configure(&format!("[encryption]\nrecipients = '{}'", node.new_key("key")));
+    relay.tamper(|snapshot| {
+        let end = snapshot.len() - 32;
+        snapshot[8192..end].fill(0);
+        let hash = Sha256::digest(&snapshot[..end]);
+        snapshot[end..].copy_from_slice(&hash);
+    });
+    let name = node.run("save --json").exits(1).name();
+    // As if a release with a weaker check had taken it.
+    let mut manifest: Value =
+        serde_json::from_slice(&fs::read(node.manifest(&name)).unwrap()).unwrap();
+    (manifest["status"], manifest["message"]) = (json!("successful"), Value::Null);
+    fs::write(node.manifest(&name), manifest.to_string()).unwrap();
+    let stays_damaged = || {
+        node.run("verify --all").exits(1).says("its structure");
+        assert_eq!(node.listed("local", "damaged"), [name.as_str()]);
+    };
+    let lose_index = || fs::remove_file(node.path("state/index.json")).unwrap();
+
+    node.ok("verify --all");
+    node.run("verify --all --identity key").exits(1);
+    stays_damaged();
+    lose_index();
+    node.run(&format!("drill {name} --identity key")).exits(1);
+    stays_damaged();
+    // Now only the drill's report tells.
+    lose_index();
+    stays_damaged();
 }
