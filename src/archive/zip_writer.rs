@@ -164,12 +164,13 @@ impl Layout {
 
     fn dos_time(&self) -> (u16, u16) {
         let at = TimeZone::UTC.to_datetime(self.entry.modified);
-        let part = |value: i8| u16::from(value.unsigned_abs());
-        let year = (at.year() - 1980).clamp(0, 127).unsigned_abs();
-        (
-            (part(at.hour()) << 11) | (part(at.minute()) << 5) | (part(at.second()) / 2),
-            (year << 9) | (part(at.month()) << 5) | part(at.day()),
-        )
+        let [month, day, hour, minute, second] =
+            [at.month(), at.day(), at.hour(), at.minute(), at.second()].map(i8::unsigned_abs);
+        let year = at.year().unsigned_abs();
+        // A zip knows only the years from 1980 to 2107.
+        let at = zip::DateTime::from_date_and_time(year, month, day, hour, minute, second)
+            .unwrap_or_default();
+        (at.timepart(), at.datepart())
     }
 }
 
