@@ -3,7 +3,7 @@
 use super::prune::{Mode, Pruner};
 use crate::archive::Keys;
 use crate::index;
-use crate::model::{Facts, JobName, Manifest, ManifestError, Origin, Record};
+use crate::model::{Facts, JobName, Manifest, Origin, Record};
 use crate::source::Source;
 use crate::store::Store;
 
@@ -14,11 +14,7 @@ pub async fn adopt(
     job: &JobName,
     file: &Record,
 ) -> anyhow::Result<Record> {
-    if let Some(Err(newer @ ManifestError::Newer(_))) =
-        index::read_manifest(store, &file.name).await?
-    {
-        return Err(newer.into());
-    }
+    index::spare_newer_manifest(store, &file.name).await?;
     let source = Source::fetch(pruner.catalog, file, pruner.progress).await?;
     let settings = pruner.catalog.settings();
     let keys = Keys::load(&[], settings.identity_files())?.into();

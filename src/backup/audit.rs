@@ -11,8 +11,7 @@ use crate::archive::Keys;
 use crate::durable::IoContext;
 use crate::index::{self, Catalog};
 use crate::model::{
-    Damage, Included, Level, Manifest, ManifestError, Progress, Record, SnapshotName, Status,
-    StoreName,
+    Damage, Included, Level, Manifest, Progress, Record, SnapshotName, Status, StoreName,
 };
 use crate::source::{ReadError, Source};
 use crate::store::{self, Fault, FaultKind};
@@ -167,11 +166,7 @@ impl Auditor<'_> {
         if wrong == Verdict::Missing {
             upload::to_one(context, to, good).await.result?;
         } else if wrong == Verdict::Damaged {
-            if let Some(Err(newer @ ManifestError::Newer(_))) =
-                index::read_manifest(to, &bad.name).await?
-            {
-                return Err(newer.into());
-            }
+            index::spare_newer_manifest(to, &bad.name).await?;
             if bad.store.is_local() {
                 let settings = self.catalog.settings();
                 let folder = &settings.snapshot_dir;

@@ -3,7 +3,7 @@
 use anyhow::{bail, ensure};
 
 use super::{Context, remove};
-use crate::index::Reconciled;
+use crate::index::{self, Reconciled};
 use crate::model::{JobName, NodeName, Record, SnapshotName, StoreName};
 use crate::settings::Settings;
 use crate::store;
@@ -31,6 +31,17 @@ pub async fn delete(
     let chosen = selection.choose(&found, stores, context.catalog.settings())?;
     if let Some(Record { name, .. }) = chosen.iter().find(|copy| copy.pinned) {
         bail!("deleted nothing: {name} is pinned; run `etcd-snapshotd unpin {name}` first");
+    }
+    // A newer manifest may say that the copy is another cluster's, or has more files than we know.
+    for copy in chosen.iter().filter(|copy| copy.facts.origin.is_none()) {
+        let (store, name) = (context.catalog.store(&copy.store)?, &copy.name);
+        // A store that fails here will say so when it is asked to delete.
+        if found.error_of(&copy.store).is_none()
+            && let Ok(Some(Err(error))) = index::read_manifest(store, name).await
+            && error.is_newer()
+        {
+            bail!("deleted nothing: {name} is in store {}, where {error}", copy.store);
+        }
     }
     let mut copies = Vec::new();
     for store in context.catalog.stores_named(stores) {

@@ -43,10 +43,9 @@ pub async fn set(
         anyhow::bail!("{name} belongs to cluster {theirs}; change its pin with that cluster_name");
     }
     let earlier = index.pins.get(name);
-    ensure!(
-        !earlier.is_some_and(Pin::needs_newer_release),
-        "the pin of {name} was written by a newer etcd-snapshotd; upgrade this one"
-    );
+    if let Some(Err(newer)) = earlier.map(Pin::check_version) {
+        anyhow::bail!("changed nothing: the pin of {name} {newer}");
+    }
 
     let pin = Pin::chosen(state, earlier, Timestamp::now());
     let mut written = Vec::new();

@@ -10,7 +10,7 @@ use super::turn::PATIENCE;
 use super::{Context, included, outgoing};
 use crate::durable::blocking;
 use crate::index::{self, Trouble, health};
-use crate::model::{Damage, Facts, Manifest, ManifestError, Record, Scope, Stage, StoreName, text};
+use crate::model::{Damage, Facts, Manifest, Record, Scope, Stage, StoreName, text};
 use crate::space;
 use crate::store::{self, Fault, FaultKind, Store};
 
@@ -195,7 +195,7 @@ async fn owner_of(store: &Store, ours: &Manifest) -> Result<Owner, store::Error>
         {
             Owner::Other("another snapshot of that name is there".to_owned())
         }
-        Some(Err(newer @ ManifestError::Newer(_))) => Owner::Other(newer.to_string()),
+        Some(Err(error)) if error.is_newer() => Owner::Other(error.to_string()),
         None if store.size(&ours.name.to_string()).await?.is_some() => {
             Owner::Other("another file of that name is there".to_owned())
         }

@@ -14,7 +14,10 @@ use super::error::{Error, Place, suggest};
 use super::section::Section;
 use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd, metrics};
 use crate::model::text;
+use crate::model::versioned::FormatError;
 
+/// Of the file's format. A file need not state it.
+const VERSION: u64 = 1;
 const VARIABLE_PREFIX: &str = "ETCD_SNAPSHOTD_";
 
 #[derive(Clone)]
@@ -56,7 +59,19 @@ impl Document {
         document.values = layers
             .extract()
             .map_err(|_| document.error(&[], "it holds a value of an unknown kind"))?;
+        document.take_version()?;
         Ok(document)
+    }
+
+    /// Comes before all else, since a newer format explains whatever keys are unknown.
+    fn take_version(&mut self) -> Result<(), Error> {
+        self.root().with("version", |text| match text.parse() {
+            Ok(1..=VERSION) => Ok(()),
+            Ok(newer) if newer > VERSION => Err(format!("the file {}", FormatError::Newer(newer))),
+            _ => Err(format!("is that of the file's format; write {VERSION}, or remove it")),
+        })?;
+        self.values.remove("version");
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use tracing::warn;
 
 use super::Index;
+use crate::model::versioned::FormatError;
 use crate::model::{
     DrillDetails, DrillReport, DrillResult, JobName, Level, Scope, SnapshotName, StoreName,
 };
@@ -23,14 +25,29 @@ pub(super) async fn read_new(
     let now = Timestamp::now();
     let dated = files.filter_map(|file| Some((DrillReport::time_of(&file.name)?, file.name)));
     let dated: BTreeSet<_> = dated.filter(|(at, _)| *at <= now).collect();
-    let names: BTreeSet<_> =
-        dated.into_iter().rev().take(REPORTS_READ).map(|(_, name)| name).collect();
-    let mut reports = Vec::new();
-    for name in names.iter().filter(|name| seen.is_none_or(|seen| !seen.contains(*name))) {
-        match store.read(&format!("{}/{name}", DrillReport::FOLDER), DrillReport::MAX_SIZE).await {
-            Err(error) if error.fault.kind == FaultKind::Denied => {}
-            json => reports.extend(json?.and_then(|json| DrillReport::from_json(&json))),
+    let newest = dated.into_iter().rev().take(REPORTS_READ).map(|(_, name)| name);
+    let (mut names, unseen): (BTreeSet<_>, BTreeSet<_>) =
+        newest.partition(|name| seen.is_some_and(|seen| seen.contains(name)));
+    let (mut reports, mut trouble) = (Vec::new(), None);
+    for name in unseen {
+        let key = format!("{}/{name}", DrillReport::FOLDER);
+        let json = match store.read(&key, DrillReport::MAX_SIZE).await {
+            Err(error) if error.fault.kind == FaultKind::Denied => None,
+            json => json?,
+        };
+        match json.map(|json| DrillReport::from_json(&json)).transpose() {
+            Ok(report) => reports.extend(report),
+            // It stays unseen, so that it is read after an upgrade.
+            Err(newer @ FormatError::Newer(_)) => {
+                trouble = Some((key, newer));
+                continue;
+            }
+            Err(damaged) => trouble = trouble.or(Some((key, damaged))),
         }
+        names.insert(name);
+    }
+    if let Some((key, error)) = trouble {
+        warn!(store = %store.name(), "store {}: the drill report {key} {error}, so it does not count", store.name());
     }
     Ok((names, reports))
 }

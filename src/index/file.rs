@@ -4,23 +4,20 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::Index;
 use crate::durable::{self, IoContext, Lock, if_present};
+use crate::model::versioned::{self, FormatError};
 
 const VERSION: u64 = 1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
-    #[error(
-        "{} has format version {version}, which needs a newer etcd-snapshotd; upgrade, or move the \
-         file away to have it rebuilt",
-        path.display()
-    )]
-    Newer { path: PathBuf, version: u64 },
-    #[error("{} is damaged ({cause})", path.display())]
-    Damaged { path: PathBuf, cause: serde_json::Error },
+    #[error("{} {cause}; upgrade, or move the file away to have it rebuilt", path.display())]
+    Newer { path: PathBuf, cause: FormatError },
+    #[error("{} {cause}", path.display())]
+    Damaged { path: PathBuf, cause: FormatError },
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -47,18 +44,13 @@ impl IndexFile {
 
     /// A missing file is an empty index.
     pub(super) fn load(&self) -> Result<Index, LoadError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u64,
-        }
         let Some(json) = if_present(fs::read(&self.path)).cannot("read", &self.path)? else {
             return Ok(Index::default());
         };
-        let damaged = |cause| LoadError::Damaged { path: self.path.clone(), cause };
-        match serde_json::from_slice(&json).map_err(damaged)? {
-            Versioned { version: ..=VERSION } => serde_json::from_slice(&json).map_err(damaged),
-            Versioned { version } => Err(LoadError::Newer { path: self.path.clone(), version }),
-        }
+        versioned::read(&json, VERSION).map_err(|cause| match cause {
+            FormatError::Newer(_) => LoadError::Newer { path: self.path.clone(), cause },
+            FormatError::Damaged(_) => LoadError::Damaged { path: self.path.clone(), cause },
+        })
     }
 
     pub(super) fn save(&self, index: &Index) -> io::Result<()> {

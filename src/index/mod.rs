@@ -19,4 +19,4 @@ pub use history::Trouble;
 pub use pins::Pins;
 pub use select::{NoSnapshots, Selector};
 pub use state::Index;
-pub use survey::{read_manifest, read_pin};
+pub use survey::{read_manifest, read_pin, spare_newer_manifest};

@@ -129,6 +129,14 @@ pub async fn read_manifest(
     Ok(json.map(|json| Manifest::from_json(&json, name)))
 }
 
+/// Fails if the manifest of `name` is from a newer release, which alone may change the copy.
+pub async fn spare_newer_manifest(store: &Store, name: &SnapshotName) -> anyhow::Result<()> {
+    match read_manifest(store, name).await? {
+        Some(Err(error)) if error.is_newer() => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
 async fn describe(
     store: &Store,
     settings: &Settings,

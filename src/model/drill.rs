@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::versioned::{self, FormatError};
 use super::{ClusterName, Damage, JobName, NodeName, Scope, SnapshotName, StoreName};
 
 const VERSION: u64 = 1;
@@ -124,9 +125,8 @@ impl DrillReport {
         Timestamp::from_millisecond(milliseconds.parse().ok()?).ok()
     }
 
-    /// One that is damaged, or from a newer release, proves nothing.
-    pub fn from_json(json: &[u8]) -> Option<Self> {
-        serde_json::from_slice(json).ok().filter(|report: &Self| report.version <= VERSION)
+    pub fn from_json(json: &[u8]) -> Result<Self, FormatError> {
+        versioned::read(json, VERSION)
     }
 
     pub fn to_json(&self) -> Vec<u8> {

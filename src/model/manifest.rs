@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::versioned::{self, FormatError};
 use super::{Facts, SnapshotName, Status};
 
 const VERSION: u64 = 1;
@@ -21,11 +22,13 @@ pub struct Manifest {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum ManifestError {
-    #[error("its manifest has format version {0}, which needs a newer etcd-snapshotd")]
-    Newer(u64),
-    #[error("its manifest is damaged ({0})")]
-    Damaged(String),
+#[error("its manifest {0}")]
+pub struct ManifestError(FormatError);
+
+impl ManifestError {
+    pub fn is_newer(&self) -> bool {
+        matches!(self.0, FormatError::Newer(_))
+    }
 }
 
 impl Manifest {
@@ -63,17 +66,8 @@ impl Manifest {
 
     /// Reads the manifest that lies beside `name`, and checks that it is about that file.
     pub fn from_json(json: &[u8], name: &SnapshotName) -> Result<Self, ManifestError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u64,
-        }
-        let damaged = |error: serde_json::Error| ManifestError::Damaged(error.to_string());
-
-        let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
-        if version > VERSION {
-            return Err(ManifestError::Newer(version));
-        }
-        let manifest: Self = serde_json::from_slice(json).map_err(damaged)?;
+        let damaged = |why: &str| ManifestError(FormatError::Damaged(why.to_owned()));
+        let manifest: Self = versioned::read(json, VERSION).map_err(ManifestError)?;
         let Facts {
             job: Some(job),
             node_name: Some(_),
@@ -83,12 +77,12 @@ impl Manifest {
             ..
         } = &manifest.facts
         else {
-            return Err(ManifestError::Damaged("a required field is missing".to_owned()));
+            return Err(damaged("a required field is missing"));
         };
         let node = manifest.facts.name_in_series();
         let is_named_so = node.is_some_and(|node| name.is_named_for(job, &node));
         if manifest.name != *name || !is_named_so || !manifest.status.is_intact() {
-            return Err(ManifestError::Damaged("it does not describe this file".to_owned()));
+            return Err(damaged("it does not describe this file"));
         }
         Ok(manifest)
     }

@@ -12,6 +12,7 @@ mod record;
 mod secret;
 mod stage;
 pub mod text;
+pub mod versioned;
 
 pub use drill::{DrillDetails, DrillReport, DrillResult, Level};
 pub use manifest::{Manifest, ManifestError};

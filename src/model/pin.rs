@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::SnapshotName;
+use super::versioned::{self, FormatError};
 
 const VERSION: u64 = 1;
 /// By then every node has seen that a pin was lifted, even one that was away.
@@ -59,10 +60,8 @@ impl Pin {
 
     /// Never fails: whatever else lies under a pin's name is no reason to delete a snapshot.
     pub fn from_json(json: &[u8]) -> Self {
-        let version = serde_json::from_slice::<serde_json::Value>(json).ok();
-        let version = version.and_then(|json| json["version"].as_u64()).unwrap_or(VERSION);
-        serde_json::from_slice(json).ok().filter(|_| version <= VERSION).unwrap_or(Self {
-            version,
+        versioned::read(json, VERSION).unwrap_or_else(|error| Self {
+            version: if let FormatError::Newer(version) = error { version } else { VERSION },
             state: PinState::Unreadable,
             changed_at: Timestamp::UNIX_EPOCH,
             upheaval: None,
@@ -93,14 +92,18 @@ impl Pin {
             && self.changed_at.duration_until(now) > SPENT_AFTER
     }
 
-    pub fn needs_newer_release(&self) -> bool {
-        self.version > VERSION
+    /// Fails if a newer release wrote it, so that it must stay as it is.
+    pub fn check_version(&self) -> Result<(), FormatError> {
+        if self.version > VERSION { Err(FormatError::Newer(self.version)) } else { Ok(()) }
     }
 
-    /// A choice that was made without knowing of an upheaval does not outrank its alarm.
+    /// A choice that was made without knowing of an upheaval does not outrank its alarm, and no
+    /// file hides one from a newer release.
     pub fn outranks(&self, other: &Self) -> bool {
         let rank = |pin: &Self| {
-            (pin.state == PinState::Unreadable, pin.upheaval.is_some(), pin.changed_at, pin.state)
+            let (is_newer, is_unreadable) =
+                (pin.version > VERSION, pin.state == PinState::Unreadable);
+            (is_newer, is_unreadable, pin.upheaval.is_some(), pin.changed_at, pin.state)
         };
         rank(self) > rank(other)
     }
