@@ -13,6 +13,7 @@ mod doctor;
 mod drill_etcd;
 mod drills;
 mod encryption;
+mod formats;
 mod gentleness;
 mod hooks;
 mod index;

@@ -1,0 +1,197 @@
+//! Files that released versions wrote must stay readable, so never edit `tests/data/formats`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::lab::node::tree;
+use crate::lab::{Node, repository};
+
+const FIRST: &str = "hourly-cp-1-1798208045.zst";
+const SECOND: &str = "hourly-cp-1-1798208046.zst";
+const INDEX: &str = "state/index.json";
+const MANIFEST: &str = "state/snapshots/.manifests/hourly-cp-1-1798208046.zst.json";
+const PIN: &str = "state/snapshots/.pins/hourly-cp-1-1798208045.zst.json";
+const DRILL: &str = "state/snapshots/.drills/1798208045135-cp-1.json";
+const NEWER: &str = r#"{"version": 2, "state": ["of", "another", "shape"]}"#;
+const REFUSAL: &str = "has format version 2, which needs a newer etcd-snapshotd";
+
+/// The node that the samples are from, moved into a temporary folder. Its store is not mounted.
+fn version_1() -> Node {
+    let (node, samples) = (Node::without_etcd(""), repository("tests/data/formats/v1"));
+    let moved = |text: &str| {
+        let here = node.path("").display().to_string();
+        text.replace("/var/lib/etcd-snapshotd", "/var/lib/state").replace("/var/lib/", &here)
+    };
+    for (path, contents) in tree(&samples) {
+        let target = node.dir.path().join(path.strip_prefix(&samples).unwrap());
+        match contents.map(String::from_utf8) {
+            None => fs::create_dir_all(target),
+            Some(Ok(text)) => fs::write(target, moved(&text)),
+            Some(Err(binary)) => fs::write(target, binary.into_bytes()),
+        }
+        .unwrap();
+    }
+    fs::rename(node.path("etcd-snapshotd.toml"), node.path("config.toml")).unwrap();
+    node
+}
+
+/// With nothing but the files in the snapshot folder to go by.
+fn version_1_without_index() -> Node {
+    let node = version_1();
+    fs::remove_file(node.path(INDEX)).unwrap();
+    fs::create_dir(node.path("nas")).unwrap();
+    node
+}
+
+fn read(node: &Node, file: &str) -> Value {
+    serde_json::from_slice(&fs::read(node.path(file)).unwrap()).unwrap()
+}
+
+/// `found` may have gained fields, but has lost and changed none.
+#[track_caller]
+fn assert_holds(found: &Value, sample: &Value, place: &str) {
+    match sample {
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                assert_holds(&found[key], value, &format!("{place}.{key}"));
+            }
+        }
+        Value::Array(items) => {
+            assert_eq!(found.as_array().map(Vec::len), Some(items.len()), "{place}: {found}");
+            for (number, item) in items.iter().enumerate() {
+                assert_holds(&found[number], item, &format!("{place}[{number}]"));
+            }
+        }
+        _ => assert_eq!(found, sample, "{place}"),
+    }
+}
+
+#[test]
+fn a_configuration_of_version_1_means_what_it_meant() {
+    let node = version_1();
+    let expected = json!({
+        "node_name": "cp-1", "cluster_name": "prod", "state_dir": node.path("state"),
+        "min_free_space": "1.0 MiB", "compression_threads": 2, "warnings": [],
+        "etcd": {
+            "endpoints": [format!("unix://{}", node.path("etcd/client:0").display())],
+            "min_available": 1,
+        },
+        "jobs": {"hourly": {
+            "schedule": "@hourly", "timezone": "Europe/Berlin", "jitter": "45s", "timeout": "5m",
+            "compression": "zstd", "compression_level": 6, "drill_schedule": "@weekly",
+            "keep": 7, "remote_keep": {"hourly": 24, "daily": 7},
+            "stores": ["nas"], "metadata": {"site": "Zürich"},
+        }},
+        "stores": {"nas": {
+            "type": "dir", "path": node.path("nas"), "folder": "prod", "upload_limit": "20.0 MiB/s",
+        }},
+        "metrics": {"listen": "127.0.0.1:9379"},
+    });
+    assert_holds(&node.ok("check-config --json").json(), &expected, "settings");
+}
+
+#[test]
+fn an_index_of_version_1_keeps_its_history_and_what_it_knows_of_a_store_that_is_down() {
+    let node = version_1();
+    let mut sample = read(&node, INDEX);
+    assert_holds(&node.run("list --json").exits(3).json(), &sample["records"], "list");
+    node.run("status")
+        .exits(1)
+        .says(sample["jobs"]["hourly"]["lastError"]["message"].as_str().unwrap());
+
+    let rewritten = node.index();
+    assert_ne!(rewritten["updatedAt"], sample["updatedAt"]);
+    // The copies of the samples have other times.
+    sample["stores"]["local"]["stamps"] = json!({});
+    for part in ["records", "jobs", "stores", "drills"] {
+        assert_holds(&rewritten[part], &sample[part], part);
+    }
+}
+
+#[test]
+fn a_manifest_of_version_1_vouches_for_its_snapshot() {
+    let node = version_1_without_index();
+    let mut manifest = read(&node, MANIFEST);
+    manifest.as_object_mut().unwrap().remove("version");
+    assert_holds(&node.ok("list --store local --json").json()[1], &manifest, "record");
+    let verified = json!({"name": SECOND, "revision": 8, "sha256": manifest["sha256"]});
+    assert_holds(&node.ok("verify latest --json").json(), &verified, "verify");
+}
+
+#[test]
+fn a_pin_of_version_1_holds_and_gives_its_reason() {
+    let node = version_1_without_index();
+    // Otherwise the pin would be worked out from the two manifests.
+    fs::remove_file(node.snapshot(SECOND)).unwrap();
+    node.run("status").says(&format!("{FIRST} is pinned, since etcd's keys fell from 6 to 0"));
+    node.run(&format!("delete {FIRST}")).exits(1).says("is pinned");
+    assert_holds(&node.index()["stores"]["local"]["pins"][FIRST], &read(&node, PIN), "pin");
+}
+
+#[test]
+fn a_drill_report_of_version_1_is_the_last_good_drill() {
+    let node = version_1_without_index();
+    assert_holds(&node.run("status --json").json()["lastGoodDrill"], &read(&node, DRILL), "drill");
+}
+
+#[test]
+fn a_newer_configuration_is_refused_for_its_version_and_not_for_its_keys() {
+    let node = Node::without_etcd("");
+    node.write_config("a_new_key = 1\nversion = 2");
+    node.run("check-config").exits(2).says(":2: version: ").says(REFUSAL);
+    node.write_config("version = '0.1.0'");
+    node.run("check-config").exits(2).says("write 1, or remove it");
+}
+
+#[test]
+fn a_newer_index_stops_every_command_and_stays() {
+    let node = version_1();
+    fs::write(node.path(INDEX), NEWER).unwrap();
+    for command in ["status", "prune", "drill", "verify --all", &format!("pin {FIRST}")] {
+        node.run(command).exits(1).says(REFUSAL);
+    }
+    assert_eq!(fs::read_to_string(node.path(INDEX)).unwrap(), NEWER);
+}
+
+#[test]
+fn a_newer_manifest_stays_and_so_does_its_snapshot() {
+    let node = version_1_without_index();
+    node.ok("verify --all --repair");
+    fs::write(node.path(MANIFEST), NEWER).unwrap();
+    fs::write(node.snapshot(SECOND), "cut").unwrap();
+    node.ok("list").says(REFUSAL);
+    node.ok("prune --adopt").says(REFUSAL);
+    node.run("verify --all --repair").exits(1).says(REFUSAL);
+    node.run(&format!("delete {SECOND}")).exits(1).says(REFUSAL);
+    assert_eq!(fs::read_to_string(node.path(MANIFEST)).unwrap(), NEWER);
+    assert_eq!(node.files(), [FIRST, SECOND]);
+}
+
+#[test]
+fn a_newer_pin_holds_and_stays_even_beside_a_damaged_one() {
+    let node = version_1_without_index();
+    let newer = node.path(&format!("nas/prod/.pins/{FIRST}.json"));
+    fs::create_dir_all(newer.parent().unwrap()).unwrap();
+    fs::write(&newer, NEWER).unwrap();
+    fs::write(node.path(PIN), "{").unwrap();
+    for command in ["pin", "unpin"] {
+        node.run(&format!("{command} {FIRST}")).exits(1).says(REFUSAL);
+    }
+    node.run(&format!("delete {FIRST}")).exits(1).says("is pinned");
+    assert_eq!(fs::read_to_string(newer).unwrap(), NEWER);
+}
+
+#[test]
+fn a_newer_drill_report_is_warned_of_until_it_can_be_read() {
+    let node = version_1_without_index();
+    let readable = fs::read(node.path(DRILL)).unwrap();
+    fs::write(node.path(DRILL), NEWER).unwrap();
+    node.ok("list").says(REFUSAL);
+    assert_eq!(node.run("status --json").says(REFUSAL).json()["lastGoodDrill"], Value::Null);
+    assert_eq!(fs::read_to_string(node.path(DRILL)).unwrap(), NEWER);
+
+    // As an upgrade would make it.
+    fs::write(node.path(DRILL), readable).unwrap();
+    assert_eq!(node.run("status --json").json()["lastGoodDrill"]["result"], "passed");
+}
