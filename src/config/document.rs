@@ -169,10 +169,15 @@ impl Document {
         };
         let key =
             line.split_once('=').map(|(key, _)| key.trim()).filter(is_a_key).unwrap_or_default();
+        let at_error = error.span().and_then(|span| self.text.get(span.start..)?.chars().next());
         let hint = if line.contains(['“', '”', '‘', '’']) {
             "; use straight quotes"
         } else if line.contains('\u{a0}') {
             "; the line holds a non-breaking space, so type its spaces again"
+        } else if line.contains(['\u{feff}', '\u{200b}']) {
+            "; the line holds an invisible character, such as a byte order mark, so type it again"
+        } else if at_error.is_some_and(|c| c.is_alphabetic() && !c.is_ascii()) {
+            "; put keys and values with letters beyond ASCII in quotes"
         } else if line.contains('\\') {
             "; a backslash starts an escape inside \"double quotes\", and `*` needs none"
         } else {

@@ -17,7 +17,11 @@ pub fn read(section: &Section<'_>) -> Result<Metrics, Error> {
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {
-    let address = text.trim_start_matches("http://").replace("localhost:", "127.0.0.1:");
+    let address = text.to_lowercase();
+    let address = address
+        .trim_start_matches("http://")
+        .trim_end_matches('/')
+        .replace("localhost:", "127.0.0.1:");
     // As Prometheus' own flags read it.
     let address = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address };
     address

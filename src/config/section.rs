@@ -14,6 +14,8 @@ use super::error::{Error, suggest};
 use crate::model::{Secret, text};
 use crate::program::Program;
 
+const QUOTES: [char; 2] = ['"', '\''];
+
 pub struct Section<'a> {
     document: &'a Document,
     path: Vec<String>,
@@ -182,7 +184,7 @@ impl<'a> Section<'a> {
         items.ok_or_else(|| self.error(key, "must be a list of strings"))
     }
 
-    /// A list, or one string with commas in it.
+    /// A list, or one string with commas or newlines in it.
     pub fn list(&self, key: &str) -> Result<Option<Vec<String>>, Error> {
         if !self.values.contains_key(key) {
             return Ok(None);
@@ -192,11 +194,12 @@ impl<'a> Section<'a> {
         let items = items.iter().map(|text| text.trim()).map(|text| {
             text.strip_prefix('[')
                 .and_then(|inner| inner.strip_suffix(']'))
-                .filter(|inner| inner.contains('"'))
+                .filter(|inner| inner.contains(QUOTES))
                 .unwrap_or(text)
         });
-        let items =
-            items.flat_map(|text| text.split(',')).map(|item| item.trim().trim_matches('"'));
+        let items = items
+            .flat_map(|text| text.split([',', '\n']))
+            .map(|item| item.trim().trim_matches(QUOTES));
         Ok(Some(items.filter(|item| !item.is_empty()).map(str::to_owned).collect()))
     }
 

@@ -59,12 +59,14 @@ impl Endpoint {
     pub fn parse(text: &str, default: Security, base: &Path) -> Result<Self, String> {
         let text = text.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+        // Collecting the components drops a trailing slash.
+        let socket = || Address::Unix(base.join(rest).components().collect());
         let (address, security) = match scheme.to_lowercase().as_str() {
             "" => (tcp(rest)?, default),
             "http" => (tcp(rest)?, Security::Plain),
             "https" => (tcp(rest)?, Security::Tls),
-            "unix" => (Address::Unix(base.join(rest)), Security::Plain),
-            "unixs" => (Address::Unix(base.join(rest)), Security::Tls),
+            "unix" => (socket(), Security::Plain),
+            "unixs" => (socket(), Security::Tls),
             _ => return Err("must start with http://, https://, unix:// or unixs://".to_owned()),
         };
         Ok(Self { address, security })
@@ -77,7 +79,14 @@ fn tcp(authority: &str) -> Result<Address, String> {
     if !url.path().trim_matches('/').is_empty() {
         return Err("must be a host and port, without a path".to_owned());
     }
-    let host = url.host_str().unwrap_or_default().to_owned();
+    let host = url.host_str().unwrap_or_default();
+    if host.parse::<u32>().is_ok() {
+        return Err(format!("needs a host before its port, as in 127.0.0.1:{DEFAULT_PORT}"));
+    }
+    // Under an unknown scheme the parser leaves capitals and non-ASCII names as they are.
+    let host =
+        url::Host::parse(host).map_err(|error| format!("is not a valid address: {error}"))?;
+    let host = host.to_string();
     Ok(Address::Tcp { host, port: url.port().unwrap_or(DEFAULT_PORT) })
 }
 

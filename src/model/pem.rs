@@ -1,13 +1,13 @@
 //! Certificate and key files, with errors that name the file.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use secrecy::{ExposeSecret, SecretString};
-
-use super::Secret;
+use secrecy::SecretString;
+use secrecy::zeroize::Zeroizing;
 
 pub struct Certificates {
     pub text: String,
@@ -16,8 +16,7 @@ pub struct Certificates {
 
 impl Certificates {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let text =
-            super::text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text = read(path)?;
         // The parser's errors quote the file, which may hold a key too.
         let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
         let parsed = parsed.ok().filter(|certificates| !certificates.is_empty());
@@ -28,11 +27,25 @@ impl Certificates {
 }
 
 pub fn read_key(path: &Path) -> anyhow::Result<SecretString> {
-    let key = Secret::File(path.to_owned()).read()?;
+    let key = Zeroizing::new(read(path)?);
     ensure!(
-        PrivateKeyDer::from_pem_slice(key.expose_secret().as_bytes()).is_ok(),
+        PrivateKeyDer::from_pem_slice(key.as_bytes()).is_ok(),
         "{} holds no unencrypted PEM private key",
         path.display()
     );
-    Ok(key)
+    Ok(key.as_str().into())
+}
+
+/// The parser silently passes over a block whose marker does not start its line, as happens when
+/// files are joined with `cat`, or pasted from YAML.
+fn read(path: &Path) -> anyhow::Result<String> {
+    let text = match super::text::read(path).map(Zeroizing::new) {
+        Err(error) if error.kind() == ErrorKind::InvalidData => {
+            bail!("{} is not PEM text; convert it if it is DER or PKCS#12", path.display())
+        }
+        text => text.with_context(|| format!("cannot read {}", path.display()))?,
+    };
+    let parted = Zeroizing::new(text.replace("----------BEGIN", "-----\n-----BEGIN"));
+    let lines = parted.split(['\n', '\u{feff}']).map(str::trim).filter(|line| !line.is_empty());
+    Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }

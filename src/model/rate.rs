@@ -22,7 +22,8 @@ impl FromStr for Rate {
     type Err = String;
 
     fn from_str(written: &str) -> Result<Self, String> {
-        let size = written.strip_suffix("/s").unwrap_or(written).trim();
+        let size =
+            written.strip_suffix("/s").or(written.strip_suffix("/S")).unwrap_or(written).trim();
         // A small b, or no unit at all, could mean bits.
         let size = Some(size).filter(|size| size.ends_with('B'));
         match size.and_then(|size| size.parse::<bytesize::ByteSize>().ok()) {

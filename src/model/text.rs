@@ -39,8 +39,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.trim() == "0" {
         return Ok(Duration::ZERO);
     }
-    text.trim()
-        .parse::<Span>()
+    // A capital M means months to some and minutes to others.
+    let span = text.trim().parse::<Span>();
+    if span.is_err() && text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(format!("{text:?} is ambiguous; write m for minutes, or months as days: 30d"));
+    }
+    span.or_else(|_| text.trim().to_lowercase().parse())
         .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
         .ok()
         .and_then(|duration| Duration::try_from(duration).ok())
@@ -77,6 +81,10 @@ fn duration_parts(duration: Duration) -> Vec<String> {
 pub fn parse_server_url(text: &str) -> Result<Url, String> {
     if text.contains('@') {
         return Err("must not hold a user name or password; they have keys of their own".to_owned());
+    }
+    // The parser would drop tabs and newlines, and so make one host of two.
+    if text.contains(|c: char| c.is_whitespace() || c == ';') {
+        return Err("must be one address, without spaces or ';'".to_owned());
     }
     let url = Url::parse(text).map_err(|error| format!("is not a valid address: {error}"))?;
     if url.host_str().is_none_or(str::is_empty) || url.query().or(url.fragment()).is_some() {

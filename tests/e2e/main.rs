@@ -3,6 +3,7 @@
 #[path = "../lab/mod.rs"]
 mod lab;
 
+mod as_typed;
 mod audit;
 mod cluster;
 mod cluster_scope;

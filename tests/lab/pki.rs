@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, Issuer, KeyPair};
 use tempfile::TempDir;
 
 pub struct Pki(TempDir);
@@ -10,24 +10,22 @@ pub struct Pki(TempDir);
 impl Pki {
     pub fn new() -> Self {
         let pki = Self(tempfile::tempdir().unwrap());
-        let params = |name: &str, is_ca| {
-            let mut params =
-                CertificateParams::new(["localhost", "127.0.0.1"].map(String::from)).unwrap();
-            params.distinguished_name.push(DnType::CommonName, name);
-            params.is_ca = is_ca;
-            params
-        };
-        let ca = params("ca", IsCa::Ca(BasicConstraints::Unconstrained));
-        let ca = CertifiedIssuer::self_signed(ca, KeyPair::generate().unwrap()).unwrap();
+        let ca = CertifiedIssuer::self_signed(ca_params(), KeyPair::generate().unwrap()).unwrap();
         fs::write(pki.file("ca.crt"), ca.pem()).unwrap();
         fs::write(pki.file("ca.key"), ca.key().serialize_pem()).unwrap();
         for name in ["server", "client"] {
-            let key = KeyPair::generate().unwrap();
-            let certificate = params(name, IsCa::ExplicitNoCa).signed_by(&key, &ca).unwrap();
-            fs::write(pki.file(&format!("{name}.crt")), certificate.pem()).unwrap();
-            fs::write(pki.file(&format!("{name}.key")), key.serialize_pem()).unwrap();
+            let key = KeyPair::generate().unwrap().serialize_pem();
+            fs::write(pki.file(&format!("{name}.crt")), pki.certify(name, &key)).unwrap();
+            fs::write(pki.file(&format!("{name}.key")), key).unwrap();
         }
         pki
+    }
+
+    /// A certificate for a private key, both in PEM.
+    pub fn certify(&self, name: &str, key: &str) -> String {
+        let ca_key = KeyPair::from_pem(&fs::read_to_string(self.file("ca.key")).unwrap()).unwrap();
+        let (ca, key) = (Issuer::new(ca_params(), ca_key), KeyPair::from_pem(key).unwrap());
+        params(name, IsCa::ExplicitNoCa).signed_by(&key, &ca).unwrap().pem()
     }
 
     pub fn file(&self, name: &str) -> String {
@@ -39,4 +37,15 @@ impl Pki {
         let [ca, cert, key] = ["ca.crt", "client.crt", "client.key"].map(|name| self.file(name));
         format!("ca_file = '{ca}'\ncert_file = '{cert}'\nkey_file = '{key}'\n")
     }
+}
+
+fn params(name: &str, is_ca: IsCa) -> CertificateParams {
+    let mut params = CertificateParams::new(["localhost", "127.0.0.1"].map(String::from)).unwrap();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = is_ca;
+    params
+}
+
+fn ca_params() -> CertificateParams {
+    params("ca", IsCa::Ca(BasicConstraints::Unconstrained))
 }
