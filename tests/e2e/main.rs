@@ -19,6 +19,7 @@ mod gentleness;
 mod hooks;
 mod index;
 mod kubernetes;
+mod layers;
 mod members;
 mod metrics;
 mod pins;
