@@ -69,6 +69,12 @@ pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
     staged.publish()
 }
 
+/// A file in `folder` that vanishes when it is closed, so that nothing can be left behind.
+pub fn nameless(folder: &Path) -> io::Result<File> {
+    create_dir(folder)?;
+    tempfile::tempfile_in(folder).cannot("write in", folder)
+}
+
 /// Removes a file for good. One that is already gone counts as removed.
 pub fn remove(path: &Path) -> io::Result<()> {
     match if_present(fs::remove_file(path)).cannot("delete", path)? {
@@ -107,6 +113,11 @@ impl Staged {
         self.file().sync_all().cannot("sync", &self.target)?;
         self.temp.persist(&self.target).cannot("create", &self.target)?;
         sync_parent(&self.target)
+    }
+
+    /// For a file that a power cut may take.
+    pub fn publish_unsynced(self) -> io::Result<()> {
+        self.temp.persist(&self.target).map(drop).cannot("create", &self.target)
     }
 }
 

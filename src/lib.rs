@@ -14,7 +14,11 @@ mod drill;
 
 mod backup;
 mod cluster;
+mod inspect;
 mod metrics;
+mod recorder;
+mod recover;
+
 mod restore;
 
 mod data_dir;
@@ -24,6 +28,7 @@ mod index;
 
 mod settings;
 
+mod changelog;
 mod database;
 
 mod archive;

@@ -21,7 +21,8 @@ groups:
       - alert: EtcdSnapshotdUnhealthy
         expr: >-
           etcd_snapshotd_healthy == 0
-          unless on (instance) (etcd_snapshotd_failing == 1 or etcd_snapshotd_overdue == 1)
+          unless on (instance) (etcd_snapshotd_failing == 1 or etcd_snapshotd_overdue == 1
+            or etcd_snapshotd_changelog_failing == 1 or etcd_snapshotd_changelog_proof_failing == 1)
         for: 15m
         labels:
           severity: warning
@@ -72,3 +73,18 @@ groups:
           severity: warning
         annotations:
           summary: No recent drill has shown that job {{ $labels.backup_job }} restores.
+
+      - alert: EtcdChangeLogFailing
+        expr: etcd_snapshotd_changelog_failing == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The change log of job {{ $labels.backup_job }} is not reaching store {{ $labels.store }}.
+
+      - alert: EtcdChangeLogWrong
+        expr: etcd_snapshotd_changelog_proof_failing == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: The change log of job {{ $labels.backup_job }} did not give etcd's hash.

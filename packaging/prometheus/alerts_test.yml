@@ -89,3 +89,21 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, backup_job: j }
             exp_annotations: { summary: No recent drill has shown that job j restores. }
+
+  - name: a wrong change log alerts at once, and one that does not arrive once that has lasted
+    input_series:
+      - { series: 'etcd_snapshotd_changelog_failing{backup_job="j", store="s"}', values: 0 1x20 }
+      - { series: 'etcd_snapshotd_changelog_proof_failing{backup_job="j"}', values: 0 1x20 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: EtcdChangeLogWrong }
+      - { eval_time: 3m, alertname: EtcdChangeLogFailing }
+      - eval_time: 1m
+        alertname: EtcdChangeLogWrong
+        exp_alerts:
+          - exp_labels: { severity: critical, backup_job: j }
+            exp_annotations: { summary: "The change log of job j did not give etcd's hash." }
+      - eval_time: 10m
+        alertname: EtcdChangeLogFailing
+        exp_alerts:
+          - exp_labels: { severity: warning, backup_job: j, store: s }
+            exp_annotations: { summary: The change log of job j is not reaching store s. }

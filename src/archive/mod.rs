@@ -4,6 +4,7 @@ mod bundle;
 mod deflate;
 mod effort;
 mod keys;
+pub mod message;
 mod noise;
 mod pack;
 mod seal;

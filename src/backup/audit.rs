@@ -10,9 +10,7 @@ use super::{Context, included, outgoing, upload};
 use crate::archive::Keys;
 use crate::durable::IoContext;
 use crate::index::{self, Catalog};
-use crate::model::{
-    Damage, Included, Level, Manifest, Progress, Record, SnapshotName, Status, StoreName,
-};
+use crate::model::{Damage, Included, Level, Manifest, Progress, Record, Status, StoreName};
 use crate::source::{ReadError, Source};
 use crate::store::{self, Fault, FaultKind};
 
@@ -34,9 +32,17 @@ pub enum Verdict {
     Unread,
 }
 
+/// What to do with a bad copy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bad {
+    Report,
+    Repair,
+}
+
 #[derive(Serialize)]
 pub struct Finding {
-    pub name: SnapshotName,
+    /// Of a snapshot, or of a part of the change log.
+    pub name: String,
     pub store: StoreName,
     pub result: Verdict,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,7 +80,13 @@ impl Auditor<'_> {
             }
             _ => {}
         }
-        Some(Finding { name: copy.name.clone(), store: copy.store.clone(), result, level, message })
+        Some(Finding {
+            name: copy.name.to_string(),
+            store: copy.store.clone(),
+            result,
+            level,
+            message,
+        })
     }
 
     async fn read(

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 
 use super::report::Stopped;
 use super::snapshot::Source;
-use super::{Context, Request, included};
+use super::{Context, Request, included, proof};
 use crate::archive::{self, Entry, Packer, Recipients, Sealer, Threads};
 use crate::database::{Checked, Checker, HashCheck};
 use crate::durable::{self, Staged, blocking};
@@ -64,8 +64,13 @@ pub async fn store_locally(
         move || encryption.map_or(Ok(None), |encryption| included::pack(&encryption, &job));
     let (tar, included) =
         blocking(pack_included).await.context("cannot pack the included files")?.unzip();
+    let hash_kv = match checked.revision() {
+        Some(revision) => proof::live_hash(context, request, &member, revision).await,
+        None => None,
+    };
     let facts = Facts {
         included,
+        hash_kv,
         size: Some(size),
         sha256: Some(sha256),
         database_size: Some(checked.database_size),

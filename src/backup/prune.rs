@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Context, adopt, remove};
+use super::{Context, adopt, log_retention, remove};
 use crate::index::{Catalog, Index, Reconciled};
 use crate::model::{JobName, Progress, Record, StoreName};
 use crate::retention::{self, Keep, Reason};
@@ -38,8 +38,12 @@ pub enum Verdict {
 }
 
 pub enum Outcome {
-    /// Newest first.
-    Pruned(Vec<(Record, Verdict)>),
+    Pruned {
+        /// Newest first.
+        verdicts: Vec<(Record, Verdict)>,
+        /// How many of the change log's go.
+        segments: Result<usize, store::Error>,
+    },
     LeftToTheBucket,
     PutOnly,
     Unlisted(store::Error),
@@ -65,7 +69,11 @@ impl Pruner<'_> {
                     }
                     Some(_) if found.failure_of(&target.store).is_none() => Outcome::PutOnly,
                     Some(error) => Outcome::Unlisted(error.clone()),
-                    None => Outcome::Pruned(self.prune_one(target, store, &found.index).await),
+                    None => {
+                        let verdicts = self.prune_one(target, store, &found.index).await;
+                        let segments = self.prune_log(target, store, &found.index, &verdicts).await;
+                        Outcome::Pruned { verdicts, segments }
+                    }
                 });
             }
         }
@@ -112,6 +120,28 @@ impl Pruner<'_> {
         }));
         verdicts.sort_by(|(a, _), (b, _)| b.name.cmp(&a.name));
         verdicts
+    }
+
+    async fn prune_log(
+        &self,
+        target: &Target,
+        store: &Store,
+        index: &Index,
+        verdicts: &[(Record, Verdict)],
+    ) -> Result<usize, store::Error> {
+        if !log_retention::concerns(self.catalog.settings(), &target.job) {
+            return Ok(0);
+        }
+        let gone = verdicts
+            .iter()
+            .filter(|(_, verdict)| matches!(verdict, Verdict::Judged(reason) if !reason.stays()));
+        let mut index = index.clone();
+        index.remove(store.name(), &gone.map(|(copy, _)| copy.name.clone()).collect());
+        let expired = log_retention::find(self.catalog, store, &index).await?;
+        if let Mode::Apply(_) = self.mode {
+            expired.delete().await?;
+        }
+        Ok(expired.segments.len())
     }
 
     /// Splits the files that have the series' name into its members and the rest.

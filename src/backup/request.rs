@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::slot::Slot;
+use crate::changelog::Need;
 use crate::durable::blocking;
 use crate::etcd::{Freshness, Refusal};
 use crate::index::Catalog;
@@ -25,6 +26,8 @@ pub struct Request {
     pub metadata: Metadata,
     /// Of a scheduled run in cluster scope.
     pub slot: Option<Slot>,
+    /// Of a run that gives the change log a snapshot to start from.
+    pub base_for: Option<Need>,
     /// Why the slot could not be claimed. The run fails with it, even if etcd is back by then.
     pub refusal: Option<Refusal>,
 }
@@ -46,6 +49,7 @@ impl Request {
             freshness: Freshness::Proven,
             metadata: Metadata::new(),
             slot: None,
+            base_for: None,
             refusal: None,
         }
     }
@@ -57,7 +61,7 @@ impl Request {
             node_name: Some(settings.node_name.clone()),
             cluster_name: settings.cluster_name.clone(),
             scope: settings.scope_of(&self.job),
-            slot_end: self.slot.map(|slot| slot.end),
+            slot_end: self.slot.filter(|_| self.base_for.is_none()).map(|slot| slot.end),
             origin: Some(self.origin),
             ..Facts::default()
         }

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::upload::Upload;
-use super::{Context, Request, remove};
+use super::{Context, Request, log_retention, remove};
 use crate::index::{Index, Trouble};
 use crate::model::{JobName, Origin, Record, Stage, Status, StoreName};
 use crate::retention::{self, Keep, Reason};
-use crate::store;
+use crate::store::{self, Store};
 
 /// Prunes each place that the new snapshot reached.
 pub async fn after_run(
@@ -69,8 +69,10 @@ async fn prune(
             let expired: Vec<_> =
                 plan.iter().filter(|(_, reason)| !reason.stays()).map(|(copy, _)| *copy).collect();
             let results = remove::copies(context, store, &expired).await;
+            let log = prune_log(context, name, store).await;
             results
                 .into_iter()
+                .chain(log)
                 .filter_map(Result::err)
                 .filter(|error| !remove::is_held(error))
                 .collect::<Vec<_>>()
@@ -80,6 +82,21 @@ async fn prune(
         }
         record_outcome(context, name, store.name(), errors.first()).await;
     }
+}
+
+/// Thousands of segments take their time, so this gives way, and the next run goes on with it.
+async fn prune_log(
+    context: Context<'_>,
+    job: &JobName,
+    store: &Store,
+) -> Option<Result<(), store::Error>> {
+    let catalog = context.catalog;
+    if !log_retention::concerns(catalog.settings(), job) {
+        return None;
+    }
+    let prune =
+        async { log_retention::find(catalog, store, &catalog.index().await).await?.delete().await };
+    context.turn.unless_in_the_way(Box::pin(prune)).await
 }
 
 /// A store that works again gets its backlog before that is pruned, up to `keep` more files. For

@@ -4,7 +4,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::laps::Laps;
 use super::report::{Outcome, Saved, Stopped};
-use super::{Request, Turn, compress, housekeeping, report, retention, snapshot, upload};
+use super::{Request, Turn, compress, housekeeping, proof, report, retention, snapshot, upload};
 use crate::index::Catalog;
 use crate::model::{Progress, Stage};
 
@@ -33,6 +33,7 @@ async fn stages(cx: Context<'_>, request: &Request, laps: &mut Laps) -> Result<S
     let source = laps.time(Stage::Snapshot, snapshot::open(cx, request)).await?;
     let local = laps.time(Stage::Compress, compress::store_locally(cx, request, source)).await?;
     let uploads = laps.time(Stage::Upload, upload::to_each(cx, stores, &local)).await?;
+    Box::pin(proof::after_run(cx, &local)).await;
     laps.time(Stage::Retention, retention::after_run(cx, request, &local, &uploads)).await;
     Ok(Saved { local, uploads })
 }

@@ -50,6 +50,11 @@ impl Slot {
         Some(Self { end, gap, leader_waits_until })
     }
 
+    /// For a snapshot that is wanted outside the schedule, perhaps by every node.
+    pub fn at_once() -> Self {
+        Self { end: Timestamp::MAX, gap: MAX_POLL * 8, leader_waits_until: Timestamp::UNIX_EPOCH }
+    }
+
     fn stand_by(self, delay: Duration) -> Decision {
         let left: Duration =
             Timestamp::now().duration_until(self.end).try_into().unwrap_or_default();
@@ -116,7 +121,7 @@ async fn snapshot_of(
     futures::future::join_all(request.recipe.stores.iter().map(list).collect::<Vec<_>>()).await;
     catalog.index().await.records.into_iter().find(|record| {
         record.status == Status::Successful
-            && record.facts.slot_end == Some(slot.end)
+            && request.base_for.as_ref().map_or(record.facts.slot_end == Some(slot.end), |need| need.is_met_by(record))
             // A node whose member came back as a cluster of its own does not back up this one.
             && record.facts.cluster_id.as_ref() == Some(&etcd)
             && catalog.settings().is_in_series(record, &request.job)

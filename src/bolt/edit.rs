@@ -1,57 +1,52 @@
 //! Changes a few buckets of a file without rewriting the rest.
 //!
 //! New nodes go after the last page. The file is left without a freelist, as etcd leaves its own,
-//! so bbolt takes the replaced pages for free ones. It splits a node that is too large when it next
-//! writes to it.
+//! so bbolt takes the replaced pages for free ones.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
 use bytes::BufMut;
 
+use super::Edge;
 use super::file::{BoltFile, Item, Node, Records};
-use super::format::{ELEMENT_SIZE, HEADER_SIZE, Header, Kind};
+use super::format::{ELEMENT_SIZE, HEADER_SIZE, Header, Kind, Meta};
 
-pub struct Edit<'a>(BoltFile<'a>);
+pub struct Edit<'a> {
+    pub(super) bolt: BoltFile<'a>,
+}
 
 impl<'a> Edit<'a> {
-    pub fn new(file: BoltFile<'a>) -> Self {
-        Self(file)
+    pub fn new(bolt: BoltFile<'a>) -> Self {
+        Self { bolt }
+    }
+
+    /// Starts a database without buckets in an empty file, with the page size of `model`.
+    pub fn create(file: &'a File, model: &BoltFile<'_>) -> Self {
+        let meta = Meta { pages: 2, ..model.meta };
+        Self::new(BoltFile { file, meta, buckets: BTreeMap::new() })
     }
 
     /// Creates the bucket if it is missing.
     pub fn replace(&mut self, bucket: &str, records: Records) -> io::Result<()> {
-        let root = self
-            .write(&records.into_iter().map(|(key, value)| (key, Item::Value(value))).collect())?;
-        self.set_root(bucket, root);
-        Ok(())
+        let mut edge = Edge::empty(bucket);
+        records.into_iter().try_for_each(|(key, value)| self.push(&mut edge, key, value))?;
+        self.close(edge)
     }
 
     /// `key` must sort after every key in the bucket.
     pub fn append(&mut self, bucket: &str, key: Vec<u8>, value: Vec<u8>) -> io::Result<()> {
-        let mut edge = self.0.right_edge(bucket)?;
-        let mut leaf = edge.pop().unwrap_or_default();
-        if leaf.last().is_some_and(|(last, _)| *last >= key) {
-            return Err(io::Error::other(format!(
-                "the new key does not come last in the bucket {bucket:?}"
-            )));
-        }
-        leaf.push((key, Item::Value(value)));
-        let mut page = self.write(&leaf)?;
-        for mut branch in edge.into_iter().rev() {
-            if let Some((_, last_child)) = branch.last_mut() {
-                *last_child = Item::Child(page);
-            }
-            page = self.write(&branch)?;
-        }
-        self.set_root(bucket, page);
-        Ok(())
+        let mut edge = self.edge(bucket)?;
+        self.push(&mut edge, key, value)?;
+        self.close(edge)
     }
 
     /// Points both meta pages at the new tree, and cuts off whatever follows the database.
     pub fn commit(mut self) -> io::Result<()> {
-        let root = self.write(&self.0.buckets.clone().into_iter().collect())?;
-        let BoltFile { file, mut meta, .. } = self.0;
+        let root = self.write(&self.bolt.buckets.clone().into_iter().collect())?;
+        let BoltFile { file, mut meta, .. } = self.bolt;
         (meta.root, meta.freelist) = (root, None);
         // Page 0 holds the even transactions.
         meta.txid |= 1;
@@ -62,14 +57,14 @@ impl<'a> Edit<'a> {
         file.set_len(meta.size())
     }
 
-    fn set_root(&mut self, bucket: &str, page: u64) {
+    pub(super) fn set_root(&mut self, bucket: Vec<u8>, page: u64) {
         // etcd does not use a bucket's sequence number, which follows its root.
         let value = [page, 0].map(u64::to_le_bytes).concat();
-        self.0.buckets.insert(bucket.as_bytes().to_vec(), Item::Bucket(value));
+        self.bolt.buckets.insert(bucket, Item::Bucket(value));
     }
 
-    fn write(&mut self, node: &Node) -> io::Result<u64> {
-        let meta = &mut self.0.meta;
+    pub(super) fn write(&mut self, node: &Node) -> io::Result<u64> {
+        let meta = &mut self.bolt.meta;
         let (page_size, id) = (meta.page_size as usize, u64::from(meta.pages));
         let body = encode(node)?;
         let pages = (HEADER_SIZE + body.len()).div_ceil(page_size);
@@ -82,7 +77,7 @@ impl<'a> Edit<'a> {
 
         let mut bytes = [header.encode(), body].concat();
         bytes.resize(pages * page_size, 0);
-        self.0.file.write_all_at(&bytes, meta.offset_of(id))?;
+        self.bolt.file.write_all_at(&bytes, meta.offset_of(id))?;
         meta.pages += header.overflow + 1;
         Ok(id)
     }

@@ -72,6 +72,22 @@ impl<'a> BoltFile<'a> {
         Ok(())
     }
 
+    pub fn bucket_names(&self) -> Vec<String> {
+        self.buckets.keys().map(|name| String::from_utf8_lossy(name).into_owned()).collect()
+    }
+
+    pub fn get(&self, bucket: &str, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let mut node = self.root_of(bucket)?;
+        for _ in 0..=MAX_DEPTH {
+            match node.into_iter().rfind(|(first, _)| first.as_slice() <= key) {
+                Some((_, Item::Child(page))) => node = self.node(page)?,
+                Some((found, Item::Value(value))) if found == key => return Ok(Some(value)),
+                _ => return Ok(None),
+            }
+        }
+        Err(Fault::TooDeep.at(self.meta.root).into())
+    }
+
     pub fn last_key(&self, bucket: &str) -> io::Result<Option<Vec<u8>>> {
         Ok(self.right_edge(bucket)?.pop().and_then(|mut leaf| leaf.pop()).map(|(key, _)| key))
     }

@@ -4,6 +4,7 @@
 //! like nodes. So [`Scanner`] keeps a few dozen bytes about every page that *could* be a node, and
 //! only the final walk from the root decides which of them are, and whose faults count.
 
+mod edge;
 mod edit;
 mod file;
 mod format;
@@ -12,6 +13,7 @@ mod scan;
 mod summaries;
 mod walk;
 
+pub use edge::Edge;
 pub use edit::Edit;
 pub use file::{BoltFile, Records};
 pub use scan::Scanner;

@@ -119,7 +119,7 @@ fn etcd(etcd: &etcd::Options) -> Map<String, Value> {
 }
 
 fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
-    let Job { schedule, drill_schedule, scope, recipe, keep, remote_keep } = job;
+    let Job { schedule, drill_schedule, changelog, scope, recipe, keep, remote_keep } = job;
     let policy =
         |keep: &Keep| keep.table().map_or(json!(keep.count()), |rules| table(rules).into());
     let hooks = &recipe.hooks;
@@ -141,6 +141,13 @@ fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
         ("remote_keep", policy(remote_keep)),
         ("scope", json!(scope)),
         ("drill_schedule", json!(drill_schedule.as_ref().map(ToString::to_string))),
+        (
+            "changelog",
+            json!(changelog.map(|log| json!({
+                "flush": text::duration(log.flush), "upload": text::duration(log.upload),
+                "window": text::duration(log.window), "max_backlog": log.max_backlog,
+            }))),
+        ),
         ("stores", json!(recipe.stores)),
         ("metadata_file", path(recipe.metadata_file.as_ref())),
         ("metadata", json!(Some(&recipe.metadata).filter(|metadata| !metadata.is_empty()))),

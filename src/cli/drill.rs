@@ -6,6 +6,7 @@ use super::exit::{Exit, Usage};
 use super::output::cell;
 use super::session::{self, Session};
 use super::snapshot_arg::{Meant, SnapshotArg};
+use super::target_arg::TargetArg;
 use crate::drill::{Drill, Subject, binary};
 use crate::model::{DrillReport, DrillResult};
 use crate::supervisor;
@@ -15,6 +16,8 @@ use crate::supervisor;
 pub struct Args {
     #[command(flatten)]
     snapshot: SnapshotArg,
+    #[command(flatten)]
+    target: TargetArg,
     /// The etcd to boot [default: the configured one, the one on the PATH, or the running member's]
     #[arg(long, value_name = "PATH")]
     etcd_binary: Option<PathBuf>,
@@ -23,9 +26,15 @@ pub struct Args {
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let catalog = session.catalog().await?;
     session::chosen_stores(catalog.settings(), args.snapshot.from.as_ref())?;
+    let target = args.target.target()?;
     let subject = match args.snapshot.meant()? {
+        Meant::File(_) if target.is_some() => {
+            let advice =
+                "a path has no change log to follow; give a snapshot's name, or \"latest\"";
+            return Err(Usage(advice.to_owned()).into());
+        }
         Meant::File(path) => Subject::File(path),
-        Meant::Stored(selector) => Subject::stored(selector, args.snapshot.from.clone()),
+        Meant::Stored(selector) => Subject::stored(selector, args.snapshot.from.clone(), target),
     };
     let etcd_binary = args.etcd_binary.as_deref().map(std::path::absolute).transpose()?;
     if let Some(path) = etcd_binary.as_ref().filter(|path| !binary::can_run(path)) {
@@ -61,8 +70,14 @@ fn render(report: &DrillReport) -> String {
     }
     let details = &report.details;
     let time = |seconds: Option<f64>| cell(seconds.map(|seconds| format!("{seconds:.1}s")));
+    let proof = details.proof.as_ref().map_or(String::new(), |proof| {
+        format!(
+            "\nThe change log from revision {} to {} gives the live cluster's HashKV.",
+            proof.from, proof.to
+        )
+    });
     format!(
-        "{report}\netcd {} served revision {} with {} keys and HashKV {}, as the snapshot holds, and took a write.\n\
+        "{report}\netcd {} served revision {} with {} keys and HashKV {}, as the snapshot holds, and took a write.{proof}\n\
          download {}, restore {}, boot {}",
         cell(details.etcd_version.as_ref()),
         cell(details.revision),

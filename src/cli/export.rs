@@ -7,16 +7,23 @@ use serde_json::json;
 
 use super::exit::Exit;
 use super::session::Session;
-use super::snapshot_arg::SnapshotArg;
+use super::snapshot_arg::{Purpose, SnapshotArg};
+use super::target_arg::TargetArg;
 use crate::backup::included;
 use crate::database::{HASH_SIZE, HashCheck};
 use crate::durable;
 use crate::model::text;
+use crate::restore::{History, Reading};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     snapshot: SnapshotArg,
+    #[command(flatten)]
+    target: TargetArg,
+    /// Keep only the live keys, without their history
+    #[arg(long)]
+    compact: bool,
     /// The file to write, which must not exist
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
@@ -24,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     allow_suspect: bool,
     /// Write the tar of the files that `include` stored beside it, instead of the snapshot
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["to_revision", "to_time", "compact"])]
     included: bool,
 }
 
@@ -34,7 +41,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         args.output.symlink_metadata().is_err(),
         "{shown} exists; remove it, or give --output another name"
     );
-    let located = args.snapshot.locate(session).await?;
+    let located = args.snapshot.locate_at(args.target.target()?, Purpose::Restore, session).await?;
     if args.included {
         let (copy, catalog) = located
             .record()
@@ -52,14 +59,15 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         })?;
         return Ok(Exit::Done);
     }
-    let export = move |reading: crate::restore::Reading| reading.export(&args.output);
+    let history = if args.compact { History::Drop } else { History::Keep };
+    let export = move |reading: Reading| Reading { history, ..reading }.export(&args.output);
     let checked =
         located.read(session, "export", HashCheck::Required, args.allow_suspect, export).await?;
 
     let size = checked.database_size + HASH_SIZE as u64;
     let report = json!({"snapshot": located.argument(), "output": shown, "size": size, "revision": checked.revision()});
-    session
-        .output
-        .print(&report, || format!("Exported {located} to {shown}, {}.", text::bytes(size)))?;
+    session.output.print(&report, || {
+        format!("Exported {} to {shown}, {}.", located.with_its_end(), text::bytes(size))
+    })?;
     Ok(Exit::Done)
 }

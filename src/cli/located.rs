@@ -14,7 +14,7 @@ use crate::database::HashCheck;
 use crate::durable::blocking;
 use crate::index::Catalog;
 use crate::model::{Damage, Record, SnapshotName, Status, text};
-use crate::restore::{Reading, Suspect};
+use crate::restore::{Onward, Reading, Suspect};
 use crate::source::{ReadError, Source};
 use crate::space::Reserve;
 use crate::supervisor;
@@ -22,6 +22,8 @@ use crate::supervisor;
 pub struct Located {
     pub place: Place,
     pub keys: Arc<Keys>,
+    /// With a target.
+    pub onward: Option<Onward>,
 }
 
 pub enum Place {
@@ -50,6 +52,14 @@ impl Located {
         match &self.place {
             Place::Path(path, _) => text::absolute_path(path),
             Place::Stored(record, _) => record.name.to_string(),
+        }
+    }
+
+    /// Itself, and where the change log takes it.
+    pub fn with_its_end(&self) -> String {
+        match self.onward.as_ref().filter(|onward| onward.tail.is_some()) {
+            Some(onward) => format!("{self}, with the change log up to {},", onward.reached),
+            None => self.to_string(),
         }
     }
 
@@ -120,15 +130,14 @@ impl Located {
         let stop = supervisor::cancel_on_termination()?;
         let source =
             stop.run_until_cancelled(self.open(session)).await.context("interrupted")??;
+        let reserve =
+            self.catalog().map_or(Reserve::Bytes(0), |catalog| catalog.settings().min_free_space);
+        let meter = source.meter(verb, &session.bars);
         let reading = Reading {
-            meter: source.meter(verb, &session.bars),
-            source,
+            tail: self.onward.as_ref().and_then(|onward| onward.tail.clone()),
             hash,
             suspect: if allow_suspect { Suspect::Allow } else { Suspect::Refuse },
-            reserve: self
-                .catalog()
-                .map_or(Reserve::Bytes(0), |catalog| catalog.settings().min_free_space),
-            stop,
+            ..Reading::new(source, reserve, meter, stop)
         };
         let result = blocking(move || {
             reading.source.check_key()?;

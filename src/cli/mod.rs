@@ -3,10 +3,13 @@
 mod check_config;
 mod cluster;
 mod delete;
+mod diff;
 mod doctor;
 mod drill;
 mod exit;
 mod export;
+mod history;
+mod keys;
 mod list;
 mod located;
 mod logging;
@@ -15,14 +18,17 @@ mod output;
 mod pin;
 mod progress;
 mod prune;
+mod recover;
 mod restore;
 mod save;
 mod session;
 mod snapshot_arg;
 mod status;
+mod target_arg;
 mod tether;
 mod verify;
 mod verify_all;
+mod viewed;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -81,10 +87,18 @@ enum Command {
     CheckConfig,
     /// Check etcd, certificates, the disk and each right on each store, and say how to fix what fails
     Doctor,
-    /// Write an etcd data directory from a snapshot
+    /// Write an etcd data directory, from a snapshot or any point in the change log
     Restore(Box<restore::Args>),
     /// Write the plain snapshot, as `etcdctl snapshot save` would have
     Export(export::Args),
+    /// List the keys of a snapshot, or sum them up by prefix
+    Keys(keys::Args),
+    /// Show which keys differ between two snapshots, revisions or times
+    Diff(diff::Args),
+    /// Show when a key was created, changed and deleted
+    History(history::Args),
+    /// Put deleted keys, or a Kubernetes namespace, back into the live cluster
+    Recover(recover::Args),
     /// Look at the cluster's members, and make the repairs that need no restore
     Cluster(cluster::Args),
     /// Write the man pages and shell completions
@@ -132,8 +146,12 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::CheckConfig => check_config::run(session),
         Command::Doctor => Box::pin(doctor::run(session)).await,
         Command::Manuals { folder } => manuals::run(&folder),
-        Command::Restore(args) => restore::run(*args, session).await,
-        Command::Export(args) => export::run(args, session).await,
+        Command::Restore(args) => Box::pin(restore::run(*args, session)).await,
+        Command::Export(args) => Box::pin(export::run(args, session)).await,
+        Command::Keys(args) => Box::pin(keys::run(args, session)).await,
+        Command::Diff(args) => Box::pin(diff::run(args, session)).await,
+        Command::History(args) => Box::pin(history::run(args, session)).await,
+        Command::Recover(args) => Box::pin(recover::run(args, session)).await,
         Command::Cluster(args) => Box::pin(cluster::run(args, session)).await,
     }
 }

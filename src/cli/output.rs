@@ -49,6 +49,24 @@ pub fn table<const N: usize>(
     table.trim_fmt()
 }
 
+/// The last column may be of any length, so it is not padded. It is left out if no row has it.
+pub fn table_with_optional_end<const N: usize>(
+    header: [&str; N],
+    last: &str,
+    rows: impl IntoIterator<Item = ([String; N], Option<String>)>,
+) -> String {
+    let (rows, ends): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    let table = table(header, rows);
+    if ends.iter().all(Option::is_none) {
+        return table;
+    }
+    let width = table.lines().map(|line| line.chars().count()).max().unwrap_or(0);
+    let ends = std::iter::once(last).chain(ends.iter().map(|end| end.as_deref().unwrap_or("-")));
+    let lines: Vec<_> =
+        table.lines().zip(ends).map(|(line, end)| format!("{line:width$}  {end}")).collect();
+    lines.join("\n")
+}
+
 /// A cell for a value that may be unknown.
 pub fn cell(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())

@@ -43,6 +43,8 @@ struct Series<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
     snapshots: Vec<Line<'a>>,
+    /// Of the change log, that go.
+    segments: usize,
 }
 
 #[derive(Serialize)]
@@ -129,11 +131,12 @@ fn errors(outcome: &Outcome) -> Vec<&store::Error> {
     match outcome {
         Outcome::LeftToTheBucket | Outcome::PutOnly => Vec::new(),
         Outcome::Unlisted(error) => vec![error],
-        Outcome::Pruned(verdicts) => {
+        Outcome::Pruned { verdicts, segments } => {
             (verdicts.iter())
                 .filter_map(|(_, verdict)| {
                     if let Verdict::DeleteFailed(error) = verdict { Some(error) } else { None }
                 })
+                .chain(segments.as_ref().err())
                 .collect()
         }
     }
@@ -142,7 +145,7 @@ fn errors(outcome: &Outcome) -> Vec<&store::Error> {
 impl<'a> Series<'a> {
     fn new(target: &'a Target, outcome: &'a Outcome, args: &Args) -> Self {
         let (message, snapshots) = match outcome {
-            Outcome::Pruned(verdicts) => (None, verdicts.iter().map(Line::new).collect()),
+            Outcome::Pruned { verdicts, .. } => (None, verdicts.iter().map(Line::new).collect()),
             Outcome::LeftToTheBucket => (
                 Some("prune = false leaves deletion to the bucket's own rules".to_owned()),
                 Vec::new(),
@@ -161,6 +164,11 @@ impl<'a> Series<'a> {
             dry_run: args.dry_run,
             message,
             snapshots,
+            segments: if let Outcome::Pruned { segments: Ok(count), .. } = outcome {
+                *count
+            } else {
+                0
+            },
         }
     }
 
@@ -181,7 +189,16 @@ impl<'a> Series<'a> {
             None if self.snapshots.is_empty() => "no snapshots".to_owned(),
             None => table(["NAME", "ACTION", "REASON"], self.snapshots.iter().map(row)),
         };
-        format!("job {}, store {}: {}\n{body}", self.job, self.store, self.policy)
+        let log = match (self.segments, self.dry_run) {
+            (0, _) => String::new(),
+            (count, true) => format!(
+                "\nwould delete {count} segments of the change log, which no kept snapshot needs"
+            ),
+            (count, false) => format!(
+                "\ndeleted {count} segments of the change log, which no kept snapshot needs"
+            ),
+        };
+        format!("job {}, store {}: {}\n{body}{log}", self.job, self.store, self.policy)
     }
 }
 

@@ -3,21 +3,25 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use tracing::warn;
+use anyhow::Context;
+use tracing::{info, warn};
 
 use super::exit::Usage;
 use super::located::{Located, Place};
 use super::session::{self, Session};
 use crate::archive::Keys;
+use crate::changelog::Refusal;
 use crate::config;
 use crate::database::Membership;
 use crate::index::{Catalog, Selector};
-use crate::model::{JobName, NodeName, StoreName};
+use crate::model::{JobName, NodeName, StoreName, Target};
+use crate::restore::{Finder, Found};
+use crate::supervisor;
 
 #[derive(clap::Args)]
 pub struct SnapshotArg {
     /// A path, an exact name, or "latest": this cluster's newest successful snapshot from any node
-    snapshot: PathBuf,
+    pub snapshot: PathBuf,
     /// The store whose copy to read; the snapshot folder is called "local"
     #[arg(long, value_name = "STORE")]
     pub from: Option<StoreName>,
@@ -26,7 +30,7 @@ pub struct SnapshotArg {
     job: Option<JobName>,
     /// With "latest": only this node's snapshots
     #[arg(long)]
-    node: Option<NodeName>,
+    pub node: Option<NodeName>,
     /// A file of age or SSH private keys, beside the configured ones; may be repeated
     #[arg(long, short, value_name = "FILE")]
     pub identity: Vec<PathBuf>,
@@ -38,6 +42,19 @@ pub struct SnapshotArg {
 pub enum Meant {
     File(PathBuf),
     Stored(Selector),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The database must end at the target.
+    Restore,
+    /// It only has to hold it.
+    Look,
+}
+
+/// For a command whose own argument is something else.
+pub fn as_option(snapshot: clap::Arg) -> clap::Arg {
+    snapshot.long("snapshot").required(false).default_value("latest")
 }
 
 impl SnapshotArg {
@@ -92,6 +109,7 @@ impl SnapshotArg {
                 Ok(Located {
                     keys: self.keys(catalog.as_ref())?,
                     place: locate_path(&path, catalog).await,
+                    onward: None,
                 })
             }
             Meant::Stored(selector) => {
@@ -99,9 +117,73 @@ impl SnapshotArg {
                 session::chosen_stores(catalog.settings(), self.from.as_ref())?;
                 let keys = self.keys(Some(&catalog))?;
                 let copy = selector.find(&catalog, self.from.as_ref()).await?;
-                Ok(Located { place: Place::Stored(Box::new(copy), catalog), keys })
+                Ok(Located { place: Place::Stored(Box::new(copy), catalog), keys, onward: None })
             }
         }
+    }
+
+    /// With a target, that is the snapshot to start from, and the revisions after it.
+    pub async fn locate_at(
+        &self,
+        target: Option<Target>,
+        purpose: Purpose,
+        session: &Session,
+    ) -> anyhow::Result<Located> {
+        let Some(target) = target else { return self.locate(session).await };
+        let in_history = if let (Target::Revision(revision), Purpose::Look) = (target, purpose) {
+            Some(revision)
+        } else {
+            None
+        };
+        let selector = match self.meant()? {
+            Meant::Stored(selector) => selector,
+            Meant::File(_) => {
+                let located = self.locate(session).await?;
+                match located.record() {
+                    Some(record) => Selector::Named(record.name.clone()),
+                    None if in_history.is_some() => return Ok(located),
+                    None => {
+                        let advice = format!(
+                            "a path has no change log to follow to {target}; give a snapshot's name, or \"latest\""
+                        );
+                        return Err(Usage(advice).into());
+                    }
+                }
+            }
+        };
+        let catalog = session.catalog().await?;
+        session::chosen_stores(catalog.settings(), self.from.as_ref())?;
+        let keys = self.keys(Some(&catalog))?;
+        let finder = Finder {
+            catalog: &catalog,
+            keys: &keys,
+            from: self.from.as_ref(),
+            progress: &session.bars,
+        };
+        let find = async {
+            let survey = finder.survey(&selector).await?;
+            match finder.find(&survey, target).await {
+                Ok(Found { base, onward }) => {
+                    info!(
+                        "going to {}, from {} in store {}",
+                        onward.reached, base.name, base.store
+                    );
+                    anyhow::Ok((base, Some(onward)))
+                }
+                Err(error) => {
+                    let is_unreachable =
+                        matches!(error.downcast_ref(), Some(Refusal::Unreachable { .. }));
+                    let holder = in_history
+                        .filter(|_| is_unreachable)
+                        .and_then(|at| survey.chart.first_after(at));
+                    Ok((holder.ok_or(error)?.clone(), None))
+                }
+            }
+        };
+        let stop = supervisor::cancel_on_termination()?;
+        let (base, onward) =
+            stop.run_until_cancelled(Box::pin(find)).await.context("interrupted")??;
+        Ok(Located { place: Place::Stored(Box::new(base), catalog), keys, onward })
     }
 }
 

@@ -8,8 +8,9 @@ use tracing::warn;
 use super::exit::{Exit, Usage};
 use super::session::Session;
 use super::snapshot_arg::{Meant, SnapshotArg};
-use super::verify_all::{self, Bad};
+use super::verify_all;
 use crate::archive::Format;
+use crate::backup::audit::Bad;
 use crate::model::{Facts, Level, Sha256, SnapshotName, StoreName, text};
 use crate::source::ReadError;
 

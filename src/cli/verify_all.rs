@@ -7,17 +7,11 @@ use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::{self, Session};
 use super::snapshot_arg::SnapshotArg;
-use crate::backup::Context;
-use crate::backup::audit::{Auditor, Finding, Verdict};
+use crate::backup::audit::{Auditor, Bad, Finding, Verdict};
+use crate::backup::{Context, log_audit};
 use crate::index::Selector;
 use crate::model::{Record, Status, StoreName};
 use crate::supervisor;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Bad {
-    Report,
-    Repair,
-}
 
 /// Every copy that `selector` matches.
 pub async fn run(
@@ -57,13 +51,20 @@ pub async fn run(
                 Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };
             let copies = catalog.reconcile(&settings.store_names()).await.index.records;
             for finding in findings.iter_mut().filter(|finding| needs_repair(finding)) {
-                let is_it =
-                    |copy: &&Record| copy.name == finding.name && copy.store == finding.store;
+                let is_it = |copy: &&Record| {
+                    copy.name.to_string() == finding.name && copy.store == finding.store
+                };
                 if let Some(copy) = copies.iter().find(is_it) {
                     auditor.repair(context, copy, &copies, finding).await;
                 }
             }
             catalog.reconcile(&stores).await;
+        }
+        if matches!(selector, Selector::Latest { .. }) && found.index.has_log(settings) {
+            let listed = stores.iter().filter(|store| found.error_of(store).is_none());
+            findings.extend(
+                log_audit::examine(&catalog, &listed.cloned().collect::<Vec<_>>(), bad).await,
+            );
         }
         anyhow::Ok((findings, found.unlisted))
     };
@@ -99,7 +100,7 @@ pub async fn run(
 fn render(findings: &[Finding]) -> String {
     let row = |finding: &Finding| {
         [
-            finding.name.to_string(),
+            finding.name.clone(),
             finding.store.to_string(),
             format!("{:?}", finding.result).to_lowercase(),
             cell(finding.level),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 
 use super::error::suggest;
-use super::{Error, Section, keep};
+use super::{Error, Section, changelog, keep};
 use crate::archive;
 use crate::backup::heartbeat;
 use crate::model::{Compression, JobName, Metadata, Scope, Secret, StoreName, check_metadata};
@@ -14,7 +14,7 @@ use crate::retention::Keep;
 use crate::schedule::Schedule;
 use crate::settings::{Hooks, Job, Recipe};
 
-pub const KEYS: [&str; 19] = [
+pub const KEYS: [&str; 20] = [
     "schedule",
     "timezone",
     "jitter",
@@ -27,6 +27,7 @@ pub const KEYS: [&str; 19] = [
     "metadata",
     "metadata_file",
     "drill_schedule",
+    "changelog",
     "scope",
     "before",
     "on_success",
@@ -44,7 +45,22 @@ pub fn read(jobs: &mut Section<'_>, stores: &[StoreName]) -> Result<BTreeMap<Job
         let name = JobName::default_job();
         sections.push((name.clone(), jobs.section(&name.to_string())?));
     }
-    sections.into_iter().map(|(name, mut section)| Ok((name, job(&mut section, stores)?))).collect()
+    let mut jobs = BTreeMap::<_, Job>::new();
+    for (name, mut section) in sections {
+        let job = job(&mut section, stores)?;
+        if let Some((first, _)) =
+            jobs.iter().find(|(_, other)| other.changelog.and(job.changelog).is_some())
+        {
+            return Err(section.error(
+                "changelog",
+                format!(
+                    "is set for job {first} too; one log serves every job's snapshots, so keep one"
+                ),
+            ));
+        }
+        jobs.insert(name, job);
+    }
+    Ok(jobs)
 }
 
 fn job(section: &mut Section<'_>, stores: &[StoreName]) -> Result<Job, Error> {
@@ -63,6 +79,7 @@ fn job(section: &mut Section<'_>, stores: &[StoreName]) -> Result<Job, Error> {
             })?
             .filter(|drills| !drills.is_manual()),
         schedule,
+        changelog: changelog::read(section)?,
         scope: scope(section, &stores)?,
         recipe: Recipe {
             timeout: section.timeout("timeout")?.unwrap_or(defaults.timeout),

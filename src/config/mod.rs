@@ -1,5 +1,6 @@
 //! The configuration file and the environment, turned into valid [`Settings`].
 
+mod changelog;
 mod credentials;
 mod discovery;
 mod document;

@@ -60,10 +60,15 @@ impl Config {
         self.check_writable(&["snapshot_dir"], &self.settings.snapshot_dir)
     }
 
-    /// The same for drills and the metrics, which are no reason to stop.
+    /// The same for drills, proofs and the metrics, which are no reason to stop.
     pub fn check_sandbox_for_extras(&self) -> Result<(), Error> {
         let folder = self.settings.metrics.textfile.as_deref().and_then(Path::parent);
-        if self.settings.jobs.values().any(|job| job.drill_schedule.is_some()) {
+        if self
+            .settings
+            .jobs
+            .values()
+            .any(|job| job.drill_schedule.is_some() || job.changelog.is_some())
+        {
             self.check_writable(&["scratch_dir"], &self.settings.scratch_dir)?;
         }
         folder.map_or(Ok(()), |folder| self.check_writable(&["metrics", "textfile"], folder))

@@ -1,5 +1,9 @@
 //! Checks a snapshot's hash and structure in the pass that reads it.
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
 use sha2::{Digest, Sha256};
 
 use super::records::{self, Contents, Records, StructureError};
@@ -63,6 +67,16 @@ pub struct Checker {
 }
 
 impl Checker {
+    /// Of a database on disk that has no hash yet. `sha256` is then the one that belongs after it.
+    pub fn of_database(file: &File, check: impl Fn() -> io::Result<()>) -> io::Result<Checked> {
+        let (mut checker, mut block) = (Self::default(), vec![0; 256 << 10]);
+        while let length @ 1.. = file.read_at(&mut block, checker.length)? {
+            check()?;
+            checker.feed(&block[..length]);
+        }
+        checker.finish(HashCheck::Skipped).map_err(io::Error::other)
+    }
+
     pub fn feed(&mut self, bytes: &[u8]) {
         self.length += bytes.len() as u64;
         let (body, newest) = bytes.split_at(bytes.len().saturating_sub(HASH_SIZE));

@@ -1,18 +1,13 @@
 //! What an etcd that runs on a database must report, worked out from the file alone.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 
-use prost::Message;
-
+use super::keyspace::{Live, REVISION_SIZE};
 use super::records::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, main_revision};
 use super::revision_of;
 use crate::bolt::{BoltFile, Edit};
-
-/// A tombstone's revision has a `t` after these.
-const REVISION_SIZE: usize = 17;
+use crate::model::HashKv;
 
 pub struct Expected {
     pub revision: u64,
@@ -30,36 +25,19 @@ struct Hash {
     crc: u32,
 }
 
-#[derive(Message)]
-struct KeyValue {
-    #[prost(bytes = "vec", tag = "1")]
-    key: Vec<u8>,
-}
-
 impl Expected {
-    /// Reads every revision twice, and holds some 30 bytes for each key.
-    pub fn of(database: &File, check: impl Fn() -> io::Result<()>) -> io::Result<Self> {
+    /// Reads every revision twice. The database may since have been compacted at `later`.
+    pub fn of(
+        database: &File,
+        later: Option<u64>,
+        check: impl Fn() -> io::Result<()>,
+    ) -> io::Result<Self> {
         let bolt = BoltFile::open(database)?;
-        let (hasher, mut live, mut position) = (RandomState::new(), HashMap::new(), 0u64);
-        bolt.visit("key", |revision, value| {
-            let key = hasher.hash_one(KeyValue::decode(value)?.key);
-            position += 1;
-            if revision.len() > REVISION_SIZE {
-                live.remove(&key);
-            } else {
-                live.insert(key, position);
-            }
-            check()
-        })?;
-        // A revision bump leaves an entry without a key, which no range returns.
-        let keys = live.len() - usize::from(live.contains_key(&hasher.hash_one(Vec::<u8>::new())));
-        let mut live: Vec<_> = live.into_values().collect();
-        live.sort_unstable();
-
-        let meta = bolt.records("meta")?;
+        let (live, meta) = (Live::of(&bolt, &check)?, bolt.records("meta")?);
+        let own = [FINISHED_COMPACTION, SCHEDULED_COMPACTION]
+            .map(|compaction| meta.get(compaction).and_then(|revision| main_revision(revision)));
         let mut hashes = Vec::<Hash>::new();
-        for compaction in [FINISHED_COMPACTION, SCHEDULED_COMPACTION] {
-            let compacted_at = meta.get(compaction).and_then(|revision| main_revision(revision));
+        for compacted_at in own.into_iter().chain(later.map(Some)) {
             if hashes.iter().all(|hash| hash.compacted_at != compacted_at) {
                 let crc = crc32c::crc32c(b"key");
                 hashes.extend([false, true].map(|skips_compacted_tombstones| Hash {
@@ -69,11 +47,11 @@ impl Expected {
                 }));
             }
         }
-        position = 0;
+        let mut position = 0;
         bolt.visit("key", |revision, value| {
             position += 1;
             let (main, is_tombstone) = (main_revision(revision), revision.len() > REVISION_SIZE);
-            let is_superseded = !live.is_empty() && live.binary_search(&position).is_err();
+            let is_superseded = !live.is_empty() && !live.contains(position);
             for hash in &mut hashes {
                 let is_skipped = (is_superseded && main <= hash.compacted_at)
                     || (is_tombstone
@@ -87,15 +65,17 @@ impl Expected {
         })?;
         Ok(Self {
             revision: revision_of(database)?,
-            keys: keys as u64,
+            keys: live.keys,
             users: bolt.records("authUsers")?.len(),
             roles: bolt.records("authRoles")?.len(),
             hashes,
         })
     }
 
-    pub fn allows_hash(&self, crc: u32, compacted_at: Option<u64>) -> bool {
-        self.hashes.iter().any(|hash| hash.crc == crc && hash.compacted_at == compacted_at)
+    pub fn allows(&self, found: HashKv) -> bool {
+        self.hashes
+            .iter()
+            .any(|hash| (hash.crc, hash.compacted_at) == (found.hash, found.compact_revision))
     }
 }
 

@@ -143,9 +143,11 @@ struct KeyValue {
 }
 
 #[derive(Message)]
-struct Lease {
+pub struct Lease {
     #[prost(int64, tag = "1")]
-    id: i64,
+    pub id: i64,
+    #[prost(int64, tag = "2")]
+    pub ttl: i64,
 }
 
 #[derive(Message)]

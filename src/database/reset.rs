@@ -7,8 +7,9 @@ use anyhow::Context;
 use prost::Message;
 
 use super::Membership;
+use super::keyspace::compacted_at;
 use super::raft::{ConfState, TERM};
-use super::records::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, main_revision, revision_key};
+use super::records::{SCHEDULED_COMPACTION, main_revision, revision_key};
 use crate::bolt::{BoltFile, Edit, Records};
 
 pub struct Reset {
@@ -21,7 +22,7 @@ pub struct Reset {
 pub fn reset(database: &File, membership: &Membership, bump: u64) -> anyhow::Result<Reset> {
     let bolt = BoltFile::open(database)?;
     let mut meta = bolt.records("meta")?;
-    let (last_written, snapshot_revision) = revisions(&bolt, &meta)?;
+    let (last_written, snapshot_revision) = revisions(&bolt)?;
     // They name members that no longer exist, and would make the new cluster refuse writes.
     let cleared_alarms = bolt.records("alarm")?.keys().map(|key| alarm_name(key)).collect();
 
@@ -51,17 +52,13 @@ pub fn reset(database: &File, membership: &Membership, bump: u64) -> anyhow::Res
 }
 
 pub fn revision_of(database: &File) -> io::Result<u64> {
-    let bolt = BoltFile::open(database)?;
-    Ok(revisions(&bolt, &bolt.records("meta")?)?.1)
+    Ok(revisions(&BoltFile::open(database)?)?.1)
 }
 
 /// The last one that was written, and the database's.
-fn revisions(bolt: &BoltFile<'_>, meta: &Records) -> io::Result<(u64, u64)> {
+fn revisions(bolt: &BoltFile<'_>) -> io::Result<(u64, u64)> {
     let last_written = bolt.last_key("key")?.and_then(|key| main_revision(&key)).unwrap_or(0);
-    let compactions = [FINISHED_COMPACTION, SCHEDULED_COMPACTION]
-        .into_iter()
-        .filter_map(|key| main_revision(meta.get(key)?));
-    Ok((last_written, compactions.fold(last_written.max(1), u64::max)))
+    Ok((last_written, last_written.max(compacted_at(bolt)?.unwrap_or(0)).max(1)))
 }
 
 fn bumped(last_written: u64, revision: u64, bump: u64) -> anyhow::Result<u64> {

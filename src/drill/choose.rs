@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 
 use crate::index::{Catalog, Index, Selector};
-use crate::model::{DrillDetails, JobName, Record, Status, StoreName};
+use crate::model::{DrillDetails, JobName, Record, Status, StoreName, Target};
 use crate::settings::Settings;
 
 pub enum Subject {
@@ -14,7 +14,8 @@ pub enum Subject {
 }
 
 pub struct Wanted {
-    selector: Selector,
+    pub(super) selector: Selector,
+    pub(super) target: Option<Target>,
     from: Option<StoreName>,
     /// Then it proves this node's own series, if there is one.
     is_scheduled: bool,
@@ -25,13 +26,13 @@ pub struct Wanted {
 pub struct NothingToDrill(pub(super) String);
 
 impl Subject {
-    pub fn stored(selector: Selector, from: Option<StoreName>) -> Self {
-        Self::Stored(Wanted { selector, from, is_scheduled: false })
+    pub fn stored(selector: Selector, from: Option<StoreName>, target: Option<Target>) -> Self {
+        Self::Stored(Wanted { selector, target, from, is_scheduled: false })
     }
 
     pub fn scheduled(job: JobName) -> Self {
         let selector = Selector::Latest { job: Some(job), node: None };
-        Self::Stored(Wanted { selector, from: None, is_scheduled: true })
+        Self::Stored(Wanted { selector, target: None, from: None, is_scheduled: true })
     }
 }
 
@@ -59,11 +60,7 @@ impl Wanted {
                 .pick(settings, &found.index, &store)
                 .filter(|_| found.error_of(&store).is_none());
             if let Some(copy) = copy {
-                details.snapshot = Some(copy.name.to_string());
-                details.location.clone_from(&copy.location);
-                details.job.clone_from(&copy.facts.job);
-                details.node_name.clone_from(&copy.facts.node_name);
-                details.scope = copy.facts.scope;
+                describe(copy, details);
                 return Ok(copy.clone());
             }
         }
@@ -138,4 +135,12 @@ impl Wanted {
             .filter(|copy| matches!(self.selector, Selector::Named(_)) || may_be_latest(copy))
             .max_by_key(|copy| (self.is_scheduled && is_own(copy), has_failed(copy), &copy.name))
     }
+}
+
+pub(super) fn describe(copy: &Record, details: &mut DrillDetails) {
+    details.snapshot = Some(copy.name.to_string());
+    details.location.clone_from(&copy.location);
+    details.job.clone_from(&copy.facts.job);
+    details.node_name.clone_from(&copy.facts.node_name);
+    details.scope = copy.facts.scope;
 }

@@ -3,6 +3,7 @@
 //! It takes no turn and changes no snapshot, so it runs beside backups without holding one up.
 
 pub mod binary;
+mod changelog;
 mod choose;
 mod member_process;
 mod rehearse;
@@ -22,6 +23,7 @@ pub use self::scratch::sweep;
 use crate::archive::Keys;
 use crate::backup::audit::is_gone;
 use crate::backup::included;
+use crate::changelog::Tail;
 use crate::index::Catalog;
 use crate::model::{
     Damage, DrillDetails, DrillReport, DrillResult, Progress, Record, Status, text,
@@ -48,6 +50,13 @@ pub enum NotRun {
     Interrupted,
     #[error(transparent)]
     Nothing(#[from] NothingToDrill),
+}
+
+struct Fetched {
+    source: Source,
+    tail: Option<Arc<Tail>>,
+    /// Unless it is a path.
+    copy: Option<Record>,
 }
 
 impl Drill<'_> {
@@ -77,8 +86,8 @@ impl Drill<'_> {
         details: &mut DrillDetails,
     ) -> anyhow::Result<Ending> {
         let fetched = self.stop.run_until_cancelled(Box::pin(self.fetch(subject, details))).await;
-        let (source, copy) = fetched.ok_or(NotRun::Interrupted)??;
-        let ending = self.rehearse(source.with_keys(&self.keys), details).await;
+        let Fetched { source, tail, copy } = fetched.ok_or(NotRun::Interrupted)??;
+        let ending = self.rehearse(source.with_keys(&self.keys), tail, details).await;
         let Some(copy) = copy else { return ending };
         let is_damage = |error: &&anyhow::Error| {
             matches!(error.downcast_ref(), Some(ReadError::Corrupt(_)))
@@ -94,6 +103,9 @@ impl Drill<'_> {
         }
         let ending = ending?;
         included::check(self.catalog.store(&copy.store)?, &copy, &self.keys).await?;
+        if matches!(subject, Subject::Stored(wanted) if wanted.target.is_none()) {
+            Box::pin(self.prove_the_log(&copy, details)).await?;
+        }
         Ok(ending)
     }
 
@@ -101,7 +113,7 @@ impl Drill<'_> {
         &self,
         subject: &Subject,
         details: &mut DrillDetails,
-    ) -> anyhow::Result<(Source, Option<Record>)> {
+    ) -> anyhow::Result<Fetched> {
         let wanted = match subject {
             Subject::File(path) => return open(path, details),
             Subject::Stored(wanted) => wanted,
@@ -110,11 +122,12 @@ impl Drill<'_> {
         loop {
             let copy = wanted.find(self.catalog, details).await?;
             let start = tokio::time::Instant::now();
+            let (copy, tail) = self.onward(wanted, copy, details).await?;
             match Source::fetch(self.catalog, &copy, self.progress).await {
                 Err(error) if is_gone(&error) && attempts.next() < Some(ATTEMPTS) => {}
                 source => {
                     details.download_seconds = Some(start.elapsed().as_secs_f64());
-                    return Ok((source?, Some(copy)));
+                    return Ok(Fetched { source: source?, tail, copy: Some(copy) });
                 }
             }
         }
@@ -136,7 +149,8 @@ impl Drill<'_> {
     }
 }
 
-fn open(path: &Path, details: &mut DrillDetails) -> anyhow::Result<(Source, Option<Record>)> {
+fn open(path: &Path, details: &mut DrillDetails) -> anyhow::Result<Fetched> {
     details.snapshot = Some(text::absolute_path(path));
-    Ok((Source::open(path).map_err(|error| NothingToDrill(format!("{error:#}")))?, None))
+    let source = Source::open(path).map_err(|error| NothingToDrill(format!("{error:#}")))?;
+    Ok(Fetched { source, tail: None, copy: None })
 }

@@ -3,19 +3,22 @@
 use std::fs::OpenOptions;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::scratch::Scratch;
 use super::server::{self, Server};
 use super::{Drill, NotRun, binary};
+use crate::changelog::Tail;
 use crate::data_dir::{DataDir, Replace};
-use crate::database::{self, Expected, HashCheck, Membership};
+use crate::database::{self, Expected, Membership};
 use crate::durable::{IoContext, blocking};
 use crate::etcd::Trial;
 use crate::model::{DrillDetails, Level, PeerUrl};
-use crate::restore::{self, BadStructure, Reading, Restored, Suspect};
+use crate::restore::{self, BadStructure, Reading, Restored};
 use crate::source::{ReadError, Source};
 
 pub enum Ending {
@@ -27,6 +30,7 @@ impl Drill<'_> {
     pub(super) async fn rehearse(
         &self,
         source: Source,
+        tail: Option<Arc<Tail>>,
         details: &mut DrillDetails,
     ) -> anyhow::Result<Ending> {
         let source = match blocking(move || source.check_key().map(|()| source)).await {
@@ -43,7 +47,7 @@ impl Drill<'_> {
         };
         let folder = self.catalog.settings().scratch_dir.clone();
         let scratch = blocking(move || Scratch::new(&folder)).await?;
-        let ending = self.in_scratch(source, &scratch, details).await;
+        let ending = self.in_scratch(source, tail, &scratch, details).await;
         let removed = blocking(move || scratch.remove()).await;
         ending.and_then(|ending| Ok(removed.map(|()| ending)?))
     }
@@ -51,6 +55,7 @@ impl Drill<'_> {
     async fn in_scratch(
         &self,
         source: Source,
+        tail: Option<Arc<Tail>>,
         scratch: &Scratch,
         details: &mut DrillDetails,
     ) -> anyhow::Result<Ending> {
@@ -59,14 +64,7 @@ impl Drill<'_> {
         let spared = server::ROOM.saturating_add(source.size());
         let reserve = settings.min_free_space.plus(scratch.disk()?, spared);
         let (meter, stop) = (source.meter("restore", self.progress), self.stop.clone());
-        let reading = Reading {
-            source,
-            hash: HashCheck::Required,
-            suspect: Suspect::Refuse,
-            reserve,
-            meter,
-            stop,
-        };
+        let reading = Reading { tail, ..Reading::new(source, reserve, meter, stop) };
 
         let (start, data_dir) = (Instant::now(), scratch.path().join(server::DATA_DIR));
         let target = data_dir.clone();
@@ -86,7 +84,7 @@ impl Drill<'_> {
         };
         details.etcd_binary = Some(etcd.display().to_string());
         let stop = self.stop.clone();
-        let expected = blocking(move || prepare(&data_dir, || stop.is_cancelled())).await?;
+        let expected = blocking(move || prepare(&data_dir, &stop)).await?;
 
         let mut server = Server::start(&etcd, scratch, checked.database_size)?;
         let examine = async {
@@ -120,11 +118,10 @@ fn restore_alone(reading: Reading, data_dir: &Path) -> anyhow::Result<Restored> 
     restore::restore(reading, &request)
 }
 
-fn prepare(data_dir: &Path, is_stopped: impl Fn() -> bool) -> io::Result<Expected> {
+fn prepare(data_dir: &Path, stop: &CancellationToken) -> io::Result<Expected> {
     let path = data_dir.join("member/snap/db");
     let file = OpenOptions::new().read(true).write(true).open(&path).cannot("open", &path)?;
-    let check = || if is_stopped() { Err(io::Error::other("interrupted")) } else { Ok(()) };
-    let expected = Expected::of(&file, check).cannot("read", &path)?;
+    let expected = Expected::of(&file, None, || restore::check(stop)).cannot("read", &path)?;
     database::switch_off_auth(&file).cannot("write", &path)?;
     Ok(expected)
 }
@@ -144,7 +141,7 @@ async fn compare(
     );
     let found = etcd.ask(revision).await.context("etcd booted, but does not answer")?;
     (details.keys, details.hash_kv, details.users) =
-        (Some(found.keys), Some(found.hash), Some(found.users));
+        (Some(found.keys), Some(found.hash.hash), Some(found.users));
     ensure!(
         found.keys == expected.keys,
         "etcd serves {} keys, but the snapshot holds {}",
@@ -152,9 +149,9 @@ async fn compare(
         expected.keys
     );
     ensure!(
-        expected.allows_hash(found.hash, found.compacted_at),
+        expected.allows(found.hash),
         "etcd's HashKV of {} is not that of the snapshot's contents",
-        found.hash
+        found.hash.hash
     );
     ensure!(
         (found.users, found.roles) == (expected.users, expected.roles),

@@ -1,6 +1,6 @@
 //! A key that one node holds at a time, and that etcd removes when its holder falls silent.
 //!
-//! Apart from changes to the membership, this is all that is ever written to a live etcd.
+//! This is all that the daemon ever writes to a live etcd.
 
 use std::time::Duration;
 

@@ -1,14 +1,17 @@
-//! Talks to etcd: picks the member to read from, streams its snapshot, and changes the membership.
+//! Talks to etcd: picks a member, streams its snapshot and its changes, and changes the membership.
 
 mod admin;
 mod choose;
 mod claim;
 mod connect;
 mod endpoint;
+mod hash;
+mod keys;
 mod probe;
 mod roster;
 mod stream;
 mod trial;
+mod watch;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -16,11 +19,13 @@ use std::path::PathBuf;
 pub use admin::{Admin, Change};
 pub use choose::{Freshness, Refusal};
 pub use claim::Claim;
+pub use connect::CallError;
 pub use endpoint::{Endpoint, Security};
 pub use probe::{Member, pick};
 pub use roster::{Health, Roster, Seat, Vitals};
 pub use stream::SnapshotStream;
 pub use trial::Trial;
+pub use watch::{Asker, Watch, WatchError};
 
 use crate::model::Secret;
 

@@ -7,7 +7,9 @@ use etcd_client::{Client, GetOptions};
 
 use super::connect::{CallError, call, connect};
 use super::endpoint::Address;
+use super::hash::hash_at;
 use super::{Endpoint, Options, Security, claim};
+use crate::model::HashKv;
 
 pub struct Trial {
     client: Client,
@@ -17,8 +19,7 @@ pub struct Trial {
 }
 
 pub struct Answers {
-    pub hash: u32,
-    pub compacted_at: Option<u64>,
+    pub hash: HashKv,
     pub keys: u64,
     pub users: usize,
     pub roles: usize,
@@ -44,16 +45,11 @@ impl Trial {
 
     /// As of `revision`, since leases start to run out at once.
     pub async fn ask(&mut self, revision: u64) -> Result<Answers, CallError> {
-        let revision = revision.cast_signed();
-        let hash = match self.client.hash_kv(revision).await {
-            // Some versions hash the compacted revision only when it is called "now".
-            Err(error) if error.to_string().contains("compacted") => self.client.hash_kv(0).await?,
-            hash => hash?,
-        };
-        let all = GetOptions::new().with_all_keys().with_count_only().with_revision(revision);
+        let hash = hash_at(&self.client, revision).await?;
+        let all = GetOptions::new().with_all_keys().with_count_only();
+        let all = all.with_revision(revision.cast_signed());
         Ok(Answers {
-            hash: hash.hash(),
-            compacted_at: hash.compact_version().try_into().ok().filter(|at| *at > 0),
+            hash,
             keys: self.client.get("", Some(all)).await?.count().unsigned_abs(),
             users: self.client.user_list().await?.users().len(),
             roles: self.client.role_list().await?.roles().len(),

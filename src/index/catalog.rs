@@ -10,6 +10,7 @@ use tracing::warn;
 use super::file::{IndexFile, LoadError};
 use super::survey::{Survey, survey};
 use super::{Index, Trouble};
+use crate::changelog::Standing;
 use crate::durable::blocking;
 use crate::model::{SnapshotName, StoreName};
 use crate::settings::Settings;
@@ -121,7 +122,7 @@ impl Catalog {
             let mut index = unsaved.or_else(|| file.load().ok()).unwrap_or_default();
             index.align(&settings);
             index.settle(&settings, Timestamp::now());
-            index
+            Index { log: Standing::load(&settings.state_dir), ..index }
         })
         .await
     }

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::history::{JobState, Trouble};
 use super::pins::Pins;
 use super::survey::Stamp;
-use crate::model::{Damage, DrillReport, JobName, Record, Scope, SnapshotName, Status, StoreName};
+use crate::changelog::Standing;
+use crate::model::{
+    Damage, DrillReport, JobName, Proof, Record, Scope, SnapshotName, Status, StoreName,
+};
 use crate::settings::Settings;
 use crate::store::{self, FaultKind};
 
@@ -24,6 +27,12 @@ pub struct Index {
     /// Newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drills: Vec<DrillReport>,
+    /// The last one of the change log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
+    /// It changes too often to be kept in the same file.
+    #[serde(skip)]
+    pub log: Standing,
     /// Those that count, worked out from the rest.
     #[serde(skip)]
     pub pins: Pins,
@@ -116,6 +125,12 @@ impl Index {
             copy.status == Status::Damaged
                 && copy.facts.is_of_cluster(settings.cluster_name.as_ref())
         })
+    }
+
+    /// Whether any node seems to keep a change log, without asking the stores for one.
+    pub fn has_log(&self, settings: &Settings) -> bool {
+        settings.changelog().is_some()
+            || self.records.iter().any(|copy| copy.facts.hash_kv.is_some())
     }
 
     pub fn is_put_only(&self, store: &StoreName) -> bool {

@@ -3,7 +3,7 @@
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
 use crate::index::Index;
-use crate::index::health::{JobHealth, Report, State, StoreHealth};
+use crate::index::health::{JobHealth, LogHealth, Report, State, StoreHealth};
 use crate::model::{DrillReport, Stage};
 use crate::settings::Settings;
 
@@ -21,6 +21,7 @@ pub fn render(report: &Report, index: &Index, settings: &Settings) -> prometheus
     of_jobs(&metrics, report, index, settings)?;
     of_stages(&metrics, report, index)?;
     of_evidence(&metrics, report, index, settings)?;
+    report.changelog.as_ref().map_or(Ok(()), |log| of_changelog(&metrics, log))?;
     TextEncoder::new().encode_to_string(&metrics.0.gather())
 }
 
@@ -188,5 +189,30 @@ fn of_evidence(
     for drill in index.failed_drills(settings) {
         failing.with_label_values(&labels(drill)).set(1.0);
     }
+    Ok(())
+}
+
+fn of_changelog(metrics: &Metrics, log: &LogHealth) -> prometheus::Result<()> {
+    let gauge = |name, help| metrics.gauge(name, help, &[JOB, "store"]);
+    let age = gauge("changelog_lag_seconds", "The age of the newest point that the store has.")?;
+    let behind = gauge("changelog_lag_revisions", "Revisions that etcd has and the store lacks.")?;
+    let failing = gauge("changelog_failing", "1 if recording or uploading fails, or is overdue.")?;
+    for store in &log.stores {
+        let labels = [log.job.to_string(), store.name.to_string()];
+        age.with_label_values(&labels).set(store.lag_seconds.unwrap_or(f64::INFINITY));
+        behind.with_label_values(&labels).set(number(store.lag_revisions));
+        failing.with_label_values(&labels).set(u8::from(store.state != State::Ok).into());
+    }
+    let (job, proof) = ([log.job.to_string()], log.last_proof.as_ref());
+    let wrong = metrics.gauge(
+        "changelog_proof_failing",
+        "1 if the log did not give etcd's hash.",
+        &[JOB],
+    )?;
+    wrong
+        .with_label_values(&job)
+        .set(u8::from(proof.is_some_and(|proof| proof.failure.is_some())).into());
+    let at = metrics.gauge("changelog_last_proof_timestamp_seconds", "0 without one.", &[JOB])?;
+    at.with_label_values(&job).set(number(seconds(proof.map(|proof| proof.at))));
     Ok(())
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::versioned::{self, FormatError};
-use super::{ClusterName, Damage, JobName, NodeName, Scope, SnapshotName, StoreName};
+use super::{ClusterName, Damage, JobName, NodeName, Proof, Scope, SnapshotName, StoreName};
 
 const VERSION: u64 = 1;
 
@@ -85,6 +85,9 @@ pub struct DrillDetails {
     pub etcd_binary: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
+    /// Of the change log that leads up to the snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
 }
 
 impl DrillDetails {

@@ -7,10 +7,13 @@ mod names;
 pub mod pem;
 mod pin;
 mod progress;
+mod proof;
 mod rate;
 mod record;
+mod revision;
 mod secret;
 mod stage;
+mod target;
 pub mod text;
 pub mod versioned;
 
@@ -20,9 +23,12 @@ pub use member::{MemberId, PeerUrl};
 pub use names::{ClusterName, Compression, JobName, NodeName, SnapshotName, StoreName};
 pub use pin::{Pin, PinState};
 pub use progress::{Meter, Progress, Silent};
+pub use proof::Proof;
 pub use rate::Rate;
 pub use record::{
     Damage, Facts, Included, Metadata, Origin, Record, Scope, Sha256, Status, check_metadata,
 };
+pub use revision::{HashKv, KeyValue, Revision};
 pub use secret::Secret;
 pub use stage::Stage;
+pub use target::Target;

@@ -6,7 +6,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, JobName, Manifest, NodeName, SnapshotName, StoreName};
+use super::{ClusterName, HashKv, JobName, Manifest, NodeName, SnapshotName, StoreName};
 
 pub type Metadata = BTreeMap<String, String>;
 
@@ -93,6 +93,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Sha256(#[serde(with = "hex")] [u8; 32]);
 
 impl Sha256 {
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn of(bytes: &[u8]) -> Self {
         Self(<sha2::Sha256 as sha2::Digest>::digest(bytes).into())
     }
@@ -158,6 +162,9 @@ pub struct Facts {
     pub database_size: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<u64>,
+    /// The live cluster's at that revision, if a change log is to be proved against it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash_kv: Option<HashKv>,
     /// Live keys as the snapshot began, without Kubernetes's events and our own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<u64>,

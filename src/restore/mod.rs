@@ -1,8 +1,19 @@
-//! Getting data back out: a member's data directory, or the plain snapshot.
+//! Getting data back out, as of a snapshot or of any point in the change log.
 
 mod member;
 pub mod plan;
+mod point;
+mod proof;
 mod reading;
 
+use std::io;
+
 pub use member::{Request, Restored, restore};
-pub use reading::{BadStructure, Reading, Suspect};
+pub use point::{Finder, Found, Onward, Survey};
+pub use reading::{BadStructure, History, Misfit, Reading, Suspect};
+use tokio_util::sync::CancellationToken;
+
+/// For work that blocks, and so cannot simply be dropped.
+pub fn check(stop: &CancellationToken) -> io::Result<()> {
+    if stop.is_cancelled() { Err(io::Error::other("interrupted")) } else { Ok(()) }
+}

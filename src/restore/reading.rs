@@ -2,22 +2,34 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::ensure;
+use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::database::{Checked, HashCheck};
-use crate::durable::{self, Staged};
+use super::check;
+use crate::changelog::Tail;
+use crate::database::{self, Checked, Checker, Fold, HashCheck};
+use crate::durable::{self, IoContext, Staged};
 use crate::model::Meter;
 use crate::source::{Source, Verified};
-use crate::space::{Cache, Reserve, Spool};
+use crate::space::{Cache, Growth, Reserve, Spool};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Suspect {
     Refuse,
     Allow,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum History {
+    Keep,
+    /// Only the live keys stay.
+    Drop,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -26,9 +38,18 @@ pub enum Suspect {
 )]
 pub struct BadStructure(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the change log is not of this snapshot's history: {0}; name another snapshot, or if this is all there is, add --allow-suspect"
+)]
+pub struct Misfit(String);
+
 /// Its methods block.
 pub struct Reading {
     pub source: Source,
+    /// The revisions to fold onto it.
+    pub tail: Option<Arc<Tail>>,
+    pub history: History,
     pub hash: HashCheck,
     pub suspect: Suspect,
     pub reserve: Reserve,
@@ -37,34 +58,93 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Checks the snapshot, and writes nothing.
+    /// Of the snapshot as it is, with every check.
+    pub fn new(source: Source, reserve: Reserve, meter: Meter, stop: CancellationToken) -> Self {
+        let (hash, suspect) = (HashCheck::Required, Suspect::Refuse);
+        Self { source, tail: None, history: History::Keep, hash, suspect, reserve, meter, stop }
+    }
+
+    /// Checks the snapshot and the log, and writes nothing. After a fold, the size is an estimate.
     pub fn examine(self) -> anyhow::Result<Checked> {
-        self.read(|_, _| Ok(()))
+        let mut checked = self.read(|_, _| Ok(()))?;
+        if let Some(tail) = &self.tail {
+            tail.read(|revision| {
+                checked.database_size += revision.encoded_len() as u64;
+                check(&self.stop)
+            })?;
+            if let Ok(contents) = &mut checked.contents {
+                (contents.revision, contents.last_written) = (tail.to, tail.to);
+            }
+        }
+        Ok(checked)
     }
 
     /// Writes the snapshot as `etcdctl snapshot save` would have.
     pub fn export(self, output: &Path) -> anyhow::Result<Checked> {
-        let staged = Staged::new(output)?;
+        let (staged, is_rewritten) = (Staged::new(output)?, self.is_rewritten());
         let checked = self.unpack_into(staged.file(), durable::parent(output))?;
+        if is_rewritten {
+            let hash = checked.sha256.bytes();
+            staged.file().write_all_at(hash, checked.database_size).cannot("write", output)?;
+        }
         staged.publish()?;
         Ok(checked)
     }
 
-    /// The space for all of it is checked before the first byte is written.
-    pub(super) fn unpack_into(self, file: &File, folder: &Path) -> anyhow::Result<Checked> {
-        let mut spool = Spool::new(file, folder, self.reserve, Cache::Keep)?;
-        self.read(|block, to_come| {
-            spool.admit(to_come)?;
-            spool.write_all(block)
-        })
+    fn is_rewritten(&self) -> bool {
+        self.tail.is_some() || self.history == History::Drop
     }
 
-    fn read(self, mut sink: impl FnMut(&[u8], u64) -> io::Result<()>) -> anyhow::Result<Checked> {
+    /// What it returns is about the database that `file` ends up with.
+    pub fn unpack_into(self, file: &File, folder: &Path) -> anyhow::Result<Checked> {
+        let whole =
+            (self.history == History::Drop).then(|| durable::nameless(folder)).transpose()?;
+        let first = whole.as_ref().unwrap_or(file);
+        // The space for all of the snapshot is checked before its first byte is written.
+        let mut spool = Spool::new(first, folder, self.reserve, Cache::Keep)?;
+        let checked = self.read(|block, to_come| {
+            spool.admit(to_come)?;
+            spool.write_all(block)
+        })?;
+        if !self.is_rewritten() {
+            return Ok(checked);
+        }
+        if let Some(tail) = &self.tail {
+            self.fold(tail, first, folder)?;
+        }
+        if let Some(whole) = &whole {
+            let mut growth = Growth::new(file, folder, self.reserve)?;
+            database::compact(whole, file, |size| {
+                check(&self.stop).and_then(|()| growth.add(size))
+            })?;
+        }
+        // Our own writing gets the same check as etcd's.
+        let rewritten = Checker::of_database(file, || check(&self.stop))?;
+        if let (Ok(_), Err(error)) = (&checked.contents, &rewritten.contents) {
+            anyhow::bail!("the database that was built from it fails the structure check: {error}");
+        }
+        Ok(rewritten)
+    }
+
+    fn fold(&self, tail: &Tail, file: &File, folder: &Path) -> anyhow::Result<()> {
+        let mut fold = Fold::new(file, || check(&self.stop))?;
+        let mut growth = Growth::new(file, folder, self.reserve)?;
+        let ttls = tail.read(|revision| {
+            check(&self.stop)?;
+            growth.add(revision.encoded_len())?;
+            fold.apply(revision)
+        })?;
+        if let Some(misfit) = fold.finish(&ttls)? {
+            ensure!(self.suspect == Suspect::Allow, Misfit(misfit));
+            warn!("going on although the change log does not fit the snapshot: {misfit}");
+        }
+        Ok(())
+    }
+
+    fn read(&self, mut sink: impl FnMut(&[u8], u64) -> io::Result<()>) -> anyhow::Result<Checked> {
         let Verified { checked, .. } =
-            self.source.read(self.hash, self.meter, |block, to_come| {
-                if self.stop.is_cancelled() {
-                    return Err(io::Error::other("interrupted"));
-                }
+            self.source.read(self.hash, Arc::clone(&self.meter), |block, to_come| {
+                check(&self.stop)?;
                 sink(block, to_come)
             })?;
         if checked.hash_is_wrong {

@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::archive;
 use crate::model::{Compression, Metadata, Scope, Secret, StoreName};
 use crate::program::Program;
 use crate::retention::Keep;
 use crate::schedule::Schedule;
+use crate::{archive, changelog};
 
 #[derive(Debug, Clone)]
 pub struct Job {
     pub schedule: Schedule,
     pub drill_schedule: Option<Schedule>,
+    pub changelog: Option<changelog::Options>,
     pub scope: Scope,
     pub recipe: Recipe,
     pub keep: Keep,

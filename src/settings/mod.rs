@@ -12,7 +12,7 @@ use crate::model::{
     StoreName,
 };
 use crate::space::Reserve;
-use crate::{archive, etcd, store};
+use crate::{archive, changelog, etcd, store};
 
 #[derive(Debug)]
 pub struct Settings {
@@ -87,6 +87,11 @@ impl Settings {
 
     pub fn identity_files(&self) -> &[PathBuf] {
         self.encryption.as_ref().map_or(&[], |encryption| &encryption.identity_files)
+    }
+
+    /// One job at most has one.
+    pub fn changelog(&self) -> Option<(&JobName, changelog::Options)> {
+        self.jobs.iter().find_map(|(name, job)| Some((name, job.changelog?)))
     }
 
     pub fn remote_names(&self) -> Vec<StoreName> {

@@ -39,7 +39,7 @@ impl Source {
         })
     }
 
-    /// A remote copy is downloaded to a nameless file in `scratch_dir`, so nothing can be left behind.
+    /// A remote copy is downloaded to a nameless file in `scratch_dir`.
     pub async fn fetch(
         catalog: &Catalog,
         copy: &Record,
@@ -61,8 +61,7 @@ impl Source {
     ) -> anyhow::Result<Self> {
         let (key, settings) = (copy.name.to_string(), catalog.settings());
         let (folder, reserve) = (&settings.scratch_dir, settings.min_free_space);
-        durable::create_dir(folder)?;
-        let file = tempfile::tempfile_in(folder).cannot("write in", folder)?;
+        let file = durable::nameless(folder)?;
         let mut spool = Spool::new(&file, folder, reserve, Cache::Keep)?;
         let expected_size = copy.facts.size.unwrap_or_default();
         spool.admit(expected_size)?;

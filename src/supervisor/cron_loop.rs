@@ -12,6 +12,7 @@ use tracing::{error, info, warn};
 
 use super::alarm::Alarm;
 use super::backoff::Backoff;
+use super::changelog::Changelog;
 use super::drills::Drills;
 use super::exporter::Exporter;
 use super::flight::{Landed, Landing, SingleFlight, Task};
@@ -68,13 +69,15 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
             },
             landing = daemon.flight.landed() => daemon.land(landing).await,
             () = daemon.drills.ended() => heap::shed_code(),
+            () = daemon.changelog.changed() => daemon.read_index().await,
             () = daemon.alarm.rings() => {}
             () = tokio::time::sleep_until(daemon.next_check) => {}
         }
     }
     daemon.systemd.stopping();
-    let both = async { tokio::join!(daemon.flight.stop(), daemon.drills.stop()) };
-    if timeout(STOP_TIMEOUT, both).await.is_err() {
+    let all =
+        async { tokio::join!(daemon.flight.stop(), daemon.drills.stop(), daemon.changelog.stop()) };
+    if timeout(STOP_TIMEOUT, all).await.is_err() {
         warn!("the run did not end in time; the next start will clear what it left");
     }
     info!("stopped");
@@ -107,6 +110,7 @@ struct Daemon {
     chores: Backoff,
     flight: SingleFlight,
     drills: Drills,
+    changelog: Changelog,
     alarm: Alarm,
     systemd: Systemd,
     exporter: Exporter,
@@ -128,6 +132,7 @@ impl Daemon {
             chores: Backoff::default(),
             flight: SingleFlight::new(),
             drills: Drills::default(),
+            changelog: Changelog::start(Arc::clone(&settings)),
             alarm: Alarm::new().await?,
             systemd: Systemd::new(),
             exporter: Exporter::new(View {
@@ -180,6 +185,7 @@ impl Daemon {
         self.drills.plan(&settings, &index).await;
         self.chores = Backoff::default();
         self.chores.retry_at = Some(Instant::now());
+        self.changelog.adopt(&settings);
         self.settings = settings;
         self.read_index().await;
         Ok(())
@@ -215,11 +221,18 @@ impl Daemon {
         }
         self.drills.step(&self.settings, self.flight.is_idle() && !self.timetable.has_due_jobs());
         self.flight.launch(&self.settings, || {
+            if self.changelog.is_starting() {
+                return None;
+            }
             if let Some(name) = self.timetable.start_next() {
                 let job = self.settings.jobs.get(&name)?;
                 let all_due = self.timetable.all_due(&name).filter(|_| job.scope == Scope::Cluster);
                 let slot = all_due.and_then(|at| Slot::new(&job.schedule, at, Timestamp::now()));
                 return Some(Task::Run(Box::new(Request { slot, ..Request::job(&name, job) })));
+            }
+            if let Some(request) = self.changelog.request(&self.settings, &self.timetable, instant)
+            {
+                return Some(Task::Run(Box::new(request)));
             }
             self.chores.retry_at.take_if(|at| *at <= instant).map(|_| Task::Housekeeping)
         });
@@ -243,8 +256,8 @@ impl Daemon {
         self.alarm.set(self.timetable.next_run().map(|(_, at)| at)).await?;
         let heartbeat =
             instant + self.systemd.pulse().map_or(HEARTBEAT, |pulse| pulse.min(HEARTBEAT));
-        let retries =
-            [self.timetable.next_retry(), self.chores.retry_at.filter(|_| self.flight.is_idle())];
+        let is_free = self.flight.is_idle() && !self.changelog.is_starting();
+        let retries = [self.timetable.next_retry(), self.chores.retry_at.filter(|_| is_free)];
         self.next_check = retries.into_iter().flatten().fold(heartbeat, Instant::min);
         Ok(())
     }
@@ -261,6 +274,7 @@ impl Daemon {
 
     async fn land(&mut self, Landing { result, has_chores, index }: Landing) {
         self.index_state = index;
+        self.changelog.landed(&result, Instant::now());
         match result {
             Landed::Everywhere => {
                 self.timetable.succeeded();
@@ -318,6 +332,7 @@ impl Daemon {
             .records
             .iter()
             .any(|record| record.status.has_file() && self.settings.owns(&record.facts));
+        self.changelog.review(&index, &self.settings);
         self.summary = status_line::summarise(&index, &self.settings, Timestamp::now());
         self.plan_chores(index.has_chores() && self.flight.is_idle());
     }

@@ -2,6 +2,7 @@
 
 mod alarm;
 mod backoff;
+mod changelog;
 mod cron_loop;
 mod drills;
 mod exporter;

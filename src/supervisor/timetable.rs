@@ -127,6 +127,10 @@ impl Timetable {
         self.running.as_ref() == Some(job) || self.queue.contains(job)
     }
 
+    pub fn is_retrying(&self, job: &JobName) -> bool {
+        self.timers.get(job).is_some_and(|timer| timer.backoff.retry_at.is_some())
+    }
+
     pub fn has_due_jobs(&self) -> bool {
         !self.queue.is_empty()
     }

@@ -58,9 +58,37 @@ impl<'a> ApiServer<'a> {
         assert!(self.call("POST", path, object).is_some(), "{path}");
     }
 
+    fn get(&self, path: &str) -> Option<Value> {
+        Some(serde_json::from_slice(&self.call("GET", path, &Value::Null)?).unwrap())
+    }
+
+    fn controllers(&self) -> Process {
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+            "users": [{"name": "lab", "user": {"token": "dummy-token"}}],
+            "clusters": [{"name": "lab", "cluster": {
+                "server": format!("https://127.0.0.1:{}", self.port),
+                "certificate-authority": self.pki.file("ca.crt"),
+            }}],
+        });
+        fs::write(self.pki.file("kubeconfig"), config.to_string()).unwrap();
+        let mut command = program("kubernetes", "kube-controller-manager");
+        command.args([
+            "--kubeconfig",
+            &self.pki.file("kubeconfig"),
+            "--secure-port=0",
+            "--leader-elect=false",
+        ]);
+        command.args([
+            "--controllers=namespace,garbagecollector,deployment,replicaset",
+            "--kube-api-qps=1000",
+        ]);
+        Process::spawn(&mut command, self.pki.file("controllers.log").into())
+    }
+
     fn list(&self, kind: &str) -> Value {
-        serde_json::from_slice(&self.call("GET", &format!("{SHOP}/{kind}"), &Value::Null).unwrap())
-            .unwrap()
+        self.get(&format!("{SHOP}/{kind}")).unwrap()
     }
 }
 
@@ -99,4 +127,92 @@ fn an_api_server_serves_the_same_objects_after_a_round_trip_through_minio() {
         .unwrap()
         .parse::<u64>();
     assert!(version.unwrap() > 1_000_000_000);
+}
+
+const KINDS: [(&str, &str); 6] = [
+    ("api/v1", "secrets"),
+    ("api/v1", "services"),
+    ("apis/example.com/v1", "carts"),
+    ("apis/apps/v1", "deployments"),
+    ("apis/apps/v1", "replicasets"),
+    ("api/v1", "pods"),
+];
+
+/// The `field` of a namespace's metadata, and of that of everything in it.
+fn metadata(api: &ApiServer, namespace: &str, field: &str) -> Vec<Value> {
+    let items = KINDS.iter().flat_map(|(group, kind)| {
+        let list = api.get(&format!("/{group}/namespaces/{namespace}/{kind}")).unwrap();
+        list["items"].as_array().unwrap().clone()
+    });
+    let all = api.get(&format!("/api/v1/namespaces/{namespace}")).into_iter().chain(items);
+    all.map(|object| object["metadata"][field].clone()).collect()
+}
+
+fn open_shop(api: &ApiServer, name: &str) {
+    api.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+    let labels = json!({"app": "web"});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+    let objects = [
+        json!({"stringData": {"password": "swordfish"}}),
+        json!({"spec": {"ports": [{"port": 80}]}}),
+        json!({"apiVersion": "example.com/v1", "kind": "Cart"}),
+        json!({"spec": {"replicas": 2, "selector": {"matchLabels": labels}, "template": pod}}),
+    ];
+    for ((group, kind), mut object) in KINDS.into_iter().zip(objects) {
+        object["metadata"] = json!({"name": "web"});
+        let path = format!("/{group}/namespaces/{name}/{kind}");
+        wait_until(&path, || api.call("POST", &path, &object).is_some());
+    }
+    wait_until("the controllers to make its pods", || metadata(api, name, "uid").len() == 8);
+}
+
+#[test]
+fn a_deleted_namespace_comes_back_with_its_uids_and_its_neighbour_is_untouched() {
+    let (pki, etcd) = (Pki::new(), Etcd::start());
+    let node = Node::new(etcd.url(), crate::changelog::JOB);
+    let daemon = node.daemon();
+    daemon.wait_for_log(": saved ", 1);
+    let api = ApiServer::start(&etcd, &pki);
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let carts = json!({
+        "metadata": {"name": "carts.example.com"},
+        "spec": {"group": "example.com", "scope": "Namespaced", "names": {"plural": "carts", "kind": "Cart"}, "versions": [version]},
+    });
+    api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &carts);
+    let _controllers = api.controllers();
+    open_shop(&api, "shop2");
+    open_shop(&api, "shop");
+    let uids = metadata(&api, "shop", "uid");
+
+    let deletion = api.call("DELETE", SHOP, &Value::Null).unwrap();
+    let deletion: Value = serde_json::from_slice(&deletion).unwrap();
+    let terminating: u64 =
+        deletion["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
+    node.wait_for_log_in("local", terminating);
+    let recover = |revision: u64, more: &str| {
+        node.run(&format!("recover --namespace shop --to-revision {revision}{more}"))
+    };
+    let whole = terminating - 1;
+    recover(terminating, "")
+        .exits(1)
+        .says("already terminating")
+        .says(&format!("--to-revision {whole}"));
+    wait_until("the namespace to go", || api.get(SHOP).is_none());
+    wait_until("its objects to go", || metadata(&api, "shop", "uid").is_empty());
+    let neighbour = metadata(&api, "shop2", "resourceVersion");
+
+    let plan = recover(whole, "").exits(0).says("/registry/example.com/carts/shop/web");
+    assert!(!plan.stdout.contains("shop2") && api.get(SHOP).is_none(), "{}", plan.stdout);
+    recover(whole, " --apply").exits(0);
+    wait_until("the old objects", || {
+        let now = metadata(&api, "shop", "uid");
+        uids.iter().all(|uid| now.contains(uid))
+    });
+    assert_eq!(api.list("secrets")["items"][0]["data"]["password"], "c3dvcmRmaXNo");
+    assert_eq!(metadata(&api, "shop2", "resourceVersion"), neighbour);
+    let again = recover(whole, " --apply --json").exits(0).json();
+    assert!(
+        again["keys"].as_array().unwrap().iter().all(|key| key["action"] != "created"),
+        "{again}"
+    );
 }

@@ -232,6 +232,16 @@ impl Etcd {
         })
     }
 
+    pub fn client(&self, member: usize) -> etcd_client::Client {
+        RUNTIME.block_on(etcd_client::Client::connect([&self.members[member].url], None)).unwrap()
+    }
+
+    /// Returns its revision.
+    pub fn put(&self, key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) -> u64 {
+        let put = RUNTIME.block_on(self.client(0).put(key, value, None)).unwrap();
+        put.header().unwrap().revision().unsigned_abs()
+    }
+
     /// Writes `count` values under `/fill/`.
     pub fn fill(&self, count: usize, value: impl Fn(usize) -> Vec<u8>) {
         RUNTIME.block_on(async {

@@ -157,6 +157,21 @@ impl Node {
             .unwrap()
     }
 
+    /// Waits until the daemon says that `store` has the change log up to `revision`.
+    #[track_caller]
+    pub fn wait_for_log_in(&self, store: &str, revision: u64) {
+        super::wait_until("the change log", || {
+            self.logged(store)["revision"].as_u64() >= Some(revision)
+        });
+    }
+
+    /// The `revision` that `store` has, and `at` which time.
+    pub fn logged(&self, store: &str) -> Value {
+        let json = fs::read(self.path("state/changelog.json")).unwrap_or_default();
+        serde_json::from_slice::<Value>(&json).unwrap_or_default()["stores"][store]["reached"]
+            .clone()
+    }
+
     pub fn daemon(&self) -> Daemon {
         Daemon::start(self, self.daemon_command(""))
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::cli::exit::Usage;
 use crate::cli::snapshot_arg::SnapshotArg;
+use crate::cli::target_arg::TargetArg;
 use crate::data_dir::Replace;
 use crate::database::{HashCheck, Member, Membership};
 use crate::model::PeerUrl;
@@ -18,6 +19,11 @@ pub const DEFAULT_TOKEN: &str = "etcd-cluster";
 pub struct Args {
     #[command(flatten)]
     pub snapshot: SnapshotArg,
+    #[command(flatten)]
+    pub target: TargetArg,
+    /// Keep only the live keys, without their history, so that the database fits etcd's quota
+    #[arg(long)]
+    pub compact: bool,
     /// The folder that etcd's own --data-dir names, such as /var/lib/etcd
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,

@@ -99,13 +99,16 @@ impl Plan {
         if members.len() > 1 && !located.is_in_a_remote_store().await {
             notes.push("No store is known to hold this snapshot, so copy the file to the same place on every member.".to_owned());
         }
+        if members.len() > 1 && located.onward.as_ref().is_some_and(|onward| onward.is_only_here) {
+            notes.push("No store holds the newest of these revisions, so copy .changelog from this snapshot_dir to that of every member.".to_owned());
+        }
         if target.is_none() {
             notes
                 .push(format!("No --data-dir was given, so the commands assume {USUAL_DATA_DIR}."));
         }
         Ok(Self {
             snapshot: located.argument(),
-            described: located.to_string(),
+            described: located.with_its_end().trim_end_matches(',').to_owned(),
             created_at: located.created_at(),
             revision: checked.revision(),
             bump_revision: bump,
@@ -160,6 +163,10 @@ impl Command<'_> {
             ),
             ("--from", self.args.snapshot.from.as_ref().map(ToString::to_string)),
             (
+                "--to-revision",
+                self.located.onward.as_ref().map(|onward| onward.reached.revision.to_string()),
+            ),
+            (
                 "--data-dir",
                 Some(path(self.args.data_dir.as_deref().unwrap_or(Path::new(USUAL_DATA_DIR)))),
             ),
@@ -173,6 +180,7 @@ impl Command<'_> {
         let flags = [
             ("--skip-hash-check", self.args.hash() == HashCheck::Skipped),
             ("--allow-suspect", self.args.allow_suspect),
+            ("--compact", self.args.compact),
             ("--replace", self.replace),
         ];
         let mut words =

@@ -12,20 +12,23 @@ use self::dry_run::Plan;
 use super::exit::{Exit, Usage};
 use super::located::Located;
 use super::session::Session;
+use super::snapshot_arg::Purpose;
 use crate::data_dir::{Contents, DataDir};
 use crate::index::NoSnapshots;
-use crate::restore::{self, Request, plan};
+use crate::model::Target;
+use crate::restore::{self, History, Reading, Request, plan};
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     args.default_to(crate::config::discover());
     args.check_bump()?;
+    let point = args.target.target()?;
     let target = args
         .data_dir
         .as_deref()
         .map(|path| DataDir::new(path, args.wal_dir.as_deref()))
         .transpose()?;
     if args.dry_run {
-        let located = args.snapshot.locate(session).await?;
+        let located = args.snapshot.locate_at(point, Purpose::Restore, session).await?;
         let token = args.initial_cluster_token.clone().unwrap_or_else(plan::fresh_token);
         let plan = Plan::new(&args, &located, target.as_ref(), &token, session).await?;
         session.output.print(&plan, || plan.render())?;
@@ -34,7 +37,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     let target = target.ok_or_else(|| {
         Usage("say where to restore: give --data-dir the folder that etcd uses, such as /var/lib/etcd".to_owned())
     })?;
-    let request = request(&args, target, session).await?;
+    let request = request(&args, point, target, session).await?;
     let target = &request.target;
 
     if args.if_empty && target.contents()? == Contents::Member {
@@ -46,7 +49,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     }
     // Before any download, so that a refusal comes at once.
     target.check(request.replace)?;
-    let located = match args.snapshot.locate(session).await {
+    let located = match args.snapshot.locate_at(point, Purpose::Restore, session).await {
         Err(none)
             if args.if_empty
                 && none.is::<NoSnapshots>()
@@ -60,16 +63,22 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
 
     info!("restoring {located} to {}", target.path().display());
     let job = request.clone();
+    let history = if args.compact { History::Drop } else { History::Keep };
     let restored = located
         .read(session, "restore", args.hash(), args.allow_suspect, move |reading| {
-            restore::restore(reading, &job)
+            restore::restore(Reading { history, ..reading }, &job)
         })
         .await?;
     summary::print(&located, &request, &restored, highest, session)?;
     Ok(Exit::Done)
 }
 
-async fn request(args: &Args, target: DataDir, session: &Session) -> anyhow::Result<Request> {
+async fn request(
+    args: &Args,
+    point: Option<Target>,
+    target: DataDir,
+    session: &Session,
+) -> anyhow::Result<Request> {
     let token = args.initial_cluster_token.as_deref().unwrap_or(DEFAULT_TOKEN);
     let membership = args.membership(token)?;
     let member = args.member(&membership)?;
@@ -78,16 +87,19 @@ async fn request(args: &Args, target: DataDir, session: &Session) -> anyhow::Res
             let advice = "--if-empty is for one-member clusters; bring a member of a larger one back with `etcd-snapshotd cluster join`";
             return Err(Usage(advice.to_owned()).into());
         }
-        if args.snapshot.is_latest() || args.bump_revision.is_none() {
-            let located = args.snapshot.locate(session).await?;
+        let may_differ =
+            args.snapshot.is_latest() || matches!(point, Some(Target::Time(_) | Target::End));
+        if may_differ || args.bump_revision.is_none() {
+            let located = args.snapshot.locate_at(point, Purpose::Restore, session).await?;
             // The token is always fresh: commands that two nodes each got from this error must not
             // form one cluster, since they may name different snapshots.
             let plan =
                 Plan::new(args, &located, Some(&target), &plan::fresh_token(), session).await?;
             session.output.print(&plan, || plan.render())?;
             return Err(Usage(format!(
-                "several members need one exact snapshot and one explicit --bump-revision, or they could diverge. \
+                "several members need one exact snapshot{} and one explicit --bump-revision, or they could diverge. \
                  Take every member's command from this one plan. This member's is: {}",
+                if point.is_some() { ", one exact --to-revision" } else { "" },
                 plan.command_of(&member.name)
             ))
             .into());
@@ -105,9 +117,10 @@ async fn request(args: &Args, target: DataDir, session: &Session) -> anyhow::Res
     })
 }
 
-/// The highest revision that a client may remember: from the index, and from the old member.
+/// The highest revision that a client may remember: from the index, the log and the old member.
 async fn highest_revision(located: &Located, target: Option<&DataDir>) -> u64 {
-    let mut highest = target.and_then(DataDir::revision);
+    let logged = located.onward.as_ref().map(|onward| onward.highest);
+    let mut highest = target.and_then(DataDir::revision).max(logged);
     if let Some(catalog) = located.catalog() {
         let cluster = catalog.settings().cluster_name.as_ref();
         let records = catalog

@@ -56,7 +56,7 @@ pub fn advice(checked: &Checked) -> Vec<String> {
     let size = checked.database_size;
     let quota = (size > DEFAULT_QUOTA / 10 * 9).then(|| {
         format!(
-            "The database takes {}, so etcd needs more than its default quota, such as --quota-backend-bytes={}.",
+            "The database takes {}, so etcd needs more than its default quota, such as --quota-backend-bytes={}; or restore with --compact, which leaves out the history.",
             text::bytes(size),
             (size / 2 * 3).next_multiple_of(1 << 30)
         )
@@ -129,7 +129,7 @@ impl Report<'_> {
     fn render(&self, located: &Located, request: &Request) -> String {
         let others = request.membership.members().len() - 1;
         let mut lines = vec![
-            format!("Restored {located} to {}.", self.data_dir.display()),
+            format!("Restored {} to {}.", located.with_its_end(), self.data_dir.display()),
             if request.bump > 0 {
                 format!(
                     "Revision {} is now {}, and marked compacted so that watchers resync.",

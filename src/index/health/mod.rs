@@ -1,5 +1,6 @@
 //! Whether the backups are in order, judged from the index. No I/O happens here.
 
+mod changelog;
 mod series;
 
 use std::fmt;
@@ -7,6 +8,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use self::changelog::LogHealth;
 use self::series::Series;
 use super::{Index, IndexState, Trouble};
 use crate::model::{DrillReport, JobName, SnapshotName, StoreName};
@@ -40,6 +42,8 @@ pub struct Report {
     /// Of any series.
     #[serde(rename = "lastGoodDrill", skip_serializing_if = "Option::is_none")]
     pub last_good_drill: Option<DrillReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changelog: Option<LogHealth>,
     /// Those that belong to no job.
     pub errors: Vec<String>,
 }
@@ -50,8 +54,12 @@ impl Report {
         if state == IndexState::Unwritable {
             errors.push("the index cannot be written, so failed runs are not on record".to_owned());
         }
+        let changelog = LogHealth::new(index, settings, now);
+        let mut states =
+            jobs.iter().map(|job| job.state).chain(changelog.as_ref().map(|log| log.state));
         Self {
-            healthy: errors.is_empty() && jobs.iter().all(|job| job.state == State::Ok),
+            healthy: errors.is_empty() && states.all(|state| state == State::Ok),
+            changelog,
             jobs,
             last_good_drill: index.drills.iter().find(|report| report.has_passed()).cloned(),
             errors,

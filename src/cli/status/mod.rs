@@ -1,19 +1,25 @@
 //! `status`
 
+mod timeline;
+
 use std::time::Duration;
 
+use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::Session;
-use crate::index::health;
+use crate::index::{Catalog, Index, health};
 use crate::model::{DrillResult, Record, StoreName, text};
+use crate::store::Store;
 use crate::supervisor;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
 const STORE_DEADLINE: Duration = Duration::from_secs(3);
+/// A change log has thousands of files.
+const LOG_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +27,9 @@ struct Report {
     #[serde(flatten)]
     health: health::Report,
     daemon_running: bool,
+    /// What the change log can restore, and its gaps.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    timeline: Vec<timeline::Row>,
     warnings: Vec<String>,
 }
 
@@ -37,16 +46,42 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
         warnings.push(format!("a store did not answer within {deadline}, so the stores are shown as they were last seen"));
         catalog.inspect(&[StoreName::local()]).await.index
     };
+    let timeline = read_timeline(&catalog, &index, &mut warnings).await;
     let now = Timestamp::now();
     let health = health::Report::new(&index, catalog.index_state(), settings, now);
     let is_shown = |copy: &Record| settings.jobs.keys().any(|job| settings.is_in_series(copy, job));
     warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
         format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
     }));
-    let report =
-        Report { health, daemon_running: supervisor::is_running(&settings.state_dir)?, warnings };
+    let report = Report {
+        health,
+        daemon_running: supervisor::is_running(&settings.state_dir)?,
+        timeline,
+        warnings,
+    };
     session.output.print(&report, || report.render(now))?;
     Ok(if report.health.healthy { Exit::Done } else { Exit::Failed })
+}
+
+/// A store that is failing has an error of its own, and is not asked again.
+async fn read_timeline(
+    catalog: &Catalog,
+    index: &Index,
+    warnings: &mut Vec<String>,
+) -> Vec<timeline::Row> {
+    let settings = catalog.settings();
+    let has_log = index.has_log(settings);
+    let answers = |store: &&Store| {
+        index.stores.get(store.name()).is_none_or(|state| state.error.is_none() && !state.put_only)
+    };
+    let read = async |store: &Store| {
+        let too_slow = |_| format!("store {} is too slow to list its change log", store.name());
+        let rows = tokio::time::timeout(LOG_DEADLINE, timeline::rows(store, index, settings)).await;
+        rows.map_err(too_slow)?.map_err(|error| error.to_string())
+    };
+    let reads: Vec<_> = catalog.stores().filter(|_| has_log).filter(answers).map(read).collect();
+    let rows = join_all(reads).await.into_iter();
+    rows.filter_map(|rows| rows.map_err(|warning| warnings.push(warning)).ok()).flatten().collect()
 }
 
 impl Report {
@@ -72,6 +107,7 @@ impl Report {
             String::new(),
         ];
 
+        lines.extend(timeline::render(&self.timeline, self.health.changelog.as_ref(), now));
         for (job, store) in self.health.stores() {
             let place = format!("job {}, store {}", job.name, store.name);
             lines.extend(store.errors.iter().map(|error| {

@@ -1,0 +1,87 @@
+//! Notes etcd's hash with a snapshot, and proves the change log against it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{error, info, warn};
+
+use super::{Context, Request};
+use crate::archive::Keys;
+use crate::changelog::Standing;
+use crate::durable::blocking;
+use crate::etcd::Member;
+use crate::model::{HashKv, Record, StoreName, text};
+use crate::restore::Finder;
+
+/// etcd reads its whole database for it.
+const HASH_TIMEOUT: Duration = Duration::from_mins(2);
+const POLL: Duration = Duration::from_millis(50);
+
+/// Only for the job that has the change log. A snapshot is never given up for want of it.
+pub async fn live_hash(
+    context: Context<'_>,
+    request: &Request,
+    member: &Member,
+    revision: u64,
+) -> Option<HashKv> {
+    let (job, _) =
+        context.catalog.settings().changelog().filter(|(job, _)| **job == request.job)?;
+    let hash = tokio::time::timeout(HASH_TIMEOUT, member.hash_at(revision));
+    let hash = context.stop.run_until_cancelled(hash).await?.map_or_else(
+        |_| Err(format!("no answer within {}", text::duration(HASH_TIMEOUT))),
+        |hash| hash.map_err(|error| error.to_string()),
+    );
+    hash.inspect_err(|why| warn!(%job, "job {job}: the change log cannot be proved without etcd's HashKV: {why}")).ok()
+}
+
+/// Before retention, which may delete the snapshot that the proof starts from.
+pub async fn after_run(context: Context<'_>, snapshot: &Record) {
+    let (catalog, settings) = (context.catalog, context.catalog.settings());
+    let (Some((job, options)), Some(_)) = (settings.changelog(), snapshot.facts.hash_kv) else {
+        return;
+    };
+    let stop = context.stop.child_token();
+    // The fold runs on another thread, which must end when this gives way.
+    let _stop_with_us = stop.clone().drop_guard();
+    let prove = async {
+        let files = settings.identity_files().to_vec();
+        let keys = Arc::new(blocking(move || Keys::load(&[], &files)).await?);
+        // Then that is left to the drill.
+        if snapshot.name.is_encrypted() && keys.is_empty() {
+            return Ok(None);
+        }
+        let patience = options.flush * 2 + Duration::from_secs(1);
+        if tokio::time::timeout(patience, recorded(context, snapshot)).await.is_err() {
+            anyhow::bail!("it has not reached the snapshot's revision");
+        }
+        let finder = Finder { catalog, keys: &keys, from: None, progress: context.progress };
+        finder.prove(snapshot, &stop).await
+    };
+    let proved = context.turn.unless_in_the_way(Box::pin(prove));
+    match context.stop.run_until_cancelled(proved).await {
+        None | Some(Some(Ok(None))) => {}
+        Some(None) => info!(%job, "job {job}: the change log's proof gives way to another run"),
+        Some(Some(Err(why))) => warn!(%job, "job {job}: the change log was not proved: {why:#}"),
+        Some(Some(Ok(Some(proof)))) => {
+            if let Some(failure) = &proof.failure {
+                error!(%job, "job {job}: {failure}");
+            } else {
+                info!(%job, "job {job}: the change log from revision {} to {} gives etcd's HashKV", proof.from, proof.to);
+            }
+            catalog.update(move |index| index.proof = Some(proof)).await;
+        }
+    }
+}
+
+async fn recorded(context: Context<'_>, snapshot: &Record) {
+    loop {
+        let state_dir = context.catalog.settings().state_dir.clone();
+        let mut standing = blocking(move || Standing::load(&state_dir)).await;
+        if standing.of(&StoreName::local()).reached.map(|mark| mark.revision)
+            >= snapshot.facts.revision
+        {
+            return;
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}

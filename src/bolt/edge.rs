@@ -1,0 +1,112 @@
+//! Adds any number of records to the end of a bucket, holding one node of each level.
+
+use std::io;
+
+use super::Edit;
+use super::file::{Item, Node};
+use super::format::{ELEMENT_SIZE, HEADER_SIZE};
+
+/// With fewer, a leaf of large values would waste much of its last page.
+const MIN_ELEMENTS: usize = 4;
+/// Unless one value is larger.
+const MAX_LEAF_SIZE: usize = 1 << 20;
+
+/// The nodes of a bucket that can still grow.
+pub struct Edge {
+    bucket: Vec<u8>,
+    /// The last leaf first. A branch lacks the child that is one level below it here.
+    levels: Vec<Level>,
+}
+
+#[derive(Default)]
+struct Level {
+    node: Node,
+    size: usize,
+}
+
+impl Level {
+    fn push(&mut self, (key, item): (Vec<u8>, Item)) {
+        self.size += size_of(&key, &item);
+        self.node.push((key, item));
+    }
+}
+
+fn size_of(key: &[u8], item: &Item) -> usize {
+    let value = match item {
+        Item::Child(_) => 0,
+        Item::Value(value) | Item::Bucket(value) => value.len(),
+    };
+    ELEMENT_SIZE + key.len() + value
+}
+
+impl Edge {
+    /// Of a bucket that starts anew.
+    pub fn empty(bucket: impl Into<Vec<u8>>) -> Self {
+        Self { bucket: bucket.into(), levels: vec![Level::default()] }
+    }
+}
+
+impl Edit<'_> {
+    pub fn edge(&self, bucket: &str) -> io::Result<Edge> {
+        let level = |(height, mut node): (usize, Node)| {
+            if height > 0 {
+                node.pop();
+            }
+            Level { size: node.iter().map(|(key, item)| size_of(key, item)).sum(), node }
+        };
+        let levels = self.bolt.right_edge(bucket)?.into_iter().rev().enumerate().map(level);
+        Ok(Edge { bucket: bucket.into(), levels: levels.collect() })
+    }
+
+    /// `key` must sort after every key in the bucket.
+    pub fn push(&mut self, edge: &mut Edge, key: Vec<u8>, value: Vec<u8>) -> io::Result<()> {
+        if edge.levels[0].node.last().is_some_and(|(last, _)| *last >= key) {
+            let bucket = String::from_utf8_lossy(&edge.bucket);
+            return Err(io::Error::other(format!(
+                "the new key does not come last in the bucket {bucket:?}"
+            )));
+        }
+        self.add(edge, 0, key, Item::Value(value))
+    }
+
+    /// Writes what is left, and makes it the bucket.
+    pub fn close(&mut self, mut edge: Edge) -> io::Result<()> {
+        let mut height = 0;
+        loop {
+            let node = std::mem::take(&mut edge.levels[height]).node;
+            height += 1;
+            if height == edge.levels.len() {
+                let root = self.write(&node)?;
+                self.set_root(edge.bucket, root);
+                return Ok(());
+            }
+            self.hand_up(&mut edge, height, node)?;
+        }
+    }
+
+    fn add(&mut self, edge: &mut Edge, height: usize, key: Vec<u8>, item: Item) -> io::Result<()> {
+        if height == edge.levels.len() {
+            edge.levels.push(Level::default());
+        }
+        let (level, page_size) = (&mut edge.levels[height], self.bolt.meta.page_size as usize);
+        let pages = |size: usize| (HEADER_SIZE + size).div_ceil(page_size);
+        let is_full = level.node.len() >= MIN_ELEMENTS
+            && pages(level.size + size_of(&key, &item)) > pages(level.size);
+        if is_full || (height == 0 && level.size > MAX_LEAF_SIZE) {
+            let mut full = std::mem::take(level).node;
+            // etcd panics in a later compaction if a branch has only one child.
+            if let Some(last) = full.pop_if(|_| height > 0) {
+                level.push(last);
+            }
+            self.hand_up(edge, height + 1, full)?;
+        }
+        edge.levels[height].push((key, item));
+        Ok(())
+    }
+
+    fn hand_up(&mut self, edge: &mut Edge, parent: usize, node: Node) -> io::Result<()> {
+        let page = self.write(&node)?;
+        let (first, _) = node.into_iter().next().ok_or(super::Fault::BadElement.at(page))?;
+        self.add(edge, parent, first, Item::Child(page))
+    }
+}

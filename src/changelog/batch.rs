@@ -1,0 +1,97 @@
+//! The body of a frame.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use jiff::Timestamp;
+use prost::Message;
+
+use super::frame::Frame;
+use super::{Broken, Mark, Segment};
+use crate::archive::{Keys, Recipients, UnpackError, message};
+use crate::model::{Revision, text};
+
+/// Unpacked. Deleting a million keys at once takes about a third of this.
+pub const MAX_SIZE: usize = 256 << 20;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Batch {
+    #[prost(message, repeated, tag = "1")]
+    pub revisions: Vec<Revision>,
+    /// The seconds that each lease was granted for, which a watch does not tell.
+    #[prost(btree_map = "int64, int64", tag = "2")]
+    pub ttls: BTreeMap<i64, i64>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot read the change log: {0}")]
+    Locked(String),
+    #[error(transparent)]
+    Broken(#[from] Broken),
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.revisions.is_empty() && self.ttls.is_empty()
+    }
+
+    pub(super) fn pack(&self, recipients: Option<&Recipients>) -> io::Result<Vec<u8>> {
+        match self.encoded_len() {
+            0 => Ok(Vec::new()),
+            1..=MAX_SIZE => message::pack(&self.encode_to_vec(), recipients),
+            size => Err(io::Error::new(
+                io::ErrorKind::FileTooLarge,
+                format!("one revision takes {}, which is too much", text::bytes(size as u64)),
+            )),
+        }
+    }
+}
+
+impl Segment {
+    /// Each holds exactly the revisions that its frame's header promises.
+    pub fn batches(&self, keys: &Keys) -> impl Iterator<Item = Result<Batch, OpenError>> {
+        self.frames().map(move |frame| {
+            open(&frame, keys).map_err(|error| match error {
+                UnpackError::Locked => OpenError::Locked(keys.explain_lock(&[])),
+                error => Broken(format!("the segment {} is damaged: {error}", self.name)).into(),
+            })
+        })
+    }
+
+    /// The last sign of life until `time`. If a backlog follows it, also when that arrived.
+    pub fn moment(
+        &self,
+        time: Timestamp,
+        keys: &Keys,
+    ) -> Result<(Mark, Option<Timestamp>), OpenError> {
+        let mut known = self.name.after;
+        for (frame, batch) in self.frames().zip(self.batches(keys)) {
+            for revision in batch?.revisions {
+                let at = revision.received_at();
+                if at > time {
+                    return Ok((known, revision.is_late.then_some(at)));
+                }
+                known = Mark { revision: revision.number, at };
+            }
+            if frame.covers.end.at > time {
+                break;
+            }
+            known = frame.covers.end;
+        }
+        Ok((known, None))
+    }
+}
+
+fn open(frame: &Frame<'_>, keys: &Keys) -> Result<Batch, UnpackError> {
+    let damaged = |cause: String| UnpackError::Damaged { what: "log".to_owned(), cause };
+    let plain = match frame.body {
+        [] => Vec::new(),
+        body => message::unpack(body, frame.covers.is_encrypted.then_some(keys), MAX_SIZE)?,
+    };
+    let batch = Batch::decode(plain.as_slice()).map_err(|error| damaged(error.to_string()))?;
+    let promised = frame.covers.after.revision + 1..=frame.covers.end.revision;
+    let is_whole = batch.revisions.iter().map(|revision| revision.number).eq(promised)
+        && batch.revisions.iter().all(|revision| !revision.changes.is_empty());
+    is_whole.then_some(batch).ok_or_else(|| damaged("it lacks revisions".to_owned()))
+}

@@ -1,0 +1,99 @@
+//! One flush: a clear header, a body that may be encrypted, and a SHA-256 of both.
+
+use bytes::{Buf, BufMut};
+use jiff::Timestamp;
+use sha2::{Digest as _, Sha256};
+
+use super::{Digest, Mark, SegmentName, TimelineId};
+
+pub const MAGIC: &[u8] = b"etcd-log";
+const VERSION: u16 = 1;
+const HEADER_SIZE: usize = 72;
+const CHECKSUM_SIZE: usize = 32;
+
+pub struct Frame<'a> {
+    pub covers: SegmentName,
+    /// Of the revision that it ends at.
+    pub digest: Option<Digest>,
+    /// Empty if nothing was written in its time.
+    pub body: &'a [u8],
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum FrameError {
+    #[error("it is cut short")]
+    Cut,
+    #[error("its checksum is wrong")]
+    Damaged,
+    #[error("its frames do not follow each other")]
+    OutOfOrder,
+    #[error("it has format version {0}, which needs a newer etcd-snapshotd")]
+    Newer(u16),
+}
+
+impl<'a> Frame<'a> {
+    pub fn size(&self) -> usize {
+        HEADER_SIZE + self.body.len() + CHECKSUM_SIZE
+    }
+
+    /// The body must be under 4 GiB.
+    pub fn encode(&self) -> Vec<u8> {
+        let SegmentName { timeline, after, end, is_encrypted } = self.covers;
+        let mut bytes = Vec::with_capacity(self.size());
+        bytes.put_slice(MAGIC);
+        bytes.put_u16(VERSION);
+        bytes.put_u16(is_encrypted.into());
+        bytes.put_u32(self.body.len().try_into().unwrap_or(u32::MAX));
+        bytes.put_slice(&timeline.0);
+        for mark in [after, end] {
+            bytes.put_u64(mark.revision);
+            bytes.put_i64(mark.at.as_microsecond());
+        }
+        let Digest { whole, puts } = self.digest.unwrap_or_default();
+        bytes.put_u64(whole);
+        bytes.put_u64(puts);
+        bytes.put_slice(self.body);
+        bytes.put_slice(&Sha256::digest(&bytes));
+        bytes
+    }
+
+    /// The one that `bytes` start with.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, FrameError> {
+        let frame = Self::parse_unchecked(bytes)?;
+        let (contents, checksum) = bytes[..frame.size()].split_at(frame.size() - CHECKSUM_SIZE);
+        if Sha256::digest(contents).as_slice() != checksum {
+            return Err(FrameError::Damaged);
+        }
+        Ok(frame)
+    }
+
+    pub fn parse_unchecked(bytes: &'a [u8]) -> Result<Self, FrameError> {
+        let (header, rest) = bytes.split_at_checked(HEADER_SIZE).ok_or(FrameError::Cut)?;
+        let mut header = header.strip_prefix(MAGIC).ok_or(FrameError::Damaged)?;
+        let version = header.get_u16();
+        if version > VERSION {
+            return Err(FrameError::Newer(version));
+        }
+        let (is_encrypted, length) = (header.get_u16() == 1, header.get_u32() as usize);
+        let timeline = TimelineId(header.get_u64().to_be_bytes());
+        let mut mark = || {
+            let (revision, at) = (header.get_i64(), header.get_i64());
+            let at = Timestamp::from_microsecond(at).ok().filter(|_| at >= 0);
+            let mark = at.zip(revision.try_into().ok()).map(|(at, revision)| Mark { revision, at });
+            mark.ok_or(FrameError::Damaged)
+        };
+        let covers = SegmentName { timeline, after: mark()?, end: mark()?, is_encrypted };
+        let digest = Digest { whole: header.get_u64(), puts: header.get_u64() };
+        if !covers.is_in_order() {
+            return Err(FrameError::Damaged);
+        }
+        let body = rest.get(..length).filter(|_| rest.len() - length >= CHECKSUM_SIZE);
+        let digest = Some(digest).filter(|digest| *digest != Digest::default());
+        Ok(Self { covers, digest, body: body.ok_or(FrameError::Cut)? })
+    }
+}
+
+/// Whether a file that starts so was written by a newer release, and must not be replaced.
+pub fn is_newer(start: &[u8]) -> bool {
+    matches!(Frame::parse_unchecked(start), Err(FrameError::Newer(_)))
+}

@@ -1,0 +1,56 @@
+//! The change log as it is stored: what it holds, and which points it can reach.
+//!
+//! A *timeline* is what one node saw of one history, without a break. It is stored as *segments*,
+//! whose names say what they cover. A segment is a row of *frames*, one for each flush.
+
+mod batch;
+mod chart;
+mod digest;
+pub mod expiry;
+mod frame;
+mod holdings;
+mod route;
+mod segment;
+mod shelf;
+mod standing;
+mod tail;
+mod timeline;
+mod writer;
+
+use std::time::Duration;
+
+pub use batch::{Batch, OpenError};
+pub use chart::{Chart, Line, Stretch};
+pub use digest::{Digest, Digester};
+pub use frame::is_newer;
+pub use holdings::{Broken, Holdings};
+pub use route::{Refusal, Route};
+pub use segment::{Mark, Segment, SegmentName};
+pub use shelf::Shelf;
+pub use standing::{Place, Standing};
+pub use tail::Tail;
+pub use timeline::{Cause, Need, Timeline, TimelineId};
+pub use writer::{Flush, Tip, Writer};
+
+pub const FOLDER: &str = ".changelog";
+
+#[derive(Debug, Clone, Copy)]
+pub struct Options {
+    pub flush: Duration,
+    pub upload: Duration,
+    /// How far back from its newest revision the log reaches, if the snapshots do.
+    pub window: Duration,
+    /// etcd stalls its writers while a watch catches up, and the longer the further behind it is.
+    pub max_backlog: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            flush: Duration::from_secs(1),
+            upload: Duration::from_secs(10),
+            window: Duration::from_hours(48),
+            max_backlog: 50_000,
+        }
+    }
+}

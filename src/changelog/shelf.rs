@@ -1,0 +1,92 @@
+//! What one store holds of the change log.
+
+use std::collections::BTreeMap;
+
+use super::frame::{Frame, FrameError, MAGIC};
+use super::segment::{Scan, scan};
+use super::writer::OPEN;
+use super::{FOLDER, Segment, SegmentName, Timeline, TimelineId};
+use crate::model::{ClusterName, NodeName};
+use crate::store::{self, Fault, FaultKind, Store};
+
+/// Looked at in an open segment that is damaged, so that the search stays linear.
+const MAX_FRAMES_AFTER_DAMAGE: usize = 16;
+
+#[derive(Default)]
+pub struct Shelf {
+    /// Of any cluster. The error says why a description is of no use.
+    pub timelines: BTreeMap<TimelineId, Result<Timeline, String>>,
+    /// With their sizes.
+    pub segments: BTreeMap<SegmentName, u64>,
+    /// The local one that is still growing, as far as it had come.
+    pub(super) open: Option<(SegmentName, Vec<u8>)>,
+}
+
+impl Shelf {
+    pub async fn list(store: &Store) -> Result<Self, store::Error> {
+        let mut shelf = Self::default();
+        // Before the listing: if it gets its name in between, it is seen twice and not never.
+        if store.name().is_local()
+            && let Some(bytes) = store.read(OPEN, Segment::MAX_SIZE).await?
+        {
+            let unreadable =
+                |error: FrameError| store.error("read", OPEN, Fault::other(error.to_string()));
+            shelf.open = read_open(bytes).map_err(unreadable)?;
+        }
+        for file in store.list(FOLDER).await? {
+            if let Ok(name) = file.name.parse() {
+                shelf.segments.insert(name, file.size);
+            } else if let Some(Ok(id)) = file.name.strip_suffix(".json").map(str::parse) {
+                shelf.timelines.extend(describe(store, id).await?.map(|timeline| (id, timeline)));
+            }
+        }
+        Ok(shelf)
+    }
+
+    /// The open one too.
+    pub fn names(&self) -> impl Iterator<Item = &SegmentName> {
+        self.segments.keys().chain(self.open.iter().map(|(name, _)| name))
+    }
+
+    /// Without the open one.
+    pub fn segments_of(&self, timeline: TimelineId) -> impl Iterator<Item = &SegmentName> {
+        self.segments.keys().filter(move |name| name.timeline == timeline)
+    }
+
+    pub fn timelines_of(&self, cluster: Option<&ClusterName>) -> impl Iterator<Item = &Timeline> {
+        self.timelines.values().flatten().filter(move |timeline| timeline.is_of_cluster(cluster))
+    }
+
+    pub fn newest(&self, node: &NodeName, cluster: Option<&ClusterName>) -> Option<&Timeline> {
+        let own = self.timelines_of(cluster).filter(|timeline| timeline.node_name == *node);
+        own.max_by_key(|timeline| timeline.number)
+    }
+}
+
+async fn describe(
+    store: &Store,
+    id: TimelineId,
+) -> Result<Option<Result<Timeline, String>>, store::Error> {
+    match store.read(&id.key(), Timeline::MAX_SIZE).await {
+        // Another node may write under a key that this one lacks.
+        Err(error) if error.fault.kind == FaultKind::Denied => Ok(Some(Err(error.to_string()))),
+        json => Ok(json?.map(|json| Timeline::from_json(&json, id))),
+    }
+}
+
+/// A torn tail is cut off. Damage before a good frame is kept, so that reading it fails.
+pub(super) fn read_open(mut bytes: Vec<u8>) -> Result<Option<(SegmentName, Vec<u8>)>, FrameError> {
+    let Scan { covers, size, error } = scan(&bytes);
+    if let (Some(newer @ FrameError::Newer(_)), 0) = (error, size) {
+        return Err(newer);
+    }
+    let mut starts =
+        memchr::memmem::rfind_iter(&bytes[size..], MAGIC).take(MAX_FRAMES_AFTER_DAMAGE);
+    let beyond = starts.find_map(|start| Frame::parse(&bytes[size + start..]).ok());
+    if let Some(Frame { covers: last, .. }) = beyond {
+        let after = covers.map_or(last.after, |good| good.after.min(last.after));
+        return Ok(Some((SegmentName { after, ..last }, bytes)));
+    }
+    bytes.truncate(size);
+    Ok(covers.map(|name| (name, bytes)))
+}

@@ -1,0 +1,59 @@
+//! How far the log has come, on this disk and in each store. The daemon writes it for others to read.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Mark, SegmentName, TimelineId};
+use crate::durable::Staged;
+use crate::model::StoreName;
+
+const FILE: &str = "changelog.json";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Standing {
+    /// etcd's revision when it was last asked.
+    pub head: u64,
+    /// `local` too.
+    pub stores: BTreeMap<StoreName, Place>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Place {
+    /// Where the store was. Nothing that is known of one place holds for another.
+    pub location: String,
+    /// The newest point that it has.
+    pub reached: Option<Mark>,
+    /// Up to where each timeline has been sent. What a store has lost before that, it pruned.
+    pub sent: BTreeMap<TimelineId, Mark>,
+    pub error: Option<String>,
+}
+
+impl Place {
+    pub fn was_sent(&self, name: &SegmentName) -> bool {
+        self.sent.get(&name.timeline) >= Some(&name.end)
+    }
+}
+
+impl Standing {
+    /// It is only a cache, so one that cannot be read is an empty one.
+    pub fn load(state_dir: &Path) -> Self {
+        let json = std::fs::read(state_dir.join(FILE)).unwrap_or_default();
+        serde_json::from_slice(&json).unwrap_or_default()
+    }
+
+    /// It changes every second, which is not worth a sync on a disk that etcd may share.
+    pub fn save(&self, state_dir: &Path) -> io::Result<()> {
+        let mut staged = Staged::new(&state_dir.join(FILE))?;
+        staged.write_all(&serde_json::to_vec(self)?)?;
+        staged.publish_unsynced()
+    }
+
+    pub fn of(&mut self, store: &StoreName) -> &mut Place {
+        self.stores.entry(store.clone()).or_default()
+    }
+}

@@ -1,0 +1,132 @@
+//! The revisions that follow a snapshot, fetched and checked before anything is built from them.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use jiff::Timestamp;
+use tracing::warn;
+
+use super::route::cover;
+use super::{Broken, Holdings, Line, Segment, SegmentName};
+use crate::archive::Keys;
+use crate::durable::{self, blocking};
+use crate::model::{Progress, Revision};
+use crate::space::{Cache, Reserve, Spool};
+
+pub struct Tail {
+    pub to: u64,
+    /// The segments, one after the other and still packed.
+    file: File,
+    segments: Vec<(SegmentName, usize)>,
+    keys: Arc<Keys>,
+}
+
+impl Tail {
+    /// Another copy, or a segment that overlaps, stands in for a bad one. Nothing is ever skipped.
+    pub async fn fetch(
+        holdings: &Holdings<'_>,
+        (line, from, to): (&Line, u64, u64),
+        keys: &Arc<Keys>,
+        (folder, reserve): (&Path, Reserve),
+        progress: &dyn Progress,
+    ) -> anyhow::Result<Self> {
+        let file = durable::nameless(folder)?;
+        let mut spool = Spool::new(&file, folder, reserve, Cache::Keep)?;
+        let size = cover(&line.segments, from, to).iter().map(|name| holdings.size_of(name)).sum();
+        spool.admit(size)?;
+        let meter = progress.begin("change log", size);
+
+        let (mut usable, mut segments) = (line.segments.clone(), Vec::new());
+        let (mut reached, mut trouble) = (from, None::<anyhow::Error>);
+        while reached < to {
+            let names = cover(&usable, reached, to);
+            if names.is_empty() {
+                let missing =
+                    || Broken(format!("the segment after revision {reached} is missing")).into();
+                return Err(trouble.unwrap_or_else(missing).context(format!(
+                    "cannot reach revision {to}; the nearest point that can be reached is revision {reached}"
+                )));
+            }
+            if let Some(error) = trouble.take() {
+                warn!("{error:#}; another segment covers it");
+            }
+            let mut reads = holdings.read_all(names);
+            while trouble.is_none()
+                && let Some((name, segment)) = reads.next().await
+            {
+                match segment {
+                    Ok(segment) => {
+                        segments.push((name, segment.bytes().len()));
+                        meter(segment.bytes().len());
+                        spool = blocking(move || spool.write_all(segment.bytes()).map(|()| spool))
+                            .await?;
+                        reached = name.end.revision;
+                    }
+                    Err(error) => {
+                        usable.retain(|other| *other != name);
+                        trouble = Some(error);
+                    }
+                }
+            }
+        }
+        Ok(Self { to, file, segments, keys: Arc::clone(keys) })
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &SegmentName> {
+        self.segments.iter().map(|(name, _)| name)
+    }
+
+    /// When its last revision was received. Blocks, and fails if no key opens it.
+    pub fn time(&self) -> anyhow::Result<Option<Timestamp>> {
+        let mut time = None;
+        self.read_from(self.segments.len().saturating_sub(1), |revision| {
+            time = Some(revision.received_at());
+            Ok(())
+        })?;
+        Ok(time)
+    }
+
+    /// Shows each revision once, in order, and returns the leases' TTLs. The first revisions may be
+    /// ones that the snapshot has too. Blocks.
+    pub fn read(
+        &self,
+        show: impl FnMut(Revision) -> std::io::Result<()>,
+    ) -> anyhow::Result<BTreeMap<i64, i64>> {
+        self.read_from(0, show)
+    }
+
+    fn read_from(
+        &self,
+        first: usize,
+        mut show: impl FnMut(Revision) -> std::io::Result<()>,
+    ) -> anyhow::Result<BTreeMap<i64, i64>> {
+        let mut offset: u64 = self.segments[..first].iter().map(|(_, size)| *size as u64).sum();
+        let (mut ttls, mut shown) = (BTreeMap::new(), 0);
+        for (name, size) in &self.segments[first..] {
+            let mut bytes = vec![0; *size];
+            self.file.read_exact_at(&mut bytes, offset)?;
+            offset += *size as u64;
+            let segment = Segment::check(*name, bytes).map_err(anyhow::Error::msg)?;
+            for batch in segment.batches(&self.keys) {
+                let mut batch = batch?;
+                // A lease's TTL may arrive a flush after its key, but a later one may be another lease's.
+                if shown == self.to {
+                    batch.ttls.append(&mut ttls);
+                }
+                ttls.extend(batch.ttls);
+                for revision in batch.revisions {
+                    if shown < revision.number && revision.number <= self.to {
+                        shown = revision.number;
+                        show(revision)?;
+                    }
+                }
+            }
+        }
+        Ok(ttls)
+    }
+}

@@ -1,0 +1,148 @@
+//! Appends frames to the open segment on this disk, and gives it its name when it is complete.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use tracing::warn;
+
+use super::frame::{Frame, FrameError};
+use super::segment::{Scan, scan};
+use super::{Batch, Digest, FOLDER, Mark, Segment, SegmentName, Shelf, Timeline};
+use crate::archive::Recipients;
+use crate::durable::{self, IoContext, if_present};
+use crate::space::{self, Disk, Reserve};
+
+pub(super) const OPEN: &str = ".changelog/open";
+
+/// Where the log ends.
+#[derive(Clone)]
+pub struct Tip {
+    pub timeline: Timeline,
+    pub mark: Mark,
+    pub digest: Option<Digest>,
+}
+
+pub struct Flush {
+    pub batch: Batch,
+    pub end: Mark,
+    pub digest: Option<Digest>,
+}
+
+/// Its methods block. After an error it must be dropped, and the folder mended.
+pub struct Writer {
+    snapshot_dir: PathBuf,
+    recipients: Option<Recipients>,
+    reserve: Reserve,
+    open: Option<Open>,
+}
+
+struct Open {
+    file: File,
+    covers: SegmentName,
+    size: usize,
+}
+
+impl Writer {
+    /// First completes the segment that a crash left open, without its torn tail, and names it.
+    pub fn mend(
+        snapshot_dir: &Path,
+        recipients: Option<Recipients>,
+        reserve: Reserve,
+    ) -> io::Result<(Self, Option<SegmentName>)> {
+        let (folder, path) = (snapshot_dir.join(FOLDER), snapshot_dir.join(OPEN));
+        durable::create_dir(&folder)?;
+        durable::sweep(&folder)?;
+        let mut writer =
+            Self { snapshot_dir: snapshot_dir.into(), recipients, reserve, open: None };
+        let Some(bytes) = if_present(fs::read(&path)).cannot("read", &path)? else {
+            return Ok((writer, None));
+        };
+        let Scan { covers, size, error } = scan(&bytes);
+        match error {
+            Some(error @ FrameError::Newer(_)) if size == 0 => {
+                return Err(io::Error::other(error)).cannot("continue", &path);
+            }
+            Some(error) => warn!(
+                "change log: the last {} bytes of {} will be fetched from etcd again: {error}",
+                bytes.len() - size,
+                path.display()
+            ),
+            None => {}
+        }
+        let Some(covers) = covers else { return durable::remove(&path).map(|()| (writer, None)) };
+        let file = OpenOptions::new().write(true).open(&path).cannot("open", &path)?;
+        file.set_len(size as u64).and_then(|()| file.sync_all()).cannot("write", &path)?;
+        writer.open = Some(Open { file, covers, size });
+        writer.seal().map(|name| (writer, name))
+    }
+
+    /// `shelf` is this disk's. A damaged last segment only costs the digest.
+    pub fn tip(&self, shelf: &Shelf, timeline: &Timeline) -> Tip {
+        let last = shelf.segments_of(timeline.id).max_by_key(|name| name.end);
+        let digest = |name: &SegmentName| {
+            let bytes = fs::read(self.snapshot_dir.join(name.key())).ok()?;
+            Segment::check(*name, bytes).ok()?.frames().last()?.digest
+        };
+        let mark = last.map_or(timeline.began, |name| name.end);
+        Tip { timeline: timeline.clone(), mark, digest: last.and_then(digest) }
+    }
+
+    /// Fails unless `more` bytes leave the reserve, and `spared` bytes beyond it.
+    pub fn admit(&self, more: u64, spared: u64) -> io::Result<()> {
+        let folder = self.snapshot_dir.join(FOLDER);
+        let handle = File::open(&folder).cannot("open", &folder)?;
+        let disk = Disk::of(&handle).cannot("measure the free space in", &folder)?;
+        self.reserve.plus(disk, spared).admit(&handle, &folder, more)
+    }
+
+    /// Writes the timeline's description, and a first frame that says where it began.
+    pub fn begin(&mut self, timeline: Timeline, spared: u64) -> io::Result<Tip> {
+        durable::write(&self.snapshot_dir.join(timeline.id.key()), &timeline.to_json())?;
+        let mut tip = Tip { mark: timeline.began, timeline, digest: None };
+        let flush = Flush { batch: Batch::default(), end: tip.mark, digest: None };
+        self.append(&mut tip, &flush, spared)?;
+        Ok(tip)
+    }
+
+    /// It is synced when this returns, so that a crash can tear only the last frame.
+    pub fn append(&mut self, tip: &mut Tip, flush: &Flush, spared: u64) -> io::Result<()> {
+        let covers = SegmentName {
+            timeline: tip.timeline.id,
+            after: tip.mark,
+            end: flush.end,
+            is_encrypted: self.recipients.is_some(),
+        };
+        let body = flush.batch.pack(self.recipients.as_ref())?;
+        let frame = Frame { covers, digest: flush.digest, body: &body }.encode();
+        self.admit(frame.len() as u64, spared)?;
+
+        let path = self.snapshot_dir.join(OPEN);
+        let open = if let Some(open) = &mut self.open {
+            open
+        } else {
+            let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+            let file = file.cannot("create", &path)?;
+            durable::sync_parent(&path)?;
+            self.open.insert(Open { file, covers, size: 0 })
+        };
+        open.file.write_all(&frame).and_then(|()| open.file.sync_data()).cannot("write", &path)?;
+        (open.covers.end, open.size) = (flush.end, open.size + frame.len());
+        (tip.mark, tip.digest) = (flush.end, flush.digest);
+        Ok(())
+    }
+
+    pub fn open_size(&self) -> usize {
+        self.open.as_ref().map_or(0, |open| open.size)
+    }
+
+    pub fn seal(&mut self) -> io::Result<Option<SegmentName>> {
+        let Some(Open { covers, .. }) = self.open.take() else { return Ok(None) };
+        let path = self.snapshot_dir.join(covers.key());
+        fs::rename(self.snapshot_dir.join(OPEN), &path).cannot("create", &path)?;
+        durable::sync_parent(&path)?;
+        space::evict(&path);
+        Ok(Some(covers))
+    }
+}

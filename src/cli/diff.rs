@@ -1,0 +1,107 @@
+//! `diff`
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::exit::{Exit, Usage};
+use super::keys::Shown;
+use super::output::{cell, table_with_optional_end};
+use super::session::Session;
+use super::target_arg;
+use super::viewed::ViewArg;
+use crate::inspect::diff::{self, Difference, Kind};
+use crate::model::{SnapshotName, Target, text};
+
+const POINT: &str =
+    "A snapshot; a revision, \"end\" or a time in the change log; or SNAPSHOT@REVISION";
+
+#[derive(clap::Args)]
+#[command(mut_arg("snapshot", |arg| arg.index(1).value_name("A").help(POINT)))]
+pub struct Args {
+    #[command(flatten)]
+    view: ViewArg,
+    /// The point to compare it with
+    #[arg(index = 2)]
+    b: PathBuf,
+    /// Only keys that begin with this
+    #[arg(long, default_value = "", hide_default_value = true)]
+    prefix: OsString,
+    /// Show the values too, which may be secrets
+    #[arg(long)]
+    values: bool,
+}
+
+#[derive(Serialize)]
+struct Line {
+    key: String,
+    change: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    before: Option<Shown>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    after: Option<Shown>,
+}
+
+pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let points = [point(&args.view.snapshot.snapshot)?, point(&args.b)?];
+    let mut open = async |(snapshot, target)| {
+        args.view.snapshot.snapshot = snapshot;
+        let viewed = args.view.open(target, session).await?;
+        anyhow::Ok((viewed.revision, viewed.entries(args.prefix.as_encoded_bytes()).await?))
+    };
+    let [a, b] = points;
+    let ((from, (old, before)), (to, (new, after))) = (open(a).await?, open(b).await?);
+
+    let show = |entry, keyspace| Shown::new(entry, args.values.then_some(keyspace), session.output);
+    let mut lines = Vec::new();
+    for Difference { key, kind, before, after } in diff::between(&before, &after) {
+        let before = before.map(|entry| show(entry, &old)).transpose()?;
+        let after = after.map(|entry| show(entry, &new)).transpose()?;
+        lines.push(Line { key: text::escaped(key), change: kind, before, after });
+    }
+    session.output.print(&lines, || render(&lines))?;
+    let count = |kind| lines.iter().filter(|line| line.change == kind).count();
+    let [added, changed, deleted] = [Kind::Added, Kind::Changed, Kind::Deleted].map(count);
+    tracing::info!(
+        "from revision {from} to {to}: {added} keys added, {changed} changed, {deleted} deleted"
+    );
+    Ok(Exit::Done)
+}
+
+/// A file that exists wins, as it does for any SNAPSHOT.
+fn point(written: &Path) -> Result<(PathBuf, Option<Target>), Usage> {
+    let is_snapshot =
+        |text: &str| text == "latest" || text.contains('/') || text.parse::<SnapshotName>().is_ok();
+    let target = |text: &str| Target::revision(text).or_else(|_| target_arg::time(text));
+    let Some(text) = written.to_str().filter(|_| !written.exists()) else {
+        return Ok((written.into(), None));
+    };
+    match text.rsplit_once('@') {
+        Some((snapshot, at)) => Ok((snapshot.into(), Some(target(at)?))),
+        None if is_snapshot(text) && !text.contains(':') => Ok((written.into(), None)),
+        None => {
+            let unknown =
+                |Usage(why)| Usage(format!("found no snapshot or file called {text}, and {why}"));
+            Ok(("latest".into(), Some(target(text).map_err(unknown)?)))
+        }
+    }
+}
+
+fn render(lines: &[Line]) -> String {
+    let row = |Line { key, change, before, after }: &Line| {
+        let size = |side: &Option<Shown>| cell(side.as_ref().map(|shown| shown.size));
+        let values: Vec<_> = [before, after]
+            .into_iter()
+            .flatten()
+            .filter_map(|shown| shown.value.as_deref())
+            .collect();
+        let cells = [format!("{change:?}").to_lowercase(), key.clone(), size(before), size(after)];
+        (cells, (!values.is_empty()).then(|| values.join(" -> ")))
+    };
+    table_with_optional_end(
+        ["CHANGE", "KEY", "BYTES BEFORE", "AFTER"],
+        "VALUE",
+        lines.iter().map(row),
+    )
+}

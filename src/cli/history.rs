@@ -1,0 +1,125 @@
+//! `history`
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tracing::{info, warn};
+
+use super::exit::Exit;
+use super::output::{cell, table_with_optional_end};
+use super::session::Session;
+use super::snapshot_arg::{Meant, as_option};
+use super::viewed::{ViewArg, Viewed, shown_value};
+use crate::changelog::TimelineId;
+use crate::durable::blocking;
+use crate::inspect::history::{Change, History};
+use crate::model::text;
+use crate::restore::Finder;
+
+#[derive(clap::Args)]
+#[command(mut_arg("snapshot", |arg| as_option(arg).help("The snapshot whose own history is searched, beside the change log")))]
+pub struct Args {
+    /// The whole key
+    key: OsString,
+    #[command(flatten)]
+    view: ViewArg,
+    /// Show the values too, which may be secrets
+    #[arg(long)]
+    values: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Created,
+    Changed,
+    Deleted,
+}
+
+#[derive(Serialize)]
+struct Line {
+    revision: u64,
+    change: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<Timestamp>,
+    /// It came with a backlog, so it may be from long before `time`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    late: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeline: Option<TimelineId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<String>,
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let (key, arg) = (Arc::<[u8]>::from(args.key.as_encoded_bytes()), &args.view.snapshot);
+    let Viewed { keyspace, revision, located } = args.view.open(None, session).await?;
+    let mut history = History::default();
+    if let (Meant::Stored(selector), Some(catalog)) = (arg.meant()?, located.catalog()) {
+        let finder = Finder {
+            catalog,
+            keys: &located.keys,
+            from: arg.from.as_ref(),
+            progress: &session.bars,
+        };
+        let survey = finder.survey(&selector).await?;
+        survey
+            .holdings
+            .unlisted
+            .iter()
+            .for_each(|error| warn!("going on without a part of the change log: {error}"));
+        history = History::in_log(&finder, &survey, arg.node.as_ref(), &key).await?;
+    }
+    info!("searched {located}, from revision {} to {revision}", keyspace.oldest_revision()?);
+    for (timeline, from, to) in &history.searched {
+        info!("searched timeline {timeline}, from {from} to {to}");
+    }
+    let taken = located.created_at().unwrap_or_default();
+    let history = blocking(move || history.add(&keyspace, taken, &key).map(|()| history)).await?;
+
+    let line = |Change { revision, value, seen }: &Change| {
+        let live = Some(value).filter(|value| !value.is_deletion());
+        Line {
+            revision: *revision,
+            change: match value.version {
+                0 => Kind::Deleted,
+                1 => Kind::Created,
+                _ => Kind::Changed,
+            },
+            time: seen.map(|seen| seen.at),
+            late: seen.is_some_and(|seen| seen.is_late),
+            timeline: seen.map(|seen| seen.timeline),
+            size: live.map(|live| live.value.len()),
+            value: live
+                .filter(|_| args.values)
+                .map(|live| shown_value(&live.value, session.output)),
+        }
+    };
+    let lines: Vec<_> = history.changes.iter().map(line).collect();
+    session.output.print(&lines, || render(&lines))?;
+    Ok(Exit::Done)
+}
+
+fn render(lines: &[Line]) -> String {
+    if lines.is_empty() {
+        return "Found no change to that key.".to_owned();
+    }
+    let row = |line: &Line| {
+        let time =
+            line.time.map(|at| format!("{}{}", if line.late { "by " } else { "" }, text::time(at)));
+        let change = format!("{:?}", line.change).to_lowercase();
+        (
+            [line.revision.to_string(), cell(time), change, cell(line.size), cell(line.timeline)],
+            line.value.clone(),
+        )
+    };
+    table_with_optional_end(
+        ["REVISION", "TIME", "CHANGE", "BYTES", "TIMELINE"],
+        "VALUE",
+        lines.iter().map(row),
+    )
+}

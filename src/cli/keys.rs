@@ -1,0 +1,127 @@
+//! `keys`
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+
+use serde::Serialize;
+
+use super::exit::Exit;
+use super::output::{Output, cell, table, table_with_optional_end};
+use super::session::Session;
+use super::target_arg::TargetArg;
+use super::viewed::{ViewArg, shown_value};
+use crate::database::{Entries, Entry, Keyspace};
+use crate::inspect::sums;
+use crate::model::text;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    view: ViewArg,
+    #[command(flatten)]
+    target: TargetArg,
+    /// Only keys that begin with this
+    #[arg(long, default_value = "", hide_default_value = true)]
+    prefix: OsString,
+    /// Sum up by the first N slash-separated parts after the prefix, largest first
+    #[arg(long, value_name = "N", conflicts_with = "values")]
+    depth: Option<NonZeroUsize>,
+    /// Show the values too, which may be secrets
+    #[arg(long)]
+    values: bool,
+}
+
+/// A live key, apart from its name.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shown {
+    pub size: u64,
+    create_revision: u64,
+    pub mod_revision: u64,
+    version: u64,
+    /// In hexadecimal, as etcdctl takes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lease: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+}
+
+impl Shown {
+    /// With its value only if there are `values` to read it from.
+    pub fn new(entry: &Entry, values: Option<&Keyspace>, output: Output) -> std::io::Result<Self> {
+        let &Entry { size, create_revision, mod_revision, version, lease, .. } = entry;
+        let value = values.map(|keyspace| keyspace.value(entry)).transpose()?;
+        Ok(Self {
+            size,
+            create_revision,
+            mod_revision,
+            version,
+            lease: (lease != 0).then(|| format!("{lease:x}")),
+            value: value.map(|value| shown_value(&value, output)),
+        })
+    }
+}
+
+#[derive(Serialize)]
+struct Key {
+    key: String,
+    #[serde(flatten)]
+    shown: Shown,
+}
+
+#[derive(Serialize)]
+struct Sum {
+    prefix: String,
+    keys: u64,
+    size: u64,
+}
+
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let prefix = args.prefix.as_encoded_bytes();
+    let viewed = args.view.open(args.target.target()?, session).await?;
+    let revision = viewed.revision;
+    let (keyspace, entries) = viewed.entries(prefix).await?;
+    match args.depth {
+        Some(depth) => print_sums(&entries, prefix, depth.get(), session.output)?,
+        None => print_keys(&entries, args.values.then_some(&keyspace), session.output)?,
+    }
+    let size = text::bytes(entries.values().map(|entry| entry.size).sum());
+    tracing::info!("{} keys with {size} of values at revision {revision}", entries.len());
+    Ok(Exit::Done)
+}
+
+fn print_keys(entries: &Entries, values: Option<&Keyspace>, output: Output) -> anyhow::Result<()> {
+    let key = |(key, entry): (&Vec<u8>, _)| {
+        Ok(Key { key: text::escaped(key), shown: Shown::new(entry, values, output)? })
+    };
+    let keys = entries.iter().map(key).collect::<std::io::Result<Vec<_>>>()?;
+    let row = |Key { key, shown }: &Key| {
+        let cells = [
+            key.clone(),
+            shown.size.to_string(),
+            shown.mod_revision.to_string(),
+            cell(shown.lease.as_ref()),
+        ];
+        (cells, shown.value.clone())
+    };
+    output.print(&keys, || {
+        table_with_optional_end(
+            ["KEY", "BYTES", "REVISION", "LEASE"],
+            "VALUE",
+            keys.iter().map(row),
+        )
+    })
+}
+
+fn print_sums(
+    entries: &Entries,
+    prefix: &[u8],
+    depth: usize,
+    output: Output,
+) -> anyhow::Result<()> {
+    let sum =
+        |(prefix, sums::Sum { keys, size })| Sum { prefix: text::escaped(prefix), keys, size };
+    let sums: Vec<_> = sums::by_prefix(entries, prefix, depth).into_iter().map(sum).collect();
+    let row = |sum: &Sum| [sum.prefix.clone(), sum.keys.to_string(), text::bytes(sum.size)];
+    output.print(&sums, || table(["PREFIX", "KEYS", "SIZE"], sums.iter().map(row)))
+}

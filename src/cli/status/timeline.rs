@@ -1,0 +1,87 @@
+//! The part of `status` that draws what the change log can restore.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::changelog::{Chart, Shelf, Stretch};
+use crate::cli::output::table;
+use crate::index::Index;
+use crate::index::health::LogHealth;
+use crate::model::{Status, StoreName, text};
+use crate::settings::Settings;
+use crate::store::{self, Store};
+
+const WIDTH: usize = 40;
+
+#[derive(Serialize)]
+pub struct Row {
+    store: StoreName,
+    #[serde(flatten)]
+    stretch: Stretch,
+}
+
+/// What this store alone can restore.
+pub async fn rows(
+    store: &Store,
+    index: &Index,
+    settings: &Settings,
+) -> Result<Vec<Row>, store::Error> {
+    let shelf = Shelf::list(store).await?;
+    let snapshots = index.in_store(store.name()).filter(|copy| copy.status == Status::Successful);
+    let stretches = Chart::new([&shelf], settings.cluster_name.as_ref(), snapshots).stretches();
+    Ok(stretches.into_iter().map(|stretch| Row { store: store.name().clone(), stretch }).collect())
+}
+
+pub fn render(rows: &[Row], health: Option<&LogHealth>, now: Timestamp) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(start) = rows.iter().map(|row| row.stretch.from.at).min() {
+        let end = rows.iter().map(|row| row.stretch.to.at).fold(now, Timestamp::max);
+        let row = |Row { store, stretch }: &Row| {
+            let Stretch { node_name, from, to, gap, .. } = stretch;
+            [
+                store.to_string(),
+                node_name.to_string(),
+                bar(stretch, start, end),
+                format!("{} to {}", text::time(from.at), text::time(to.at)),
+                gap.as_ref().map_or_else(
+                    || format!("revisions {} to {}", from.revision, to.revision),
+                    |why| format!("gap: {why}"),
+                ),
+            ]
+        };
+        let scale = format!("CHANGE LOG, LAST {}", text::between(start, end));
+        lines.extend([
+            table(["STORE", "NODE", &scale, "TIME", "RESTORES"], rows.iter().map(row)),
+            String::new(),
+        ]);
+    }
+    let Some(health) = health else { return lines };
+    for store in &health.stores {
+        let reached = store.reached.map_or("has nothing yet".to_owned(), |mark| {
+            format!("has revision {} as of {} ago", mark.revision, text::between(mark.at, now))
+        });
+        lines.push(format!("change log {}: store {} {reached}", store.state, store.name));
+    }
+    lines.extend(health.errors().map(|error| format!("error: change log: {error}")));
+    lines.extend(health.last_proof.iter().filter(|proof| proof.failure.is_none()).map(|proof| {
+        let at = text::time_and_age(proof.at, now);
+        format!(
+            "change log proved at {at}: revisions {} to {} give etcd's HashKV",
+            proof.from, proof.to
+        )
+    }));
+    lines
+}
+
+/// However short a stretch is, it gets a mark.
+fn bar(stretch: &Stretch, start: Timestamp, end: Timestamp) -> String {
+    let column = |at: Timestamp| {
+        let (part, whole) =
+            (start.duration_until(at).as_millis(), start.duration_until(end).as_millis().max(1));
+        usize::try_from(part * WIDTH as i128 / whole).unwrap_or(0).min(WIDTH - 1)
+    };
+    let (first, last) = (column(stretch.from.at), column(stretch.to.at));
+    let marks =
+        if stretch.gap.is_some() { "." } else { "=" }.repeat(last.saturating_sub(first) + 1);
+    format!("|{:WIDTH$}|", " ".repeat(first) + &marks)
+}

@@ -1,0 +1,40 @@
+//! `--to-revision` and `--to-time`
+
+use jiff::ZonedDateTime;
+use tracing::info;
+
+use super::exit::Usage;
+use crate::model::{Target, text};
+
+#[derive(clap::Args)]
+pub struct TargetArg {
+    /// Follow the change log up to this revision, or to its "end"
+    #[arg(long, value_name = "REVISION", value_parser = Target::revision)]
+    to_revision: Option<Target>,
+    /// Follow the change log up to this time: RFC 3339, a local 14:02, or "10m ago"
+    #[arg(long, value_name = "TIME", conflicts_with = "to_revision")]
+    to_time: Option<String>,
+}
+
+impl TargetArg {
+    /// Call it once: "10m ago" moves.
+    pub fn target(&self) -> Result<Option<Target>, Usage> {
+        self.to_time.as_deref().map_or(Ok(self.to_revision), |text| time(text).map(Some))
+    }
+}
+
+/// Says what it understood.
+pub fn time(written: &str) -> Result<Target, Usage> {
+    let now = ZonedDateTime::now();
+    let target = Target::time(written, &now).map_err(Usage)?;
+    if let Target::Time(at) = target {
+        let local = at.to_zoned_datetime(now.time_zone().clone());
+        let side = if at > now.timestamp() { "from now" } else { "ago" };
+        let distance = text::between(at, now.timestamp());
+        info!(
+            "{written:?} means {} here, which is {target}, {distance} {side}",
+            local.strftime("%F %T %Z")
+        );
+    }
+    Ok(target)
+}

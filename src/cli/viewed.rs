@@ -1,0 +1,73 @@
+//! A point in the past that the command line named, unpacked so that its keys can be read.
+
+use anyhow::ensure;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::located::Located;
+use super::output::Output;
+use super::session::Session;
+use super::snapshot_arg::{Purpose, SnapshotArg};
+use crate::database::{self, Entries, HashCheck, Keyspace};
+use crate::durable::{self, blocking};
+use crate::model::{Target, text};
+
+#[derive(clap::Args)]
+pub struct ViewArg {
+    #[command(flatten)]
+    pub snapshot: SnapshotArg,
+    /// Take a snapshot that is marked suspect, or fails the structure check
+    #[arg(long)]
+    pub allow_suspect: bool,
+}
+
+pub struct Viewed {
+    /// A nameless file, so that no plaintext outlives the command.
+    pub keyspace: Keyspace,
+    pub revision: u64,
+    pub located: Located,
+}
+
+impl ViewArg {
+    /// Without a change log, a revision may be one that the snapshot still holds.
+    pub async fn open(&self, target: Option<Target>, session: &Session) -> anyhow::Result<Viewed> {
+        let located = self.snapshot.locate_at(target, Purpose::Look, session).await?;
+        let folder = located
+            .catalog()
+            .map_or_else(std::env::temp_dir, |catalog| catalog.settings().scratch_dir.clone());
+        let unpack = move |reading: crate::restore::Reading| {
+            let keyspace = Keyspace(durable::nameless(&folder)?);
+            reading.unpack_into(&keyspace.0, &folder)?;
+            Ok((keyspace.oldest_revision()?, database::revision_of(&keyspace.0)?, keyspace))
+        };
+        let (oldest, newest, keyspace) =
+            located.read(session, "read", HashCheck::Required, self.allow_suspect, unpack).await?;
+        let revision =
+            if let Some(Target::Revision(revision)) = target { revision } else { newest };
+        ensure!(
+            (oldest..=newest).contains(&revision),
+            "cannot reach revision {revision}: no change log has it, and {located} holds revisions {oldest} to {newest}"
+        );
+        Ok(Viewed { keyspace, revision, located })
+    }
+}
+
+impl Viewed {
+    pub async fn entries(self, prefix: &[u8]) -> anyhow::Result<(Keyspace, Entries)> {
+        let (Self { keyspace, revision, .. }, prefix) = (self, prefix.to_vec());
+        blocking(move || {
+            Ok(keyspace
+                .entries(revision, |key| key.starts_with(&prefix))
+                .map(|entries| (keyspace, entries))?)
+        })
+        .await
+    }
+}
+
+/// JSON gets every byte back; a terminal gets nothing that it would obey.
+pub fn shown_value(value: &[u8], output: Output) -> String {
+    match output {
+        Output::Json => BASE64_STANDARD.encode(value),
+        Output::Text => text::escaped(value),
+    }
+}

@@ -1,0 +1,39 @@
+//! Copies a database without its history and its free pages.
+
+use std::fs::File;
+use std::io;
+
+use super::keyspace::Live;
+use super::records::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, revision_key};
+use super::revision_of;
+use crate::bolt::{BoltFile, Edge, Edit};
+
+/// The copy is what a compaction at the newest revision and a defragmentation would leave. `pace` is
+/// told of each record's size before it is written.
+pub fn compact(
+    original: &File,
+    copy: &File,
+    mut pace: impl FnMut(usize) -> io::Result<()>,
+) -> io::Result<()> {
+    let bolt = BoltFile::open(original)?;
+    let live = Live::of(&bolt, || Ok(()))?;
+    let mut edit = Edit::create(copy, &bolt);
+    for bucket in bolt.bucket_names() {
+        let (mut edge, mut number) = (Edge::empty(bucket.as_str()), 0);
+        bolt.visit(&bucket, |key, value| {
+            number += 1;
+            if bucket == "key" && !live.contains(number) {
+                return pace(0);
+            }
+            pace(key.len() + value.len())?;
+            edit.push(&mut edge, key.to_vec(), value.to_vec())
+        })?;
+        edit.close(edge)?;
+    }
+    let (mut meta, revision) = (bolt.records("meta")?, revision_key(revision_of(original)?));
+    for compaction in [FINISHED_COMPACTION, SCHEDULED_COMPACTION] {
+        meta.insert(compaction.to_vec(), revision.clone());
+    }
+    edit.replace("meta", meta)?;
+    edit.commit()
+}

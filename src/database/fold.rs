@@ -1,0 +1,122 @@
+//! Appends later revisions to a snapshot's database, exactly as etcd would have written them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+
+use prost::Message;
+
+use super::keyspace::{changes, compacted_at};
+use super::records::Lease;
+use super::revision_of;
+use crate::bolt::{BoltFile, Edge, Edit, Records};
+use crate::model::{KeyValue, Revision, text};
+
+/// In seconds, for a lease that had ended before anybody could ask about it.
+pub const UNKNOWN_TTL: i64 = 60;
+
+pub struct Fold<'a> {
+    edit: Edit<'a>,
+    keys: Edge,
+    leases: Records,
+    hasher: RandomState,
+    live: HashMap<u64, State>,
+    revision: u64,
+    /// What the snapshot's own last revision changed, unless a compaction has touched that.
+    overlap: Option<Vec<KeyValue>>,
+    misfit: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    create_revision: u64,
+    version: u64,
+    lease: i64,
+}
+
+impl State {
+    fn of(change: &KeyValue) -> Option<Self> {
+        let &KeyValue { create_revision, version, lease, .. } = change;
+        (!change.is_deletion()).then_some(Self { create_revision, version, lease })
+    }
+}
+
+impl<'a> Fold<'a> {
+    /// Reads every key once, and holds some 60 bytes for each.
+    pub fn new(database: &'a File, check: impl Fn() -> io::Result<()>) -> io::Result<Self> {
+        let (bolt, revision) = (BoltFile::open(database)?, revision_of(database)?);
+        let (hasher, mut live, mut newest) = (RandomState::new(), HashMap::new(), Vec::new());
+        changes(&bolt, |main, _, change| {
+            replace(&mut live, hasher.hash_one(&change.key), &change);
+            if main == revision {
+                newest.push(change);
+            }
+            check()
+        })?;
+        let overlap = (compacted_at(&bolt)? < Some(revision)).then_some(newest);
+        let (leases, edit) = (bolt.records("lease")?, Edit::new(bolt));
+        let keys = edit.edge("key")?;
+        Ok(Self { edit, keys, leases, hasher, live, revision, overlap, misfit: None })
+    }
+
+    /// A revision that the database has already is only compared.
+    pub fn apply(&mut self, Revision { number, changes, .. }: Revision) -> io::Result<()> {
+        if number <= self.revision {
+            let own = self.overlap.take_if(|_| number == self.revision);
+            if own.is_some_and(|own| own != changes) {
+                self.misfit.get_or_insert(format!("they disagree about revision {number}"));
+            }
+            return Ok(());
+        }
+        if number != self.revision + 1 {
+            return Err(io::Error::other(format!(
+                "the snapshot is at revision {}, and the change log goes on at {number}",
+                self.revision
+            )));
+        }
+        (self.revision, self.overlap) = (number, None);
+        for (change, sub) in changes.into_iter().zip(0u64..) {
+            let before = replace(&mut self.live, self.hasher.hash_one(&change.key), &change);
+            if !follows(before, &change, number) && self.misfit.is_none() {
+                let key = text::escaped(&change.key);
+                self.misfit = Some(format!("revision {number} changes another version of {key}"));
+            }
+            let tombstone: &[u8] = if change.is_deletion() { b"t" } else { b"" };
+            let position =
+                [&number.to_be_bytes()[..], b"_", &sub.to_be_bytes(), tombstone].concat();
+            self.edit.push(&mut self.keys, position, change.encode_to_vec())?;
+        }
+        Ok(())
+    }
+
+    /// Returns the first sign that the revisions were not of this snapshot's history.
+    pub fn finish(mut self, ttls: &BTreeMap<i64, i64>) -> io::Result<Option<String>> {
+        // A key whose lease does not exist would never expire.
+        for id in self.live.values().map(|state| state.lease).filter(|id| *id != 0) {
+            let lease = Lease { id, ttl: ttls.get(&id).copied().unwrap_or(UNKNOWN_TTL) };
+            self.leases.entry(id.to_be_bytes().to_vec()).or_insert_with(|| lease.encode_to_vec());
+        }
+        self.edit.close(self.keys)?;
+        self.edit.replace("lease", self.leases)?;
+        self.edit.commit()?;
+        Ok(self.misfit)
+    }
+}
+
+/// Returns the key's state before the change.
+fn replace(live: &mut HashMap<u64, State>, key: u64, change: &KeyValue) -> Option<State> {
+    match State::of(change) {
+        Some(state) => live.insert(key, state),
+        None => live.remove(&key),
+    }
+}
+
+fn follows(before: Option<State>, change: &KeyValue, revision: u64) -> bool {
+    let expected = before
+        .map_or((revision, 1), |state| (state.create_revision, state.version.saturating_add(1)));
+    match State::of(change) {
+        Some(after) => (after.create_revision, after.version) == expected,
+        None => before.is_some(),
+    }
+}

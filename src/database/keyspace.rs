@@ -1,0 +1,156 @@
+//! The keys in a database on disk, and as much of their history as it holds.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+
+use prost::Message;
+
+use super::records::{FINISHED_COMPACTION, Lease, SCHEDULED_COMPACTION, main_revision};
+use crate::bolt::BoltFile;
+use crate::model::{KeyValue, Sha256};
+
+/// A tombstone's revision has a `t` after these.
+pub(super) const REVISION_SIZE: usize = 17;
+
+pub struct Keyspace(pub File);
+
+/// A live key. Its value stays on disk.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub create_revision: u64,
+    pub mod_revision: u64,
+    pub version: u64,
+    pub lease: i64,
+    pub size: u64,
+    pub digest: Sha256,
+    position: [u8; REVISION_SIZE],
+}
+
+pub type Entries = BTreeMap<Vec<u8>, Entry>;
+
+impl Keyspace {
+    /// The oldest revision that can still be read.
+    pub fn oldest_revision(&self) -> io::Result<u64> {
+        Ok(compacted_at(&BoltFile::open(&self.0)?)?.unwrap_or(1))
+    }
+
+    /// Shows each change with its revision, oldest first.
+    pub fn changes(&self, mut show: impl FnMut(u64, KeyValue)) -> io::Result<()> {
+        changes(&BoltFile::open(&self.0)?, |revision, _, change| {
+            show(revision, change);
+            Ok(())
+        })
+    }
+
+    /// The `wanted` keys as they were at `revision`.
+    pub fn entries(&self, revision: u64, wanted: impl Fn(&[u8]) -> bool) -> io::Result<Entries> {
+        let mut entries = Entries::new();
+        changes(&BoltFile::open(&self.0)?, |main, position, change| {
+            if main > revision || !wanted(&change.key) {
+                return Ok(());
+            }
+            match position.try_into() {
+                Ok(position) => {
+                    let KeyValue { key, create_revision, mod_revision, version, value, lease } =
+                        change;
+                    let (size, digest) = (value.len() as u64, Sha256::of(&value));
+                    let entry = Entry {
+                        create_revision,
+                        mod_revision,
+                        version,
+                        lease,
+                        size,
+                        digest,
+                        position,
+                    };
+                    entries.insert(key, entry)
+                }
+                Err(_tombstone) => entries.remove(&change.key),
+            };
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    pub fn value(&self, entry: &Entry) -> io::Result<Vec<u8>> {
+        let record = BoltFile::open(&self.0)?.get("key", &entry.position)?;
+        let record = record.ok_or_else(|| io::Error::other("its tree does not lead to a key"))?;
+        Ok(KeyValue::decode(record.as_slice())?.value)
+    }
+
+    /// In seconds, as it was granted.
+    pub fn lease_ttl(&self, lease: i64) -> io::Result<Option<i64>> {
+        let record = BoltFile::open(&self.0)?.get("lease", &lease.to_be_bytes())?;
+        Ok(record
+            .map(|record| Lease::decode(record.as_slice()))
+            .transpose()?
+            .map(|lease| lease.ttl))
+    }
+}
+
+pub(super) fn compacted_at(bolt: &BoltFile<'_>) -> io::Result<Option<u64>> {
+    let meta = bolt.records("meta")?;
+    let compactions = [FINISHED_COMPACTION, SCHEDULED_COMPACTION].into_iter();
+    Ok(compactions.filter_map(|key| main_revision(meta.get(key)?)).max())
+}
+
+/// Without the keyless entry that a revision bump leaves.
+pub(super) fn changes(
+    bolt: &BoltFile<'_>,
+    mut show: impl FnMut(u64, &[u8], KeyValue) -> io::Result<()>,
+) -> io::Result<()> {
+    bolt.visit("key", |position, record| {
+        let change = KeyValue::decode(record)?;
+        match main_revision(position) {
+            Some(_) if change.key.is_empty() => Ok(()),
+            Some(main) if position.len() > REVISION_SIZE => {
+                show(main, position, KeyValue::deletion(change.key))
+            }
+            Some(main) => show(main, position, change),
+            None => Err(io::Error::other("the bucket \"key\" holds a record that is no revision")),
+        }
+    })
+}
+
+/// The records that no later one replaces. It holds some 30 bytes for each key.
+pub(super) struct Live {
+    /// Counted from 1, in order.
+    records: Vec<u64>,
+    pub keys: u64,
+}
+
+impl Live {
+    pub fn of(bolt: &BoltFile<'_>, check: impl Fn() -> io::Result<()>) -> io::Result<Self> {
+        #[derive(Message)]
+        struct Key {
+            #[prost(bytes = "vec", tag = "1")]
+            key: Vec<u8>,
+        }
+        let (hasher, mut live, mut number) = (RandomState::new(), HashMap::new(), 0u64);
+        bolt.visit("key", |position, record| {
+            let key = hasher.hash_one(Key::decode(record)?.key);
+            number += 1;
+            if position.len() > REVISION_SIZE {
+                live.remove(&key);
+            } else {
+                live.insert(key, number);
+            }
+            check()
+        })?;
+        // No range returns the entry that a revision bump leaves.
+        let keys = live.len() - usize::from(live.contains_key(&hasher.hash_one(Vec::<u8>::new())));
+        let mut records: Vec<_> = live.into_values().collect();
+        records.sort_unstable();
+        Ok(Self { records, keys: keys as u64 })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn contains(&self, record: u64) -> bool {
+        self.records.binary_search(&record).is_ok()
+    }
+}

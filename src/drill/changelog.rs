@@ -1,0 +1,72 @@
+//! A drill's use of the change log, in the store that its snapshot came from.
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use tracing::warn;
+
+use super::choose::{self, Wanted};
+use super::{Drill, NothingToDrill};
+use crate::changelog::{Refusal, Tail};
+use crate::model::{DrillDetails, Record, StoreName};
+use crate::restore::{Finder, Found};
+
+impl Drill<'_> {
+    fn finder<'a>(&'a self, store: &'a StoreName) -> Finder<'a> {
+        Finder {
+            catalog: self.catalog,
+            keys: &self.keys,
+            from: Some(store),
+            progress: self.progress,
+        }
+    }
+
+    /// With a target, the snapshot to start from takes the place of `copy`.
+    pub(super) async fn onward(
+        &self,
+        wanted: &Wanted,
+        copy: Record,
+        details: &mut DrillDetails,
+    ) -> anyhow::Result<(Record, Option<Arc<Tail>>)> {
+        let Some(target) = wanted.target else { return Ok((copy, None)) };
+        let finder = self.finder(&copy.store);
+        match finder.find(&finder.survey(&wanted.selector).await?, target).await {
+            Ok(Found { base, onward }) => {
+                choose::describe(&base, details);
+                Ok((base, onward.tail))
+            }
+            // A target that was mistyped is no reason for an alert.
+            Err(error) if error.is::<Refusal>() => Err(NothingToDrill(error.to_string()).into()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// This is the only proof where the node that records cannot decrypt.
+    pub(super) async fn prove_the_log(
+        &self,
+        copy: &Record,
+        details: &mut DrillDetails,
+    ) -> anyhow::Result<()> {
+        if copy.facts.hash_kv.is_none() || (copy.name.is_encrypted() && self.keys.is_empty()) {
+            return Ok(());
+        }
+        let finder = self.finder(&copy.store);
+        match self.stop.run_until_cancelled(finder.prove(copy, self.stop)).await {
+            Some(Ok(proof)) => details.proof = proof,
+            Some(Err(why)) => warn!("the change log was not proved: {why:#}"),
+            None => {}
+        }
+        let Some(proof) = details.proof.clone() else { return Ok(()) };
+        if let Some(failure) = proof.failure {
+            bail!("{failure}");
+        }
+        // A failure has the drill's own alert. A success ends no alarm about a later stretch.
+        let record = move |index: &mut crate::index::Index| {
+            if index.proof.as_ref().is_none_or(|known| known.failure.is_none()) {
+                index.proof = Some(proof);
+            }
+        };
+        self.catalog.update(record).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Follows every change to the keyspace, a whole revision at a time.
+
+use etcd_client::proto::{PbEvent, PbWatchResponse};
+use etcd_client::{Client, EventType, GetOptions, WatchOptions, WatchStream};
+
+use super::Member;
+use super::connect::{CallError, call};
+use crate::model::{KeyValue, Revision};
+
+pub struct Watch {
+    stream: WatchStream,
+    /// A fragment may end inside a revision.
+    unfinished: Option<Revision>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WatchError {
+    #[error("etcd has compacted the revisions that come next")]
+    Compacted,
+    #[error(transparent)]
+    Failed(#[from] CallError),
+}
+
+impl Watch {
+    /// It starts with revision `from` itself.
+    pub async fn open(member: &Member, from: u64) -> Result<Self, CallError> {
+        let all = WatchOptions::new().with_all_keys().with_fragment();
+        // What etcd had queued before it confirmed the watch is not cut into fragments.
+        let mut client = member.client.watch_client().max_decoding_message_size(usize::MAX);
+        let stream =
+            call(client.watch("", Some(all.with_start_revision(from.cast_signed())))).await?;
+        Ok(Self { stream, unfinished: None })
+    }
+
+    /// Perhaps none, and without their times. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Vec<Revision>, WatchError> {
+        let ended = |why: &str| CallError::Other(format!("etcd ended the watch{why}"));
+        let response = self.stream.message().await.map_err(CallError::from)?;
+        let PbWatchResponse {
+            header,
+            canceled,
+            compact_revision,
+            cancel_reason,
+            fragment,
+            events,
+            ..
+        } = response.ok_or_else(|| ended(""))?.0;
+        if compact_revision > 0 {
+            return Err(WatchError::Compacted);
+        }
+        if canceled {
+            return Err(ended(&format!(": {cancel_reason}")).into());
+        }
+
+        let head = header.map_or(0, |header| header.revision.unsigned_abs());
+        let mut revisions = Vec::from_iter(self.unfinished.take());
+        for (number, change) in events.into_iter().filter_map(change_of) {
+            match revisions.last_mut() {
+                Some(last) if last.number == number => last.changes.push(change),
+                _ => revisions.push(Revision {
+                    number,
+                    is_late: number < head,
+                    changes: vec![change],
+                    received: 0,
+                }),
+            }
+        }
+        self.unfinished = revisions.pop_if(|_| fragment);
+        Ok(revisions)
+    }
+}
+
+fn change_of(event: PbEvent) -> Option<(u64, KeyValue)> {
+    let (is_deletion, kv) = (event.r#type == EventType::Delete as i32, event.kv?);
+    let mod_revision = kv.mod_revision.unsigned_abs();
+    let change = if is_deletion {
+        KeyValue::deletion(kv.key)
+    } else {
+        KeyValue {
+            key: kv.key,
+            create_revision: kv.create_revision.unsigned_abs(),
+            mod_revision,
+            version: kv.version.unsigned_abs(),
+            value: kv.value,
+            lease: kv.lease,
+        }
+    };
+    Some((mod_revision, change))
+}
+
+/// Asks the watched member what a watch does not tell.
+#[derive(Clone)]
+pub struct Asker(Client);
+
+impl Asker {
+    pub fn new(member: &Member) -> Self {
+        Self(member.client.clone())
+    }
+
+    /// By a linearizable read, which also fails on a member that is cut off and whose watch is silent.
+    pub async fn head(&self) -> Result<u64, CallError> {
+        self.read(0).await
+    }
+
+    /// Then a replay of `revision` may lack its deletions.
+    pub async fn is_compacted_at(&self, revision: u64) -> Result<bool, CallError> {
+        match self.read(revision.saturating_sub(1)).await {
+            Err(CallError::Other(cause)) if cause.contains("compacted") => Ok(true),
+            read => read.map(|_| false),
+        }
+    }
+
+    /// In seconds, as it was granted. `None` if the lease has ended.
+    pub async fn ttl(self, lease: i64) -> Result<Option<i64>, CallError> {
+        let answer = call(self.0.lease_client().time_to_live(lease, None)).await?;
+        Ok(Some(answer.granted_ttl()).filter(|ttl| *ttl > 0))
+    }
+
+    async fn read(&self, revision: u64) -> Result<u64, CallError> {
+        let options = GetOptions::new().with_count_only().with_revision(revision.cast_signed());
+        let read = call(self.0.kv_client().get("health", Some(options))).await?;
+        Ok(read.header().map_or(0, |header| header.revision().unsigned_abs()))
+    }
+}

@@ -1,0 +1,106 @@
+//! Every change to one key that a snapshot and the change log hold.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::changelog::{Line, Mark, Tail, TimelineId};
+use crate::database::Keyspace;
+use crate::durable::blocking;
+use crate::model::{KeyValue, NodeName};
+use crate::restore::{Finder, Survey};
+
+pub struct Change {
+    pub revision: u64,
+    pub value: KeyValue,
+    /// Only the log knows these.
+    pub seen: Option<Seen>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Seen {
+    pub timeline: TimelineId,
+    pub at: Timestamp,
+    /// It may have been written long before.
+    pub is_late: bool,
+    began: Timestamp,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Oldest first.
+    pub changes: Vec<Change>,
+    /// The stretches of the log that were searched.
+    pub searched: Vec<(TimelineId, Mark, Mark)>,
+}
+
+impl History {
+    /// From one node's log: `node`'s, or the one that goes furthest.
+    pub async fn in_log(
+        finder: &Finder<'_>,
+        Survey { holdings, chart }: &Survey<'_>,
+        node: Option<&NodeName>,
+        key: &Arc<[u8]>,
+    ) -> anyhow::Result<Self> {
+        let newest = chart.lines.iter().max_by_key(|line| line.end().at);
+        let node = node.or(newest.map(|line| &line.timeline.node_name));
+        let settings = finder.catalog.settings();
+        let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
+        let mut history = Self::default();
+        for line in chart.lines.iter().filter(|line| Some(&line.timeline.node_name) == node) {
+            for &(start, end) in &line.runs {
+                let way = (line, start.revision, end.revision);
+                let tail =
+                    Tail::fetch(holdings, way, finder.keys, scratch, finder.progress).await?;
+                history.changes.extend(search(tail, line, Arc::clone(key)).await?);
+                history.searched.push((line.timeline.id, start, end));
+            }
+        }
+        Ok(history)
+    }
+
+    /// Adds what only the snapshot has. It was `taken` on whichever timeline had begun by then. Blocks.
+    pub fn add(
+        &mut self,
+        snapshot: &Keyspace,
+        taken: Timestamp,
+        key: &[u8],
+    ) -> std::io::Result<()> {
+        let mut own = Vec::new();
+        snapshot.changes(|revision, value| {
+            let is_logged = |change: &Change| change.revision == revision && change.value == value;
+            if value.key == key && !self.changes.iter().any(is_logged) {
+                own.push(Change { revision, value, seen: None });
+            }
+        })?;
+        for change in own {
+            let comes_first = |other: &Change| {
+                other.revision <= change.revision
+                    && other.seen.is_none_or(|seen| seen.began <= taken)
+            };
+            let position = self.changes.iter().rposition(comes_first).map_or(0, |last| last + 1);
+            self.changes.insert(position, change);
+        }
+        Ok(())
+    }
+}
+
+async fn search(tail: Tail, line: &Line, key: Arc<[u8]>) -> anyhow::Result<Vec<Change>> {
+    let (timeline, began) = (line.timeline.id, line.timeline.began.at);
+    blocking(move || {
+        let mut changes = Vec::new();
+        tail.read(|revision| {
+            let seen = Some(Seen {
+                timeline,
+                at: revision.received_at(),
+                is_late: revision.is_late,
+                began,
+            });
+            let own = revision.changes.into_iter().filter(|value| *value.key == *key);
+            changes.extend(own.map(|value| Change { revision: revision.number, value, seen }));
+            Ok(())
+        })?;
+        Ok(changes)
+    })
+    .await
+}

@@ -1,0 +1,14 @@
+//! The result of folding the change log between two snapshots, and comparing it with etcd's hash.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Proof {
+    pub at: Timestamp,
+    /// The two snapshots' revisions.
+    pub from: u64,
+    pub to: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}

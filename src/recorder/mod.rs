@@ -1,0 +1,141 @@
+//! Keeps the change log: follows etcd, writes what it sends, and ships that to the job's stores.
+//!
+//! The disk is the only queue between the writer and the stores, so a dead store costs no memory.
+
+mod follow;
+mod leases;
+mod pace;
+mod scribe;
+mod session;
+mod ship;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use crate::changelog::{self, Need, SegmentName, Standing};
+use crate::durable::blocking;
+use crate::model::StoreName;
+use crate::settings::Settings;
+
+/// A shipper that misses more names than this looks at the disk instead.
+const NAMES_QUEUED: usize = 256;
+/// For the last segment, after the order to stop.
+const LAST_UPLOAD: Duration = Duration::from_secs(3);
+const SAVE_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Phase {
+    /// etcd has not been tried yet.
+    Starting,
+    Idle,
+    Recording(Need),
+}
+
+/// What the recorder and the daemon's loop tell each other.
+pub struct Link {
+    pub phase: watch::Sender<Phase>,
+    /// Bytes beyond `min_free_space` that the log leaves free, so that it never starves a snapshot.
+    pub spared: AtomicU64,
+}
+
+/// What the recorder's tasks share.
+#[derive(Clone)]
+struct Desk {
+    settings: Arc<Settings>,
+    options: changelog::Options,
+    link: Arc<Link>,
+    standing: watch::Sender<Standing>,
+}
+
+/// Runs until `stop`. Does nothing unless a job has a change log.
+pub async fn record(settings: Arc<Settings>, link: Arc<Link>, stop: &CancellationToken) {
+    let Some((job, options)) = settings.changelog() else {
+        link.phase.send_replace(Phase::Idle);
+        return stop.cancelled().await;
+    };
+    let stores = settings.stores_of(job);
+    let standing = watch::Sender::new(load(&settings, &stores).await);
+    let desk = Desk { settings: Arc::clone(&settings), options, link, standing };
+
+    let sealed = broadcast::Sender::<SegmentName>::new(NAMES_QUEUED);
+    let remotes = stores.iter().filter(|store| !store.is_local());
+    let shippers: Vec<_> =
+        remotes.map(|store| ship::to(&desk, store, sealed.subscribe())).collect();
+    let shipped = async {
+        let too_late = async {
+            stop.cancelled().await;
+            tokio::time::sleep(LAST_UPLOAD).await;
+        };
+        tokio::select! {
+            _ = join_all(shippers) => {}
+            () = too_late => {}
+        }
+    };
+    // The shippers end when `sealed` is dropped.
+    let work = async { tokio::join!(session::keep_up(&desk, sealed, stop), shipped) };
+    tokio::select! {
+        _ = Box::pin(work) => {}
+        () = desk.keep_saving() => {}
+    }
+    if let Err(error) = desk.save().await {
+        warn!("change log: {error}");
+    }
+}
+
+async fn load(settings: &Settings, stores: &[StoreName]) -> Standing {
+    let state_dir = settings.state_dir.clone();
+    let mut standing = blocking(move || Standing::load(&state_dir)).await;
+    standing.stores.retain(|store, known| {
+        stores.contains(store) && settings.place_of(store).as_ref() == Some(&known.location)
+    });
+    for store in stores {
+        standing.of(store).location = settings.place_of(store).unwrap_or_default();
+    }
+    standing
+}
+
+impl Desk {
+    /// Returns whether that changed anything.
+    fn note(&self, change: impl FnOnce(&mut Standing)) -> bool {
+        self.standing.send_if_modified(|standing| {
+            let before = standing.clone();
+            change(standing);
+            *standing != before
+        })
+    }
+
+    /// Logs each trouble once, however often it is met, and then its end.
+    fn report(&self, store: &StoreName, error: Option<String>) {
+        if self.note(|standing| standing.of(store).error.clone_from(&error)) {
+            if let Some(error) = error {
+                tracing::error!(%store, "change log: {error}; this is tried again");
+            } else {
+                tracing::info!(%store, "change log: store {store} is being written again");
+            }
+        }
+    }
+
+    async fn keep_saving(&self) {
+        let (mut changes, mut is_failing) = (self.standing.subscribe(), false);
+        while changes.changed().await.is_ok() {
+            let saved = self.save().await;
+            if let (Err(error), false) = (&saved, is_failing) {
+                warn!("change log: `status` will show it as overdue: {error}");
+            }
+            is_failing = saved.is_err();
+            tokio::time::sleep(SAVE_PAUSE).await;
+        }
+    }
+
+    async fn save(&self) -> std::io::Result<()> {
+        let (standing, state_dir) =
+            (self.standing.borrow().clone(), self.settings.state_dir.clone());
+        blocking(move || standing.save(&state_dir)).await
+    }
+}

@@ -1,0 +1,198 @@
+//! Connects again and again, and decides each time whether the timeline goes on or a new one begins.
+
+use std::io;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::{broadcast, mpsc};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::follow::{Follower, Halt};
+use super::scribe::Scribe;
+use super::{Desk, Phase};
+use crate::changelog::{
+    Cause, Chart, Digester, Mark, Need, SegmentName, Shelf, Timeline, Tip, Writer,
+};
+use crate::durable::blocking;
+use crate::etcd::{self, Asker, Freshness, Member};
+use crate::model::{StoreName, text};
+use crate::store::{self, Store};
+
+const ORDERS_QUEUED: usize = 8;
+const RETRY_DELAY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+/// A watch that lasted this long has worked, so its end is an election or the like, and no error yet.
+const WORKED: Duration = Duration::from_secs(2);
+/// Without room for this much, catching up would only burden etcd.
+const ROOM_TO_START: u64 = 4 << 20;
+/// Only a restore's bump moves the revision this far.
+const BUMP: u64 = 100_000_000;
+
+/// The log on this disk.
+struct Log {
+    scribe: Scribe,
+    digester: Digester,
+    tip: Option<Tip>,
+    /// The log has no hole after this revision.
+    whole_since: u64,
+}
+
+pub async fn keep_up(
+    desk: &Desk,
+    sealed: broadcast::Sender<SegmentName>,
+    stop: &CancellationToken,
+) {
+    let (mut log, mut broke, mut delay) = (None, None, RETRY_DELAY.0);
+    while !stop.is_cancelled() {
+        let start = Instant::now();
+        let mut session =
+            Session { desk, sealed: &sealed, broke: &mut broke, stop, has_followed: false };
+        let result = Box::pin(session.run(&mut log)).await;
+        let has_worked = session.has_followed && start.elapsed() >= WORKED;
+        delay = if has_worked { RETRY_DELAY.0 } else { (delay * 2).min(RETRY_DELAY.1) };
+        match result {
+            Ok(()) => {}
+            Err(Halt::Broke(cause)) => broke = Some(cause),
+            Err(Halt::Failed(error)) if has_worked => {
+                info!("change log: connecting again: {error:#}");
+            }
+            Err(Halt::Failed(error)) => {
+                desk.report(&StoreName::local(), Some(text::one_line(&format!("{error:#}"))));
+            }
+        }
+        desk.link.phase.send_replace(Phase::Idle);
+        stop.run_until_cancelled(tokio::time::sleep(delay)).await;
+    }
+}
+
+struct Session<'a> {
+    desk: &'a Desk,
+    sealed: &'a broadcast::Sender<SegmentName>,
+    /// What an earlier session found.
+    broke: &'a mut Option<Cause>,
+    stop: &'a CancellationToken,
+    has_followed: bool,
+}
+
+impl Session<'_> {
+    /// The log is put back unless writing it failed, in which case the next session mends it.
+    async fn run(&mut self, kept: &mut Option<Log>) -> Result<(), Halt> {
+        let log = match kept.take() {
+            Some(log) => log,
+            None => self.open().await?,
+        };
+        let (log, room) = blocking(move || {
+            let room = log.scribe.writer.admit(ROOM_TO_START, log.scribe.spared());
+            (log, room)
+        })
+        .await;
+        let connect = async {
+            room?;
+            let member = etcd::pick(&self.desk.settings.etcd, Freshness::Proven).await?;
+            let head = Asker::new(&member).head().await?;
+            anyhow::Ok((member, head))
+        };
+        let (member, head) = match self.stop.run_until_cancelled(Box::pin(connect)).await {
+            Some(Ok(connected)) => connected,
+            other => {
+                *kept = Some(log);
+                return Ok(other.transpose().map(drop)?);
+            }
+        };
+        self.desk.note(|standing| standing.head = head);
+        let (Log { mut scribe, digester, whole_since, .. }, tip) =
+            self.resume(log, &member, head).await?;
+        let need = Need { timeline: tip.timeline.clone(), revision: whole_since };
+        self.desk.link.phase.send_replace(Phase::Recording(need));
+
+        let (orders, queue) = mpsc::channel(ORDERS_QUEUED);
+        let follower = Follower::new(self.desk, &digester, Asker::new(&member), &tip, orders);
+        let write = blocking(move || scribe.serve(tip, queue).map(|tip| (scribe, tip)));
+        let (followed, written) = tokio::join!(follower.run(&member, self.stop), write);
+        let (scribe, tip) = match written {
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                return Err(Halt::Broke(Cause::TooLarge));
+            }
+            written => written?,
+        };
+        self.has_followed = true;
+        *kept = Some(Log { scribe, digester, tip: Some(tip), whole_since });
+        followed
+    }
+
+    async fn open(&self) -> anyhow::Result<Log> {
+        let settings = std::sync::Arc::clone(&self.desk.settings);
+        let (writer, mended, digester) = blocking(move || {
+            let recipients = settings.encryption.as_ref().map(|keys| keys.recipients.clone());
+            let (writer, mended) =
+                Writer::mend(&settings.snapshot_dir, recipients, settings.min_free_space)?;
+            io::Result::Ok((writer, mended, Digester::load(&settings.state_dir)?))
+        })
+        .await?;
+        let scribe = Scribe { desk: self.desk.clone(), writer, sealed: self.sealed.clone() };
+        if let Some(name) = mended {
+            scribe.announce(name);
+        }
+
+        let settings = &self.desk.settings;
+        let folder = store::Options::Folder(settings.snapshot_dir.clone());
+        let shelf =
+            Shelf::list(&Store::open(StoreName::local(), &folder, &settings.state_dir)).await?;
+        let cluster = settings.cluster_name.clone();
+        let newest = shelf.newest(&settings.node_name, cluster.as_ref()).cloned();
+        let open = move || {
+            let mut tip = newest.map(|timeline| scribe.writer.tip(&shelf, &timeline));
+            let mut whole_since = 0;
+            if let Some(tip) = &mut tip {
+                tip.digest.take_if(|_| digester.is_new);
+                scribe.reached(tip.mark);
+                let chart = Chart::new([&shelf], cluster.as_ref(), []);
+                let line = chart.lines.iter().find(|line| line.timeline.id == tip.timeline.id);
+                whole_since =
+                    line.and_then(|line| line.runs.last()).map_or(0, |(start, _)| start.revision);
+            }
+            Log { scribe, digester, tip, whole_since }
+        };
+        Ok(blocking(open).await)
+    }
+
+    async fn resume(&mut self, mut log: Log, member: &Member, head: u64) -> io::Result<(Log, Tip)> {
+        let old = log.tip.take();
+        let cause = old.as_ref().and_then(|tip| self.why_not(tip, member, head));
+        if let (Some(tip), None) = (&old, cause) {
+            info!("change log: following {} from revision {}", member.endpoint, tip.mark.revision);
+            return Ok((log, tip.clone()));
+        }
+        let cause = cause.unwrap_or(Cause::First);
+        let settings = &self.desk.settings;
+        let number = old.as_ref().map_or(1, |tip| tip.timeline.number.saturating_add(1));
+        let owner = (settings.node_name.clone(), settings.cluster_name.clone());
+        let began = Mark::new(head, Timestamp::now());
+        let timeline = Timeline::new(number, owner, member.cluster_id(), began, cause);
+        let (id, begin) = (timeline.id, move || {
+            let tip = log.scribe.writer.begin(timeline, log.scribe.spared())?;
+            log.scribe.reached(tip.mark);
+            io::Result::Ok((Log { whole_since: head, ..log }, tip))
+        });
+        let begun = blocking(begin).await?;
+        *self.broke = None;
+        if let Some(Tip { mark, .. }) = old {
+            warn!(
+                "change log: it has a gap after {mark}, since {cause}; timeline {id} begins at revision {head}, from a new snapshot"
+            );
+        } else {
+            info!("change log: timeline {id} begins at revision {head}");
+        }
+        Ok(begun)
+    }
+
+    fn why_not(&self, tip: &Tip, member: &Member, head: u64) -> Option<Cause> {
+        match head.checked_sub(tip.mark.revision) {
+            _ if member.cluster_id() != tip.timeline.cluster_id => Some(Cause::Restored),
+            None | Some(BUMP..) => Some(Cause::Restored),
+            Some(behind) if behind > self.desk.options.max_backlog => Some(Cause::FarBehind),
+            Some(_) => *self.broke,
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! Finds the snapshot and the stretch of the change log that lead to a target, and fetches the latter.
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use jiff::{SignedDuration, Timestamp};
+use tracing::warn;
+
+use crate::archive::Keys;
+use crate::changelog::{Cause, Chart, Holdings, Line, Mark, Route, SegmentName, Tail};
+use crate::durable::blocking;
+use crate::index::{Catalog, Selector};
+use crate::model::{Progress, Record, Status, StoreName, Target, text};
+
+/// A backlog that ended this soon after the last sign of life cannot make a time fall far short.
+const NEGLIGIBLE: SignedDuration = SignedDuration::from_secs(1);
+
+pub struct Finder<'a> {
+    pub catalog: &'a Catalog,
+    pub keys: &'a Arc<Keys>,
+    pub from: Option<&'a StoreName>,
+    pub progress: &'a dyn Progress,
+}
+
+/// What the stores hold, as far as one selector allows.
+pub struct Survey<'a> {
+    pub holdings: Holdings<'a>,
+    pub chart: Chart,
+}
+
+pub struct Found {
+    pub base: Record,
+    pub onward: Onward,
+}
+
+/// What comes after the base.
+pub struct Onward {
+    /// `None` if the snapshot is the target.
+    pub tail: Option<Arc<Tail>>,
+    pub reached: Mark,
+    /// The newest revision on record, which a client may remember.
+    pub highest: u64,
+    /// Then other machines cannot reach the target.
+    pub is_only_here: bool,
+}
+
+impl<'a> Finder<'a> {
+    pub async fn survey(&self, selector: &Selector) -> anyhow::Result<Survey<'a>> {
+        // This also refuses a `latest` that a dead store would make a guess.
+        let chosen = selector.find(self.catalog, self.from).await?;
+        let settings = self.catalog.settings();
+        let stores = self.from.map_or_else(|| settings.store_names(), |store| vec![store.clone()]);
+        let mut snapshots = vec![chosen.clone()];
+        if let Selector::Latest { .. } = selector {
+            let is_usable = |copy: &Record| {
+                copy.status == Status::Successful
+                    && copy.name <= chosen.name
+                    && stores.contains(&copy.store)
+                    && selector.allows(copy)
+            };
+            snapshots.extend(self.catalog.index().await.records.into_iter().filter(is_usable));
+        }
+        let holdings = Holdings::list(self.catalog.stores_named(&stores)).await;
+        // A name may be another cluster's, which then has its own log.
+        let cluster = chosen.facts.cluster_name.as_ref().or(settings.cluster_name.as_ref());
+        let is_narrowed = matches!(selector, Selector::Named(_));
+        Ok(Survey { chart: Chart { is_narrowed, ..holdings.chart(cluster, &snapshots) }, holdings })
+    }
+
+    pub async fn find(&self, survey: &Survey<'_>, target: Target) -> anyhow::Result<Found> {
+        let Survey { holdings, chart } = survey;
+        let unseen = holdings.unlisted.iter().map(ToString::to_string);
+        let strays = holdings.strays();
+        if target == Target::End {
+            let end = chart.lines.iter().map(|line| line.end().at).max();
+            let newer = strays.iter().filter(|(last, _)| Some(last.end.at) > end);
+            if let Some(why) = unseen.chain(newer.map(|(_, why)| why.clone())).next() {
+                bail!(
+                    "cannot tell where the change log ends: {why}; give a revision or a time, or pick a store with --from"
+                );
+            }
+        } else {
+            for why in unseen.chain(strays.into_iter().map(|(_, why)| why)) {
+                warn!("going on without a part of the change log: {why}");
+            }
+        }
+        let routes = match target {
+            Target::Revision(revision) => chart.routes_to(revision)?,
+            Target::End => chart.routes_to_the_end()?,
+            Target::Time(time) => {
+                let witnesses = chart.witnesses(time)?;
+                let revision = self.revision_at(holdings, &witnesses, time).await?;
+                chart.routes_along(&witnesses, time, revision)?
+            }
+        };
+
+        let mut failure = None;
+        for route in routes {
+            match self.follow(survey, &route).await {
+                Ok(onward) => {
+                    if let Some(error) = failure {
+                        warn!("took another node's log: {error:#}");
+                    }
+                    self.caution(chart, &route, target).await;
+                    return Ok(Found { base: route.base.clone(), onward });
+                }
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        Err(failure.context("found no way there")?)
+    }
+
+    pub(super) async fn follow(
+        &self,
+        survey: &Survey<'_>,
+        route: &Route<'_>,
+    ) -> anyhow::Result<Onward> {
+        let highest = survey.chart.lines.iter().map(|line| line.end().revision).max().unwrap_or(0);
+        let taken = Mark { revision: route.to, at: route.base.name.taken() };
+        let Some(line) = route.line else {
+            return Ok(Onward { tail: None, reached: taken, highest, is_only_here: false });
+        };
+        let (settings, holdings) = (self.catalog.settings(), &survey.holdings);
+        let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
+        let way = (line, route.from(), route.to);
+        let tail = Arc::new(Tail::fetch(holdings, way, self.keys, scratch, self.progress).await?);
+        let is_only_here = !tail.names().all(|name| holdings.is_in_a_remote_store(name));
+        let read = Arc::clone(&tail);
+        let at = blocking(move || read.time()).await?.unwrap_or(taken.at);
+        Ok(Onward { tail: Some(tail), reached: Mark { at, ..taken }, highest, is_only_here })
+    }
+
+    /// The last revision that had arrived by `time`, so never one that was written later.
+    async fn revision_at(
+        &self,
+        holdings: &Holdings<'_>,
+        witnesses: &[(&Line, SegmentName)],
+        time: Timestamp,
+    ) -> anyhow::Result<u64> {
+        let mut witnesses = witnesses.to_vec();
+        // The operator goes by this machine's clock.
+        witnesses
+            .sort_by_key(|(line, _)| line.timeline.node_name != self.catalog.settings().node_name);
+        let (mut vague, mut failure) = (None, None);
+        for (_, name) in witnesses {
+            let keys = Arc::clone(self.keys);
+            let read = async {
+                let segment = holdings.read(name).await?;
+                anyhow::Ok(blocking(move || segment.moment(time, &keys)).await?)
+            };
+            match read.await {
+                Ok((mark, Some(_))) if mark.at.duration_until(time) <= NEGLIGIBLE => {
+                    return Ok(mark.revision);
+                }
+                Ok((mark, None)) => return Ok(mark.revision),
+                Ok((mark, Some(caught_up))) => vague = vague.max(Some((mark, caught_up))),
+                Err(error) => failure = failure.or(Some(error)),
+            }
+        }
+        let Some((mark, caught_up)) = vague else {
+            let error = failure.context("found no segment for it")?;
+            return Err(error.context(format!("cannot tell the revision at {}", text::time(time))));
+        };
+        warn!(
+            "this may fall short: nothing was recorded from {} until {}, when the log caught up, so revisions after {} may be from before {} too; `history` and `diff` help to pick one",
+            text::time(mark.at),
+            text::time(caught_up),
+            mark.revision,
+            text::time(time),
+        );
+        Ok(mark.revision)
+    }
+
+    /// What makes a target that can be reached perhaps not the one that was meant.
+    async fn caution(&self, chart: &Chart, route: &Route<'_>, target: Target) {
+        match (route.line.and_then(|line| chart.after(line)), route.line, target) {
+            (Some(next), _, Target::End) => warn!(
+                "this is the end of that snapshot's timeline: another begins at {}, since {}",
+                next.timeline.began, next.timeline.cause
+            ),
+            (None, None, Target::End)
+                if chart.lines.iter().all(|line| !line.bases.contains(route.base)) =>
+            {
+                warn!("no change log goes beyond {}", route.base.name);
+            }
+            (None, Some(line), Target::End) if line.timeline.cause == Cause::Restored => warn!(
+                "this timeline began at {}, since {}; for the one before, name a snapshot of it",
+                line.timeline.began, line.timeline.cause
+            ),
+            _ => {}
+        }
+        let proof = self.catalog.index().await.proof;
+        if let Some(proof) = proof.filter(|proof| proof.from < route.to && route.from() < proof.to)
+        {
+            proof.failure.inspect(|failure| warn!("this stretch failed its proof: {failure}"));
+        }
+    }
+}

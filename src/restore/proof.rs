@@ -1,0 +1,113 @@
+//! Proves the change log: folded onto one snapshot, it must give the hash that etcd had at the next.
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::point::Survey;
+use super::{Finder, Misfit, Reading};
+use crate::changelog::{Broken, Chart, Holdings, Line, OpenError, Route};
+use crate::database::{Expected, Keyspace};
+use crate::durable::{self, blocking};
+use crate::model::{Proof, Record, Status};
+use crate::source::Source;
+
+impl Finder<'_> {
+    /// Up to `snapshot`, or if the log does not reach that yet, up to the last before it. `None` if
+    /// there is nothing to prove. An error says nothing about the log.
+    pub async fn prove(
+        &self,
+        snapshot: &Record,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<Option<Proof>> {
+        let (settings, index) = (self.catalog.settings(), self.catalog.index().await);
+        let is_usable = |copy: &&Record| {
+            copy.status == Status::Successful
+                && copy.name <= snapshot.name
+                && self.from.is_none_or(|store| *store == copy.store)
+        };
+        let holdings = Holdings::list(vec![self.catalog.store(&snapshot.store)?]).await;
+        if let Some(error) = holdings.unlisted.first() {
+            return Err(error.clone().into());
+        }
+        let chart =
+            holdings.chart(settings.cluster_name.as_ref(), index.records.iter().filter(is_usable));
+        let survey = Survey { holdings, chart };
+        let Some((route, goal)) = last_pair(&survey.chart, snapshot) else { return Ok(None) };
+
+        let is_the_logs_fault = |error: &anyhow::Error| {
+            error.is::<Broken>()
+                || error.is::<Misfit>()
+                || matches!(error.downcast_ref(), Some(OpenError::Broken(_)))
+        };
+        let failure = match self.compare(&survey, &route, goal, stop).await {
+            Ok(()) => None,
+            Err(error) if is_the_logs_fault(&error) => Some(format!(
+                "the change log from {} to {} is wrong: {error:#}",
+                route.base.name, goal.name
+            )),
+            Err(error) => return Err(error),
+        };
+        Ok(Some(Proof { at: Timestamp::now(), from: route.from(), to: route.to, failure }))
+    }
+
+    async fn compare(
+        &self,
+        survey: &Survey<'_>,
+        route: &Route<'_>,
+        goal: &Record,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let (settings, live) =
+            (self.catalog.settings(), goal.facts.hash_kv.context("it has no hash")?);
+        let tail = self.follow(survey, route).await?.tail;
+        let source =
+            Source::fetch(self.catalog, route.base, self.progress).await?.with_keys(self.keys);
+        let (folder, meter) = (settings.scratch_dir.clone(), source.meter("prove", self.progress));
+        let reading =
+            Reading { tail, ..Reading::new(source, settings.min_free_space, meter, stop.clone()) };
+        let stop = stop.clone();
+        blocking(move || {
+            let database = Keyspace(durable::nameless(&folder)?);
+            reading.unpack_into(&database.0, &folder)?;
+            // etcd may answer from a cache, for a compaction whose history is gone.
+            ensure!(
+                database.oldest_revision()? <= live.compact_revision.unwrap_or(1),
+                "etcd's hash counts from before the older snapshot's compaction"
+            );
+            let expected =
+                Expected::of(&database.0, live.compact_revision, || super::check(&stop))?;
+            // Without live keys, the hash covers whatever the last compaction happened to leave.
+            ensure!(
+                expected.keys > 0 || live.compact_revision.is_none(),
+                "etcd had no keys to hash"
+            );
+            ensure!(
+                expected.allows(live),
+                Broken(format!("it does not give etcd's HashKV of {}", live.hash))
+            );
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Two snapshots of one timeline, of which the later has etcd's hash.
+fn last_pair<'a>(chart: &'a Chart, snapshot: &Record) -> Option<(Route<'a>, &'a Record)> {
+    let pair = |line: &'a Line| {
+        let revisions = line.start().revision..=line.end().revision;
+        let mut inside = line
+            .bases
+            .iter()
+            .filter(|base| base.facts.revision.is_some_and(|at| revisions.contains(&at)));
+        let goal = inside.rfind(|goal| goal.facts.hash_kv.is_some())?;
+        let earlier = inside.filter(|base| base.facts.revision < goal.facts.revision);
+        // One on this disk needs no download.
+        let base = earlier.max_by_key(|base| (base.store.is_local(), base.facts.revision))?;
+        Some((Route { base, line: Some(line), to: goal.facts.revision? }, goal))
+    };
+    chart.lines.iter().filter_map(pair).max_by_key(|(route, goal)| {
+        let node = route.line.map(|line| &line.timeline.node_name);
+        (&goal.name, node == snapshot.facts.node_name.as_ref())
+    })
+}

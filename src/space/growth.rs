@@ -1,0 +1,35 @@
+//! Keeps to the reserve, and syncs in steps, while a file grows by writes that are not a stream.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use super::Reserve;
+use crate::durable::IoContext;
+
+const STEP: usize = 8 << 20;
+
+pub struct Growth<'a> {
+    file: &'a File,
+    folder: &'a Path,
+    reserve: Reserve,
+    unsynced: usize,
+}
+
+impl<'a> Growth<'a> {
+    pub fn new(file: &'a File, folder: &'a Path, reserve: Reserve) -> io::Result<Self> {
+        reserve.admit(file, folder, STEP as u64)?;
+        Ok(Self { file, folder, reserve, unsynced: 0 })
+    }
+
+    /// Before about this many bytes are written.
+    pub fn add(&mut self, bytes: usize) -> io::Result<()> {
+        self.unsynced += bytes;
+        if self.unsynced < STEP {
+            return Ok(());
+        }
+        self.unsynced = 0;
+        self.file.sync_data().cannot("write in", self.folder)?;
+        self.reserve.admit(self.file, self.folder, (STEP + bytes) as u64)
+    }
+}

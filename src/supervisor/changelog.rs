@@ -1,0 +1,171 @@
+//! Runs the recorder beside the loop, and asks for a snapshot when a timeline has none to start from.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::backoff::Backoff;
+use super::flight::Landed;
+use super::timetable::Timetable;
+use crate::backup::Request;
+use crate::backup::slot::Slot;
+use crate::changelog::Need;
+use crate::index::Index;
+use crate::model::{Record, Scope};
+use crate::recorder::{self, Link, Phase};
+use crate::settings::Settings;
+
+/// The first run waits this long for the timeline to begin, so that its snapshot is a base too.
+const HEAD_START: Duration = Duration::from_secs(3);
+/// Between the snapshots of a log that keeps breaking, which would otherwise push out all older ones.
+const REST: (Duration, Duration) = (Duration::from_secs(1), Duration::from_hours(1));
+
+pub struct Changelog {
+    link: Arc<Link>,
+    phase: watch::Receiver<Phase>,
+    settings: watch::Sender<Arc<Settings>>,
+    task: JoinSet<()>,
+    stop: CancellationToken,
+    started: Instant,
+    /// What no snapshot meets.
+    unmet: Option<Need>,
+    /// What the running or the last snapshot was taken for.
+    taken_for: Option<Need>,
+    is_taking: bool,
+    retry: Backoff,
+    rest: Duration,
+    rests_until: Instant,
+}
+
+impl Changelog {
+    pub fn start(settings: Arc<Settings>) -> Self {
+        let phase = if settings.changelog().is_some() { Phase::Starting } else { Phase::Idle };
+        let link = Arc::new(Link { phase: watch::Sender::new(phase), spared: AtomicU64::new(0) });
+        let (settings, stop) = (watch::Sender::new(settings), CancellationToken::new());
+        let mut task = JoinSet::new();
+        task.spawn(record(settings.subscribe(), Arc::clone(&link), stop.clone()));
+        Self {
+            phase: link.phase.subscribe(),
+            link,
+            settings,
+            task,
+            stop,
+            started: Instant::now(),
+            unmet: None,
+            taken_for: None,
+            is_taking: false,
+            retry: Backoff::default(),
+            rest: REST.0,
+            rests_until: Instant::now(),
+        }
+    }
+
+    /// The recorder starts anew, and loses nothing by it.
+    pub fn adopt(&self, settings: &Arc<Settings>) {
+        self.settings.send_if_modified(|old| {
+            !Arc::ptr_eq(&std::mem::replace(old, Arc::clone(settings)), settings)
+        });
+    }
+
+    pub fn is_starting(&self) -> bool {
+        *self.phase.borrow() == Phase::Starting && self.started.elapsed() < HEAD_START
+    }
+
+    /// Resolves when [`Self::review`] should be called.
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            _ = self.phase.changed() => {}
+            Some(Err(error)) = self.task.join_next() => std::panic::resume_unwind(error.into_panic()),
+        }
+    }
+
+    pub fn review(&mut self, index: &Index, settings: &Settings) {
+        let own = || index.records.iter().filter(|copy| settings.owns(&copy.facts));
+        let size = own().filter_map(|copy| copy.facts.size).next_back().unwrap_or(0);
+        self.link.spared.store(size.saturating_mul(2), Ordering::Relaxed);
+
+        let (Phase::Recording(need), Some((job, _))) =
+            (self.phase.borrow().clone(), settings.changelog())
+        else {
+            self.unmet = None;
+            return;
+        };
+        let meets = |copy: &Record| settings.is_in_series(copy, job) && need.is_met_by(copy);
+        let is_met = index.records.iter().any(meets);
+        self.taken_for.take_if(|_| is_met && !self.is_taking);
+        self.unmet = (!is_met).then_some(need);
+    }
+
+    /// Once for each need. If the job is failing, its own retries will do.
+    pub fn request(
+        &mut self,
+        settings: &Settings,
+        timetable: &Timetable,
+        now: Instant,
+    ) -> Option<Request> {
+        let (name, _) = settings.changelog()?;
+        let need = self.unmet.clone().filter(|need| Some(need) != self.taken_for.as_ref())?;
+        let not_before =
+            self.retry.retry_at.map_or(self.rests_until, |at| at.max(self.rests_until));
+        if now < not_before || timetable.is_retrying(name) {
+            return None;
+        }
+        let job = settings.jobs.get(name)?;
+        if self.retry.retry_at.is_none() {
+            info!(job = %name, "job {name}: the change log needs a snapshot to start from");
+        }
+        (self.taken_for, self.is_taking) = (Some(need.clone()), true);
+        let slot = (job.scope == Scope::Cluster).then(Slot::at_once);
+        Some(Request { slot, base_for: Some(need), ..Request::job(name, job) })
+    }
+
+    pub fn landed(&mut self, result: &Landed, now: Instant) {
+        if !std::mem::take(&mut self.is_taking) {
+            return;
+        }
+        match result {
+            Landed::NotSaved { took } => {
+                self.taken_for = None;
+                self.retry.failed(now, *took);
+            }
+            Landed::StandingBy(delay) => {
+                (self.taken_for, self.retry.retry_at) =
+                    (None, Some(now + delay.unwrap_or_default()));
+            }
+            _ => {
+                let is_calm = now > self.rests_until + REST.1;
+                self.rest = if is_calm { REST.0 } else { (self.rest * 2).min(REST.1) };
+                (self.retry, self.rests_until) = (Backoff::default(), now + self.rest);
+            }
+        }
+    }
+
+    /// Waits until all that was received is on disk, and a moment for the stores.
+    pub async fn stop(&mut self) {
+        self.stop.cancel();
+        if let Some(Err(error)) = self.task.join_next().await {
+            std::panic::resume_unwind(error.into_panic());
+        }
+    }
+}
+
+async fn record(
+    mut settings: watch::Receiver<Arc<Settings>>,
+    link: Arc<Link>,
+    stop: CancellationToken,
+) {
+    while !stop.is_cancelled() {
+        let (current, pause) = (Arc::clone(&settings.borrow_and_update()), stop.child_token());
+        let reloaded = async {
+            stop.run_until_cancelled(settings.changed()).await;
+            pause.cancel();
+        };
+        tokio::join!(Box::pin(recorder::record(current, Arc::clone(&link), &pause)), reloaded);
+    }
+}

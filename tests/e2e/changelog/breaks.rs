@@ -1,0 +1,170 @@
+//! Crashes, compactions and restores underneath the recorder.
+
+use std::fs;
+
+use super::{JOB, Recording, export, gaps, revision_at, segments, timelines};
+use crate::lab::{Etcd, Node, wait_until};
+
+#[test]
+fn a_torn_tail_is_read_as_far_as_it_is_whole_and_then_fetched_again() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), &JOB.replace("200ms", "1h"));
+    let mut rig = Recording::of(etcd, node);
+    for value in ["a", "b", "c"] {
+        rig.node.wait_for_log_in("local", rig.etcd.put("/key", value));
+    }
+    rig.daemon = None;
+    let (open, last) = (rig.node.snapshot(".changelog/open"), rig.etcd.revision());
+    assert_eq!(revision_at(&rig.node, "latest --to-revision end"), last);
+
+    let whole = fs::read(&open).unwrap();
+    let mut rotten = whole.clone();
+    rotten[whole.len() / 2] ^= 1;
+    fs::write(&open, rotten).unwrap();
+    export(&rig.node, "latest --to-revision end").exits(1).says("is damaged");
+    fs::write(&open, &whole[..whole.len() - 10]).unwrap();
+    assert_eq!(revision_at(&rig.node, "latest --to-revision end"), last - 1);
+
+    rig.resume();
+    rig.node.wait_for_log_in("local", rig.etcd.put("/key", "d"));
+    let history = rig.node.ok("history /key --values").stdout;
+    let values: Vec<_> = history.lines().skip(1).map(|line| &line[line.len() - 1..]).collect();
+    assert_eq!((values.concat().as_str(), timelines(&rig.node)), ("abcd", 1));
+}
+
+#[test]
+fn a_compaction_while_the_daemon_is_down_gives_a_recorded_gap_and_a_new_snapshot() {
+    let mut rig = Recording::start("");
+    let before = rig.put("/key", "before");
+    rig.stop();
+    let lost = rig.etcd.put("/key", "lost");
+    let head = rig.etcd.put("/key", "compacted");
+    rig.etcd.ctl(&format!("compact {head}"));
+    rig.resume();
+    rig.daemon().wait_for_log(" saved ", 1);
+    let after = rig.put("/key", "after");
+
+    let gaps = gaps(&rig.node, "local");
+    assert_eq!(
+        (gaps.len(), &gaps[0]["from"]["revision"], &gaps[0]["to"]["revision"]),
+        (1, &before.into(), &head.into())
+    );
+    rig.node.ok("status").says("gap: a new timeline begins, since etcd compacted").says("==");
+    export(&rig.node, &format!("latest --to-revision {lost}"))
+        .exits(1)
+        .says("lies in a gap")
+        .says(&format!("are revision {before} ("))
+        .says(&format!("and revision {head} ("));
+    let named = format!("{} --to-revision end", rig.node.files()[0]);
+    export(&rig.node, &named)
+        .exits(1)
+        .says("a gap lies between")
+        .says(&format!("is revision {before} ("));
+    for revision in [before, head, after] {
+        assert_eq!(revision_at(&rig.node, &format!("latest --to-revision {revision}")), revision);
+    }
+}
+
+#[test]
+fn a_long_backlog_is_not_fetched() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), &JOB.replace(" }", ", max_backlog = 100 }"));
+    let mut rig = Recording::of(etcd, node);
+    rig.stop();
+    rig.etcd.fill(101, |_| Vec::new());
+    rig.resume();
+    rig.daemon().wait_for_log(" saved ", 1);
+    assert_eq!(rig.daemon().count("more than max_backlog behind"), 1);
+    assert!(segments(&rig.node).iter().all(|(after, end, _)| after == end));
+}
+
+#[test]
+fn a_cluster_that_was_restored_and_has_passed_the_log_starts_a_new_timeline() {
+    let mut rig = Recording::start("");
+    let old_base = rig.node.files().remove(0);
+    let shared = rig.put("/key", "old");
+    rig.stop();
+    // The same IDs, and a higher revision: only the last revision's contents tell.
+    rig.etcd.stop_all();
+    rig.node
+        .ok(&format!("restore latest --replace --bump-revision 0 {}", rig.etcd.restore_flags(0)));
+    rig.etcd.start_all();
+    assert_eq!(rig.etcd.put("/key", "new"), shared);
+    rig.etcd.put("/key", "newer");
+    rig.resume();
+    rig.daemon().wait_for_log(" saved ", 1);
+    assert_eq!((rig.daemon().count("restored or replaced"), timelines(&rig.node)), (1, 2));
+    rig.node.ok(&format!("keys {old_base} --to-revision end --values")).says("old");
+    rig.put("/key", "newest");
+    rig.node.ok("keys latest --to-revision end --values").says("newest");
+}
+
+#[test]
+fn a_revision_on_two_timelines_needs_a_named_snapshot() {
+    let mut rig = Recording::start("");
+    let old_base = rig.node.files().remove(0);
+    let twice = rig.put("/key", "old");
+    rig.put("/key", "older");
+    rig.etcd.stop_all();
+    wait_until("status to fail", || rig.node.run("status").stdout.contains("change log failing"));
+    rig.node
+        .ok(&format!("restore latest --replace --bump-revision 0 {}", rig.etcd.restore_flags(0)));
+    rig.etcd.start_all();
+    rig.daemon().wait_for_log(" saved ", 2);
+    assert_eq!(rig.etcd.put("/key", "new"), twice);
+    rig.put("/other", "");
+    wait_until("the new timeline's segment", || {
+        rig.node.run("history /other").stdout.contains("created")
+    });
+
+    let new_base = rig.node.files().remove(1);
+    export(&rig.node, &format!("latest --to-revision {twice}"))
+        .exits(1)
+        .says("ambiguous")
+        .says(&old_base)
+        .says(&new_base);
+    for (base, value) in [(old_base, "old"), (new_base, "new")] {
+        let keys =
+            rig.node.ok(&format!("keys {base} --to-revision {twice} --prefix /key --values"));
+        assert!(keys.stdout.trim_end().ends_with(value), "{}", keys.stdout);
+    }
+}
+
+#[test]
+fn a_full_disk_stops_the_log_and_loses_nothing() {
+    let mut rig = Recording::start("");
+    let roomy = std::mem::replace(
+        &mut rig.node.top,
+        "cluster_name = 'prod'\nmin_free_space = '999TB'".to_owned(),
+    );
+    rig.node.configure(JOB);
+    rig.daemon().reload();
+    rig.daemon().wait_for_log("not enough space", 1);
+    let revision = rig.etcd.put("/key", "meanwhile");
+    wait_until("status to say so", || rig.node.run("status").stdout.contains("not enough space"));
+    rig.node.run("status").exits(1);
+    assert!(rig.node.logged("local")["revision"].as_u64() < Some(revision));
+
+    rig.node.top = roomy;
+    rig.node.configure(JOB);
+    rig.daemon().reload();
+    rig.node.wait_for_log_in("local", revision);
+    assert_eq!(
+        (revision_at(&rig.node, "latest --to-revision end"), timelines(&rig.node)),
+        (revision, 1)
+    );
+}
+
+#[test]
+fn bad_settings_are_refused() {
+    for (job, problem) in [
+        ("changelog = 'yes'", "must be true, false, or a table"),
+        ("changelog = { flush = '0s' }", "must be from 50ms"),
+        ("changelog = { flush = '5s', upload = '1s' }", "not be shorter than flush"),
+        ("changelog = { flsh = '5s' }", "flush"),
+        ("changelog = true\n[jobs.b]\nchangelog = true", "is set for job a too"),
+    ] {
+        Node::without_etcd(&format!("[jobs.a]\n{job}")).run("check-config").exits(2).says(problem);
+    }
+    Node::without_etcd("[jobs.a]\nchangelog = 'TRUE'").ok("check-config").says("upload = \"10s\"");
+}
