@@ -35,12 +35,12 @@ pub fn run(rig: &Rig) {
 }
 
 /// Of the threads that are alive, to the nanosecond.
-fn cpu_seconds(pid: u32) -> f64 {
+pub fn cpu_seconds(pid: u32) -> f64 {
     let tasks = format!("/proc/{pid}/task");
     let of = |task| fs::read_to_string(format!("{tasks}/{task}/schedstat")).ok();
     entries(tasks.as_ref()).into_iter().filter_map(of).map(|line| first_number(&line) / 1e9).sum()
 }
 
-fn first_number(line: &str) -> f64 {
+pub fn first_number(line: &str) -> f64 {
     line.split_whitespace().next().unwrap().parse().unwrap()
 }

@@ -7,6 +7,7 @@
 mod lab;
 
 mod busy;
+mod changelog;
 mod floor;
 mod growth;
 mod idle;
@@ -57,6 +58,7 @@ enum Section {
     Latency,
     Busy,
     Idle,
+    Changelog,
     Growth,
     Listing,
 }
@@ -86,6 +88,8 @@ fn main() {
             Section::Latency => latency::run(shared.get_or_insert_with(fill)),
             Section::Busy => busy::run(shared.get_or_insert_with(fill)),
             Section::Idle => idle::run(shared.get_or_insert_with(fill)),
+            // It leaves etcd larger.
+            Section::Changelog => changelog::run(shared.take().unwrap_or_else(fill), args.seed),
             Section::Growth => {
                 shared = None;
                 growth::run(args.size.0, args.seed, args.rounds);
