@@ -5,11 +5,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use yaml_rust2::YamlLoader;
-
 use super::Check;
 use crate::index::Index;
-use crate::model::{Compression, StoreName, text};
+use crate::model::{Compression, StoreName, text, yaml};
 use crate::retention::Keep;
 use crate::settings::Settings;
 use crate::space::{Disk, Reserve};
@@ -93,10 +91,10 @@ fn is_same_disk(a: &Path, b: &Path) -> bool {
 
 fn eviction_threshold(disk: Disk) -> u64 {
     let file = text::read(&Path::new(KUBELET_DIR).join("config.yaml")).unwrap_or_default();
-    let config = YamlLoader::load_from_str(&file).unwrap_or_default();
+    let config = yaml::parse(&file).ok();
     let threshold = |(signal, default): (&str, Reserve)| {
         let configured = || {
-            let text = config.first()?["evictionHard"][signal].as_str()?;
+            let text = config.as_ref()?["evictionHard"][signal].as_str()?;
             // A fraction of a percent is rounded up.
             match text.strip_suffix('%').and_then(|percent| percent.split_once('.')) {
                 Some((whole, _)) => whole

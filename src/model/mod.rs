@@ -16,6 +16,7 @@ mod stage;
 mod target;
 pub mod text;
 pub mod versioned;
+pub mod yaml;
 
 pub use drill::{DrillDetails, DrillReport, DrillResult, Level};
 pub use manifest::{Manifest, ManifestError};

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use yaml_rust2::{Yaml, YamlLoader};
+use yaml_rust2::Yaml;
 
 use crate::etcd::{Endpoint, Identity, Security};
+use crate::model::yaml;
 use crate::settings::LocalEtcd;
 
 #[derive(Debug, Clone, Default)]
@@ -14,7 +15,7 @@ pub struct Flags(BTreeMap<String, String>);
 impl Flags {
     /// A static pod's manifest.
     pub fn from_pod(text: &str) -> Result<Self, String> {
-        let pod = yaml(text)?;
+        let pod = yaml::parse(text)?;
         let containers = pod["spec"]["containers"].as_vec().map_or(&[][..], Vec::as_slice);
         let etcd = containers.iter().find(|container| container["name"].as_str() == Some("etcd"));
         let etcd = etcd.or(containers.first()).ok_or("it has no container")?;
@@ -37,7 +38,7 @@ impl Flags {
 
     /// What etcd's `--config-file` names.
     pub fn from_yaml(text: &str) -> Result<Self, String> {
-        let config = yaml(text)?;
+        let config = yaml::parse(text)?;
         let tables =
             [&config, &config["client-transport-security"]].into_iter().filter_map(Yaml::as_hash);
         let entry = |(key, value): (&Yaml, &Yaml)| {
@@ -137,12 +138,6 @@ impl Flags {
             unreadable: Vec::new(),
         }
     }
-}
-
-fn yaml(text: &str) -> Result<Yaml, String> {
-    let documents = YamlLoader::load_from_str(text)
-        .map_err(|error| format!("line {} is not valid YAML", error.marker().line()))?;
-    Ok(documents.into_iter().next().unwrap_or(Yaml::Null))
 }
 
 #[cfg(test)]
