@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::error::{Error, Place, suggest};
 use super::section::Section;
-use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd, metrics};
+use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd, metrics, nesting};
 use crate::model::text;
 use crate::model::versioned::FormatError;
 
@@ -33,12 +33,22 @@ impl Document {
     pub fn read(named: Option<&Path>) -> Result<Self, Error> {
         let given = named.unwrap_or(Path::new(DEFAULT_PATH));
         let path = std::path::absolute(given).unwrap_or_else(|_| given.to_owned());
-        let mut document =
-            Self { path, text: String::new(), values: Dict::new(), variables: BTreeMap::new() };
-        match text::read(&document.path) {
-            Ok(text) => document.text = text,
-            Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(document.error(&[], format!("cannot read it: {error}"))),
+        match text::read(&path) {
+            Ok(text) => Self::parse(path, text),
+            Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {
+                Self::parse(path, String::new())
+            }
+            Err(error) => Err(Error::in_file(path, None, format!("cannot read it: {error}"))),
+        }
+    }
+
+    /// As if the file at `path` held `text`.
+    pub fn parse(path: PathBuf, text: String) -> Result<Self, Error> {
+        let mut document = Self { path, text, values: Dict::new(), variables: BTreeMap::new() };
+        if let Some(offset) = nesting::too_deep_at(&document.text) {
+            let line = document.line_at(offset).0;
+            let problem = format!("it is nested over {} levels deep", nesting::MAX_DEPTH);
+            return Err(Error::in_file(document.path, Some(line), problem));
         }
         let mut file: toml::Table =
             document.text.parse().map_err(|error| document.syntax_error(&error))?;

@@ -17,6 +17,13 @@ pub struct Error {
     pub(super) problem: String,
 }
 
+impl Error {
+    /// One that is about no key.
+    pub(super) fn in_file(path: PathBuf, line: Option<usize>, problem: String) -> Self {
+        Self { place: Place::File(path, line), key: String::new(), problem }
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {

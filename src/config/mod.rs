@@ -10,6 +10,7 @@ mod etcd;
 mod jobs;
 mod keep;
 mod metrics;
+mod nesting;
 mod review;
 mod section;
 mod stores;
@@ -113,3 +114,6 @@ fn host_name() -> Result<NodeName, String> {
     let name = system.nodename().to_string_lossy();
     name.parse().map_err(|error| format!("must be set, since the host's name will not do: {error}"))
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,15 @@
+//! Files that no one would write.
+
+use super::{Config, Document};
+
+fn refusal(text: &str) -> String {
+    let config = Document::parse("/c.toml".into(), text.to_owned()).and_then(Config::from_document);
+    config.map(drop).unwrap_err().to_string()
+}
+
+#[test]
+fn deep_nesting_is_refused_by_its_line() {
+    let opening = format!("{}a = {{", "a.".repeat(70));
+    let text = format!("\n{}{}", opening.repeat(70), "}".repeat(70));
+    assert_eq!(refusal(&text), "/c.toml:2: it is nested over 32 levels deep");
+}
