@@ -40,6 +40,8 @@ impl fmt::Display for Error {
 
 /// "did you mean …?" if one of `known` is close, else all of them.
 pub fn suggest(wrong: &str, known: &[impl AsRef<str>]) -> String {
+    // Comparing takes the product of the lengths, and no name is this long.
+    let wrong = &wrong[..wrong.floor_char_boundary(256)];
     let known = || known.iter().map(AsRef::as_ref);
     let scores = known()
         .map(|name| (strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase()), name));

@@ -15,6 +15,8 @@ use crate::model::{Secret, text};
 use crate::program::Program;
 
 const QUOTES: [char; 2] = ['"', '\''];
+/// Of jobs, and of stores. Each job lists every store, so the work grows with their product.
+const MAX_NAMED: usize = 256;
 
 pub struct Section<'a> {
     document: &'a Document,
@@ -80,6 +82,9 @@ impl<'a> Section<'a> {
     /// A table of named tables, such as `[jobs.<name>]`.
     pub fn named_sections<N: FromStr<Err: Display>>(&mut self) -> Result<Vec<(N, Self)>, Error> {
         let keys = self.keys();
+        if let Some(excess) = keys.get(MAX_NAMED) {
+            return Err(self.error(excess, format!("is one too many; the limit is {MAX_NAMED}")));
+        }
         let read = |key: String| {
             if !self.is_table(&key) {
                 return Err(self.error(

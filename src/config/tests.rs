@@ -13,3 +13,11 @@ fn deep_nesting_is_refused_by_its_line() {
     let text = format!("\n{}{}", opening.repeat(70), "}".repeat(70));
     assert_eq!(refusal(&text), "/c.toml:2: it is nested over 32 levels deep");
 }
+
+#[test]
+fn jobs_and_stores_are_limited_in_number() {
+    for table in ["jobs", "stores"] {
+        let tables: Vec<_> = (0..257).map(|number| format!("[{table}.n{number}]")).collect();
+        assert!(refusal(&tables.join("\n")).ends_with("the limit is 256"));
+    }
+}
