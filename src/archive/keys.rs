@@ -1,6 +1,6 @@
 //! The private keys that open encrypted files.
 
-use std::io::Read;
+use std::io::{BufRead, Seek};
 use std::path::{Path, PathBuf};
 
 use age::DecryptError;
@@ -8,7 +8,7 @@ use age::stream::StreamReader;
 use anyhow::{Context, anyhow, bail, ensure};
 use secrecy::zeroize::Zeroizing;
 
-use super::UnpackError;
+use super::{UnpackError, age_header};
 use crate::model::text;
 
 type Identity = Box<dyn age::Identity + Send + Sync>;
@@ -63,17 +63,17 @@ impl Keys {
     }
 
     /// Reads an age file's header.
-    pub fn open<R: Read>(&self, file: R) -> Result<StreamReader<R>, UnpackError> {
+    pub fn open<R: BufRead + Seek>(&self, mut file: R) -> Result<StreamReader<R>, UnpackError> {
+        age_header::check(&mut file)?;
         let identities = self.identities.iter().map(|identity| &**identity as &dyn age::Identity);
-        age::Decryptor::new(file).and_then(|file| file.decrypt(identities)).map_err(|error| {
-            match error {
-                DecryptError::NoMatchingKeys => UnpackError::Locked,
-                DecryptError::Io(error) if error.raw_os_error().is_some() => error.into(),
-                error => UnpackError::Damaged {
-                    what: "age".to_owned(),
-                    cause: text::one_line(&error.to_string()),
-                },
-            }
+        let opened = age::Decryptor::new_buffered(file).and_then(|file| file.decrypt(identities));
+        opened.map_err(|error| match error {
+            DecryptError::NoMatchingKeys => UnpackError::Locked,
+            DecryptError::Io(error) if error.raw_os_error().is_some() => error.into(),
+            error => UnpackError::Damaged {
+                what: "age".to_owned(),
+                cause: text::one_line(&error.to_string()),
+            },
         })
     }
 }

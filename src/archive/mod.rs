@@ -1,5 +1,6 @@
 //! Packs a stream as zip, zstd or nothing, encrypts it, and unpacks whatever a file turns out to be.
 
+mod age_header;
 mod bundle;
 mod deflate;
 mod effort;

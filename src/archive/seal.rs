@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use age::stream::StreamWriter;
 
+use super::age_header::MAX_RECIPIENTS;
 use super::is_private_key;
 
 #[derive(Clone)]
@@ -51,6 +52,9 @@ impl Recipients {
             return Err(
                 "is required: at least one public key, as `age-keygen` prints it".to_owned()
             );
+        }
+        if texts.len() > MAX_RECIPIENTS {
+            return Err(format!("may hold at most {MAX_RECIPIENTS} keys"));
         }
         let parse = |(text, number): (&String, usize)| {
             Recipient::parse(text).map_err(|problem| format!("number {number} {problem}"))

@@ -1,6 +1,6 @@
 //! The files that `include` names, as an encrypted tar beside each snapshot.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
 use anyhow::{Context as _, bail};
 use tracing::warn;
@@ -75,7 +75,7 @@ pub async fn check(store: &Store, copy: &Record, keys: &Keys) -> anyhow::Result<
 
 fn decrypt(file: &[u8], copy: &Record, keys: &Keys) -> anyhow::Result<Vec<u8>> {
     let mut tar = Vec::new();
-    match keys.open(file) {
+    match keys.open(Cursor::new(file)) {
         Err(UnpackError::Locked) => bail!(keys.explain_lock(&copy.facts.recipients)),
         reader => reader?.read_to_end(&mut tar)?,
     };

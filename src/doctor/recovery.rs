@@ -47,7 +47,7 @@ pub async fn examine(settings: &Settings) -> Vec<Check> {
 fn identity(encryption: &Encryption, drills: bool) -> Check {
     let check = |message: &str| Check::new("encryption", message);
     let tried = Keys::load(&[], &encryption.identity_files).and_then(|keys| {
-        let opens = keys.open(&encryption.recipients.seal(b"")?[..]).is_ok();
+        let opens = keys.open(std::io::Cursor::new(encryption.recipients.seal(b"")?)).is_ok();
         Ok((keys, opens))
     });
     match tried {
