@@ -10,6 +10,7 @@ mod noise;
 mod pack;
 mod seal;
 mod unpack;
+mod zip_reader;
 mod zip_writer;
 
 pub use bundle::{Bundle, bundle};

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read, Seek};
 
 use serde::Serialize;
 
-use super::Keys;
+use super::{Keys, zip_reader};
 
 const BLOCK_SIZE: usize = 256 << 10;
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
@@ -38,6 +38,10 @@ pub enum UnpackError {
     Locked,
     #[error("the zip holds {0} files, where a snapshot is one; unpack it and name the snapshot")]
     NotOneEntry(usize),
+    #[error(
+        "the zip's directory is far too long, where a snapshot is one file; unpack it and name the snapshot"
+    )]
+    LongDirectory,
     /// The file could not be read. This says nothing about its contents.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -45,7 +49,7 @@ pub enum UnpackError {
 
 impl UnpackError {
     /// Only the system's errors say nothing about the contents.
-    fn reading(what: impl fmt::Display, error: io::Error) -> Self {
+    pub(super) fn reading(what: impl fmt::Display, error: io::Error) -> Self {
         match error.raw_os_error() {
             Some(_) => Self::Io(error),
             None => Self::Damaged { what: what.to_string(), cause: error.to_string() },
@@ -108,17 +112,6 @@ fn decompress<E: From<UnpackError> + From<io::Error>>(
         Format::Raw => drain(&mut file),
         Format::Gzip => drain(&mut flate2::bufread::MultiGzDecoder::new(file)),
         Format::Zstd => drain(&mut zstd::Decoder::with_buffer(file)?),
-        Format::Zip => {
-            let unreadable = |error: zip::result::ZipError| unreadable(error.into());
-            let mut archive = zip::ZipArchive::new(file).map_err(unreadable)?;
-            let entries = 0..archive.len();
-            let is_file =
-                |index: &usize| archive.by_index_raw(*index).is_ok_and(|entry| entry.is_file());
-            let files: Vec<_> = entries.filter(is_file).collect();
-            let [only] = files[..] else {
-                return Err(UnpackError::NotOneEntry(files.len()).into());
-            };
-            drain(&mut archive.by_index(only).map_err(unreadable)?)
-        }
+        Format::Zip => zip_reader::with_only_file(file, drain),
     }
 }
