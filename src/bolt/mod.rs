@@ -61,6 +61,8 @@ pub enum Fault {
     BadBucket,
     #[error("lies too deep in its tree")]
     TooDeep,
+    #[error("is claimed by too many other pages")]
+    Crowded,
     #[error("is too large to edit")]
     TooLarge,
     #[error("is not a valid freelist")]

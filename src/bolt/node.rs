@@ -3,6 +3,7 @@
 use super::format::{
     BUCKET_HEADER_SIZE, ELEMENT_SIZE, Element, HEADER_SIZE, Header, Kind, Payload, u64_at,
 };
+use super::summaries::prefix;
 use super::{Fault, Tally};
 
 /// Above etcd's default request limit of 1.5 MiB. Only larger values are not looked into, and so
@@ -108,7 +109,7 @@ impl<T: Tally> NodeReader<T> {
         }
         key.clone_into(&mut contents.last_key);
         match payload {
-            Payload::Child(page) => contents.children.push((key.to_vec(), page)),
+            Payload::Child(page) => contents.children.push((prefix(key).to_vec(), page)),
             Payload::Value(_) => {
                 contents.records += 1;
                 contents.tally.record(key, value);
@@ -117,7 +118,7 @@ impl<T: Tally> NodeReader<T> {
             Payload::Bucket(_) if self.start == 0 => return Err(Fault::BadBucket),
             Payload::Bucket(_) => {
                 let root = value.and_then(Self::read_bucket).ok_or(Fault::BadBucket)?;
-                contents.buckets.push((key.to_vec(), root));
+                contents.buckets.push((prefix(key).to_vec(), root));
             }
         }
         Ok(())

@@ -8,6 +8,10 @@ use super::summaries::Summaries;
 use super::walk::{self, Bucket, Freelist};
 use super::{Error, Fault, Tally};
 
+/// How many would-be nodes may claim one page. Each reads it, so this bounds the work for a byte.
+/// Only free pages overlap with others, and seldom more than a few.
+const MAX_OVERLAP: usize = 32;
+
 #[derive(Default)]
 pub struct Scanner<T> {
     /// The stream from `held_from` on.
@@ -55,7 +59,7 @@ impl<T: Tally> Scanner<T> {
         }
     }
 
-    /// Walks the tree, and returns the top-level buckets by name.
+    /// Walks the tree, and returns the top-level buckets by name, cut to 64 bytes.
     pub fn finish(self) -> Result<BTreeMap<Vec<u8>, Bucket<T>>, Error> {
         let found = self.held_from + self.held.len() as u64;
         match self.state {
@@ -93,6 +97,8 @@ struct Pages<T> {
     meta: Meta,
     next_page: PageId,
     reading: Vec<(PageId, NodeReader<T>)>,
+    /// The last page of each would-be node that may reach `next_page`.
+    claims: Vec<PageId>,
     summaries: Summaries<T>,
     freelist: Option<FreelistReader>,
 }
@@ -103,6 +109,7 @@ impl<T: Tally> Pages<T> {
             meta,
             next_page: 2,
             reading: Vec::new(),
+            claims: Vec::new(),
             summaries: Summaries::default(),
             freelist: None,
         }
@@ -147,14 +154,21 @@ impl<T: Tally> Pages<T> {
         let start = self.meta.offset_of(page);
         let size = self.meta.offset_of(u64::from(header.overflow) + 1);
         let fits = header.overflow < self.meta.pages - page;
+        self.claims.retain(|last| *last >= page);
         match header.kind {
+            Kind::Branch | Kind::Leaf if self.claims.len() == MAX_OVERLAP => {
+                self.summaries.insert(page, header, Err(Fault::Crowded));
+            }
             Kind::Branch | Kind::Leaf if fits => {
+                self.claims.push(page + header.overflow);
                 self.reading.push((page, NodeReader::new(header, start, size)));
             }
             Kind::Branch | Kind::Leaf => {
                 self.summaries.insert(page, header, Err(Fault::PastTheEnd));
             }
             Kind::Freelist if fits && self.meta.freelist == Some(header.id) => {
+                // No list is longer than all pages and their count.
+                let size = size.min(HEADER_SIZE as u64 + 8 * (u64::from(self.meta.pages) + 1));
                 self.freelist = Some(FreelistReader::new(header, start, size));
             }
             Kind::Freelist | Kind::Meta => {}

@@ -9,6 +9,10 @@ use super::{Fault, Tally};
 /// Keys are remembered up to this length. Cutting keeps their order, but can make two of them equal.
 pub const KEY_PREFIX: usize = 64;
 
+pub fn prefix(key: &[u8]) -> &[u8] {
+    &key[..key.len().min(KEY_PREFIX)]
+}
+
 pub struct Summary {
     pub page: PageId,
     pub overflow: u32,
@@ -65,7 +69,7 @@ impl<T: Tally> Summaries<T> {
 
     #[expect(clippy::cast_possible_truncation, reason = "KEY_PREFIX fits a byte")]
     fn push_key(&mut self, key: &[u8]) {
-        let prefix = &key[..key.len().min(KEY_PREFIX)];
+        let prefix = prefix(key);
         self.arena.push(prefix.len() as u8);
         self.arena.extend_from_slice(prefix);
     }

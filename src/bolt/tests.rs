@@ -154,6 +154,23 @@ fn free_pages_may_hold_anything() {
 }
 
 #[test]
+fn only_so_many_free_pages_may_claim_a_real_one() {
+    let under = |claims: usize| {
+        let last = 4 + claims as u64;
+        let stale = (4..last).map(|id| {
+            let mut page = leaf(id, &[("a", b"")]);
+            page[12..16].copy_from_slice(&(last - id).to_le_bytes()[..4]);
+            page
+        });
+        let mut pages = vec![branch(3, &[("a", last), ("m", last + 1)])];
+        pages.extend(stale.chain([leaf(last, &[("a", b"")]), leaf(last + 1, &[("m", b"")])]));
+        [1, 4096].map(|piece| scan_in_pieces(&file(&pages), piece).map(|bucket| bucket.records))
+    };
+    assert_eq!(under(31), [Ok(2), Ok(2)]);
+    assert_eq!(under(32), [(); 2].map(|()| Err(Fault::Crowded.at(36u64))));
+}
+
+#[test]
 fn a_huge_value_is_passed_over() {
     let bucket = scan(&file(&[leaf(3, &[("a", &vec![1; 5 << 20]), ("b", b"12")])])).unwrap();
     assert_eq!(bucket.tally, Values { bytes: 2, too_large: 1 });
