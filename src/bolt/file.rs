@@ -5,13 +5,13 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use super::Fault;
 use super::format::{
     BUCKET_HEADER_SIZE, ELEMENT_SIZE, Element, HEADER_SIZE, Header, Kind, MAX_DEPTH, META_SIZE,
     Meta, Payload, u64_at,
 };
+use super::{Error, Fault};
 
-/// For one node, and for all of a bucket that is read whole.
+/// For one node, for one path through a tree, and for all of a bucket that is read whole.
 const MAX_BYTES_HELD: u64 = 64 << 20;
 
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -34,6 +34,11 @@ pub struct BoltFile<'a> {
 impl<'a> BoltFile<'a> {
     pub fn open(file: &'a File) -> io::Result<Self> {
         let mut bolt = Self { file, meta: newest_meta(file)?, buckets: BTreeMap::new() };
+        // The size that it claims bounds every walk.
+        let (found, expected) = (file.metadata()?.len(), bolt.meta.size());
+        if found < expected {
+            return Err(Error::Short { found, expected }.into());
+        }
         bolt.buckets = bolt.leaves(bolt.node(bolt.meta.root)?)?;
         Ok(bolt)
     }
@@ -54,8 +59,9 @@ impl<'a> BoltFile<'a> {
         bucket: &str,
         mut show: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut path, mut pages_left) = (vec![self.root_of(bucket)?.into_iter()], self.meta.pages);
-        while let Some(node) = path.last_mut() {
+        let (mut path, mut left) = (vec![(self.root_of(bucket)?.into_iter(), 0)], self.meta.size());
+        while let Some((node, held)) = path.last_mut() {
+            let mut held = *held;
             match node.next() {
                 None => drop(path.pop()),
                 Some((key, Item::Value(value))) => show(&key, &value)?,
@@ -64,8 +70,8 @@ impl<'a> BoltFile<'a> {
                     return Err(Fault::TooDeep.at(page).into());
                 }
                 Some((_, Item::Child(page))) => {
-                    pages_left = pages_left.checked_sub(1).ok_or(Fault::UsedTwice.at(page))?;
-                    path.push(self.node(page)?.into_iter());
+                    let node = self.child(page, &mut left, &mut held)?;
+                    path.push((node.into_iter(), held));
                 }
             }
         }
@@ -94,12 +100,12 @@ impl<'a> BoltFile<'a> {
 
     /// The nodes from a bucket's root down to its last leaf.
     pub(super) fn right_edge(&self, bucket: &str) -> io::Result<Vec<Node>> {
-        let mut edge = vec![self.root_of(bucket)?];
+        let (mut edge, mut left, mut held) = (vec![self.root_of(bucket)?], self.meta.size(), 0);
         while let Some((_, Item::Child(page))) = edge.last().and_then(|node| node.last()) {
             if edge.len() > MAX_DEPTH {
                 return Err(Fault::TooDeep.at(*page).into());
             }
-            edge.push(self.node(*page)?);
+            edge.push(self.child(*page, &mut left, &mut held)?);
         }
         Ok(edge)
     }
@@ -116,21 +122,26 @@ impl<'a> BoltFile<'a> {
     }
 
     fn leaves(&self, mut unread: Node) -> io::Result<BTreeMap<Vec<u8>, Item>> {
-        let (mut items, mut held) = (BTreeMap::new(), 0);
+        let (mut items, mut left, mut held) = (BTreeMap::new(), self.meta.size(), 0);
         while let Some((key, item)) = unread.pop() {
             let Item::Child(page) = item else {
                 items.insert(key, item);
                 continue;
             };
-            let bytes = self.pages(page)?;
-            // This also ends a cycle.
-            held += bytes.len() as u64;
-            if held > MAX_BYTES_HELD {
-                return Err(Fault::TooLarge.at(page).into());
-            }
-            unread.extend(decode(&bytes).map_err(|fault| fault.at(page))?);
+            unread.extend(self.child(page, &mut left, &mut held)?);
         }
         Ok(items)
+    }
+
+    /// One step of a walk. A walk that reads more than the database holds has gone in a circle.
+    fn child(&self, page: u64, left: &mut u64, held: &mut u64) -> io::Result<Node> {
+        let bytes = self.pages(page)?;
+        *left = left.checked_sub(bytes.len() as u64).ok_or(Fault::UsedTwice.at(page))?;
+        *held += bytes.len() as u64;
+        if *held > MAX_BYTES_HELD {
+            return Err(Fault::TooLarge.at(page).into());
+        }
+        Ok(decode(&bytes).map_err(|fault| fault.at(page))?)
     }
 
     fn node(&self, page: u64) -> io::Result<Node> {

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::format::fnv1a;
-use super::{Bucket, Error, Fault, Scanner, Tally};
+use super::{BoltFile, Bucket, Error, Fault, Scanner, Tally};
 
 const PAGE: usize = 512;
 
@@ -209,6 +209,24 @@ fn both_metas_and_the_length_are_checked() {
     for length in [100, whole.len() - 1] {
         assert!(matches!(scan(&whole[..length]), Err(Error::Short { .. })));
     }
+}
+
+fn refusal_on_disk<T>(bytes: &[u8], read: fn(&BoltFile<'_>) -> std::io::Result<T>) -> Error {
+    let mut file = tempfile::tempfile().unwrap();
+    std::io::Write::write_all(&mut file, bytes).unwrap();
+    let result = BoltFile::open(&file).and_then(|bolt| read(&bolt));
+    result.map(drop).unwrap_err().downcast().unwrap()
+}
+
+#[test]
+fn no_walk_on_disk_reads_more_than_the_file_holds() {
+    let long = "z".repeat(20_000);
+    let circle = file(&[branch(3, &[("a", 3), (&long, 3)])]);
+    let twice = Fault::UsedTwice.at(3u64);
+    assert_eq!(refusal_on_disk(&circle, |bolt| bolt.visit("b", |_, _| Ok(()))), twice);
+    assert_eq!(refusal_on_disk(&circle, |bolt| bolt.records("b")), twice);
+    assert_eq!(refusal_on_disk(&circle, |bolt| bolt.last_key("b")), twice);
+    assert!(matches!(refusal_on_disk(&circle[..4 * PAGE], |_| Ok(())), Error::Short { .. }));
 }
 
 proptest! {
