@@ -105,7 +105,11 @@ impl<'a> BoltFile<'a> {
             if edge.len() > MAX_DEPTH {
                 return Err(Fault::TooDeep.at(*page).into());
             }
-            edge.push(self.child(*page, &mut left, &mut held)?);
+            let node = self.child(*page, &mut left, &mut held)?;
+            if node.is_empty() {
+                return Err(Fault::EmptyLeaf.at(*page).into());
+            }
+            edge.push(node);
         }
         Ok(edge)
     }

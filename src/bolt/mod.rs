@@ -57,6 +57,8 @@ pub enum Fault {
     OutOfRange,
     #[error("is a branch with fewer than two children")]
     LoneChild,
+    #[error("is an empty leaf below a branch")]
+    EmptyLeaf,
     #[error("holds a malformed bucket")]
     BadBucket,
     #[error("lies too deep in its tree")]

@@ -229,6 +229,13 @@ fn no_walk_on_disk_reads_more_than_the_file_holds() {
     assert!(matches!(refusal_on_disk(&circle[..4 * PAGE], |_| Ok(())), Error::Short { .. }));
 }
 
+#[test]
+fn an_empty_leaf_cannot_hide_the_last_key() {
+    let file = file(&[branch(3, &[("a", 4), ("m", 5)]), leaf(4, &[("a", b"")]), leaf(5, &[])]);
+    assert_eq!(scan(&file).unwrap_err(), Fault::EmptyLeaf.at(5u64));
+    assert_eq!(refusal_on_disk(&file, |bolt| bolt.last_key("b")), Fault::EmptyLeaf.at(5u64));
+}
+
 proptest! {
     #[test]
     fn damage_gives_the_same_verdict_however_it_arrives(

@@ -121,8 +121,13 @@ impl<'a, T: Tally> Walk<'a, T> {
         tree: &mut Tree<T>,
     ) -> Result<(), Error> {
         let (first, last) = self.summaries.bounds(leaf);
+        // bbolt removes a leaf that it has emptied, unless that is the root.
         if first.is_empty() {
-            return Ok(());
+            return if range.from.is_empty() {
+                Ok(())
+            } else {
+                Err(Fault::EmptyLeaf.at(leaf.page))
+            };
         }
         if !range.allows(first) || !range.allows(last) {
             return Err(Fault::OutOfRange.at(leaf.page));
