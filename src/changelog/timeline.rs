@@ -74,8 +74,8 @@ impl Timeline {
     }
 
     pub fn from_json(json: &[u8], id: TimelineId) -> Result<Self, String> {
-        let timeline: Self =
-            versioned::read(json, VERSION).map_err(|error| format!("its description {error}"))?;
+        let timeline: Self = versioned::read(json, VERSION, Self::MAX_SIZE)
+            .map_err(|error| format!("its description {error}"))?;
         (timeline.id == id).then_some(timeline).ok_or("its description is of another".to_owned())
     }
 }

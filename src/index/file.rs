@@ -1,8 +1,9 @@
 //! `index.json` on disk.
 
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::{fs, io};
 
 use serde::Serialize;
 
@@ -11,6 +12,8 @@ use crate::durable::{self, IoContext, Lock, if_present};
 use crate::model::versioned::{self, FormatError};
 
 const VERSION: u64 = 1;
+/// Room for about a million records.
+const MAX_SIZE: usize = 1 << 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -44,13 +47,26 @@ impl IndexFile {
 
     /// A missing file is an empty index.
     pub(super) fn load(&self) -> Result<Index, LoadError> {
-        let Some(json) = if_present(fs::read(&self.path)).cannot("read", &self.path)? else {
+        let Some(file) = if_present(File::open(&self.path)).cannot("read", &self.path)? else {
             return Ok(Index::default());
         };
-        versioned::read(&json, VERSION).map_err(|cause| match cause {
+        let size = file.metadata().cannot("read", &self.path)?.len();
+        let size = usize::try_from(size).unwrap_or(usize::MAX);
+        versioned::check_size(size, MAX_SIZE).map_err(|cause| self.refusal(cause))?;
+        let mut json = Vec::with_capacity(size);
+        file.take(size as u64).read_to_end(&mut json).cannot("read", &self.path)?;
+        self.parse(&json)
+    }
+
+    pub fn parse(&self, json: &[u8]) -> Result<Index, LoadError> {
+        versioned::read(json, VERSION, MAX_SIZE).map_err(|cause| self.refusal(cause))
+    }
+
+    fn refusal(&self, cause: FormatError) -> LoadError {
+        match cause {
             FormatError::Newer(_) => LoadError::Newer { path: self.path.clone(), cause },
             FormatError::Damaged(_) => LoadError::Damaged { path: self.path.clone(), cause },
-        })
+        }
     }
 
     pub(super) fn save(&self, index: &Index) -> io::Result<()> {
@@ -63,5 +79,18 @@ impl IndexFile {
         let mut json = serde_json::to_vec_pretty(&Versioned { version: VERSION, index })?;
         json.push(b'\n');
         durable::write(&self.path, &json)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_huge_file_is_damaged_without_being_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = IndexFile::new(folder.path());
+        File::create(&file.path).unwrap().set_len(MAX_SIZE + 1).unwrap();
+        assert!(file.load().unwrap_err().to_string().ends_with("(it is larger than 1.0 GiB)"));
     }
 }

@@ -129,7 +129,7 @@ impl DrillReport {
     }
 
     pub fn from_json(json: &[u8]) -> Result<Self, FormatError> {
-        versioned::read(json, VERSION)
+        versioned::read(json, VERSION, Self::MAX_SIZE)
     }
 
     pub fn to_json(&self) -> Vec<u8> {

@@ -67,7 +67,8 @@ impl Manifest {
     /// Reads the manifest that lies beside `name`, and checks that it is about that file.
     pub fn from_json(json: &[u8], name: &SnapshotName) -> Result<Self, ManifestError> {
         let damaged = |why: &str| ManifestError(FormatError::Damaged(why.to_owned()));
-        let manifest: Self = versioned::read(json, VERSION).map_err(ManifestError)?;
+        let manifest: Self =
+            versioned::read(json, VERSION, Self::MAX_SIZE).map_err(ManifestError)?;
         let Facts {
             job: Some(job),
             node_name: Some(_),

@@ -33,3 +33,6 @@ pub use revision::{HashKv, KeyValue, Revision};
 pub use secret::Secret;
 pub use stage::Stage;
 pub use target::Target;
+
+#[cfg(test)]
+mod tests;

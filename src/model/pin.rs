@@ -60,7 +60,7 @@ impl Pin {
 
     /// Never fails: whatever else lies under a pin's name is no reason to delete a snapshot.
     pub fn from_json(json: &[u8]) -> Self {
-        versioned::read(json, VERSION).unwrap_or_else(|error| Self {
+        versioned::read(json, VERSION, Self::MAX_SIZE).unwrap_or_else(|error| Self {
             version: if let FormatError::Newer(version) = error { version } else { VERSION },
             state: PinState::Unreadable,
             changed_at: Timestamp::UNIX_EPOCH,

@@ -14,16 +14,27 @@ pub enum FormatError {
 }
 
 /// The version is read first, since all else may differ in one above `known`.
-pub fn read<T: DeserializeOwned>(json: &[u8], known: u64) -> Result<T, FormatError> {
+pub fn read<T: DeserializeOwned>(json: &[u8], known: u64, limit: usize) -> Result<T, FormatError> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u64,
     }
     let damaged = |error: serde_json::Error| FormatError::Damaged(error.to_string());
 
+    check_size(json.len(), limit)?;
     let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
     if version > known {
         return Err(FormatError::Newer(version));
     }
     serde_json::from_slice(json).map_err(damaged)
+}
+
+pub fn check_size(size: usize, limit: usize) -> Result<(), FormatError> {
+    if size > limit {
+        return Err(FormatError::Damaged(format!(
+            "it is larger than {}",
+            super::text::bytes(limit as u64)
+        )));
+    }
+    Ok(())
 }

@@ -1,0 +1,27 @@
+//! Stored files that no release would write.
+
+use super::{DrillReport, Manifest, Pin, PinState};
+
+fn padded(json: &str, size: usize) -> Vec<u8> {
+    let mut json = json.as_bytes().to_vec();
+    json.resize(size, b' ');
+    json
+}
+
+fn refusal(manifest: &[u8]) -> String {
+    Manifest::from_json(manifest, &"a-b-1".parse().unwrap()).unwrap_err().to_string()
+}
+
+#[test]
+fn each_file_is_refused_from_one_byte_past_its_limit() {
+    let pin = r#"{"version":1,"state":"unpinned","changedAt":"2027-01-01T00:00:00Z"}"#;
+    assert_eq!(Pin::from_json(&padded(pin, Pin::MAX_SIZE)).state, PinState::Unpinned);
+    assert_eq!(Pin::from_json(&padded(pin, Pin::MAX_SIZE + 1)).state, PinState::Unreadable);
+
+    let report =
+        r#"{"version":1,"result":"passed","startedAt":"2027-01-01T00:00:00Z","drilledOn":"a"}"#;
+    assert!(DrillReport::from_json(&padded(report, DrillReport::MAX_SIZE)).is_some());
+    assert!(DrillReport::from_json(&padded(report, DrillReport::MAX_SIZE + 1)).is_none());
+
+    assert!(refusal(&padded("{}", Manifest::MAX_SIZE + 1)).contains("larger than 1.0 MiB"));
+}
