@@ -69,7 +69,7 @@ fn bumped(last_written: u64, revision: u64, bump: u64) -> anyhow::Result<u64> {
         bumped > revision,
         "--bump-revision counts from the last written revision, {last_written}, and must pass the \
          compacted one, {revision}; give at least {}",
-        revision - last_written + 1
+        (revision - last_written).saturating_add(1)
     );
     Ok(bumped)
 }
@@ -124,6 +124,11 @@ mod tests {
             );
         }
         assert!(reset_sample(SAMPLE, u64::MAX).is_err());
+    }
+
+    #[test]
+    fn no_bump_passes_the_largest_compaction() {
+        assert!(bumped(0, u64::MAX, 1).is_err());
     }
 
     #[test]

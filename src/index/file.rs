@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 
 use super::Index;
+use super::history::JobState;
 use crate::durable::{self, IoContext, Lock, if_present};
 use crate::model::versioned::{self, FormatError};
 
@@ -59,7 +60,13 @@ impl IndexFile {
     }
 
     pub fn parse(&self, json: &[u8]) -> Result<Index, LoadError> {
-        versioned::read(json, VERSION, MAX_SIZE).map_err(|cause| self.refusal(cause))
+        let index: Index =
+            versioned::read(json, VERSION, MAX_SIZE).map_err(|cause| self.refusal(cause))?;
+        if !index.jobs.values().all(JobState::is_plausible) {
+            let cause = FormatError::Damaged("it holds an impossible count".to_owned());
+            return Err(self.refusal(cause));
+        }
+        Ok(index)
     }
 
     fn refusal(&self, cause: FormatError) -> LoadError {
@@ -92,5 +99,18 @@ mod tests {
         let file = IndexFile::new(folder.path());
         File::create(&file.path).unwrap().set_len(MAX_SIZE + 1).unwrap();
         assert!(file.load().unwrap_err().to_string().ends_with("(it is larger than 1.0 GiB)"));
+    }
+
+    #[test]
+    fn a_count_that_would_overflow_is_damage() {
+        let parse = |skipped: u64| {
+            let json = serde_json::json!({
+                "version": 1, "updatedAt": "2027-01-01T00:00:00Z", "records": [], "stores": {},
+                "jobs": { "a": { "skipped": skipped } },
+            });
+            IndexFile::new(Path::new("/")).parse(json.to_string().as_bytes())
+        };
+        assert!(parse(1 << 40).is_ok());
+        assert!(matches!(parse(u64::MAX), Err(LoadError::Damaged { .. })));
     }
 }

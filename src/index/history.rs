@@ -54,6 +54,13 @@ pub struct JobState {
 }
 
 impl JobState {
+    /// Whether every count has room to grow, as any that was really counted has.
+    pub(super) fn is_plausible(&self) -> bool {
+        let counts =
+            [&self.failures, &self.skipped].into_iter().chain(self.stage_failures.values());
+        counts.max() < Some(&(u64::MAX / 2))
+    }
+
     pub fn record_stages(&mut self, laps: &[(Stage, Duration)], failed_at: Option<Stage>) {
         self.stage_seconds.extend(laps.iter().map(|(stage, took)| (*stage, took.as_secs_f64())));
         if let Some(stage) = failed_at {
