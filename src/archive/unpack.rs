@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Read, Seek};
 use serde::Serialize;
 
 use super::{Keys, zip_reader};
+use crate::model::text;
 
 const BLOCK_SIZE: usize = 256 << 10;
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
@@ -52,7 +53,9 @@ impl UnpackError {
     pub(super) fn reading(what: impl fmt::Display, error: io::Error) -> Self {
         match error.raw_os_error() {
             Some(_) => Self::Io(error),
-            None => Self::Damaged { what: what.to_string(), cause: error.to_string() },
+            None => {
+                Self::Damaged { what: what.to_string(), cause: text::brief(&error.to_string()) }
+            }
         }
     }
 }

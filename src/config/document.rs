@@ -147,7 +147,7 @@ impl Document {
                 self.offset_of(key).map(|offset| self.line_at(offset).0),
             ),
         };
-        Error { place, key: dotted, problem: problem.into() }
+        Error { place, key: text::brief(&dotted), problem: text::one_line(&problem.into()) }
     }
 
     /// Where `key` is written, or else its nearest parent.

@@ -21,3 +21,9 @@ fn jobs_and_stores_are_limited_in_number() {
         assert!(refusal(&tables.join("\n")).ends_with("the limit is 256"));
     }
 }
+
+#[test]
+fn a_message_holds_no_control_characters() {
+    let message = refusal(r#"jobs.a.stores = "b\n\u001b""#);
+    assert!(message.contains("[stores.b") && !message.contains(char::is_control), "{message:?}");
+}

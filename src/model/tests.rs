@@ -25,3 +25,11 @@ fn each_file_is_refused_from_one_byte_past_its_limit() {
 
     assert!(refusal(&padded("{}", Manifest::MAX_SIZE + 1)).contains("larger than 1.0 MiB"));
 }
+
+#[test]
+fn a_message_quotes_little_and_no_control_characters() {
+    let status = r"é\n\u001b".repeat(10_000);
+    let message = refusal(format!(r#"{{"version":1,"status":"{status}"}}"#).as_bytes());
+    assert!(message.len() < 500 && !message.contains(char::is_control), "{message:?}");
+    assert!(message.contains("expected one of"), "{message}");
+}

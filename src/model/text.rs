@@ -147,6 +147,16 @@ pub fn escaped(bytes: &[u8]) -> String {
     text
 }
 
+/// As [`one_line`], for a parser's message, which may quote any amount of its input.
+pub fn brief(text: &str) -> String {
+    const END: usize = 200;
+    let (head, tail) = (text.floor_char_boundary(END), text.len().saturating_sub(END));
+    match text.get(text.ceil_char_boundary(tail)..).filter(|_| tail > END) {
+        Some(tail) => one_line(&format!("{}…{tail}", &text[..head])),
+        None => one_line(text),
+    }
+}
+
 /// The innermost cause, which is the one that people can act on when a library wraps it five times.
 pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
     while let Some(source) = error.source() {

@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::text;
+
 /// Reads as the end of a sentence about the file.
 #[derive(Debug, thiserror::Error)]
 pub enum FormatError {
@@ -19,7 +21,7 @@ pub fn read<T: DeserializeOwned>(json: &[u8], known: u64, limit: usize) -> Resul
     struct Versioned {
         version: u64,
     }
-    let damaged = |error: serde_json::Error| FormatError::Damaged(error.to_string());
+    let damaged = |error: serde_json::Error| FormatError::Damaged(text::brief(&error.to_string()));
 
     check_size(json.len(), limit)?;
     let Versioned { version } = serde_json::from_slice(json).map_err(damaged)?;
@@ -33,7 +35,7 @@ pub fn check_size(size: usize, limit: usize) -> Result<(), FormatError> {
     if size > limit {
         return Err(FormatError::Damaged(format!(
             "it is larger than {}",
-            super::text::bytes(limit as u64)
+            text::bytes(limit as u64)
         )));
     }
     Ok(())
