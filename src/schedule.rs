@@ -10,6 +10,9 @@ use jiff::tz::TimeZone;
 
 use crate::model::text;
 
+/// Six fields that list every value take half of this.
+const MAX_LENGTH: usize = 1024;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schedule {
     text: String,
@@ -31,6 +34,9 @@ enum Rule {
 impl Schedule {
     pub fn new(text: &str, zone: TimeZone, jitter: Duration) -> Result<Self, String> {
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        if text.len() > MAX_LENGTH {
+            return Err(format!("a schedule may be at most {MAX_LENGTH} bytes long"));
+        }
         let schedule = Self { rule: Rule::parse(&text)?, text, zone, jitter };
         if !schedule.is_manual() && schedule.next_slot(Timestamp::UNIX_EPOCH).is_none() {
             return Err(format!("{:?} never fires: no such date exists", schedule.text));
@@ -156,6 +162,12 @@ mod tests {
         for text in [r"0 \*/6 \* \* \*", "0 0 30 2 *", "", "@reboot", "@every 0s", "* * * *"] {
             assert!(schedule(text, "UTC").is_err(), "{text:?}");
         }
+    }
+
+    #[test]
+    fn an_endless_schedule_is_refused() {
+        let text = format!("{}0 * * * *", "0,".repeat(600));
+        assert!(schedule(&text, "UTC").unwrap_err().contains("at most"));
     }
 
     #[test]

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// Two names, a time and every suffix must fit the 255 bytes of a file name.
 const MAX_NAME_LENGTH: usize = 100;
+/// A bucket allows longer keys, but such a snapshot could not be downloaded.
+const MAX_FILE_NAME_LENGTH: usize = 255;
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -199,6 +201,9 @@ impl SnapshotName {
     }
 
     fn parse(text: &str) -> Option<Self> {
+        if text.len() > MAX_FILE_NAME_LENGTH {
+            return None;
+        }
         let plain = text.strip_suffix(ENCRYPTED_SUFFIX);
         let (text, is_encrypted) = (plain.unwrap_or(text), plain.is_some());
         let (stem, compression) = [Compression::Zip, Compression::Zstd, Compression::None]
@@ -271,6 +276,7 @@ mod tests {
             "x/a-b-1",
             "a\n-b-1",
             "a-b-99999999999999999",
+            &format!("a-{}-1", "b".repeat(252)),
         ] {
             assert!(text.parse::<SnapshotName>().is_err(), "{text:?}");
         }
