@@ -33,3 +33,13 @@ fn a_message_quotes_little_and_no_control_characters() {
     assert!(message.len() < 500 && !message.contains(char::is_control), "{message:?}");
     assert!(message.contains("expected one of"), "{message}");
 }
+
+#[test]
+fn a_pin_whose_version_cannot_be_read_still_holds() {
+    let fields = br#"{"version":2,"state":"unpinned","changedAt":"2027-01-01T00:00:00Z","new":"#;
+    let nested = ["[".repeat(200), "]".repeat(200)].concat();
+    for new in [b"\"\xFF\"", nested.as_bytes()] {
+        assert!(Pin::from_json(&[fields, new, b"}"].concat()).holds());
+    }
+    assert!(Pin::from_json(br#"[2,"unpinned","2027-01-01T00:00:00Z"]"#).holds());
+}
