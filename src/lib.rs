@@ -2,6 +2,13 @@
 //!
 //! Start reading at `backup::run`. A module imports only from the groups below its own.
 
+// Under cargo-fuzz nothing calls `main`, so there is less to compile.
+#![cfg_attr(fuzzing, allow(unused))]
+
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
+
 mod cli;
 
 mod supervisor;
@@ -46,5 +53,6 @@ mod durable;
 mod heap;
 mod model;
 
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::main;

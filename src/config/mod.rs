@@ -2,7 +2,7 @@
 
 mod changelog;
 mod credentials;
-mod discovery;
+pub mod discovery;
 mod document;
 mod encryption;
 mod error;

@@ -77,6 +77,10 @@ impl IndexFile {
     }
 
     pub(super) fn save(&self, index: &Index) -> io::Result<()> {
+        durable::write(&self.path, &Self::encode(index)?)
+    }
+
+    pub fn encode(index: &Index) -> serde_json::Result<Vec<u8>> {
         #[derive(Serialize)]
         struct Versioned<'a> {
             version: u64,
@@ -85,7 +89,7 @@ impl IndexFile {
         }
         let mut json = serde_json::to_vec_pretty(&Versioned { version: VERSION, index })?;
         json.push(b'\n');
-        durable::write(&self.path, &json)
+        Ok(json)
     }
 }
 

@@ -84,7 +84,7 @@ impl Index {
     }
 
     /// Works out everything that follows from the records and the settings.
-    pub(super) fn settle(&mut self, settings: &Settings, now: Timestamp) {
+    pub fn settle(&mut self, settings: &Settings, now: Timestamp) {
         self.records.retain(|record| record.status != Status::Pending);
         for record in self.records.iter_mut().filter(|record| record.status.has_file()) {
             let store = self.stores.get(&record.store);

@@ -1,6 +1,6 @@
 //! Finds the etcd on this machine, from the files that start it.
 
-mod flags;
+pub mod flags;
 
 use std::io;
 use std::path::{Path, PathBuf};

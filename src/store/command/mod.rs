@@ -4,7 +4,7 @@
 //! absent.
 
 mod call;
-mod listing;
+pub mod listing;
 mod options;
 
 use async_trait::async_trait;

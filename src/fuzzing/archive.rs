@@ -1,0 +1,92 @@
+//! A file unpacks alike with and without encryption, and what we pack comes back.
+//!
+//! The first byte picks what is done with the rest. Sealing and packing it here gets past the
+//! MACs and CRCs that no mutation would.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use super::support::{RECIPIENT, assert_one_line, file_of, now};
+use crate::archive::{
+    self, Entry, Format, Keys, Options, Packer, Recipients, Threads, UnpackError,
+};
+use crate::model::Compression;
+
+const K3S_ZIP: &[u8] = include_bytes!("../../tests/data/etcd-snapshot-cp-1-1798174800.zip");
+/// The real reader stops at the size that the database declares.
+const MAX_UNPACKED: usize = 4 << 20;
+
+const AS_IT_IS: u8 = 0;
+const ALSO_SEALED: u8 = 1;
+const AS_ZIP: u8 = 2;
+const AS_ZSTD: u8 = 3;
+
+static KEYS: LazyLock<Keys> = LazyLock::new(|| {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    write!(file, "AGE-SECRET-KEY-1{}GFPQ4EGAEX", "GFPYYSJZ".repeat(6)).unwrap();
+    Keys::load(&[file.path().to_owned()], &[]).unwrap()
+});
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    let contents = b"a database, a database, a database";
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    gzip.write_all(contents).unwrap();
+    let mut zip64 = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+    let options = zip::write::SimpleFileOptions::DEFAULT.large_file(true);
+    zip64.add_directory("folder", options).unwrap();
+    zip64.start_file("folder/snapshot", options).unwrap();
+    zip64.write_all(contents).unwrap();
+    let (zip, zstd) = (pack(contents, Compression::Zip), pack(contents, Compression::Zstd));
+    let seeds = [
+        (AS_IT_IS, K3S_ZIP.to_vec()),
+        (AS_IT_IS, zip64.finish().unwrap().into_inner()),
+        (AS_IT_IS, gzip.finish().unwrap().repeat(2)),
+        (AS_IT_IS, [&b"\x50\x2A\x4D\x18\0\0\0\0"[..], &zstd].concat()),
+        (AS_IT_IS, seal(&zip)),
+        (ALSO_SEALED, zip),
+        (ALSO_SEALED, zstd),
+        (AS_ZIP, contents.to_vec()),
+        (AS_ZSTD, contents.to_vec()),
+    ];
+    seeds.into_iter().map(|(mode, file)| [vec![mode], file].concat()).collect()
+}
+
+pub fn check(input: &[u8]) {
+    let Some((&mode, file)) = input.split_first() else { return };
+    let comes_back = |compression, format| {
+        assert_eq!(unpack(&pack(file, compression)), Some((format, file.to_vec())));
+    };
+    match mode {
+        AS_ZIP => comes_back(Compression::Zip, Format::Zip),
+        AS_ZSTD => comes_back(Compression::Zstd, Format::Zstd),
+        ALSO_SEALED if !file.starts_with(b"age-") => assert_eq!(unpack(&seal(file)), unpack(file)),
+        _ => drop(unpack(file)),
+    }
+}
+
+fn unpack(file: &[u8]) -> Option<(Format, Vec<u8>)> {
+    let mut contents = Vec::new();
+    let result = archive::unpack(file_of(file), &KEYS, |block| {
+        contents.extend(block);
+        if contents.len() > MAX_UNPACKED { Err(UnpackError::Locked) } else { Ok(()) }
+    });
+    let check = |error: &UnpackError| {
+        assert!(!matches!(error, UnpackError::Io(_)), "damage passes for a bad disk: {error}");
+        assert_one_line(error);
+    };
+    Some((result.inspect_err(check).ok()?, contents))
+}
+
+fn pack(contents: &[u8], compression: Compression) -> Vec<u8> {
+    let entry = Entry { name: "snapshot".to_owned(), size: contents.len() as u64, modified: now() };
+    let threads = Threads::new(1).unwrap();
+    let mut packer = Packer::new(Vec::new(), Options::new(compression), threads, entry).unwrap();
+    contents.chunks(3000).for_each(|block| packer.write(block.to_vec()).unwrap());
+    packer.finish().unwrap()
+}
+
+fn seal(file: &[u8]) -> Vec<u8> {
+    static RECIPIENTS: LazyLock<Recipients> =
+        LazyLock::new(|| Recipients::parse(&[RECIPIENT.to_owned()]).unwrap());
+    RECIPIENTS.seal(file).unwrap()
+}

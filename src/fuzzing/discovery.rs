@@ -1,0 +1,52 @@
+//! Whatever the files that start etcd hold, the addresses that come of them can be used again.
+
+use std::path::Path;
+
+use super::support::{assert_one_line, texts};
+use crate::config::discovery::flags::Flags;
+use crate::etcd::{Endpoint, Security};
+use crate::model::text;
+
+const POD: &str = "
+apiVersion: v1
+metadata: { name: &name etcd, labels: &labels { tier: control-plane }, more: [*labels, *labels] }
+spec:
+  containers:
+  - name: *name
+    command:
+    - etcd
+    - --listen-client-urls=https://10.0.0.1:2379,https://127.0.0.1:2379
+    - --initial-advertise-peer-urls=https://10.0.0.1:2380
+    args: [--name, 'cp-1', --cert-file, /a.crt, --key-file, /a.key, --trusted-ca-file=/ca.crt]
+";
+const YAML: &str = "---
+name: 7
+data-dir: >-
+  /var/lib/etcd
+listen-client-urls: \"http://[::]:2379\"
+client-transport-security:
+  cert-file: !!str /a.crt
+";
+const ENVIRONMENT: &str = "#ETCD_NAME=x
+export ETCD_LISTEN_CLIENT_URLS=\"https://0.0.0.0:2379\"\r
+ETCD_ADVERTISE_CLIENT_URLS='unix://etcd.sock:0'
+ETCDCTL_CACERT=/ca.crt
+DAEMON_ARGS=\"--name a --initial-advertise-peer-urls=http://[::1]:2380 --debug\"
+";
+
+pub fn seeds() -> Vec<Vec<u8>> {
+    texts(&[POD, YAML, ENVIRONMENT])
+}
+
+pub fn check(input: &[u8]) {
+    let Ok(text) = text::decode(input) else { return };
+    for parse in [Flags::from_pod, Flags::from_yaml, Flags::from_environment_or_yaml] {
+        let Ok(flags) = parse(&text).inspect_err(assert_one_line) else { continue };
+        let etcd = flags.into_local_etcd("");
+        let again = Endpoint::parse(&etcd.endpoint.to_string(), Security::Tls, Path::new("/"));
+        assert_eq!(again, Ok(etcd.endpoint));
+        for url in etcd.peer_urls {
+            assert_eq!(url.to_string().parse(), Ok(url));
+        }
+    }
+}
