@@ -17,7 +17,7 @@ pub fn pack(plain: &[u8], recipients: Option<&Recipients>) -> io::Result<Vec<u8>
 /// With `keys` only if it is encrypted.
 pub fn unpack(message: &[u8], keys: Option<&Keys>, limit: usize) -> Result<Vec<u8>, UnpackError> {
     let packed: Box<dyn Read> = match keys {
-        Some(keys) => Box::new(keys.open(message)?),
+        Some(keys) => Box::new(keys.open(io::Cursor::new(message))?),
         None => Box::new(message),
     };
     let mut plain = Vec::new();

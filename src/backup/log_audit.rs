@@ -79,7 +79,7 @@ async fn repair(
     name: SegmentName,
 ) -> anyhow::Result<()> {
     let own = store.read(&name.key(), 0).await?.unwrap_or_default();
-    anyhow::ensure!(!changelog::is_newer(&own), "it is from a newer release");
+    anyhow::ensure!(!changelog::frame::is_newer(&own), "it is from a newer release");
     let good = holdings.read(name).await.context("no other store has a good copy")?;
     store.write(&name.key(), good.into_bytes()).await?;
     shelf.read(store, name).await.map(drop).context("cannot read it back")

@@ -236,6 +236,30 @@ fn an_empty_leaf_cannot_hide_the_last_key() {
     assert_eq!(refusal_on_disk(&file, |bolt| bolt.last_key("b")), Fault::EmptyLeaf.at(5u64));
 }
 
+#[test]
+fn a_bucket_stays_sound_whatever_the_number_of_records_appended() {
+    let key = |number: usize| format!("z{number:060}").into_bytes();
+    for count in 0..300 {
+        let mut on_disk = tempfile::tempfile().unwrap();
+        std::io::Write::write_all(&mut on_disk, &file(&two_leaves())).unwrap();
+        // Twice, so that the second time starts from an edge of our own.
+        for numbers in [0..count / 2, count / 2..count] {
+            let mut edit = super::Edit::new(BoltFile::open(&on_disk).unwrap());
+            let mut edge = edit.edge("b").unwrap();
+            numbers.for_each(|number| edit.push(&mut edge, key(number), vec![0; 30]).unwrap());
+            edit.close(edge).and_then(|()| edit.commit()).unwrap();
+        }
+        let bytes =
+            std::fs::read(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&on_disk)));
+        assert_eq!(scan(&bytes.unwrap()).unwrap().records, 3 + count as u64);
+        let bolt = BoltFile::open(&on_disk).unwrap();
+        assert_eq!(
+            [count / 2, count].map(|number| bolt.get("b", &key(number)).unwrap().is_some()),
+            [count > 0, false]
+        );
+    }
+}
+
 proptest! {
     #[test]
     fn damage_gives_the_same_verdict_however_it_arrives(

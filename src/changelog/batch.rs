@@ -36,7 +36,7 @@ impl Batch {
         self.revisions.is_empty() && self.ttls.is_empty()
     }
 
-    pub(super) fn pack(&self, recipients: Option<&Recipients>) -> io::Result<Vec<u8>> {
+    pub fn pack(&self, recipients: Option<&Recipients>) -> io::Result<Vec<u8>> {
         match self.encoded_len() {
             0 => Ok(Vec::new()),
             1..=MAX_SIZE => message::pack(&self.encode_to_vec(), recipients),

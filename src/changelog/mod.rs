@@ -7,7 +7,7 @@ mod batch;
 mod chart;
 mod digest;
 pub mod expiry;
-mod frame;
+pub mod frame;
 mod holdings;
 mod route;
 mod segment;
@@ -17,16 +17,20 @@ mod tail;
 mod timeline;
 mod writer;
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 pub use batch::{Batch, OpenError};
 pub use chart::{Chart, Line, Stretch};
 pub use digest::{Digest, Digester};
-pub use frame::is_newer;
 pub use holdings::{Broken, Holdings};
 pub use route::{Refusal, Route};
 pub use segment::{Mark, Segment, SegmentName};
 pub use shelf::Shelf;
+#[cfg(any(test, feature = "fuzzing"))]
+pub use shelf::read_open;
 pub use standing::{Place, Standing};
 pub use tail::Tail;
 pub use timeline::{Cause, Need, Timeline, TimelineId};

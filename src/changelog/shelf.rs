@@ -75,7 +75,7 @@ async fn describe(
 }
 
 /// A torn tail is cut off. Damage before a good frame is kept, so that reading it fails.
-pub(super) fn read_open(mut bytes: Vec<u8>) -> Result<Option<(SegmentName, Vec<u8>)>, FrameError> {
+pub fn read_open(mut bytes: Vec<u8>) -> Result<Option<(SegmentName, Vec<u8>)>, FrameError> {
     let Scan { covers, size, error } = scan(&bytes);
     if let (Some(newer @ FrameError::Newer(_)), 0) = (error, size) {
         return Err(newer);

@@ -66,7 +66,7 @@ fn run(snapshot: &[u8], piece: usize, hash: HashCheck) -> Option<Checked> {
 }
 
 fn expected(file: &File) -> Option<(u64, usize, usize)> {
-    let expected = Expected::of(file, || Ok(())).ok()?;
+    let expected = Expected::of(file, None, || Ok(())).ok()?;
     Some((expected.keys, expected.users, expected.roles))
 }
 

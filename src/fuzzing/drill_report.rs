@@ -17,7 +17,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(input: &[u8]) {
     DrillReport::time_of(&String::from_utf8_lossy(input));
-    let Some(report) = DrillReport::from_json(input) else { return };
+    let Ok(report) = DrillReport::from_json(input) else { return };
     assert_one_line(&report);
     let key = report.key();
     let (folder, file_name) = key.split_once('/').unwrap();
@@ -25,7 +25,7 @@ pub fn check(input: &[u8]) {
 
     let json = report.to_json();
     if json.len() <= DrillReport::MAX_SIZE {
-        assert_eq!(DrillReport::from_json(&json).map(untimed), Some(untimed(report)));
+        assert_eq!(DrillReport::from_json(&json).ok().map(untimed), Some(untimed(report)));
     }
 }
 

@@ -16,6 +16,7 @@ pub mod manifest;
 pub mod names;
 pub mod pin;
 pub mod schedule;
+pub mod segment;
 pub mod times;
 
 mod pages;

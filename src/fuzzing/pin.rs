@@ -12,7 +12,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 
 pub fn check(input: &[u8]) {
     let pin = Pin::from_json(input);
-    assert!(pin.holds() || (str::from_utf8(input).is_ok() && !pin.needs_newer_release()));
+    assert!(pin.holds() || (str::from_utf8(input).is_ok() && pin.check_version().is_ok()));
     assert!(!pin.outranks(&pin));
     assert!(!(pin.holds() && pin.is_spent(now())));
     pin.alarm_text(&"a-b-1".parse().unwrap()).inspect(assert_one_line);

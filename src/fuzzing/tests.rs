@@ -27,6 +27,7 @@ properties! {
     names: 5000,
     pin: 5000,
     schedule: 1000,
+    segment: 400,
     times: 5000,
 }
 

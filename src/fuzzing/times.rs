@@ -1,9 +1,11 @@
-//! Durations, sizes and rates read back as they are shown, and are safe to calculate with.
+//! Durations, times, sizes and rates read back as they are shown, and are safe to calculate with.
 
 use std::time::Instant;
 
+use jiff::tz::TimeZone;
+
 use super::support::{assert_one_line, now, texts};
-use crate::model::{Rate, text};
+use crate::model::{Rate, Target, text};
 use crate::space::Reserve;
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -18,6 +20,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "1.5 GB",
         "10%",
         "20MiB/s",
+        "14:02",
+        "10m ago",
+        "2026-03-29 02:30",
+        "2026-12-25T14:02:30.5Z",
+        "2026-12-25 14:02:30 +0100 UTC",
+        "end",
     ])
 }
 
@@ -28,6 +36,12 @@ pub fn check(input: &[u8]) {
         assert_eq!(again.as_millis(), duration.as_millis());
         assert!(now().checked_add(duration).is_ok() && now().checked_sub(duration).is_ok());
         assert!(Instant::now().checked_add(duration).is_some());
+    }
+    let here = now().to_zoned_datetime(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap());
+    drop(Target::revision(&written).inspect_err(assert_one_line));
+    if let Ok(Target::Time(at)) = Target::time(&written, &here).inspect_err(assert_one_line) {
+        assert_eq!(Target::time(&at.to_string(), &here), Ok(Target::Time(at)));
+        assert_one_line(&text::time_and_age(at, now()));
     }
     if let Ok(reserve) = written.parse::<Reserve>().inspect_err(assert_one_line) {
         match (reserve, reserve.to_string().parse().unwrap()) {

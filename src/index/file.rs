@@ -101,7 +101,7 @@ mod tests {
     fn a_huge_file_is_damaged_without_being_read() {
         let folder = tempfile::tempdir().unwrap();
         let file = IndexFile::new(folder.path());
-        File::create(&file.path).unwrap().set_len(MAX_SIZE + 1).unwrap();
+        File::create(&file.path).unwrap().set_len(MAX_SIZE as u64 + 1).unwrap();
         assert!(file.load().unwrap_err().to_string().ends_with("(it is larger than 1.0 GiB)"));
     }
 

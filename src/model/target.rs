@@ -54,8 +54,7 @@ impl Target {
 fn with_offset(text: &str) -> String {
     let text = text.to_uppercase();
     match text.rsplit_once(' ') {
-        Some((time, "UTC")) if !time.contains(" +") => format!("{time}Z"),
-        Some((time, "UTC")) => with_offset(time),
+        Some((time, "UTC")) => time.strip_suffix(" +0000").unwrap_or(time).to_owned() + "Z",
         Some((time, offset)) if offset.starts_with(['+', '-']) => format!("{time}{offset}"),
         _ => text,
     }

@@ -20,8 +20,8 @@ fn each_file_is_refused_from_one_byte_past_its_limit() {
 
     let report =
         r#"{"version":1,"result":"passed","startedAt":"2027-01-01T00:00:00Z","drilledOn":"a"}"#;
-    assert!(DrillReport::from_json(&padded(report, DrillReport::MAX_SIZE)).is_some());
-    assert!(DrillReport::from_json(&padded(report, DrillReport::MAX_SIZE + 1)).is_none());
+    assert!(DrillReport::from_json(&padded(report, DrillReport::MAX_SIZE)).is_ok());
+    assert!(DrillReport::from_json(&padded(report, DrillReport::MAX_SIZE + 1)).is_err());
 
     assert!(refusal(&padded("{}", Manifest::MAX_SIZE + 1)).contains("larger than 1.0 MiB"));
 }

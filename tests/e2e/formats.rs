@@ -1,11 +1,13 @@
 //! Files that released versions wrote must stay readable, so never edit `tests/data/formats`.
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::changelog::{export, restored, revision_at, segments};
 use crate::lab::node::tree;
-use crate::lab::{Node, repository};
+use crate::lab::{Node, Version, output_of, repository};
 
 const FIRST: &str = "hourly-cp-1-1798208045.zst";
 const SECOND: &str = "hourly-cp-1-1798208046.zst";
@@ -194,4 +196,43 @@ fn a_newer_drill_report_is_warned_of_until_it_can_be_read() {
     // As an upgrade would make it.
     fs::write(node.path(DRILL), readable).unwrap();
     assert_eq!(node.run("status --json").json()["lastGoodDrill"]["result"], "passed");
+}
+
+/// A snapshot at revision 3, two segments, and an open one that a kill left.
+fn change_log_of_version_1() -> Node {
+    let (node, samples) = (Node::without_etcd(""), repository("tests/data/formats/v1-changelog"));
+    fs::create_dir(node.path("state")).unwrap();
+    output_of(Command::new("cp").arg("-r").arg(samples).arg(node.snapshot("")));
+    node
+}
+
+#[test]
+fn a_change_log_of_version_1_gives_its_revisions_times_and_leases() {
+    let node = change_log_of_version_1();
+    let etcd = restored(&node, Version::V3_5, "latest --to-revision end --bump-revision 0");
+    assert_eq!((etcd.revision(), etcd.hash(0)), (7, json!(1_957_768_468)));
+    assert!(etcd.ctl("lease timetolive 78e8a2adaa6c0416").contains("TTL(900s)"));
+    assert_eq!(revision_at(&node, "latest --to-time 2026-12-25T14:46:00Z"), 6);
+}
+
+#[test]
+fn a_newer_segment_or_timeline_is_refused_and_stays() {
+    let node = change_log_of_version_1();
+    let mut files: Vec<_> = segments(&node).into_iter().map(|(.., path)| path).take(1).collect();
+    files.push(node.snapshot(".changelog/b977c73994d84a7e.json"));
+    let mut segment = fs::read(&files[0]).unwrap();
+    segment[9] = 2;
+    for (file, newer) in files.iter().zip([segment, NEWER.into()]) {
+        fs::write(file, &newer).unwrap();
+        export(&node, "latest --to-revision end").exits(1).says(REFUSAL);
+        node.run("verify --all --repair");
+        assert_eq!(fs::read(file).unwrap(), newer);
+    }
+    let open = node.snapshot(".changelog/open");
+    let mut newer = fs::read(&open).unwrap();
+    newer[9] = 2;
+    fs::write(&open, &newer).unwrap();
+    node.configure("[jobs.hourly]\nchangelog = true");
+    node.daemon().wait_for_log(REFUSAL, 1);
+    assert_eq!(fs::read(open).unwrap(), newer);
 }

@@ -72,12 +72,15 @@ fn the_last_success_survives_a_restart_and_healthz_agrees_with_status() {
             .args(["check", "metrics"])
             .stdin(fs::File::open(node.path("scrape")).unwrap()),
     );
+    let logging = Node::without_etcd(crate::changelog::JOB);
+    logging.run("save").exits(1);
+    let with_a_log = fs::read_to_string(logging.path("metrics.prom")).unwrap() + &metrics;
     let rules = fs::read_to_string(repository("packaging/prometheus/alerts.yml")).unwrap();
     for name in rules
         .split(|c: char| !c.is_alphanumeric() && c != '_')
         .filter(|word| word.starts_with("etcd_snapshotd_"))
     {
-        assert!(metrics.contains(&format!("# TYPE {name} ")), "{name}");
+        assert!(with_a_log.contains(&format!("# TYPE {name} ")), "{name}");
     }
 }
 

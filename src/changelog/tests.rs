@@ -1,0 +1,90 @@
+//! Routes and expiry, on logs with holes and overlaps that no test could wait for.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use proptest::prelude::*;
+
+use super::expiry::Policy;
+use super::route::cover;
+use super::{Cause, Chart, Mark, SegmentName, Shelf, Timeline};
+use crate::model::{
+    Compression, Facts, JobName, NodeName, Origin, Record, SnapshotName, Status, StoreName,
+};
+
+/// One revision a second.
+fn mark(revision: u64) -> Mark {
+    Mark { revision, at: Timestamp::from_second(revision.cast_signed()).unwrap() }
+}
+
+fn node() -> NodeName {
+    "cp-1".parse().unwrap()
+}
+
+fn shelf(spans: &[(u64, u64)]) -> Shelf {
+    let timeline = Timeline::new(1, (node(), None), "ab".to_owned(), mark(1), Cause::First);
+    let mut shelf = Shelf::default();
+    for (after, length) in spans {
+        let (after, end) = (mark(*after), mark(after + length));
+        shelf
+            .segments
+            .insert(SegmentName { timeline: timeline.id, after, end, is_encrypted: false }, 1);
+    }
+    shelf.timelines.insert(timeline.id, Ok(timeline));
+    shelf
+}
+
+fn snapshots(revisions: &[u64]) -> Vec<Record> {
+    let snapshot = |revision: &u64| {
+        let name = SnapshotName::new(
+            &JobName::default_job(),
+            &node(),
+            mark(*revision).at,
+            Compression::Zip,
+        );
+        let (origin, cluster_id) = (Some(Origin::Job), Some("ab".to_owned()));
+        let facts = Facts { origin, cluster_id, revision: Some(*revision), ..Facts::default() };
+        Record::new(name, StoreName::local(), Status::Successful, facts)
+    };
+    revisions.iter().map(snapshot).collect()
+}
+
+fn spans() -> impl Strategy<Value = Vec<(u64, u64)>> {
+    prop::collection::vec((1..60u64, 0..12u64), 1..20)
+}
+
+proptest! {
+    #[test]
+    fn a_route_exists_just_when_no_revision_is_missing(
+        spans in spans(), bases in prop::collection::vec(1..70u64, 0..4), to in 1..75u64,
+    ) {
+        let chart = Chart::new([&shelf(&spans)], None, &snapshots(&bases));
+        let has = |revision| spans.iter().any(|(after, length)| *after < revision && revision <= after + length);
+        let base = bases.iter().filter(|base| **base <= to).max();
+        let route = chart.routes_to(to).ok().and_then(|routes| routes.into_iter().next());
+        prop_assert_eq!(route.as_ref().map(super::Route::from), base.copied().filter(|base| (base + 1..=to).all(has)));
+        if let Some((route, line)) = route.and_then(|route| Some((route.from(), route.line?))) {
+            let chosen = cover(&line.segments, route, to);
+            let follow = |reached: u64, name: &SegmentName| (name.after.revision <= reached).then_some(name.end.revision);
+            prop_assert!(chosen.iter().try_fold(route, follow) >= Some(to));
+        }
+    }
+
+    #[test]
+    fn expiry_keeps_every_point_in_the_window(
+        spans in spans(), bases in prop::collection::vec(1..70u64, 0..4), window in 1..80u64,
+    ) {
+        let (mut shelf, snapshots) = (shelf(&spans), snapshots(&bases));
+        let before = Chart::new([&shelf], None, &snapshots);
+        let (window, now) = (Duration::from_secs(window), mark(1000).at);
+        let policy = Policy { node: &node(), current: None, window, now, is_owed: &|_| false };
+        let expired = policy.expired(&before);
+        shelf.segments.retain(|name, _| !expired.contains(name));
+
+        let (after, end) = (Chart::new([&shelf], None, &snapshots), before.lines[0].end().revision);
+        for to in end.saturating_sub(window.as_secs())..=end {
+            prop_assert_eq!(after.routes_to(to).is_ok(), before.routes_to(to).is_ok(), "{}", to);
+        }
+        prop_assert!(!bases.is_empty() || shelf.segments.is_empty());
+    }
+}
