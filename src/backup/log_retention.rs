@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::remove::is_held;
 use crate::changelog::expiry::Policy;
-use crate::changelog::{self, Chart, SegmentName, Shelf};
+use crate::changelog::{self, Chart, Doubt, SegmentName, Shelf};
 use crate::index::{Catalog, Index};
 use crate::model::{JobName, Status, StoreName};
 use crate::settings::Settings;
@@ -28,7 +28,7 @@ pub fn concerns(settings: &Settings, job: &JobName) -> bool {
 pub struct Expired<'a> {
     store: &'a Store,
     pub segments: Vec<SegmentName>,
-    /// The keys of the descriptions that are then left without segments.
+    /// The keys of the files that are about nothing any more then.
     descriptions: Vec<String>,
 }
 
@@ -79,8 +79,15 @@ pub async fn find<'a>(
             && policy.current != Some(timeline.id)
             && (is_emptied || is_ours_alone)
     };
-    let descriptions =
-        shelf.timelines_of(cluster).filter(is_spent).map(|timeline| timeline.id.key()).collect();
+    let is_moot = |doubt: &&Doubt| {
+        let holds = |name: &&SegmentName| {
+            name.timeline == doubt.timeline && doubt.touches(name.after.revision, name.end.revision)
+        };
+        let mut holders = shelf.names().filter(holds).peekable();
+        holders.peek().is_some() && holders.all(|name| going.contains(name))
+    };
+    let spent = shelf.timelines_of(cluster).filter(is_spent).map(|timeline| timeline.id.key());
+    let descriptions = shelf.doubts.iter().filter(is_moot).map(Doubt::key).chain(spent).collect();
     Ok(Expired { store, segments, descriptions })
 }
 

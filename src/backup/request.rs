@@ -62,6 +62,7 @@ impl Request {
             cluster_name: settings.cluster_name.clone(),
             scope: settings.scope_of(&self.job),
             slot_end: self.slot.filter(|_| self.base_for.is_none()).map(|slot| slot.end),
+            for_log: self.base_for.is_some(),
             origin: Some(self.origin),
             ..Facts::default()
         }

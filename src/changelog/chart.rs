@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Mark, SegmentName, Shelf, Timeline, TimelineId};
+use super::{Doubt, Mark, SegmentName, Shelf, Timeline, TimelineId};
 use crate::model::{ClusterName, NodeName, Record};
 
 pub struct Chart {
@@ -25,6 +25,7 @@ pub struct Line {
     pub runs: Vec<(Mark, Mark)>,
     /// The snapshots of its history, by revision.
     pub bases: Vec<Record>,
+    pub doubts: Vec<Doubt>,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,7 +58,9 @@ impl Chart {
         snapshots.dedup_by(|later, first| later.name == first.name);
 
         let (mut timelines, mut segments) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let mut doubts = BTreeSet::<Doubt>::new();
         for shelf in shelves {
+            doubts.extend(&shelf.doubts);
             timelines.extend(shelf.timelines_of(cluster).map(|timeline| (timeline.id, timeline)));
             for name in shelf.names() {
                 segments.entry(name.timeline).or_default().insert(*name);
@@ -77,6 +80,7 @@ impl Chart {
                 snapshots.iter().filter(|copy| timeline.admits(copy) && is_in_time(mark_of(copy)));
             line.bases = bases.cloned().collect();
             line.bases.sort_by_key(mark_of);
+            line.doubts.extend(doubts.iter().filter(|doubt| doubt.timeline == id));
             Some(line)
         };
         let mut lines: Vec<_> = segments.into_iter().filter_map(line).collect();
@@ -122,6 +126,12 @@ impl Chart {
         {
             stretches.push(gap(stretches.last(), newest, newest.end()));
         }
+        for (line, doubt) in
+            lines.iter().flat_map(|line| line.doubts.iter().map(move |doubt| (line, doubt)))
+        {
+            let [from, to] = [doubt.from, doubt.to].map(|revision| line.mark_at(revision));
+            stretches.push(stretch(line, from, to, Some(doubt.to_string())));
+        }
         stretches
     }
 }
@@ -136,7 +146,7 @@ impl Line {
                 _ => runs.push((name.after, name.end)),
             }
         }
-        Self { timeline, segments, runs, bases: Vec::new() }
+        Self { timeline, segments, runs, bases: Vec::new(), doubts: Vec::new() }
     }
 
     pub fn start(&self) -> Mark {
@@ -145,6 +155,12 @@ impl Line {
 
     pub fn end(&self) -> Mark {
         self.runs.last().map_or(self.timeline.began, |(_, end)| *end)
+    }
+
+    /// Its time is only as exact as the names of the segments.
+    fn mark_at(&self, revision: u64) -> Mark {
+        let holder = self.segments.iter().find(|name| name.end.revision >= revision);
+        Mark { revision, at: holder.map_or(self.end().at, |name| name.end.at) }
     }
 
     /// From the first snapshot in each run to its end.

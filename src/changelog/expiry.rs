@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::chart::mark_of;
-use super::{Chart, Line, SegmentName, TimelineId};
-use crate::model::NodeName;
+use super::{Chart, Line, Mark, SegmentName, TimelineId};
+use crate::model::{NodeName, Origin, Record, Status};
 
 pub struct Policy<'a> {
     pub node: &'a NodeName,
@@ -35,9 +35,7 @@ impl Policy<'_> {
 
     fn expired_in(&self, line: &Line, horizon: Timestamp) -> Vec<SegmentName> {
         let is_current = self.current == Some(line.timeline.id);
-        // The window's first moment is restored from the last snapshot before it.
-        let bases = || line.bases.iter().map(mark_of);
-        let first = bases().rfind(|base| base.at <= horizon).or_else(|| bases().next());
+        let first = self.first_base(line, horizon);
         let is_needed = |name: &SegmentName| match first {
             _ if line.end().at < horizon => false,
             Some(base) => name.end.revision > base.revision || name.end.at >= base.at,
@@ -49,5 +47,27 @@ impl Policy<'_> {
                 || (is_current && name.end == line.end())
         };
         line.segments.iter().take_while(|name| !stays(name)).copied().collect()
+    }
+
+    /// The window's first moment is restored from the last good snapshot before it. One that is kept
+    /// from long ago, such as a pinned one, does not hold the log, or that would grow for ever.
+    fn first_base(&self, line: &Line, horizon: Timestamp) -> Option<Mark> {
+        let is_good = |base: &&Record| base.status == Status::Successful;
+        let is_routine = |base: &&Record| base.facts.origin == Some(Origin::Job) && !base.pinned;
+        // On a schedule that is slower than the window, these two are all that it has.
+        let good = || line.bases.iter().rev().filter(is_good);
+        let newest: Vec<_> = good().filter(is_routine).take(2).chain(good().take(1)).collect();
+        let is_near = |base: &Record| {
+            base.name
+                .taken()
+                .duration_until(horizon)
+                .try_into()
+                .is_ok_and(|before: Duration| before <= self.window)
+        };
+        let counts =
+            |base: &&Record| base.name.taken() > horizon || is_near(base) || newest.contains(base);
+        let bases = || line.bases.iter().filter(counts);
+        let before = bases().filter(is_good).rfind(|base| base.name.taken() <= horizon);
+        before.or_else(|| bases().next()).map(mark_of)
     }
 }

@@ -6,6 +6,7 @@
 mod batch;
 mod chart;
 mod digest;
+mod doubt;
 pub mod expiry;
 pub mod frame;
 mod holdings;
@@ -25,6 +26,7 @@ use std::time::Duration;
 pub use batch::{Batch, OpenError};
 pub use chart::{Chart, Line, Stretch};
 pub use digest::{Digest, Digester};
+pub use doubt::Doubt;
 pub use holdings::{Broken, Holdings};
 pub use route::{Refusal, Route};
 pub use segment::{Mark, Segment, SegmentName};

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::chart::mark_of;
-use super::{Cause, Chart, Line, Mark, SegmentName};
+use super::{Cause, Chart, Doubt, Line, Mark, SegmentName};
 use crate::model::{Record, Target};
 
 /// A node whose log ends this soon before another's was recording until the end too.
@@ -176,6 +176,12 @@ impl Chart {
             {
                 "a gap lies between it and that snapshot".to_owned()
             }
+            _ if lines
+                .iter()
+                .any(|line| line.bases.iter().any(|base| is_before(&mark_of(base)))) =>
+            {
+                "the segments that follow the snapshot before it are gone".to_owned()
+            }
             _ if !lines.is_empty() => "no snapshot of its timeline comes before it".to_owned(),
             _ if self.lines.is_empty() => "no change log follows the snapshots".to_owned(),
             (_, Some(next)) if has_begun => {
@@ -185,10 +191,10 @@ impl Chart {
             (_, None) => "the change log ends before it".to_owned(),
         };
         let nearest = match (before, after) {
-            (Some(before), Some(after)) => {
+            (Some(before), Some(after)) if before.revision != after.revision => {
                 format!("the nearest points that can be reached are {before} and {after}")
             }
-            (Some(only), None) | (None, Some(only)) => {
+            (Some(only), _) | (None, Some(only)) => {
                 format!("the nearest point that can be reached is {only}")
             }
             (None, None) => "`etcd-snapshotd status` shows what can be reached".to_owned(),
@@ -208,7 +214,7 @@ fn routes<'a>(lines: &[&'a Line], to: u64) -> Vec<Route<'a>> {
         line.runs.iter().any(is_whole).then_some(Route { base, line: Some(line), to })
     };
     let mut routes: Vec<_> = lines.iter().filter_map(route).collect();
-    routes.sort_by_key(|route| std::cmp::Reverse(route.from()));
+    routes.sort_by_key(|route| (route.doubt().is_some(), std::cmp::Reverse(route.from())));
     routes
 }
 
@@ -227,6 +233,10 @@ impl Line {
 impl<'a> Route<'a> {
     fn alone(base: &'a Record) -> Self {
         Self { base, line: None, to: mark_of(base).revision }
+    }
+
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.line?.doubts.iter().copied().find(|doubt| doubt.touches(self.from(), self.to))
     }
 
     pub fn from(&self) -> u64 {

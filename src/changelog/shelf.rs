@@ -1,11 +1,11 @@
 //! What one store holds of the change log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::frame::{Frame, FrameError, MAGIC};
 use super::segment::{Scan, scan};
 use super::writer::OPEN;
-use super::{FOLDER, Segment, SegmentName, Timeline, TimelineId};
+use super::{Doubt, FOLDER, Segment, SegmentName, Timeline, TimelineId};
 use crate::model::{ClusterName, NodeName};
 use crate::store::{self, Fault, FaultKind, Store};
 
@@ -18,6 +18,7 @@ pub struct Shelf {
     pub timelines: BTreeMap<TimelineId, Result<Timeline, String>>,
     /// With their sizes.
     pub segments: BTreeMap<SegmentName, u64>,
+    pub doubts: BTreeSet<Doubt>,
     /// The local one that is still growing, as far as it had come.
     pub(super) open: Option<(SegmentName, Vec<u8>)>,
 }
@@ -34,8 +35,10 @@ impl Shelf {
             shelf.open = read_open(bytes).map_err(unreadable)?;
         }
         for file in store.list(FOLDER).await? {
-            if let Ok(name) = file.name.parse() {
+            if let Ok(name) = file.name.parse::<SegmentName>() {
                 shelf.segments.insert(name, file.size);
+            } else if let Ok(doubt) = file.name.parse::<Doubt>() {
+                shelf.doubts.insert(doubt);
             } else if let Some(Ok(id)) = file.name.strip_suffix(".json").map(str::parse) {
                 shelf.timelines.extend(describe(store, id).await?.map(|timeline| (id, timeline)));
             }

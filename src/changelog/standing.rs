@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Mark, SegmentName, TimelineId};
@@ -26,6 +27,8 @@ pub struct Standing {
 pub struct Place {
     /// Where the store was. Nothing that is known of one place holds for another.
     pub location: String,
+    /// When the log was first meant to go there.
+    pub since: Option<Timestamp>,
     /// The newest point that it has.
     pub reached: Option<Mark>,
     /// Up to where each timeline has been sent. What a store has lost before that, it pruned.

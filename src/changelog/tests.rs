@@ -22,7 +22,7 @@ fn node() -> NodeName {
 }
 
 fn shelf(spans: &[(u64, u64)]) -> Shelf {
-    let timeline = Timeline::new(1, (node(), None), "ab".to_owned(), mark(1), Cause::First);
+    let timeline = Timeline::new(1, (node(), None), ("ab".to_owned(), None), mark(1), Cause::First);
     let mut shelf = Shelf::default();
     for (after, length) in spans {
         let (after, end) = (mark(*after), mark(after + length));
@@ -83,8 +83,30 @@ proptest! {
 
         let (after, end) = (Chart::new([&shelf], None, &snapshots), before.lines[0].end().revision);
         for to in end.saturating_sub(window.as_secs())..=end {
-            prop_assert_eq!(after.routes_to(to).is_ok(), before.routes_to(to).is_ok(), "{}", to);
+            let base = before.routes_to(to).ok().map(|routes| routes[0].from());
+            if base.is_none_or(|base| base + 2 * window.as_secs() >= end) {
+                prop_assert_eq!(after.routes_to(to).is_ok(), base.is_some(), "{}", to);
+            }
         }
         prop_assert!(!bases.is_empty() || shelf.segments.is_empty());
     }
+}
+
+#[test]
+fn only_a_good_snapshot_near_the_window_holds_the_log() {
+    let shelf = shelf(&(1..100).map(|after| (after, 1)).collect::<Vec<_>>());
+    let oldest_kept = |snapshots: &[Record]| {
+        let (window, now) = (Duration::from_secs(20), mark(100).at);
+        let policy = Policy { node: &node(), current: None, window, now, is_owed: &|_| false };
+        policy
+            .expired(&Chart::new([&shelf], None, snapshots))
+            .last()
+            .map(|name| name.end.revision + 1)
+    };
+    assert_eq!(oldest_kept(&snapshots(&[5, 90, 95])), Some(90));
+    assert_eq!(oldest_kept(&snapshots(&[5, 95])), Some(5));
+    let mut with_damage = snapshots(&[65, 75, 90]);
+    assert_eq!(oldest_kept(&with_damage), Some(75));
+    with_damage[1].status = Status::Damaged;
+    assert_eq!(oldest_kept(&with_damage), Some(65));
 }

@@ -28,6 +28,9 @@ pub struct Timeline {
     pub cluster_id: String,
     /// Where etcd was. The first revision on record is the next.
     pub began: Mark,
+    /// How far raft's index was at least ahead of that revision. A restore lowers it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raft_lead: Option<i64>,
     pub cause: Cause,
 }
 
@@ -49,12 +52,22 @@ impl Timeline {
     pub fn new(
         number: u64,
         (node_name, cluster_name): (NodeName, Option<ClusterName>),
-        cluster_id: String,
+        (cluster_id, raft_lead): (String, Option<i64>),
         began: Mark,
         cause: Cause,
     ) -> Self {
         let id = TimelineId(rand::random());
-        Self { version: VERSION, id, number, node_name, cluster_name, cluster_id, began, cause }
+        Self {
+            version: VERSION,
+            id,
+            number,
+            node_name,
+            cluster_name,
+            cluster_id,
+            began,
+            raft_lead,
+            cause,
+        }
     }
 
     /// One from before the first store was configured names no cluster.

@@ -113,6 +113,13 @@ impl Located {
             );
             warn!("{self} is marked suspect: {doubt}");
         }
+        if let Some(doubt) = self.onward.as_ref().and_then(|onward| onward.doubt) {
+            ensure!(
+                allow_suspect,
+                "{doubt}; pick a point outside that, or if it is the best there is, add --allow-suspect"
+            );
+            warn!("{doubt}");
+        }
         if let Place::Stored(record, catalog) = &self.place
             && let Some(other) =
                 record.facts.other_cluster(catalog.settings().cluster_name.as_ref())

@@ -33,7 +33,7 @@ impl Drill<'_> {
         match finder.find(&finder.survey(&wanted.selector).await?, target).await {
             Ok(Found { base, onward }) => {
                 choose::describe(&base, details);
-                Ok((base, onward.tail))
+                onward.doubt.map_or(Ok((base, onward.tail)), |doubt| bail!("{doubt}"))
             }
             // A target that was mistyped is no reason for an alert.
             Err(error) if error.is::<Refusal>() => Err(NothingToDrill(error.to_string()).into()),

@@ -25,7 +25,7 @@ pub use probe::{Member, pick};
 pub use roster::{Health, Roster, Seat, Vitals};
 pub use stream::SnapshotStream;
 pub use trial::Trial;
-pub use watch::{Asker, Watch, WatchError};
+pub use watch::{Asker, Position, Watch, WatchError};
 
 use crate::model::Secret;
 

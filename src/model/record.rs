@@ -148,6 +148,9 @@ pub struct Facts {
     /// Of a scheduled run in cluster scope: when the next slot begins.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slot_end: Option<Timestamp>,
+    /// It was taken out of turn, for the change log to start from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub for_log: bool,
     /// Absent when the file has no manifest; its job and node are then guessed from its name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,

@@ -24,6 +24,7 @@ const BATCH_SIZE: usize = 1 << 20;
 const MAX_CLOCK_STEP: SignedDuration = SignedDuration::from_mins(1);
 /// For a watch that owes revisions.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
+const MAX_DELAY: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
 pub enum Halt {
@@ -55,9 +56,10 @@ pub struct Follower<'a> {
     leases: Leases,
     pace: Pace,
     replay: Replay,
-    /// etcd's revision as the watch began. Up to here, nobody knows when anything was written.
+    /// etcd's revision as the watch began, or after a stall. Up to here, nobody knows when anything was written.
     backlog: u64,
     heard: Instant,
+    probed: Instant,
     /// What has been received, and what of it has gone to the scribe.
     received: (Mark, Option<Digest>),
     handed_over: (Mark, Option<Digest>),
@@ -83,6 +85,7 @@ impl<'a> Follower<'a> {
             replay: Replay::Awaited,
             backlog: 0,
             heard: Instant::now(),
+            probed: Instant::now(),
             received: (tip.mark, tip.digest),
             handed_over: (tip.mark, tip.digest),
             batch: Batch::default(),
@@ -104,8 +107,7 @@ impl<'a> Follower<'a> {
             self.replay = Replay::Partial;
         }
         let mut watch = Watch::open(member, revision).await?;
-        let interval = self.desk.options.flush.clamp(PROBE_INTERVAL.0, PROBE_INTERVAL.1);
-        let mut probes = Box::pin(probes(self.asker.clone(), interval));
+        let mut probes = Box::pin(probes(self.asker.clone(), self.probe_interval()));
         loop {
             let due = self.pace.next();
             tokio::select! {
@@ -130,6 +132,7 @@ impl<'a> Follower<'a> {
 
     async fn receive(&mut self, revisions: Vec<Revision>) -> Result<(), Halt> {
         let now = self.clock(Timestamp::now())?;
+        let has_stalled = self.has_stalled();
         self.heard = Instant::now();
         for mut revision in revisions {
             let last = self.received.0.revision;
@@ -143,8 +146,13 @@ impl<'a> Follower<'a> {
             if self.replay == Replay::Awaited || revision.number != last + 1 {
                 return Err(anyhow!("etcd's watch left out what follows revision {last}").into());
             }
+            // A compaction leaves the puts of its own revision.
+            let had_puts = |recorded: Digest| recorded.puts != self.digester.digest(&[]).puts;
+            if self.replay == Replay::Partial && self.received.1.is_some_and(had_puts) {
+                return Err(Halt::Broke(Cause::Restored));
+            }
             (revision.received, self.replay) = (now.as_microsecond(), Replay::Done);
-            revision.is_late |= revision.number <= self.backlog;
+            revision.is_late |= revision.number <= self.backlog || has_stalled;
             for lease in revision.changes.iter().map(|change| change.lease).filter(|id| *id != 0) {
                 self.batch.ttls.extend(self.leases.ttl(lease).map(|ttl| (lease, ttl)));
             }
@@ -180,6 +188,10 @@ impl<'a> Follower<'a> {
     /// etcd was at `head` at some time after `asked_at`.
     fn probed(&mut self, asked_at: Timestamp, head: u64) -> Result<(), Halt> {
         self.desk.note(|standing| standing.head = head);
+        if self.has_stalled() {
+            self.backlog = head;
+        }
+        self.probed = Instant::now();
         let (now, behind) = (Instant::now(), head.saturating_sub(self.received.0.revision));
         if behind > self.desk.options.max_backlog {
             return Err(Halt::Broke(Cause::FarBehind));
@@ -197,6 +209,15 @@ impl<'a> Follower<'a> {
             self.desk.report(&StoreName::local(), None);
         }
         Ok(())
+    }
+
+    fn probe_interval(&self) -> Duration {
+        self.desk.options.flush.clamp(PROBE_INTERVAL.0, PROBE_INTERVAL.1)
+    }
+
+    /// As when the machine was paused: what arrives now has been waiting.
+    fn has_stalled(&self) -> bool {
+        self.probed.elapsed() > self.probe_interval() + MAX_DELAY
     }
 
     fn clock(&self, now: Timestamp) -> Result<Timestamp, Halt> {

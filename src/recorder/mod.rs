@@ -4,6 +4,7 @@
 
 mod follow;
 mod leases;
+mod owed;
 mod pace;
 mod scribe;
 mod session;
@@ -14,11 +15,12 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use futures::future::join_all;
+use jiff::Timestamp;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::changelog::{self, Need, SegmentName, Standing};
+use crate::changelog::{self, Need, Place, SegmentName, Standing};
 use crate::durable::blocking;
 use crate::model::StoreName;
 use crate::settings::Settings;
@@ -51,6 +53,8 @@ struct Desk {
     options: changelog::Options,
     link: Arc<Link>,
     standing: watch::Sender<Standing>,
+    /// The newest segment that some store will never get.
+    lost: watch::Sender<Option<SegmentName>>,
 }
 
 /// Runs until `stop`. Does nothing unless a job has a change log.
@@ -61,7 +65,13 @@ pub async fn record(settings: Arc<Settings>, link: Arc<Link>, stop: &Cancellatio
     };
     let stores = settings.stores_of(job);
     let standing = watch::Sender::new(load(&settings, &stores).await);
-    let desk = Desk { settings: Arc::clone(&settings), options, link, standing };
+    let desk = Desk {
+        settings: Arc::clone(&settings),
+        options,
+        link,
+        standing,
+        lost: watch::Sender::new(None),
+    };
 
     let sealed = broadcast::Sender::<SegmentName>::new(NAMES_QUEUED);
     let remotes = stores.iter().filter(|store| !store.is_local());
@@ -95,7 +105,9 @@ async fn load(settings: &Settings, stores: &[StoreName]) -> Standing {
         stores.contains(store) && settings.place_of(store).as_ref() == Some(&known.location)
     });
     for store in stores {
-        standing.of(store).location = settings.place_of(store).unwrap_or_default();
+        let place = standing.of(store);
+        place.location = settings.place_of(store).unwrap_or_default();
+        place.since.get_or_insert(Timestamp::now());
     }
     standing
 }
@@ -110,13 +122,34 @@ impl Desk {
         })
     }
 
+    fn place(&self, store: &StoreName) -> Place {
+        self.standing.borrow().stores.get(store).cloned().unwrap_or_default()
+    }
+
+    fn enter(&self, mut phase: Phase) {
+        if let (Phase::Recording(need), Some(lost)) = (&mut phase, *self.lost.borrow())
+            && lost.timeline == need.timeline.id
+        {
+            need.revision = need.revision.max(lost.end.revision);
+        }
+        self.link.phase.send_if_modified(|old| std::mem::replace(old, phase) != *old);
+    }
+
+    /// That store's log is of use again from the next snapshot on, so this asks for one.
+    fn give_up_on(&self, name: SegmentName) {
+        self.lost
+            .send_modify(|lost| *lost = lost.filter(|old| old.end.at > name.end.at).or(Some(name)));
+        let phase = self.link.phase.borrow().clone();
+        self.enter(phase);
+    }
+
     /// Logs each trouble once, however often it is met, and then its end.
     fn report(&self, store: &StoreName, error: Option<String>) {
         if self.note(|standing| standing.of(store).error.clone_from(&error)) {
             if let Some(error) = error {
                 tracing::error!(%store, "change log: {error}; this is tried again");
             } else {
-                tracing::info!(%store, "change log: store {store} is being written again");
+                tracing::info!(%store, "change log: it reaches store {store} again");
             }
         }
     }

@@ -16,7 +16,7 @@ use crate::changelog::{
     Cause, Chart, Digester, Mark, Need, SegmentName, Shelf, Timeline, Tip, Writer,
 };
 use crate::durable::blocking;
-use crate::etcd::{self, Asker, Freshness, Member};
+use crate::etcd::{self, Asker, Freshness, Member, Position};
 use crate::model::{StoreName, text};
 use crate::store::{self, Store};
 
@@ -61,7 +61,7 @@ pub async fn keep_up(
                 desk.report(&StoreName::local(), Some(text::one_line(&format!("{error:#}"))));
             }
         }
-        desk.link.phase.send_replace(Phase::Idle);
+        desk.enter(Phase::Idle);
         stop.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
 }
@@ -90,21 +90,21 @@ impl Session<'_> {
         let connect = async {
             room?;
             let member = etcd::pick(&self.desk.settings.etcd, Freshness::Proven).await?;
-            let head = Asker::new(&member).head().await?;
-            anyhow::Ok((member, head))
+            let position = Asker::new(&member).position().await?;
+            anyhow::Ok((member, position))
         };
-        let (member, head) = match self.stop.run_until_cancelled(Box::pin(connect)).await {
+        let (member, position) = match self.stop.run_until_cancelled(Box::pin(connect)).await {
             Some(Ok(connected)) => connected,
             other => {
                 *kept = Some(log);
                 return Ok(other.transpose().map(drop)?);
             }
         };
-        self.desk.note(|standing| standing.head = head);
+        self.desk.note(|standing| standing.head = position.head);
         let (Log { mut scribe, digester, whole_since, .. }, tip) =
-            self.resume(log, &member, head).await?;
+            self.resume(log, &member, &position).await?;
         let need = Need { timeline: tip.timeline.clone(), revision: whole_since };
-        self.desk.link.phase.send_replace(Phase::Recording(need));
+        self.desk.enter(Phase::Recording(need));
 
         let (orders, queue) = mpsc::channel(ORDERS_QUEUED);
         let follower = Follower::new(self.desk, &digester, Asker::new(&member), &tip, orders);
@@ -157,9 +157,14 @@ impl Session<'_> {
         Ok(blocking(open).await)
     }
 
-    async fn resume(&mut self, mut log: Log, member: &Member, head: u64) -> io::Result<(Log, Tip)> {
-        let old = log.tip.take();
-        let cause = old.as_ref().and_then(|tip| self.why_not(tip, member, head));
+    async fn resume(
+        &mut self,
+        mut log: Log,
+        member: &Member,
+        position: &Position,
+    ) -> io::Result<(Log, Tip)> {
+        let (old, head) = (log.tip.take(), position.head);
+        let cause = old.as_ref().and_then(|tip| self.why_not(tip, member, position));
         if let (Some(tip), None) = (&old, cause) {
             info!("change log: following {} from revision {}", member.endpoint, tip.mark.revision);
             return Ok((log, tip.clone()));
@@ -169,7 +174,8 @@ impl Session<'_> {
         let number = old.as_ref().map_or(1, |tip| tip.timeline.number.saturating_add(1));
         let owner = (settings.node_name.clone(), settings.cluster_name.clone());
         let began = Mark::new(head, Timestamp::now());
-        let timeline = Timeline::new(number, owner, member.cluster_id(), began, cause);
+        let etcd = (member.cluster_id(), Some(*position.raft_lead.start()));
+        let timeline = Timeline::new(number, owner, etcd, began, cause);
         let (id, begin) = (timeline.id, move || {
             let tip = log.scribe.writer.begin(timeline, log.scribe.spared())?;
             log.scribe.reached(tip.mark);
@@ -187,8 +193,9 @@ impl Session<'_> {
         Ok(begun)
     }
 
-    fn why_not(&self, tip: &Tip, member: &Member, head: u64) -> Option<Cause> {
-        match head.checked_sub(tip.mark.revision) {
+    fn why_not(&self, tip: &Tip, member: &Member, position: &Position) -> Option<Cause> {
+        match position.head.checked_sub(tip.mark.revision) {
+            _ if Some(*position.raft_lead.end()) < tip.timeline.raft_lead => Some(Cause::Restored),
             _ if member.cluster_id() != tip.timeline.cluster_id => Some(Cause::Restored),
             None | Some(BUMP..) => Some(Cause::Restored),
             Some(behind) if behind > self.desk.options.max_backlog => Some(Cause::FarBehind),

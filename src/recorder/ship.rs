@@ -1,6 +1,7 @@
 //! Copies complete segments to one store, oldest first, so that it never has a hole for long.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -8,17 +9,19 @@ use futures::StreamExt;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 use tokio::time::{Instant, timeout_at};
-use tracing::{debug, error};
+use tracing::{debug, warn};
 
 use super::Desk;
-use crate::changelog::{Broken, Place, SegmentName, Shelf, Timeline, TimelineId};
+use super::owed::{self, Comparison};
+use crate::changelog::{Broken, Mark, SegmentName, Shelf, Timeline, TimelineId};
+use crate::index::Catalog;
 use crate::model::{StoreName, text};
 use crate::settings::Remote;
 use crate::store::{self, FaultKind, Store};
 
 const UPLOADS_AT_ONCE: usize = 3;
 /// This finds segments that the store has lost, and reads its credentials anew.
-const SURVEY_INTERVAL: Duration = Duration::from_hours(1);
+const SURVEY_INTERVAL: Duration = Duration::from_mins(15);
 const RETRY_DELAY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(30));
 
 struct Shipper<'a> {
@@ -48,7 +51,7 @@ pub async fn to(desk: &Desk, name: &StoreName, mut sealed: Receiver<SegmentName>
         // The survey will find these on the disk.
         while !matches!(sealed.try_recv(), Err(TryRecvError::Empty | TryRecvError::Closed)) {}
         let was_last = sealed.is_closed();
-        let before = shipper.place().reached;
+        let before = desk.place(name).reached;
         match Box::pin(shipper.serve(&mut sealed)).await {
             Ok(()) if sealed.is_closed() && sealed.is_empty() => return,
             Ok(()) => {}
@@ -57,7 +60,7 @@ pub async fn to(desk: &Desk, name: &StoreName, mut sealed: Receiver<SegmentName>
                 if was_last {
                     return;
                 }
-                let has_moved = shipper.place().reached != before;
+                let has_moved = desk.place(name).reached != before;
                 delay = if has_moved { RETRY_DELAY.0 } else { (delay * 2).min(RETRY_DELAY.1) };
                 tokio::time::sleep(delay).await;
             }
@@ -85,52 +88,26 @@ impl Shipper<'_> {
         }
     }
 
-    fn place(&self) -> Place {
-        self.desk.standing.borrow().stores.get(self.store.name()).cloned().unwrap_or_default()
-    }
-
-    /// What the store lacks, apart from what it has pruned.
     async fn survey(&mut self) -> anyhow::Result<Vec<SegmentName>> {
         let here = Shelf::list(&self.local).await?;
         let there = match Shelf::list(&self.store).await {
-            // With put-only keys, what was sent is taken to be there.
-            Err(error) if error.fault.kind == FaultKind::Denied => Shelf::default(),
-            shelf => shelf?,
+            Err(error) if error.fault.kind == FaultKind::Denied => None,
+            shelf => Some(shelf?),
         };
         if let Err(error) = self.store.clear_leftovers().await {
             debug!("change log: {error}");
         }
-        self.described = there.timelines.keys().copied().collect();
-        let oldest: BTreeMap<_, _> =
-            there.segments.keys().rev().map(|name| (name.timeline, name)).collect();
-
-        let (settings, place) = (&self.desk.settings, self.place());
-        let mut timelines: Vec<_> = here.timelines_of(settings.cluster_name.as_ref()).collect();
-        timelines.retain(|timeline| timeline.node_name == settings.node_name);
-        timelines.sort_by_key(|timeline| timeline.number);
-        let mut owed = Vec::new();
-        for id in timelines.iter().map(|timeline| timeline.id) {
-            if oldest.contains_key(&id) {
-                self.describe(id).await?;
-            }
-            for name in here.segments_of(id) {
-                let is_pruned =
-                    place.was_sent(name) && oldest.get(&id).is_none_or(|first| name < *first);
-                if there.segments.get(name) == here.segments.get(name) {
-                    // Only a row without a hole counts, or what fills the hole would pass for pruned.
-                    if owed.is_empty() {
-                        self.sent(name);
-                    }
-                } else if !is_pruned {
-                    owed.push(*name);
-                }
-            }
+        self.described = there.iter().flat_map(|shelf| shelf.timelines.keys()).copied().collect();
+        let index = Catalog::open(Arc::clone(&self.desk.settings)).await?.index().await;
+        let Comparison { owed, present } =
+            owed::compare(self.desk, self.store.name(), &here, there.as_ref(), &index);
+        for name in present {
+            self.describe(name.timeline).await?;
+            self.passed(&name, Some(name.end));
         }
         self.desk.note(|standing| {
             standing.of(self.store.name()).sent.retain(|id, _| here.timelines.contains_key(id));
         });
-        // What was written before encryption was turned on does not leave the machine any more.
-        owed.retain(|name| name.is_encrypted || settings.encryption.is_none());
         Ok(owed)
     }
 
@@ -138,20 +115,25 @@ impl Shipper<'_> {
         for name in names {
             self.describe(name.timeline).await?;
         }
-        let this = &*self;
+        let (this, store) = (&*self, self.store.name());
         let send = |name: SegmentName| async move { (name, this.send(name).await) };
         let mut sends =
             futures::stream::iter(names.to_vec()).map(send).buffered(UPLOADS_AT_ONCE).boxed();
         while let Some((name, result)) = sends.next().await {
             match result {
-                // The later ones still count from the next snapshot on, and `status` shows the hole.
-                Err(error) if error.is::<Broken>() => error!("change log: not uploaded: {error}"),
-                result => result?,
+                Ok(()) => self.passed(&name, Some(name.end)),
+                Err(error) if error.is::<Broken>() => {
+                    if !self.desk.place(store).was_sent(&name) {
+                        warn!(%store, "change log: store {store} gets a gap: {error}");
+                    }
+                    self.passed(&name, None);
+                    self.desk.give_up_on(name);
+                }
+                Err(error) => return Err(error),
             }
-            self.sent(&name);
-            self.desk.report(self.store.name(), None);
+            self.desk.report(store, None);
         }
-        self.desk.report(self.store.name(), None);
+        self.desk.report(store, None);
         Ok(())
     }
 
@@ -172,6 +154,10 @@ impl Shipper<'_> {
     }
 
     async fn send(&self, name: SegmentName) -> anyhow::Result<()> {
+        ensure!(
+            name.is_encrypted || self.desk.settings.encryption.is_none(),
+            Broken(format!("the segment {name} is from before encryption, and stays on this disk"))
+        );
         // Its checksums are verified first, so that rot never spreads.
         let bytes = Shelf::default().read(&self.local, name).await?.into_bytes();
         let (key, size) = (name.key(), bytes.len());
@@ -190,12 +176,12 @@ impl Shipper<'_> {
         Ok(())
     }
 
-    fn sent(&self, name: &SegmentName) {
+    fn passed(&self, name: &SegmentName, reached: Option<Mark>) {
         self.desk.note(|standing| {
             let place = standing.of(self.store.name());
             if !place.was_sent(name) {
                 place.sent.insert(name.timeline, name.end);
-                place.reached = Some(name.end);
+                place.reached = reached.or(place.reached);
             }
         });
     }

@@ -137,7 +137,7 @@ fn check_it_was_whole(namespace: &Namespace, past: &Keyspace, revision: u64) -> 
         }
     })?;
     let advice = whole_until.map_or_else(
-        || format!("`etcd-snapshotd history {}` shows when it was whole", text::escaped(&key)),
+        || format!("`etcd-snapshotd history {}` shows what is known of it", text::escaped(&key)),
         |at| format!("it was last whole at --to-revision {at}"),
     );
     match value.as_deref().map(is_terminating) {

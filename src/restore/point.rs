@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::warn;
 
 use crate::archive::Keys;
-use crate::changelog::{Cause, Chart, Holdings, Line, Mark, Route, SegmentName, Tail};
+use crate::changelog::{Cause, Chart, Doubt, Holdings, Line, Mark, Route, SegmentName, Tail};
 use crate::durable::blocking;
 use crate::index::{Catalog, Selector};
 use crate::model::{Progress, Record, Status, StoreName, Target, text};
@@ -38,6 +38,7 @@ pub struct Onward {
     /// `None` if the snapshot is the target.
     pub tail: Option<Arc<Tail>>,
     pub reached: Mark,
+    pub doubt: Option<Doubt>,
     /// The newest revision on record, which a client may remember.
     pub highest: u64,
     /// Then other machines cannot reach the target.
@@ -101,7 +102,7 @@ impl<'a> Finder<'a> {
                     if let Some(error) = failure {
                         warn!("took another node's log: {error:#}");
                     }
-                    self.caution(chart, &route, target).await;
+                    caution(chart, &route, target);
                     return Ok(Found { base: route.base.clone(), onward });
                 }
                 Err(error) => failure = failure.or(Some(error)),
@@ -118,7 +119,13 @@ impl<'a> Finder<'a> {
         let highest = survey.chart.lines.iter().map(|line| line.end().revision).max().unwrap_or(0);
         let taken = Mark { revision: route.to, at: route.base.name.taken() };
         let Some(line) = route.line else {
-            return Ok(Onward { tail: None, reached: taken, highest, is_only_here: false });
+            return Ok(Onward {
+                tail: None,
+                reached: taken,
+                doubt: None,
+                highest,
+                is_only_here: false,
+            });
         };
         let (settings, holdings) = (self.catalog.settings(), &survey.holdings);
         let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
@@ -127,7 +134,13 @@ impl<'a> Finder<'a> {
         let is_only_here = !tail.names().all(|name| holdings.is_in_a_remote_store(name));
         let read = Arc::clone(&tail);
         let at = blocking(move || read.time()).await?.unwrap_or(taken.at);
-        Ok(Onward { tail: Some(tail), reached: Mark { at, ..taken }, highest, is_only_here })
+        Ok(Onward {
+            tail: Some(tail),
+            reached: Mark { at, ..taken },
+            doubt: route.doubt(),
+            highest,
+            is_only_here,
+        })
     }
 
     /// The last revision that had arrived by `time`, so never one that was written later.
@@ -170,29 +183,24 @@ impl<'a> Finder<'a> {
         );
         Ok(mark.revision)
     }
+}
 
-    /// What makes a target that can be reached perhaps not the one that was meant.
-    async fn caution(&self, chart: &Chart, route: &Route<'_>, target: Target) {
-        match (route.line.and_then(|line| chart.after(line)), route.line, target) {
-            (Some(next), _, Target::End) => warn!(
-                "this is the end of that snapshot's timeline: another begins at {}, since {}",
-                next.timeline.began, next.timeline.cause
-            ),
-            (None, None, Target::End)
-                if chart.lines.iter().all(|line| !line.bases.contains(route.base)) =>
-            {
-                warn!("no change log goes beyond {}", route.base.name);
-            }
-            (None, Some(line), Target::End) if line.timeline.cause == Cause::Restored => warn!(
-                "this timeline began at {}, since {}; for the one before, name a snapshot of it",
-                line.timeline.began, line.timeline.cause
-            ),
-            _ => {}
-        }
-        let proof = self.catalog.index().await.proof;
-        if let Some(proof) = proof.filter(|proof| proof.from < route.to && route.from() < proof.to)
+/// What makes a target that can be reached perhaps not the one that was meant.
+fn caution(chart: &Chart, route: &Route<'_>, target: Target) {
+    match (route.line.and_then(|line| chart.after(line)), route.line, target) {
+        (Some(next), _, Target::End) => warn!(
+            "this is the end of that snapshot's timeline: another begins at {}, since {}",
+            next.timeline.began, next.timeline.cause
+        ),
+        (None, None, Target::End)
+            if chart.lines.iter().all(|line| !line.bases.contains(route.base)) =>
         {
-            proof.failure.inspect(|failure| warn!("this stretch failed its proof: {failure}"));
+            warn!("no change log goes beyond {}", route.base.name);
         }
+        (None, Some(line), Target::End) if line.timeline.cause == Cause::Restored => warn!(
+            "this timeline began at {}, since {}; for the one before, name a snapshot of it",
+            line.timeline.began, line.timeline.cause
+        ),
+        _ => {}
     }
 }

@@ -3,14 +3,19 @@
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use super::point::Survey;
 use super::{Finder, Misfit, Reading};
-use crate::changelog::{Broken, Chart, Holdings, Line, OpenError, Route};
+use crate::changelog::{Broken, Chart, Doubt, Holdings, Line, OpenError, Route};
 use crate::database::{Expected, Keyspace};
 use crate::durable::{self, blocking};
 use crate::model::{Proof, Record, Status};
 use crate::source::Source;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it does not give etcd's HashKV of {0}")]
+struct WrongHash(u32);
 
 impl Finder<'_> {
     /// Up to `snapshot`, or if the log does not reach that yet, up to the last before it. `None` if
@@ -35,20 +40,32 @@ impl Finder<'_> {
         let survey = Survey { holdings, chart };
         let Some((route, goal)) = last_pair(&survey.chart, snapshot) else { return Ok(None) };
 
-        let is_the_logs_fault = |error: &anyhow::Error| {
-            error.is::<Broken>()
-                || error.is::<Misfit>()
-                || matches!(error.downcast_ref(), Some(OpenError::Broken(_)))
-        };
-        let failure = match self.compare(&survey, &route, goal, stop).await {
-            Ok(()) => None,
-            Err(error) if is_the_logs_fault(&error) => Some(format!(
-                "the change log from {} to {} is wrong: {error:#}",
-                route.base.name, goal.name
-            )),
-            Err(error) => return Err(error),
-        };
+        let error = self.compare(&survey, &route, goal, stop).await.err();
+        let failure = error.as_ref().map(|error| {
+            format!("the change log from {} to {} is wrong: {error:#}", route.base.name, goal.name)
+        });
+        match (error, route.line) {
+            (Some(error), Some(line)) if error.is::<WrongHash>() || error.is::<Misfit>() => {
+                let doubt = Doubt { timeline: line.timeline.id, from: route.from(), to: route.to };
+                self.mark(doubt, goal, failure.as_deref().unwrap_or_default()).await;
+            }
+            // A restore would notice these by itself, and a repair may mend them.
+            (Some(error), _)
+                if error.is::<Broken>()
+                    || matches!(error.downcast_ref(), Some(OpenError::Broken(_))) => {}
+            (Some(error), _) => return Err(error),
+            (None, _) => {}
+        }
         Ok(Some(Proof { at: Timestamp::now(), from: route.from(), to: route.to, failure }))
+    }
+
+    async fn mark(&self, doubt: Doubt, goal: &Record, failure: &str) {
+        let stores = goal.facts.job.as_ref().map(|job| self.catalog.settings().stores_of(job));
+        for store in self.catalog.stores_named(&stores.unwrap_or_default()) {
+            if let Err(error) = store.write(&doubt.key(), format!("{failure}\n").into()).await {
+                warn!("a restore from there will not know that {doubt}: {error}");
+            }
+        }
     }
 
     async fn compare(
@@ -82,10 +99,7 @@ impl Finder<'_> {
                 expected.keys > 0 || live.compact_revision.is_none(),
                 "etcd had no keys to hash"
             );
-            ensure!(
-                expected.allows(live),
-                Broken(format!("it does not give etcd's HashKV of {}", live.hash))
-            );
+            ensure!(expected.allows(live), WrongHash(live.hash));
             Ok(())
         })
         .await

@@ -23,7 +23,21 @@ pub fn plan<'a>(
     let Keep::Rules(rules) = keep else {
         return copies.into_iter().map(|copy| (copy, Reason::KeepsAll)).collect();
     };
+    // A change log that keeps breaking asks for snapshot after snapshot. They push out only each other.
+    let in_turn = copies.iter().copied().filter(|copy| !copy.facts.for_log).collect();
+    let mut plan = judge(copies, rules, now, just_taken);
+    plan.retain(|(copy, _)| copy.facts.for_log);
+    plan.extend(judge(in_turn, rules, now, just_taken));
+    plan.sort_by(|(a, _), (b, _)| b.name.cmp(&a.name));
+    plan
+}
 
+fn judge<'a>(
+    copies: Vec<&'a Record>,
+    rules: &Rules,
+    now: Timestamp,
+    just_taken: Option<&SnapshotName>,
+) -> Vec<(&'a Record, Reason)> {
     // A clock that was once wrong must not decide which real snapshots go.
     let is_future = |copy: &Record| copy.name.taken() > now;
     let counted =

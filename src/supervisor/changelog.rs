@@ -23,7 +23,7 @@ use crate::settings::Settings;
 
 /// The first run waits this long for the timeline to begin, so that its snapshot is a base too.
 const HEAD_START: Duration = Duration::from_secs(3);
-/// Between the snapshots of a log that keeps breaking, which would otherwise push out all older ones.
+/// Between the snapshots of a log that keeps breaking, each of which burdens etcd.
 const REST: (Duration, Duration) = (Duration::from_secs(1), Duration::from_hours(1));
 
 pub struct Changelog {

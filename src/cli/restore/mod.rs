@@ -29,6 +29,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         .transpose()?;
     if args.dry_run {
         let located = args.snapshot.locate_at(point, Purpose::Restore, session).await?;
+        mention_the_log(&located);
         let token = args.initial_cluster_token.clone().unwrap_or_else(plan::fresh_token);
         let plan = Plan::new(&args, &located, target.as_ref(), &token, session).await?;
         session.output.print(&plan, || plan.render())?;
@@ -60,6 +61,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         located => located?,
     };
     let highest = highest_revision(&located, Some(target)).await;
+    mention_the_log(&located);
 
     info!("restoring {located} to {}", target.path().display());
     let job = request.clone();
@@ -115,6 +117,15 @@ async fn request(
         bump,
         unattended: args.if_empty,
     })
+}
+
+fn mention_the_log(located: &Located) {
+    if located.onward.is_none() && located.record().is_some_and(|copy| copy.facts.hash_kv.is_some())
+    {
+        info!(
+            "this is the snapshot alone; --to-revision end or --to-time follows the change log beyond it"
+        );
+    }
 }
 
 /// The highest revision that a client may remember: from the index, the log and the old member.

@@ -1,6 +1,6 @@
 //! The part of `status` that draws what the change log can restore.
 
-use jiff::Timestamp;
+use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use serde::Serialize;
 
 use crate::changelog::{Chart, Shelf, Stretch};
@@ -42,7 +42,7 @@ pub fn render(rows: &[Row], health: Option<&LogHealth>, now: Timestamp) -> Vec<S
                 store.to_string(),
                 node_name.to_string(),
                 bar(stretch, start, end),
-                format!("{} to {}", text::time(from.at), text::time(to.at)),
+                format!("{} to {}", text::time(rounded_up(from.at).min(to.at)), text::time(to.at)),
                 gap.as_ref().map_or_else(
                     || format!("revisions {} to {}", from.revision, to.revision),
                     |why| format!("gap: {why}"),
@@ -71,6 +71,11 @@ pub fn render(rows: &[Row], health: Option<&LogHealth>, now: Timestamp) -> Vec<S
         )
     }));
     lines
+}
+
+/// So that a range's first time, as it is shown, can be reached.
+fn rounded_up(at: Timestamp) -> Timestamp {
+    at.round(TimestampRound::new().smallest(Unit::Second).mode(RoundMode::Ceil)).unwrap_or(at)
 }
 
 /// However short a stretch is, it gets a mark.

@@ -47,9 +47,9 @@ impl LogHealth {
             let known = index.log.stores.get(&name);
             let known =
                 known.filter(|known| settings.place_of(&name).as_ref() == Some(&known.location));
-            let Place { reached, error, .. } = known.cloned().unwrap_or_default();
-            let lag = reached
-                .map(|mark| mark.at.duration_until(now).try_into().unwrap_or(Duration::ZERO));
+            let Place { since, reached, error, .. } = known.cloned().unwrap_or_default();
+            let lag = reached.map(|mark| mark.at).or(since);
+            let lag = lag.map(|at| at.duration_until(now).try_into().unwrap_or(Duration::ZERO));
             let allowed =
                 GRACE + options.flush + options.upload * if name.is_local() { 2 } else { 10 };
             let state = match (&error, lag) {

@@ -100,6 +100,41 @@ fn a_cluster_that_was_restored_and_has_passed_the_log_starts_a_new_timeline() {
 }
 
 #[test]
+fn a_restore_to_the_very_revision_that_the_log_ends_at_starts_a_new_timeline() {
+    let mut rig = Recording::start("");
+    let end = ["a", "b", "c", "d", "e", "f"].map(|value| rig.put("/key", value))[5];
+    rig.stop();
+    rig.etcd.put("/abandoned", "");
+    rig.node.save("");
+    rig.etcd.stop_all();
+    let flags = rig.etcd.restore_flags(0);
+    rig.node.ok(&format!("restore latest --to-revision {end} --replace --bump-revision 0 {flags}"));
+    rig.etcd.start_all();
+    rig.resume();
+    rig.daemon().wait_for_log(" saved ", 1);
+    rig.put("/new", "");
+    rig.put("/newer", "");
+    let keys = rig.node.ok("keys latest --to-revision end").says("/new ").stdout;
+    assert!(timelines(&rig.node) == 2 && !keys.contains("/abandoned"), "{keys}");
+}
+
+#[test]
+fn snapshots_for_a_log_that_keeps_breaking_push_out_only_each_other() {
+    let mut rig = Recording::start("keep = 1");
+    let scheduled = rig.node.files().remove(0);
+    for _ in 0..2 {
+        rig.stop();
+        rig.etcd.put("/key", "lost");
+        rig.etcd.ctl(&format!("compact {}", rig.etcd.put("/key", "compacted")));
+        rig.resume();
+        rig.daemon().wait_for_log(" saved ", 1);
+    }
+    assert_eq!((rig.node.files().len(), rig.node.files().remove(0)), (2, scheduled));
+    let next = rig.node.save("--job main");
+    assert_eq!(rig.node.files(), [next]);
+}
+
+#[test]
 fn a_revision_on_two_timelines_needs_a_named_snapshot() {
     let mut rig = Recording::start("");
     let old_base = rig.node.files().remove(0);

@@ -86,5 +86,13 @@ fn an_encrypted_log_resumes_without_a_key_and_the_drill_proves_it() {
     manifest["hashKv"]["hash"] = 1.into();
     minio.put(&key, manifest.to_string().as_bytes());
     rig.node.run(&drill).exits(1).says("does not give etcd's HashKV of 1");
-    rig.node.run("status").exits(1).says("drill failed");
+    rig.node
+        .run("status")
+        .exits(1)
+        .says("drill failed")
+        .says("gap: the change log from revision 2");
+    let doubted = format!("latest --identity key.txt --to-revision {}", end - 2);
+    export(&rig.node, &format!("{doubted} --from offsite")).exits(1).says("failed its proof");
+    export(&rig.node, &format!("{doubted} --allow-suspect")).exits(0);
+    export(&rig.node, "latest --identity key.txt --to-revision end").exits(0);
 }

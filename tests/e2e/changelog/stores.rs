@@ -131,3 +131,33 @@ fn in_cluster_scope_another_nodes_log_goes_on_when_one_is_lost() {
     assert_eq!(revision_at(&blank, &format!("latest --to-revision {shared}")), shared);
     assert!(revision_at(&blank, "latest --to-revision end") >= end);
 }
+
+#[test]
+fn a_store_that_was_emptied_or_misses_a_plain_segment_can_restore_again() {
+    let share = tempfile::tempdir().unwrap();
+    let (path, away) = (share.path().join("nas"), share.path().join("away"));
+    fs::create_dir(&path).unwrap();
+    let store = format!("[stores.nas]\ntype = 'dir'\npath = '{}'\n", path.display());
+    let mut rig = Recording::start(&store);
+    let reaches = |node: &Node, revision: u64| {
+        export(node, &format!("latest --from nas --identity key.txt --to-revision {revision}")).code
+            == Some(0)
+    };
+    let recipient = rig.node.new_key("key.txt");
+    let sent = rig.put("/key", "sent");
+    rig.node.wait_for_log_in("nas", sent);
+    rig.stop();
+    fs::remove_dir_all(&path).and_then(|()| fs::create_dir(&path)).unwrap();
+    rig.resume();
+    wait_until("the store to have it again", || reaches(&rig.node, sent));
+
+    fs::rename(&path, &away).unwrap();
+    let plain = rig.put("/key", "plain");
+    rig.daemon = None;
+    rig.node.configure(&format!("{JOB}{store}[encryption]\nrecipients = ['{recipient}']"));
+    fs::rename(&away, &path).unwrap();
+    rig.resume();
+    let encrypted = rig.put("/key", "encrypted");
+    wait_until("a snapshot after the hole", || reaches(&rig.node, encrypted));
+    assert!(!path.join(key_of(&rig, plain)).exists());
+}

@@ -1,0 +1,66 @@
+//! Which of this disk's segments a store is owed. No I/O happens here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::Desk;
+use crate::changelog::expiry::Policy;
+use crate::changelog::{Chart, SegmentName, Shelf};
+use crate::index::Index;
+use crate::model::{Status, StoreName};
+
+pub struct Comparison {
+    /// Oldest first.
+    pub owed: Vec<SegmentName>,
+    /// What the store has before the first that it lacks.
+    pub present: Vec<SegmentName>,
+}
+
+/// `there` is `None` for a store that cannot be listed, which is taken to have all that it was sent.
+pub fn compare(
+    desk: &Desk,
+    store: &StoreName,
+    here: &Shelf,
+    there: Option<&Shelf>,
+    index: &Index,
+) -> Comparison {
+    let (settings, place) = (&desk.settings, desk.place(store));
+    let (node, cluster) = (&settings.node_name, settings.cluster_name.as_ref());
+    let policy = Policy {
+        node,
+        current: here.newest(node, cluster).map(|timeline| timeline.id),
+        window: desk.options.window,
+        now: Timestamp::now(),
+        is_owed: &|_| false,
+    };
+    let snapshots = index.in_store(store).filter(|copy| copy.status != Status::Failed);
+    let expired: BTreeSet<_> =
+        policy.expired(&Chart::new([here], cluster, snapshots)).into_iter().collect();
+    let stored = there.iter().flat_map(|shelf| shelf.segments.keys().rev());
+    let oldest: BTreeMap<_, _> = stored.map(|name| (name.timeline, name)).collect();
+    let was_pruned = |name: &SegmentName| {
+        place.was_sent(name)
+            && if there.is_some() && settings.may_prune(store) {
+                expired.contains(name)
+            } else {
+                // The bucket's own rules take the oldest first.
+                oldest.get(&name.timeline).is_none_or(|first| name < *first)
+            }
+    };
+
+    let mut timelines: Vec<_> =
+        here.timelines_of(cluster).filter(|timeline| timeline.node_name == *node).collect();
+    timelines.sort_by_key(|timeline| timeline.number);
+    let (mut owed, mut present) = (Vec::new(), Vec::new());
+    for name in timelines.iter().flat_map(|timeline| here.segments_of(timeline.id)) {
+        let is_there =
+            there.is_some_and(|there| there.segments.get(name) == here.segments.get(name));
+        if is_there && owed.is_empty() {
+            present.push(*name);
+        } else if !is_there && !was_pruned(name) {
+            owed.push(*name);
+        }
+    }
+    Comparison { owed, present }
+}
