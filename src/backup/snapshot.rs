@@ -31,16 +31,18 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Sto
             Err(refusal) => return Err(Stopped::Failed(refusal.into())),
         };
         let keys = member.count_keys().await;
-        let facts = Facts {
+        let index = context.catalog.index().await;
+        let mut facts = Facts {
             etcd_version: Some(member.version.clone()),
             cluster_id: Some(member.cluster_id()),
             member_names: member.names().await,
             keys,
-            steady_since: context.catalog.index().await.steady_since(settings, &request.job, keys),
+            steady_since: index.steady_since(settings, &request.job, keys),
             metadata: request.read_metadata().await,
             ..request.facts(settings)
         };
         let name = request.fresh_name(context.catalog, |_| true).await?;
+        facts.taken_after = index.dated_after(settings, &request.job, name.taken());
         let stream = SnapshotStream::open(&member).await;
         let stream =
             stream.with_context(|| format!("cannot get a snapshot from {}", member.endpoint))?;

@@ -1,7 +1,7 @@
 //! Which snapshots are pinned: by the stores' pin files, or because etcd changed suspiciously after
 //! them. The latter is worked out from the records, so no crash can come between a run and its pin.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -11,6 +11,8 @@ use crate::settings::Settings;
 
 /// With fewer, a lock or two coming and going would look like a disaster.
 const MIN_KEYS: u64 = 5;
+/// Only neighbours are compared, so the nearest are enough. One that is left out costs a needless pin.
+const MAX_DATED_LATER: usize = 32;
 
 pub type Pins = BTreeMap<SnapshotName, Pin>;
 
@@ -28,6 +30,8 @@ pub fn in_force(index: &Index, settings: &Settings, now: Timestamp) -> Pins {
             .collect();
         for (before, after) in series.values().zip(series.values().skip(1)) {
             if let Some(what) = upheaval(before.name.taken(), &before.facts, &after.facts)
+                // A clock that was set back, or another node's, has put the two in the wrong order.
+                && !before.facts.taken_after.contains(&after.name.taken())
                 && !is_dealt_with(&pins, before, after)
             {
                 let what = format!("{what} between it and {}", after.name);
@@ -55,6 +59,21 @@ impl Index {
         let last = self.newest_of_job(settings, job, Timestamp::now())?;
         let is_steady = !are_most_gone(last.facts.keys?, keys?);
         is_steady.then(|| last.facts.steady_since.unwrap_or(last.name.taken()))
+    }
+
+    /// The times of the series' snapshots that a new one, dated `taken`, will seem to come before.
+    pub fn dated_after(
+        &self,
+        settings: &Settings,
+        job: &JobName,
+        taken: Timestamp,
+    ) -> Vec<Timestamp> {
+        let later: BTreeSet<_> = (self.records.iter())
+            .filter(|record| record.status.has_file() && settings.is_in_series(record, job))
+            .map(|record| record.name.taken())
+            .filter(|time| *time > taken)
+            .collect();
+        later.into_iter().take(MAX_DATED_LATER).collect()
     }
 }
 

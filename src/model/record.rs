@@ -174,6 +174,9 @@ pub struct Facts {
     /// Since the snapshot of this time, no run of its series has found most keys gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub steady_since: Option<Timestamp>,
+    /// The times of snapshots in its series that were taken before it, though they are dated later.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taken_after: Vec<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_version: Option<String>,
     /// etcd's own, in hexadecimal. A restore with another token changes it.

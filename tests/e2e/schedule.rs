@@ -105,6 +105,33 @@ fn a_clock_that_was_far_ahead_neither_silences_the_job_nor_costs_real_snapshots(
 }
 
 #[test]
+fn a_clock_that_was_set_back_is_no_loss_of_data_and_hides_none() {
+    let mut etcd = Etcd::start();
+    let node = node_with_a_clock(&etcd, "[jobs.j]\nkeep = 0", "2027-01-01T00:00:00Z");
+    let save_at = |hour: u8| {
+        set_clock(&node, &format!("2027-01-01T{hour:02}:00:00Z"));
+        node.save("--job j")
+    };
+    let pinned = || {
+        set_clock(&node, "2027-01-02T00:00:00Z");
+        let records = node.ok("list --json").json();
+        let pinned = records.as_array().unwrap().iter().filter(|record| record["pinned"] == true);
+        pinned.map(|record| record["name"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    let names = [9, 5, 1].map(|hour| {
+        etcd.ctl("put a b");
+        save_at(hour)
+    });
+    assert_eq!(pinned(), [""; 0]);
+
+    etcd.stop(0);
+    fs::remove_dir_all(&etcd.members[0].data_dir).unwrap();
+    etcd.restart(0);
+    save_at(2);
+    assert_eq!(pinned(), names[2..]);
+}
+
+#[test]
 fn a_run_that_outlasts_its_interval_skips_slots_and_other_jobs_still_run() {
     let etcd = Etcd::start();
     let relay = Relay::to(&etcd);
