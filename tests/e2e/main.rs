@@ -33,6 +33,7 @@ mod restored_clusters;
 mod retention;
 mod schedule;
 mod snapshots;
+mod soak;
 mod store_command;
 mod store_config;
 mod store_contract;

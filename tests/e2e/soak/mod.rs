@@ -1,0 +1,133 @@
+//! Three daemons on a busy cluster, under seeded faults. `tests/soak` runs the long form.
+//!
+//! Each daemon's hooks call the test and wait for it. So a [`lane::Lane`] sees every run begin and
+//! end, looks at the node while nothing moves, and can aim a fault at one stage of one run. The seed
+//! fixes each node's faults and their order, but not how the three nodes interleave.
+
+mod bucket;
+mod config;
+mod disk;
+mod flat;
+mod folder;
+mod foreign;
+mod gateway;
+mod hash_kv;
+mod hooks;
+mod host;
+mod inject;
+mod lane;
+mod link;
+mod plan;
+mod reports;
+mod restorer;
+mod source;
+mod tally;
+mod trap;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use self::bucket::Bucket;
+use self::config::{NODES, SURVIVOR};
+use self::flat::Samples;
+use self::foreign::Foreign;
+use self::host::Host;
+use self::lane::Lane;
+use self::plan::Fault;
+use self::restorer::Restorer;
+use self::source::Source;
+use self::tally::Tally;
+use crate::lab::{Minio, wait_for};
+
+/// What the lanes share.
+struct World {
+    source: Source,
+    bucket: Arc<Bucket>,
+    foreign: Foreign,
+    restorer: Restorer,
+    tally: Tally,
+    /// The lanes that still have faults to inject.
+    injecting: AtomicUsize,
+    /// Those that have yet to get over them.
+    recovering: AtomicUsize,
+}
+
+fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
+    std::env::var(name).map_or(default, |text| text.parse().ok().expect(name))
+}
+
+#[test]
+fn three_daemons_keep_their_promises_under_faults() {
+    let seed = setting("SOAK_SEED", 1);
+    let faults = setting("SOAK_FAULTS", plan::DECK.len());
+    let runs = setting("SOAK_RUNS", flat::MIN_RUNS).max(flat::MIN_RUNS);
+    println!("soak: seed {seed}, {faults} faults, at least {runs} runs of one daemon");
+    let start = Instant::now();
+
+    let (source, minio) = (Source::start(seed), Minio::start());
+    let foreign = Foreign::new(source.url(0));
+    foreign.plant_in_bucket(&minio);
+    let world = &World {
+        bucket: Arc::new(Bucket::new(&minio, foreign.names())),
+        restorer: Restorer::start(source.hashes()),
+        source,
+        foreign,
+        tally: Tally::default(),
+        injecting: AtomicUsize::new(NODES.len()),
+        recovering: AtomicUsize::new(NODES.len()),
+    };
+    let (hosts, samples): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+        let lanes: Vec<_> = (plan::deal(seed, faults).into_iter().enumerate())
+            .map(|(node, faults)| scope.spawn(move || live(world, node, &faults, runs)))
+            .collect();
+        lanes.into_iter().map(|lane| lane.join().expect("a lane failed")).unzip()
+    });
+
+    check_what_is_left(world, &hosts, &minio);
+    let restored = world.restorer.finish(&world.bucket.ever_stored());
+    println!("{}{restored}\n{}", world.tally, samples[SURVIVOR]);
+    let pins = minio.keys().iter().filter(|key| key.starts_with(".pins/")).count();
+    println!("needless pins: {pins}\ntook {} s", start.elapsed().as_secs());
+    samples[SURVIVOR].assert_flat();
+}
+
+/// One node's whole life.
+fn live(world: &World, node: usize, faults: &[Fault], runs: usize) -> (Host, Samples) {
+    let mut lane = Lane::start(world, node);
+    lane.run_until_clear(|_| world.bucket.short_series());
+    lane.samples = Samples::default();
+    for fault in faults {
+        lane.inject(*fault);
+    }
+    meet(&mut lane, &world.injecting);
+    lane.run_until_clear(Lane::aftermath);
+    // Only its own node removes a stray manifest of the shared series.
+    meet(&mut lane, &world.recovering);
+    while node == SURVIVOR && lane.samples.len() < runs {
+        lane.next_run();
+    }
+    lane.stop()
+}
+
+/// Keeps its daemon going until every lane has come this far.
+fn meet(lane: &mut Lane, missing: &AtomicUsize) {
+    missing.fetch_sub(1, Ordering::SeqCst);
+    while missing.load(Ordering::SeqCst) > 0 {
+        lane.next_run();
+    }
+}
+
+/// The daemons have stopped, and etcd and the store still serve.
+fn check_what_is_left(world: &World, hosts: &[Host], minio: &Minio) {
+    world.bucket.assert_it_matches(minio);
+    world.foreign.assert_untouched_in_bucket(minio);
+    for Host { node, .. } in hosts {
+        // Exit code 3 is a timeout on a busy machine.
+        let listed = wait_for("a whole listing", || {
+            Some(node.run("list --json")).filter(|ran| ran.code != Some(3))
+        });
+        world.restorer.note_listed(&listed.exits(0).json());
+    }
+}

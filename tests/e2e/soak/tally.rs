@@ -1,0 +1,37 @@
+//! Counts what happened, for the summary.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Mutex;
+
+use super::plan::{Fault, Kind};
+
+#[derive(Default)]
+pub struct Tally(Mutex<BTreeMap<&'static str, BTreeMap<String, usize>>>);
+
+impl Tally {
+    fn count(&self, row: &'static str, column: String) {
+        *self.0.lock().unwrap().entry(row).or_default().entry(column).or_default() += 1;
+    }
+
+    pub fn count_fault(&self, fault: Fault) {
+        self.count("faults", format!("{:?}", fault.kind));
+        if fault.kind == Kind::Kill {
+            self.count("kills", format!("{:?}", fault.stage));
+        }
+    }
+
+    pub fn count_run(&self, succeeded: bool) {
+        self.count("runs", if succeeded { "succeeded" } else { "failed and reported" }.to_owned());
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        for (row, counts) in self.0.lock().unwrap().iter() {
+            let parts: Vec<_> = counts.iter().map(|(name, n)| format!("{name} {n}")).collect();
+            writeln!(out, "{row}: {} ({})", counts.values().sum::<usize>(), parts.join(", "))?;
+        }
+        Ok(())
+    }
+}
