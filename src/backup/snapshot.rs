@@ -1,6 +1,7 @@
 //! Stage 1: run the `before` hook, pick a member, name the snapshot, and open its stream.
 
 use anyhow::Context as _;
+use jiff::Timestamp;
 
 use super::report::Stopped;
 use super::{Context, Request, hooks};
@@ -43,6 +44,7 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Sto
         };
         let name = request.fresh_name(context.catalog, |_| true).await?;
         facts.taken_after = index.dated_after(settings, &request.job, name.taken());
+        facts.started_at = settings.changelog().map(|_| Timestamp::now());
         let stream = SnapshotStream::open(&member).await;
         let stream =
             stream.with_context(|| format!("cannot get a snapshot from {}", member.endpoint))?;

@@ -41,7 +41,8 @@ pub struct Stretch {
 }
 
 pub(super) fn mark_of(snapshot: &Record) -> Mark {
-    Mark { revision: snapshot.facts.revision.unwrap_or(0), at: snapshot.name.taken() }
+    let at = snapshot.facts.started_at.unwrap_or(snapshot.name.taken());
+    Mark { revision: snapshot.facts.revision.unwrap_or(0), at }
 }
 
 impl Chart {

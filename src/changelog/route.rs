@@ -52,7 +52,7 @@ impl Chart {
         let newest = newest.or_else(|| self.lines.iter().max_by_key(|line| line.end().at));
         let is_beyond_the_log = |snapshot: &&Record| {
             newest.is_none_or(|line| {
-                snapshot.name.taken() > line.end().at && !line.bases.contains(snapshot)
+                mark_of(snapshot).at > line.end().at && !line.bases.contains(snapshot)
             })
         };
         if let Some(snapshot) = self.snapshots.last().filter(is_beyond_the_log) {
@@ -123,7 +123,7 @@ impl Chart {
         let describe = |line: &&Line| {
             let has_passed = |base: &&Record| match target {
                 Target::Revision(revision) => base.facts.revision <= Some(revision),
-                Target::Time(time) => base.name.taken() <= time,
+                Target::Time(time) => mark_of(base).at <= time,
                 Target::End => true,
             };
             let base = line.bases.iter().rfind(has_passed);

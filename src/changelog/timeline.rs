@@ -79,7 +79,10 @@ impl Timeline {
     pub fn admits(&self, snapshot: &Record) -> bool {
         snapshot.facts.cluster_id.as_ref() == Some(&self.cluster_id)
             && snapshot.facts.revision >= Some(self.began.revision)
-            && snapshot.name.taken().as_second() >= self.began.at.as_second()
+            && match snapshot.facts.started_at {
+                Some(started) => started >= self.began.at,
+                None => snapshot.name.taken().as_second() >= self.began.at.as_second(),
+            }
     }
 
     pub fn to_json(&self) -> Vec<u8> {

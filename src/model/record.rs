@@ -168,6 +168,9 @@ pub struct Facts {
     /// The live cluster's at that revision, if a change log is to be proved against it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash_kv: Option<HashKv>,
+    /// Finer than the time in its name, to tell which of a change log's timelines it is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Timestamp>,
     /// Live keys as the snapshot began, without Kubernetes's events and our own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<u64>,

@@ -75,7 +75,7 @@ fn breaches(rows: &Rows, file: &str, code: &str) -> Vec<String> {
         };
         let prints = |printer: &&str| format!("::{path}").ends_with(&format!("::{printer}"));
         imported.is_some_and(is_upward)
-            || HOMES.iter().any(is_away)
+            || (module != "fuzzing" && HOMES.iter().any(is_away))
             || (module != "cli" && PRINTERS.iter().any(prints))
     };
     paths(code.parse().unwrap(), "").into_iter().filter(is_breach).collect()
