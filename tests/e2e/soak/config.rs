@@ -7,10 +7,16 @@ pub const NODES: [&str; 3] = ["m0", "m1", "m2"];
 pub const SURVIVOR: usize = 0;
 pub const KEEP: usize = 2;
 pub const CLUSTER_JOB: &str = "shared";
+pub const LOG_JOB: &str = "a";
 
 /// Each with its own keys.
-const NODE_JOBS: [(&str, &str); 2] =
-    [("a", "compression = 'zstd'"), ("b", "compression = 'zip'\ncompression_level = 1")];
+const NODE_JOBS: [(&str, &str); 2] = [
+    (
+        LOG_JOB,
+        "compression = 'zstd'\nchangelog = { flush = '200ms', upload = '1s', window = '10s' }",
+    ),
+    ("b", "compression = 'zip'\ncompression_level = 1"),
+];
 /// The survivor's alone. They upload nothing, which gets it through its runs in half the time.
 pub const LOCAL_JOBS: [&str; 2] = ["c", "d"];
 

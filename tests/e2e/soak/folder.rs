@@ -66,6 +66,11 @@ impl Folder {
         self.snapshots.get(name).map(|(_, identity)| identity)
     }
 
+    /// As of the last check.
+    pub fn oldest(&self, series: &str) -> &str {
+        self.snapshots.keys().find(|name| series_of(name) == series).unwrap()
+    }
+
     /// Whether a snapshot has appeared since the last check.
     pub fn has_news(&self) -> bool {
         self.names().iter().any(|name| !self.snapshots.contains_key(name))

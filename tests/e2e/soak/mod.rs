@@ -18,6 +18,7 @@ mod inject;
 mod lane;
 mod link;
 mod plan;
+mod replay;
 mod reports;
 mod restorer;
 mod source;
@@ -100,9 +101,11 @@ fn live(world: &World, node: usize, faults: &[Fault], runs: usize) -> (Host, Sam
     lane.samples = Samples::default();
     for fault in faults {
         lane.inject(*fault);
+        let _waiting = lane.next_run();
+        lane.replay("local");
     }
     meet(&mut lane, &world.injecting);
-    lane.run_until_clear(Lane::aftermath);
+    lane.run_until_clear(|lane| lane.aftermath().or_else(|| lane.replay("offsite")));
     // Only its own node removes a stray manifest of the shared series.
     meet(&mut lane, &world.recovering);
     while node == SURVIVOR && lane.samples.len() < runs {

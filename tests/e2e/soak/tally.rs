@@ -21,6 +21,10 @@ impl Tally {
         }
     }
 
+    pub fn count_replay(&self, outcome: &str) {
+        self.count("restores through the change log", outcome.to_owned());
+    }
+
     pub fn count_run(&self, succeeded: bool) {
         self.count("runs", if succeeded { "succeeded" } else { "failed and reported" }.to_owned());
     }
