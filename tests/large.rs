@@ -3,29 +3,12 @@
 #[allow(dead_code, unused_imports, reason = "the other tests use the rest")]
 mod lab;
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use lab::{Action, Etcd, Minio, Node, Proxy, Version};
 
-/// How many snapshot streams etcd has completed, by its own metrics.
-fn finished_streams(url: &str) -> String {
-    let mut connection = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
-    connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-    let mut metrics = String::new();
-    connection.read_to_string(&mut metrics).unwrap();
-    let counter = r#"grpc_server_handled_total{grpc_code="OK",grpc_method="Snapshot""#;
-    metrics
-        .lines()
-        .find(|line| line.starts_with(counter))
-        .unwrap()
-        .rsplit(' ')
-        .next()
-        .unwrap()
-        .to_owned()
-}
+const FINISHED_STREAMS: &str = r#"grpc_server_handled_total{grpc_code="OK",grpc_method="Snapshot""#;
 
 fn peak_mebibytes(pid: u32) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -45,7 +28,7 @@ fn two_gibibytes_under_writes_leave_etcd_before_the_upload_starts_in_flat_memory
     let (url, at_first_request) = (etcd.url().to_owned(), Arc::new(OnceLock::new()));
     let seen = Arc::clone(&at_first_request);
     proxy.rule(move |_| {
-        seen.get_or_init(|| finished_streams(&url));
+        seen.get_or_init(|| lab::etcd::counter(&url, FINISHED_STREAMS));
         Action::Trickle(4 << 20)
     });
     let done = AtomicBool::new(false);
@@ -63,7 +46,7 @@ fn two_gibibytes_under_writes_leave_etcd_before_the_upload_starts_in_flat_memory
         peak_mebibytes(daemon.process.child.id())
     });
 
-    assert_eq!(at_first_request.get().unwrap(), "1");
+    assert_eq!(at_first_request.get(), Some(&1));
     // Loose, since this is a debug build; a copy of the database or the file would not fit.
     assert!(peak < 96, "{peak} MiB");
     assert!(node.index()["records"][0]["databaseSize"].as_u64().unwrap() > 2 << 30);

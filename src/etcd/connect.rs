@@ -121,7 +121,8 @@ async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Result<tonic::t
     let scheme = if endpoint.security == Security::Tls { "https" } else { "http" };
     let mut builder = tonic::transport::Endpoint::from_shared(format!("{scheme}://{host}:{port}"))?
         .initial_stream_window_size(HTTP2_WINDOW)
-        .initial_connection_window_size(HTTP2_WINDOW);
+        // So that watch streams which wait their turn, unread, hold up no other call.
+        .initial_connection_window_size(HTTP2_WINDOW * 8);
     if endpoint.security == Security::Tls {
         let tls = tls(options)?.domain_name(host.trim_matches(['[', ']']));
         builder = builder

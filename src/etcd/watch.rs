@@ -1,16 +1,29 @@
 //! Follows every change to the keyspace, a whole revision at a time.
 
+use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
 use etcd_client::proto::{PbEvent, PbWatchResponse};
-use etcd_client::{Client, EventType, GetOptions, WatchOptions, WatchStream};
+use etcd_client::{Client, EventType, GetOptions, WatchClient, WatchOptions, WatchStream};
 
 use super::Member;
 use super::connect::{CallError, call};
 use crate::model::{KeyValue, Revision};
 
+/// etcd gives a stream that is behind 1,000 revisions, at most ten times a second, which a busy cluster
+/// outruns. So further streams start this far apart, and one pass of etcd's serves them all. They
+/// overlap by one, since a stream may lack the deletions of its first revision.
+const STRIDE: u64 = 999;
+const MAX_STREAMS_AHEAD: usize = 3;
+
 pub struct Watch {
+    client: WatchClient,
     stream: WatchStream,
+    /// Each takes over at its first revision.
+    ahead: VecDeque<(u64, WatchStream)>,
+    /// The last revision that has come whole, and etcd's newest.
+    reached: u64,
+    head: u64,
     /// A fragment may end inside a revision.
     unfinished: Option<Revision>,
 }
@@ -26,16 +39,22 @@ pub enum WatchError {
 impl Watch {
     /// It starts with revision `from` itself.
     pub async fn open(member: &Member, from: u64) -> Result<Self, CallError> {
-        let all = WatchOptions::new().with_all_keys().with_fragment();
         // What etcd had queued before it confirmed the watch is not cut into fragments.
         let mut client = member.client.watch_client().max_decoding_message_size(usize::MAX);
-        let stream =
-            call(client.watch("", Some(all.with_start_revision(from.cast_signed())))).await?;
-        Ok(Self { stream, unfinished: None })
+        let stream = stream_from(&mut client, from).await?;
+        Ok(Self {
+            client,
+            stream,
+            ahead: VecDeque::new(),
+            reached: from,
+            head: 0,
+            unfinished: None,
+        })
     }
 
-    /// Perhaps none, and without their times. Dropping the future loses nothing.
+    /// Perhaps none or repeated ones, and without their times. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Vec<Revision>, WatchError> {
+        self.relay().await?;
         let ended = |why: &str| CallError::Other(format!("etcd ended the watch{why}"));
         let response = self.stream.message().await.map_err(CallError::from)?;
         let PbWatchResponse {
@@ -47,29 +66,50 @@ impl Watch {
             events,
             ..
         } = response.ok_or_else(|| ended(""))?.0;
-        if compact_revision > 0 {
+        if compact_revision.unsigned_abs() > self.reached {
             return Err(WatchError::Compacted);
         }
         if canceled {
             return Err(ended(&format!(": {cancel_reason}")).into());
         }
 
-        let head = header.map_or(0, |header| header.revision.unsigned_abs());
+        self.head = header.map_or(0, |header| header.revision.unsigned_abs());
         let mut revisions = Vec::from_iter(self.unfinished.take());
         for (number, change) in events.into_iter().filter_map(change_of) {
             match revisions.last_mut() {
                 Some(last) if last.number == number => last.changes.push(change),
                 _ => revisions.push(Revision {
                     number,
-                    is_late: number < head,
+                    is_late: number < self.head,
                     changes: vec![change],
                     received: 0,
                 }),
             }
         }
         self.unfinished = revisions.pop_if(|_| fragment);
+        self.reached = revisions.last().map_or(0, |last| last.number).max(self.reached);
         Ok(revisions)
     }
+
+    /// Hands over to the stream whose turn it is, and opens more while there is a backlog.
+    async fn relay(&mut self) -> Result<(), CallError> {
+        while let Some((_, next)) = self.ahead.pop_front_if(|(from, _)| *from <= self.reached) {
+            (self.stream, self.unfinished) = (next, None);
+        }
+        while self.ahead.len() < MAX_STREAMS_AHEAD {
+            let from = self.ahead.back().map_or(self.reached, |(from, _)| *from) + STRIDE;
+            if from >= self.head {
+                break;
+            }
+            self.ahead.push_back((from, stream_from(&mut self.client, from).await?));
+        }
+        Ok(())
+    }
+}
+
+async fn stream_from(client: &mut WatchClient, from: u64) -> Result<WatchStream, CallError> {
+    let all = WatchOptions::new().with_all_keys().with_fragment();
+    call(client.watch("", Some(all.with_start_revision(from.cast_signed())))).await
 }
 
 fn change_of(event: PbEvent) -> Option<(u64, KeyValue)> {

@@ -295,3 +295,13 @@ impl Etcd {
         output_of(restore.args(self.restore_flags(member).split(' ')));
     }
 }
+
+/// The first of the member's own metrics whose line starts with `start`.
+pub fn counter(url: &str, start: &str) -> u64 {
+    // By hand, so that a proxy's rule can call it from inside the runtime.
+    let mut connection = std::net::TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+    std::io::Write::write_all(&mut connection, b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let page = std::io::read_to_string(connection).unwrap();
+    let line = page.lines().find(|line| line.starts_with(start)).unwrap();
+    line.rsplit(' ').next().unwrap().parse().unwrap()
+}

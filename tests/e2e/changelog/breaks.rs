@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use super::{JOB, Recording, export, gaps, revision_at, segments, timelines};
-use crate::lab::{Etcd, Node, wait_until};
+use futures::{StreamExt, TryStreamExt};
+
+use super::{JOB, Recording, export, gaps, restored, revision_at, segments, timelines};
+use crate::lab::{Etcd, Node, RUNTIME, Version, etcd, wait_until};
 
 #[test]
 fn a_torn_tail_is_read_as_far_as_it_is_whole_and_then_fetched_again() {
@@ -62,6 +64,33 @@ fn a_compaction_while_the_daemon_is_down_gives_a_recorded_gap_and_a_new_snapshot
         .says(&format!("is revision {before} ("));
     for revision in [before, head, after] {
         assert_eq!(revision_at(&rig.node, &format!("latest --to-revision {revision}")), revision);
+    }
+}
+
+#[test]
+fn a_backlog_of_thousands_comes_whole_over_several_streams() {
+    for version in [Version::V3_4, Version::V3_5] {
+        let etcd = Etcd::cluster(version, 1);
+        let node = Node::new(etcd.url(), JOB);
+        let mut rig = Recording::of(etcd, node);
+        rig.stop();
+        // A thousand of these are more than one fragment, and more than a stream's window.
+        let client = rig.etcd.client(0);
+        let put = async |number: usize| {
+            client.kv_client().put(format!("/{}", number % 700), [b'x'; 3000], None).await.map(drop)
+        };
+        let puts = futures::stream::iter(0..5500).map(put).buffer_unordered(100);
+        RUNTIME.block_on(puts.try_collect::<()>()).unwrap();
+        let url = rig.etcd.url().to_owned();
+        let streams = || etcd::counter(&url, r#"grpc_server_started_total{grpc_method="Watch""#);
+        let before = streams();
+        rig.resume();
+        rig.node.wait_for_log_in("local", rig.etcd.revision());
+        assert_eq!(streams() - before, 6);
+
+        rig.put("/live", "again");
+        let copy = restored(&rig.node, version, "latest --to-revision end --bump-revision 0");
+        assert_eq!((copy.hash(0), timelines(&rig.node)), (rig.etcd.hash(0), 1));
     }
 }
 
