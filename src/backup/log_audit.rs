@@ -78,6 +78,7 @@ async fn repair(
     shelf: &Shelf,
     name: SegmentName,
 ) -> anyhow::Result<()> {
+    // Its first bytes are enough, since they hold the version.
     let own = store.read(&name.key(), 0).await?.unwrap_or_default();
     anyhow::ensure!(!changelog::frame::is_newer(&own), "it is from a newer release");
     let good = holdings.read(name).await.context("no other store has a good copy")?;

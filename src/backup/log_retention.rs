@@ -28,7 +28,7 @@ pub fn concerns(settings: &Settings, job: &JobName) -> bool {
 pub struct Expired<'a> {
     store: &'a Store,
     pub segments: Vec<SegmentName>,
-    /// The keys of the files that are about nothing any more then.
+    /// The keys of the timelines and doubts that are then left without a segment.
     descriptions: Vec<String>,
 }
 

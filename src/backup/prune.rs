@@ -101,7 +101,7 @@ impl Pruner<'_> {
         let mut results = vec![Ok(()); going.len()];
         if let Mode::Apply(context) = self.mode {
             let copies: Vec<_> = going.iter().map(|(copy, _)| *copy).collect();
-            results = remove::copies(context, store, &copies).await;
+            results = super::retention::delete(context, store, &target.job, index, &copies).await;
             let mut errors = results.iter().filter_map(|result| result.as_ref().err());
             let error = errors.find(|error| !remove::is_held(error));
             super::retention::record_outcome(context, &target.job, &target.store, error).await;

@@ -109,6 +109,7 @@ async fn record_failure(context: Context<'_>, request: &Request, message: &str) 
     let message = message.to_owned();
     let change = move |index: &mut crate::index::Index| match record {
         Ok(record) => index.record_run(&job, record),
+        // The job still shows the failure, which is what counts.
         Err(_) => index.job_mut(&job).failed(&message),
     };
     context.catalog.update(change).await;

@@ -68,7 +68,7 @@ async fn prune(
             let plan = spare_owed(plan, &found.index, name, keep);
             let expired: Vec<_> =
                 plan.iter().filter(|(_, reason)| !reason.stays()).map(|(copy, _)| *copy).collect();
-            let results = remove::copies(context, store, &expired).await;
+            let results = delete(context, store, name, &found.index, &expired).await;
             let log = prune_log(context, name, store).await;
             results
                 .into_iter()
@@ -111,21 +111,33 @@ pub(super) fn spare_owed<'a>(
     for (copy, reason) in
         plan.iter_mut().filter(|(copy, reason)| copy.store.is_local() && !reason.stays())
     {
-        let owed = index
-            .records
-            .iter()
-            .filter(|record| record.status == Status::Pending && record.name == copy.name);
-        let owed_to: Vec<_> = owed.map(|record| &record.store).collect();
-        if room > 0 && owed_to.iter().any(|store| !index.is_failing(job, store)) {
+        if room > 0 && owed_to(index, copy).any(|store| !index.is_failing(job, store)) {
             room -= 1;
             *reason = Reason::Owed;
-            continue;
-        }
-        for store in owed_to {
-            warn!(%job, %store, snapshot = %copy.name, "job {job}: pruning {}, which store {store} never got", copy.name);
         }
     }
     plan
+}
+
+fn owed_to<'a>(index: &'a Index, copy: &Record) -> impl Iterator<Item = &'a StoreName> {
+    let is_owed = |record: &&Record| record.status == Status::Pending && record.name == copy.name;
+    index.records.iter().filter(is_owed).map(|record| &record.store)
+}
+
+/// One result for each of `expired`.
+pub(super) async fn delete(
+    context: Context<'_>,
+    store: &Store,
+    job: &JobName,
+    index: &Index,
+    expired: &[&Record],
+) -> Vec<Result<(), store::Error>> {
+    for copy in expired.iter().filter(|copy| copy.store.is_local()) {
+        for store in owed_to(index, copy) {
+            warn!(%job, %store, snapshot = %copy.name, "job {job}: pruning {}, which store {store} never got", copy.name);
+        }
+    }
+    remove::copies(context, store, expired).await
 }
 
 pub async fn record_outcome(

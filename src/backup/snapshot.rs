@@ -38,7 +38,7 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Sto
             cluster_id: Some(member.cluster_id()),
             member_names: member.names().await,
             keys,
-            steady_since: index.steady_since(settings, &request.job, keys),
+            steady_since: index.steady_since(settings, &request.job, keys, Timestamp::now()),
             metadata: request.read_metadata().await,
             ..request.facts(settings)
         };

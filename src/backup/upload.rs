@@ -146,7 +146,9 @@ async fn send(
         Err(error) if error.fault.kind == FaultKind::Denied => Ok((copy, Proof::Accepted)),
         Err(error) => Err(error),
         Ok(Some(stored)) => {
-            store.delete(&key).await?;
+            if let Err(error) = store.delete(&key).await {
+                warn!("cannot remove the incomplete copy: {error}");
+            }
             Err(failure(Fault::other(format!("the store kept {stored} of its {size} bytes"))))
         }
         Ok(None) => Err(failure(Fault::other("the store accepted it, but does not have it"))),

@@ -86,22 +86,22 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
 
     let context = Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };
     let outcome = backup::run(context, &request).await;
+    let exit = match &outcome {
+        Outcome::Saved(saved) => {
+            let printed = print(saved, session);
+            upload_backlog(context, saved).await;
+            printed.map(|()| exit(saved, request.freshness))
+        }
+        Outcome::Failed { message, .. } | Outcome::Skipped(message) => fail(message, session),
+        Outcome::Interrupted => fail("interrupted", session),
+    };
+    drop(turn);
+    hooks::after(&catalog, &request, &outcome, &stop).await;
     // Without a daemon, nobody else would write it.
     if let Err(error) = (View { settings, index: catalog.index_state() }).write_textfile().await {
         warn!("{error:#}");
     }
-    let exit = match &outcome {
-        Outcome::Saved(saved) => {
-            print(saved, session)?;
-            upload_backlog(context, saved).await;
-            exit(saved, request.freshness)
-        }
-        Outcome::Failed { message, .. } | Outcome::Skipped(message) => fail(message, session)?,
-        Outcome::Interrupted => fail("interrupted", session)?,
-    };
-    drop(turn);
-    hooks::after(&catalog, &request, &outcome, &stop).await;
-    Ok(exit)
+    exit
 }
 
 fn fail(message: &str, session: &Session) -> anyhow::Result<Exit> {

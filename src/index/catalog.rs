@@ -149,7 +149,7 @@ impl Catalog {
                 warn!("going on without saving the index: {error}");
                 *unsaved = Some(index.clone());
             }
-            index
+            Index { log: Standing::load(&settings.state_dir), ..index }
         })
         .await
     }

@@ -55,8 +55,9 @@ impl Index {
         settings: &Settings,
         job: &JobName,
         keys: Option<u64>,
+        now: Timestamp,
     ) -> Option<Timestamp> {
-        let last = self.newest_of_job(settings, job, Timestamp::now())?;
+        let last = self.newest_of_job(settings, job, now)?;
         let is_steady = !are_most_gone(last.facts.keys?, keys?);
         is_steady.then(|| last.facts.steady_since.unwrap_or(last.name.taken()))
     }

@@ -176,7 +176,7 @@ impl<'a> Follower<'a> {
                 self.pace.received(self.heard);
             }
             (Some(recorded), _) if recorded.whole == found.whole => {}
-            // It was recorded from such a replay itself, or this is one.
+            // A compaction drops deletions, so only the puts count if either side may lack them.
             (Some(recorded), replay)
                 if recorded.puts == found.puts
                     && (replay == Replay::Partial || recorded.whole == recorded.puts) => {}

@@ -33,7 +33,7 @@ pub struct Changelog {
     task: JoinSet<()>,
     stop: CancellationToken,
     started: Instant,
-    /// What no snapshot meets.
+    /// The base that the log needs, and has no snapshot for.
     unmet: Option<Need>,
     /// What the running or the last snapshot was taken for.
     taken_for: Option<Need>,

@@ -161,3 +161,16 @@ fn a_store_that_was_emptied_or_misses_a_plain_segment_can_restore_again() {
     wait_until("a snapshot after the hole", || reaches(&rig.node, encrypted));
     assert!(!path.join(key_of(&rig, plain)).exists());
 }
+
+#[test]
+fn prune_deletes_the_local_segments_that_a_store_has() {
+    let minio = Minio::start();
+    let mut rig = Recording::start(&minio.store());
+    let old = rig.put("/key", "a");
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "b"));
+    rig.node.save("--job main");
+    rig.stop();
+    rig.node.configure(&format!("{JOB}keep = 1\n{}", minio.store()));
+    rig.node.ok("prune");
+    assert!(segments(&rig.node).iter().all(|(_, end, _)| *end > old));
+}
