@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use secrecy::zeroize::Zeroizing;
 
 use super::{UnpackError, age_header};
-use crate::model::text;
+use crate::model::{text, text_file};
 
 type Identity = Box<dyn age::Identity + Send + Sync>;
 
@@ -89,7 +89,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<Identity>> {
         !is_private_key(&path.to_string_lossy()),
         "--identity takes the name of a file, not the key itself"
     );
-    let read = || parse(&Zeroizing::new(text::read(path)?));
+    let read = || parse(&Zeroizing::new(text_file::read(path)?));
     read().with_context(|| format!("cannot use the identity file {}", path.display()))
 }
 

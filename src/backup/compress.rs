@@ -1,4 +1,4 @@
-//! Stage 2: check, compress and encrypt the stream as it arrives, then publish the file in the local folder.
+//! Stage 2: check, compress and encrypt the stream as it arrives, into the local folder.
 
 use std::io::{self, Write};
 
@@ -7,15 +7,16 @@ use sha2::Digest;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::publish::{Written, publish};
 use super::report::Stopped;
 use super::snapshot::Source;
-use super::{Context, Request, included, proof};
+use super::{Context, Request};
 use crate::archive::{self, Entry, Packer, Recipients, Sealer, Threads};
 use crate::database::{Checked, Checker, HashCheck};
-use crate::durable::{self, Staged, blocking};
-use crate::etcd::{Member, SnapshotStream};
-use crate::model::{Compression, Facts, Included, Manifest, Meter, Record, Sha256, text};
-use crate::space::{self, Cache, Spool};
+use crate::durable::{Staged, blocking};
+use crate::etcd::SnapshotStream;
+use crate::model::{Compression, Facts, Meter, Record, Sha256, text};
+use crate::space::{Cache, Spool};
 
 /// Between the network and the checker. A few absorb the jitter of both.
 const BLOCKS_IN_FLIGHT: usize = 8;
@@ -26,16 +27,16 @@ pub async fn store_locally(
     source: Source,
 ) -> Result<Record, Stopped> {
     let Source { name, facts, member, stream } = source;
-    let (settings, local) = (context.catalog.settings(), context.catalog.local());
+    let settings = context.catalog.settings();
     let folder = settings.snapshot_dir.clone();
-    let path = folder.join(name.to_string());
+    let target = folder.join(name.to_string());
     let entry = Entry { name: name.stem(), size: stream.size(), modified: name.taken() };
     let meter = context.progress.begin("snapshot", stream.size());
 
     let (sender, blocks) = mpsc::channel(BLOCKS_IN_FLIGHT);
     let (reserve, threads) = (settings.min_free_space, settings.compression_threads);
     let (options, timeout) = (request.recipe.archive, request.recipe.timeout);
-    let target = path.clone();
+
     let recipients = settings.encryption.as_ref().map(|encryption| encryption.recipients.clone());
     let facts =
         Facts { recipients: recipients.iter().flat_map(Recipients::texts).collect(), ..facts };
@@ -58,56 +59,8 @@ pub async fn store_locally(
     let (read, written) = tokio::join!(context.stop.run_until_cancelled(read), write);
     read.ok_or(Stopped::Interrupted)??;
     let (file, Packed { size, sha256, checked }) = written?;
-
-    let (encryption, job) = (settings.encryption.clone(), request.job.clone());
-    let pack_included =
-        move || encryption.map_or(Ok(None), |encryption| included::pack(&encryption, &job));
-    let (tar, included) =
-        blocking(pack_included).await.context("cannot pack the included files")?.unzip();
-    let hash_kv = match checked.revision() {
-        Some(revision) => proof::live_hash(context, request, &member, revision).await,
-        None => None,
-    };
-    let facts = Facts {
-        included,
-        hash_kv,
-        size: Some(size),
-        sha256: Some(sha256),
-        database_size: Some(checked.database_size),
-        revision: checked.revision(),
-        ..facts
-    };
-    let manifest = Manifest::new(name.clone(), facts, doubt(&checked, &member));
-    let json = manifest.to_json().context("cannot write the manifest")?;
-    let manifest_path = settings.snapshot_dir.join(Manifest::key(&name));
-    let tar_path = settings.snapshot_dir.join(Included::key(&name));
-    let publish = move || {
-        durable::write(&manifest_path, &json)?;
-        tar.map_or(Ok(()), |tar| durable::write(&tar_path, &tar))?;
-        file.publish().map(|()| space::evict(&path))
-    };
-    blocking(publish).await.map_err(anyhow::Error::from)?;
-
-    let record =
-        Record::from_manifest(manifest, local.name().clone(), local.location(&name.to_string()));
-    let (job, published) = (request.job.clone(), record.clone());
-    context.catalog.update(move |index| index.record_run(&job, published)).await;
-    Ok(record)
-}
-
-/// Why a snapshot with the right hash is suspect. It is kept all the same: it may be all there is.
-fn doubt(checked: &Checked, member: &Member) -> Option<String> {
-    match (checked.contents.as_ref().map(|contents| &contents.revision), &member.freshness) {
-        (Err(error), _) => {
-            Some(format!("its hash is right, but its structure check failed: {error}"))
-        }
-        (_, Err(cause)) => {
-            Some(format!("it may be stale, since {} had no quorum: {cause}", member.endpoint))
-        }
-        (Ok(revision), Ok(proven)) => (revision < proven).then(|| {
-            format!("it is at revision {revision}, but etcd had already reached {proven}")
-        }),
-    }
+    let facts = Facts { size: Some(size), sha256: Some(sha256), ..facts };
+    Ok(publish(context, request, Written { name, facts, member, file, checked }).await?)
 }
 
 enum Message {

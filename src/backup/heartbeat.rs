@@ -10,7 +10,7 @@ use secrecy::ExposeSecret;
 
 use crate::durable::blocking;
 use crate::model::{Secret, text};
-use crate::net::{Client, Trust};
+use crate::net::{self, Client, Trust};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A heartbeat that is lost raises a false alarm.
@@ -49,7 +49,7 @@ async fn get(client: &Client<Empty<Bytes>>, url: &Uri) -> anyhow::Result<()> {
     let answer = tokio::time::timeout(TIMEOUT, client.send(Request::get(url).body(Empty::new())?));
     let answer =
         answer.await.map_err(|_| anyhow!("no answer within {}", text::duration(TIMEOUT)))?;
-    let status = answer.map_err(|error| anyhow!(text::root_cause(&error)))?.status();
+    let status = answer.map_err(|error| anyhow!(net::root_cause(&error)))?.status();
     ensure!(!status.is_redirection(), "HTTP {status}; configure the address that it points to");
     ensure!(status.is_success(), "HTTP {status}");
     Ok(())

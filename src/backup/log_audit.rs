@@ -4,7 +4,7 @@ use anyhow::Context;
 use futures::StreamExt;
 
 use super::audit::{Bad, Finding, Verdict};
-use crate::changelog::{self, Broken, Holdings, SegmentName, Shelf};
+use crate::changelog::{self, Broken, Listing, Listings, SegmentName};
 use crate::index::Catalog;
 use crate::model::{Level, StoreName};
 use crate::store::Store;
@@ -13,20 +13,21 @@ const READS_AT_ONCE: usize = 8;
 
 /// One finding for each bad segment, and one for all the good ones of a store.
 pub async fn examine(catalog: &Catalog, stores: &[StoreName], bad: Bad) -> Vec<Finding> {
-    let holdings = Holdings::list(catalog.stores().collect()).await;
+    let listings = Listings::list(catalog.stores().collect()).await;
     let finding = |name: String, store: &StoreName, result, message: String| {
         let level = matches!(result, Verdict::Good | Verdict::Repaired).then_some(Level::Hash);
         Finding { name, store: store.clone(), result, level, message: Some(message) }
     };
-    let unlisted = holdings.unlisted.iter().filter(|error| stores.contains(&error.store));
+    let unlisted = listings.unlisted.iter().filter(|error| stores.contains(&error.store));
     let mut findings: Vec<_> = unlisted
         .map(|error| {
             finding(changelog::FOLDER.to_owned(), &error.store, Verdict::Unread, error.to_string())
         })
         .collect();
-    for (store, shelf) in holdings.shelves.iter().filter(|(store, _)| stores.contains(store.name()))
+    for (store, listing) in
+        listings.by_store.iter().filter(|(store, _)| stores.contains(store.name()))
     {
-        let (good, troubles) = read_all(catalog, store, shelf).await;
+        let (good, troubles) = read_all(catalog, store, listing).await;
         if good > 0 {
             findings.push(finding(
                 changelog::FOLDER.to_owned(),
@@ -39,7 +40,7 @@ pub async fn examine(catalog: &Catalog, stores: &[StoreName], bad: Bad) -> Vec<F
             let (result, message) = match bad {
                 _ if !error.is::<Broken>() => (Verdict::Unread, format!("{error:#}")),
                 Bad::Report => (Verdict::Damaged, error.to_string()),
-                Bad::Repair => match repair(&holdings, store, shelf, name).await {
+                Bad::Repair => match repair(&listings, store, listing, name).await {
                     Ok(()) => (Verdict::Repaired, error.to_string()),
                     Err(why) => (Verdict::Damaged, format!("{error}; not repaired: {why:#}")),
                 },
@@ -53,16 +54,16 @@ pub async fn examine(catalog: &Catalog, stores: &[StoreName], bad: Bad) -> Vec<F
 async fn read_all(
     catalog: &Catalog,
     store: &Store,
-    shelf: &Shelf,
+    listing: &Listing,
 ) -> (usize, Vec<(SegmentName, anyhow::Error)>) {
     let cluster = catalog.settings().cluster_name.as_ref();
-    let names: Vec<_> = shelf
+    let names: Vec<_> = listing
         .timelines_of(cluster)
-        .flat_map(|timeline| shelf.segments_of(timeline.id))
+        .flat_map(|timeline| listing.segments_of(timeline.id))
         .copied()
         .collect();
     let read = |name: SegmentName| async move {
-        let Err(error) = shelf.read(store, name).await else { return Some(Ok(())) };
+        let Err(error) = listing.read(store, name).await else { return Some(Ok(())) };
         let is_pruned = store.size(&name.key()).await.is_ok_and(|size| size.is_none());
         (!is_pruned).then_some(Err((name, error)))
     };
@@ -73,15 +74,15 @@ async fn read_all(
 }
 
 async fn repair(
-    holdings: &Holdings<'_>,
+    listings: &Listings<'_>,
     store: &Store,
-    shelf: &Shelf,
+    listing: &Listing,
     name: SegmentName,
 ) -> anyhow::Result<()> {
     // Its first bytes are enough, since they hold the version.
     let own = store.read(&name.key(), 0).await?.unwrap_or_default();
     anyhow::ensure!(!changelog::frame::is_newer(&own), "it is from a newer release");
-    let good = holdings.read(name).await.context("no other store has a good copy")?;
+    let good = listings.read(name).await.context("no other store has a good copy")?;
     store.write(&name.key(), good.into_bytes()).await?;
-    shelf.read(store, name).await.map(drop).context("cannot read it back")
+    listing.read(store, name).await.map(drop).context("cannot read it back")
 }

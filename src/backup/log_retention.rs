@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::remove::is_held;
 use crate::changelog::expiry::Policy;
-use crate::changelog::{self, Chart, Doubt, SegmentName, Shelf};
+use crate::changelog::{self, Chart, Doubt, Listing, SegmentName};
 use crate::index::{Catalog, Index};
 use crate::model::{JobName, Status, StoreName};
 use crate::settings::Settings;
@@ -38,13 +38,13 @@ pub async fn find<'a>(
     store: &'a Store,
     index: &Index,
 ) -> Result<Expired<'a>, store::Error> {
-    let (settings, shelf) = (catalog.settings(), Shelf::list(store).await?);
+    let (settings, listing) = (catalog.settings(), Listing::list(store).await?);
     let (node, cluster) = (&settings.node_name, settings.cluster_name.as_ref());
     let listed;
     let local = if store.name().is_local() {
-        &shelf
+        &listing
     } else {
-        listed = Shelf::list(catalog.local()).await?;
+        listed = Listing::list(catalog.local()).await?;
         &listed
     };
     let (job, options) = settings.changelog().unzip();
@@ -64,12 +64,12 @@ pub async fn find<'a>(
     };
     // A copy that is damaged or still owed may yet become a good one.
     let snapshots = index.in_store(store.name()).filter(|copy| copy.status != Status::Failed);
-    let mut segments = policy.expired(&Chart::new([&shelf], cluster, snapshots));
-    segments.retain(|name| shelf.segments.contains_key(name));
+    let mut segments = policy.expired(&Chart::new([&listing], cluster, snapshots));
+    segments.retain(|name| listing.segments.contains_key(name));
 
     let going: BTreeSet<_> = segments.iter().collect();
     let staying: BTreeSet<_> =
-        shelf.names().filter(|name| !going.contains(name)).map(|name| name.timeline).collect();
+        listing.names().filter(|name| !going.contains(name)).map(|name| name.timeline).collect();
     let is_spent = |timeline: &&changelog::Timeline| {
         let is_emptied = going.iter().any(|name| name.timeline == timeline.id);
         // Otherwise its first segment may be on its way.
@@ -83,11 +83,11 @@ pub async fn find<'a>(
         let holds = |name: &&SegmentName| {
             name.timeline == doubt.timeline && doubt.touches(name.after.revision, name.end.revision)
         };
-        let mut holders = shelf.names().filter(holds).peekable();
+        let mut holders = listing.names().filter(holds).peekable();
         holders.peek().is_some() && holders.all(|name| going.contains(name))
     };
-    let spent = shelf.timelines_of(cluster).filter(is_spent).map(|timeline| timeline.id.key());
-    let descriptions = shelf.doubts.iter().filter(is_moot).map(Doubt::key).chain(spent).collect();
+    let spent = listing.timelines_of(cluster).filter(is_spent).map(|timeline| timeline.id.key());
+    let descriptions = listing.doubts.iter().filter(is_moot).map(Doubt::key).chain(spent).collect();
     Ok(Expired { store, segments, descriptions })
 }
 

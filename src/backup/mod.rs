@@ -17,6 +17,7 @@ mod outgoing;
 pub mod pins;
 mod proof;
 pub mod prune;
+mod publish;
 mod remove;
 mod report;
 mod request;

@@ -7,7 +7,7 @@ use tracing::{error, info, warn};
 
 use super::{Context, Request};
 use crate::archive::Keys;
-use crate::changelog::Standing;
+use crate::changelog::LogProgress;
 use crate::durable::blocking;
 use crate::etcd::Member;
 use crate::model::{HashKv, Record, StoreName, text};
@@ -76,8 +76,8 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
 async fn recorded(context: Context<'_>, snapshot: &Record) {
     loop {
         let state_dir = context.catalog.settings().state_dir.clone();
-        let mut standing = blocking(move || Standing::load(&state_dir)).await;
-        if standing.of(&StoreName::local()).reached.map(|mark| mark.revision)
+        let mut progress = blocking(move || LogProgress::load(&state_dir)).await;
+        if progress.of(&StoreName::local()).reached.map(|mark| mark.revision)
             >= snapshot.facts.revision
         {
             return;

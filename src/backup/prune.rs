@@ -83,7 +83,7 @@ impl Pruner<'_> {
     async fn list(&self, stores: &[StoreName]) -> Reconciled {
         match self.mode {
             Mode::Apply(_) => self.catalog.reconcile(stores).await,
-            Mode::DryRun => self.catalog.inspect(stores).await,
+            Mode::DryRun => self.catalog.reconcile_unless_changed(stores).await,
         }
     }
 

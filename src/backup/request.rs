@@ -8,11 +8,13 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::slot::Slot;
-use crate::changelog::Need;
+use crate::changelog::BaseNeeded;
 use crate::durable::blocking;
 use crate::etcd::{Freshness, Refusal};
 use crate::index::Catalog;
-use crate::model::{Facts, JobName, Metadata, Origin, Record, SnapshotName, check_metadata, text};
+use crate::model::{
+    Facts, JobName, Metadata, Origin, Record, SnapshotName, check_metadata, text_file,
+};
 use crate::settings::{Job, Recipe, Settings};
 
 const NAME_POLL: Duration = Duration::from_millis(50);
@@ -27,7 +29,7 @@ pub struct Request {
     /// Of a scheduled run in cluster scope.
     pub slot: Option<Slot>,
     /// Of a run that gives the change log a snapshot to start from.
-    pub base_for: Option<Need>,
+    pub base_for: Option<BaseNeeded>,
     /// Why the slot could not be claimed. The run fails with it, even if etcd is back by then.
     pub refusal: Option<Refusal>,
 }
@@ -85,7 +87,7 @@ impl Request {
 
     pub fn read_metadata_file(path: &Path) -> anyhow::Result<Metadata> {
         let read = || {
-            let json = text::read(path)?;
+            let json = text_file::read(path)?;
             // serde's message would quote a value, and the file may be the wrong one.
             let metadata =
                 serde_json::from_str(&json).ok().context("it is not a JSON object of strings")?;

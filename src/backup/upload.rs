@@ -26,7 +26,7 @@ pub enum UploadError {
 const SETTLING: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Proof {
+enum Confirmation {
     /// The store has shown the file, with the right size.
     Shown,
     /// Put-only keys leave only its answer to the upload.
@@ -74,7 +74,7 @@ pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Uplo
     let (outcome, local) = (result.clone(), local.clone());
     let record = move |index: &mut index::Index| match (outcome, &local.facts.job) {
         (Ok((copy, proof)), job) => {
-            if proof == Proof::Accepted {
+            if proof == Confirmation::Accepted {
                 let state = index.store_mut(&copy.store);
                 if !std::mem::replace(&mut state.put_only, true) {
                     warn!(store = %copy.store, "store {}: {}", copy.store, health::PUT_ONLY);
@@ -106,7 +106,7 @@ async fn send(
     context: Context<'_>,
     store: &Store,
     local: &Record,
-) -> Result<(Record, Proof), store::Error> {
+) -> Result<(Record, Confirmation), store::Error> {
     let key = local.name.to_string();
     let failure = |fault| store.error("upload", &key, fault);
     // A snapshot from before the first store was configured names no cluster yet.
@@ -142,8 +142,8 @@ async fn send(
     let size = local.facts.size.unwrap_or_default();
     let copy = Record::from_manifest(manifest, store.name().clone(), store.location(&key));
     match store.size(&key).await {
-        Ok(Some(stored)) if stored == size => Ok((copy, Proof::Shown)),
-        Err(error) if error.fault.kind == FaultKind::Denied => Ok((copy, Proof::Accepted)),
+        Ok(Some(stored)) if stored == size => Ok((copy, Confirmation::Shown)),
+        Err(error) if error.fault.kind == FaultKind::Denied => Ok((copy, Confirmation::Accepted)),
         Err(error) => Err(error),
         Ok(Some(stored)) => {
             if let Err(error) = store.delete(&key).await {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Doubt, Mark, SegmentName, Shelf, Timeline, TimelineId};
+use super::{Doubt, Listing, Mark, SegmentName, Timeline, TimelineId};
 use crate::model::{ClusterName, NodeName, Record};
 
 pub struct Chart {
@@ -47,7 +47,7 @@ pub(super) fn mark_of(snapshot: &Record) -> Mark {
 
 impl Chart {
     pub fn new<'s, 'r>(
-        shelves: impl IntoIterator<Item = &'s Shelf>,
+        listings: impl IntoIterator<Item = &'s Listing>,
         cluster: Option<&ClusterName>,
         snapshots: impl IntoIterator<Item = &'r Record>,
     ) -> Self {
@@ -60,10 +60,10 @@ impl Chart {
 
         let (mut timelines, mut segments) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
         let mut doubts = BTreeSet::<Doubt>::new();
-        for shelf in shelves {
-            doubts.extend(&shelf.doubts);
-            timelines.extend(shelf.timelines_of(cluster).map(|timeline| (timeline.id, timeline)));
-            for name in shelf.names() {
+        for listing in listings {
+            doubts.extend(&listing.doubts);
+            timelines.extend(listing.timelines_of(cluster).map(|timeline| (timeline.id, timeline)));
+            for name in listing.names() {
                 segments.entry(name.timeline).or_default().insert(*name);
             }
         }

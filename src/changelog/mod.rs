@@ -9,11 +9,11 @@ mod digest;
 mod doubt;
 pub mod expiry;
 pub mod frame;
-mod holdings;
+mod listing;
+mod listings;
+mod progress;
 mod route;
 mod segment;
-mod shelf;
-mod standing;
 mod tail;
 mod timeline;
 mod writer;
@@ -27,15 +27,15 @@ pub use batch::{Batch, OpenError};
 pub use chart::{Chart, Line, Stretch};
 pub use digest::{Digest, Digester};
 pub use doubt::Doubt;
-pub use holdings::{Broken, Holdings};
+#[cfg(any(test, feature = "fuzzing"))]
+pub use listing::read_open;
+pub use listing::{Broken, Listing};
+pub use listings::Listings;
+pub use progress::{LogProgress, StoreProgress};
 pub use route::{Refusal, Route};
 pub use segment::{Mark, Segment, SegmentName};
-pub use shelf::Shelf;
-#[cfg(any(test, feature = "fuzzing"))]
-pub use shelf::read_open;
-pub use standing::{Place, Standing};
 pub use tail::Tail;
-pub use timeline::{Cause, Need, Timeline, TimelineId};
+pub use timeline::{BaseNeeded, Cause, Timeline, TimelineId};
 pub use writer::{Flush, Tip, Writer};
 
 pub const FOLDER: &str = ".changelog";

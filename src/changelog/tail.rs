@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::route::cover;
-use super::{Broken, Holdings, Line, Segment, SegmentName};
+use super::{Broken, Line, Listings, Segment, SegmentName};
 use crate::archive::Keys;
 use crate::durable::{self, blocking};
 use crate::model::{Progress, Revision};
@@ -29,7 +29,7 @@ pub struct Tail {
 impl Tail {
     /// Another copy, or a segment that overlaps, stands in for a bad one. Nothing is ever skipped.
     pub async fn fetch(
-        holdings: &Holdings<'_>,
+        listings: &Listings<'_>,
         (line, from, to): (&Line, u64, u64),
         keys: &Arc<Keys>,
         (folder, reserve): (&Path, Reserve),
@@ -37,7 +37,7 @@ impl Tail {
     ) -> anyhow::Result<Self> {
         let file = durable::nameless(folder)?;
         let mut spool = Spool::new(&file, folder, reserve, Cache::Keep)?;
-        let size = cover(&line.segments, from, to).iter().map(|name| holdings.size_of(name)).sum();
+        let size = cover(&line.segments, from, to).iter().map(|name| listings.size_of(name)).sum();
         spool.admit(size)?;
         let meter = progress.begin("change log", size);
 
@@ -55,7 +55,7 @@ impl Tail {
             if let Some(error) = trouble.take() {
                 warn!("{error:#}; another segment covers it");
             }
-            let mut reads = holdings.read_all(names);
+            let mut reads = listings.read_all(names);
             while trouble.is_none()
                 && let Some((name, segment)) = reads.next().await
             {

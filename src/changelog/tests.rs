@@ -7,7 +7,7 @@ use proptest::prelude::*;
 
 use super::expiry::Policy;
 use super::route::cover;
-use super::{Cause, Chart, Mark, SegmentName, Shelf, Timeline};
+use super::{Cause, Chart, Listing, Mark, SegmentName, Timeline};
 use crate::model::{
     Compression, Facts, JobName, NodeName, Origin, Record, SnapshotName, Status, StoreName,
 };
@@ -21,17 +21,17 @@ fn node() -> NodeName {
     "cp-1".parse().unwrap()
 }
 
-fn shelf(spans: &[(u64, u64)]) -> Shelf {
+fn listing(spans: &[(u64, u64)]) -> Listing {
     let timeline = Timeline::new(1, (node(), None), ("ab".to_owned(), None), mark(1), Cause::First);
-    let mut shelf = Shelf::default();
+    let mut listing = Listing::default();
     for (after, length) in spans {
         let (after, end) = (mark(*after), mark(after + length));
-        shelf
+        listing
             .segments
             .insert(SegmentName { timeline: timeline.id, after, end, is_encrypted: false }, 1);
     }
-    shelf.timelines.insert(timeline.id, Ok(timeline));
-    shelf
+    listing.timelines.insert(timeline.id, Ok(timeline));
+    listing
 }
 
 fn snapshots(revisions: &[u64]) -> Vec<Record> {
@@ -58,7 +58,7 @@ proptest! {
     fn a_route_exists_just_when_no_revision_is_missing(
         spans in spans(), bases in prop::collection::vec(1..70u64, 0..4), to in 1..75u64,
     ) {
-        let chart = Chart::new([&shelf(&spans)], None, &snapshots(&bases));
+        let chart = Chart::new([&listing(&spans)], None, &snapshots(&bases));
         let has = |revision| spans.iter().any(|(after, length)| *after < revision && revision <= after + length);
         let base = bases.iter().filter(|base| **base <= to).max();
         let route = chart.routes_to(to).ok().and_then(|routes| routes.into_iter().next());
@@ -74,32 +74,32 @@ proptest! {
     fn expiry_keeps_every_point_in_the_window(
         spans in spans(), bases in prop::collection::vec(1..70u64, 0..4), window in 1..80u64,
     ) {
-        let (mut shelf, snapshots) = (shelf(&spans), snapshots(&bases));
-        let before = Chart::new([&shelf], None, &snapshots);
+        let (mut listing, snapshots) = (listing(&spans), snapshots(&bases));
+        let before = Chart::new([&listing], None, &snapshots);
         let (window, now) = (Duration::from_secs(window), mark(1000).at);
         let policy = Policy { node: &node(), current: None, window, now, is_owed: &|_| false };
         let expired = policy.expired(&before);
-        shelf.segments.retain(|name, _| !expired.contains(name));
+        listing.segments.retain(|name, _| !expired.contains(name));
 
-        let (after, end) = (Chart::new([&shelf], None, &snapshots), before.lines[0].end().revision);
+        let (after, end) = (Chart::new([&listing], None, &snapshots), before.lines[0].end().revision);
         for to in end.saturating_sub(window.as_secs())..=end {
             let base = before.routes_to(to).ok().map(|routes| routes[0].from());
             if base.is_none_or(|base| base + 2 * window.as_secs() >= end) {
                 prop_assert_eq!(after.routes_to(to).is_ok(), base.is_some(), "{}", to);
             }
         }
-        prop_assert!(!bases.is_empty() || shelf.segments.is_empty());
+        prop_assert!(!bases.is_empty() || listing.segments.is_empty());
     }
 }
 
 #[test]
 fn only_a_good_snapshot_near_the_window_holds_the_log() {
-    let shelf = shelf(&(1..100).map(|after| (after, 1)).collect::<Vec<_>>());
+    let listing = listing(&(1..100).map(|after| (after, 1)).collect::<Vec<_>>());
     let oldest_kept = |snapshots: &[Record]| {
         let (window, now) = (Duration::from_secs(20), mark(100).at);
         let policy = Policy { node: &node(), current: None, window, now, is_owed: &|_| false };
         policy
-            .expired(&Chart::new([&shelf], None, snapshots))
+            .expired(&Chart::new([&listing], None, snapshots))
             .last()
             .map(|name| name.end.revision + 1)
     };

@@ -98,13 +98,13 @@ impl Timeline {
 
 /// What a snapshot must be for the newest revisions to be restorable from it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Need {
+pub struct BaseNeeded {
     pub timeline: Timeline,
     /// The log has no hole after this.
     pub revision: u64,
 }
 
-impl Need {
+impl BaseNeeded {
     pub fn is_met_by(&self, snapshot: &Record) -> bool {
         snapshot.status == Status::Successful
             && self.timeline.admits(snapshot)

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::frame::{Frame, FrameError};
 use super::segment::{Scan, scan};
-use super::{Batch, Digest, FOLDER, Mark, Segment, SegmentName, Shelf, Timeline};
+use super::{Batch, Digest, FOLDER, Listing, Mark, Segment, SegmentName, Timeline};
 use crate::archive::Recipients;
 use crate::durable::{self, IoContext, if_present};
 use crate::space::{self, Disk, Reserve};
@@ -78,9 +78,9 @@ impl Writer {
         writer.seal().map(|name| (writer, name))
     }
 
-    /// `shelf` is this disk's. A damaged last segment only costs the digest.
-    pub fn tip(&self, shelf: &Shelf, timeline: &Timeline) -> Tip {
-        let last = shelf.segments_of(timeline.id).max_by_key(|name| name.end);
+    /// `listing` is this disk's. A damaged last segment only costs the digest.
+    pub fn tip(&self, listing: &Listing, timeline: &Timeline) -> Tip {
+        let last = listing.segments_of(timeline.id).max_by_key(|name| name.end);
         let digest = |name: &SegmentName| {
             let bytes = fs::read(self.snapshot_dir.join(name.key())).ok()?;
             Segment::check(*name, bytes).ok()?.frames().last()?.digest
@@ -89,25 +89,25 @@ impl Writer {
         Tip { timeline: timeline.clone(), mark, digest: last.and_then(digest) }
     }
 
-    /// Fails unless `more` bytes leave the reserve, and `spared` bytes beyond it.
-    pub fn admit(&self, more: u64, spared: u64) -> io::Result<()> {
+    /// Fails unless `more` bytes leave the reserve, and `headroom` bytes beyond it.
+    pub fn admit(&self, more: u64, headroom: u64) -> io::Result<()> {
         let folder = self.snapshot_dir.join(FOLDER);
         let handle = File::open(&folder).cannot("open", &folder)?;
         let disk = Disk::of(&handle).cannot("measure the free space in", &folder)?;
-        self.reserve.plus(disk, spared).admit(&handle, &folder, more)
+        self.reserve.plus(disk, headroom).admit(&handle, &folder, more)
     }
 
     /// Writes the timeline's description, and a first frame that says where it began.
-    pub fn begin(&mut self, timeline: Timeline, spared: u64) -> io::Result<Tip> {
+    pub fn begin(&mut self, timeline: Timeline, headroom: u64) -> io::Result<Tip> {
         durable::write(&self.snapshot_dir.join(timeline.id.key()), &timeline.to_json())?;
         let mut tip = Tip { mark: timeline.began, timeline, digest: None };
         let flush = Flush { batch: Batch::default(), end: tip.mark, digest: None };
-        self.append(&mut tip, &flush, spared)?;
+        self.append(&mut tip, &flush, headroom)?;
         Ok(tip)
     }
 
     /// It is synced when this returns, so that a crash can tear only the last frame.
-    pub fn append(&mut self, tip: &mut Tip, flush: &Flush, spared: u64) -> io::Result<()> {
+    pub fn append(&mut self, tip: &mut Tip, flush: &Flush, headroom: u64) -> io::Result<()> {
         let covers = SegmentName {
             timeline: tip.timeline.id,
             after: tip.mark,
@@ -116,7 +116,7 @@ impl Writer {
         };
         let body = flush.batch.pack(self.recipients.as_ref())?;
         let frame = Frame { covers, digest: flush.digest, body: &body }.encode();
-        self.admit(frame.len() as u64, spared)?;
+        self.admit(frame.len() as u64, headroom)?;
 
         let path = self.snapshot_dir.join(OPEN);
         let open = if let Some(open) = &mut self.open {

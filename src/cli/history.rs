@@ -68,7 +68,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         };
         let survey = finder.survey(&selector).await?;
         survey
-            .holdings
+            .listings
             .unlisted
             .iter()
             .for_each(|error| warn!("going on without a part of the change log: {error}"));

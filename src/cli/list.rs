@@ -24,7 +24,9 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let catalog = session.catalog().await?;
     let stores = session::chosen_stores(catalog.settings(), args.store.as_ref())?;
     // What a store is owed follows from the local folder.
-    let found = catalog.inspect(&[stores.as_slice(), &[StoreName::local()]].concat()).await;
+    let found = catalog
+        .reconcile_unless_changed(&[stores.as_slice(), &[StoreName::local()]].concat())
+        .await;
     let records: Vec<_> = (found.index.records.iter())
         .filter(|record| {
             stores.contains(&record.store)

@@ -29,7 +29,9 @@ pub async fn run(
 
     let audit = async {
         // What a store is owed follows from the local folder.
-        let found = catalog.inspect(&[stores.as_slice(), &[StoreName::local()]].concat()).await;
+        let found = catalog
+            .reconcile_unless_changed(&[stores.as_slice(), &[StoreName::local()]].concat())
+            .await;
         let is_wanted = |copy: &&Record| {
             selector.allows(copy)
                 && copy.status != Status::Failed

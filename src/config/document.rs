@@ -13,8 +13,8 @@ use tracing::warn;
 use super::error::{Error, Place, suggest};
 use super::section::Section;
 use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd, metrics, nesting};
-use crate::model::text;
 use crate::model::versioned::FormatError;
+use crate::model::{text, text_file};
 
 /// Of the file's format. A file need not state it.
 const VERSION: u64 = 1;
@@ -33,7 +33,7 @@ impl Document {
     pub fn read(named: Option<&Path>) -> Result<Self, Error> {
         let given = named.unwrap_or(Path::new(DEFAULT_PATH));
         let path = std::path::absolute(given).unwrap_or_else(|_| given.to_owned());
-        match text::read(&path) {
+        match text_file::read(&path) {
             Ok(text) => Self::parse(path, text),
             Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {
                 Self::parse(path, String::new())

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::Check;
 use crate::index::Index;
-use crate::model::{Compression, StoreName, text, yaml};
+use crate::model::{Compression, StoreName, text, text_file, yaml};
 use crate::retention::Keep;
 use crate::settings::Settings;
 use crate::space::{Disk, Reserve};
@@ -27,7 +27,7 @@ pub fn examine(settings: &Settings, index: &Index, database_size: Option<u64>) -
         Ok(disk) => disk,
         Err(error) => return vec![unreadable(folder, &error)],
     };
-    let Need { next, growth } = Need::of(settings, index, database_size.unwrap_or(0));
+    let BaseNeeded { next, growth } = BaseNeeded::of(settings, index, database_size.unwrap_or(0));
     let left = disk.free.saturating_sub(growth);
     let reserve = settings.min_free_space.on(disk);
     let space = Check::new(
@@ -90,7 +90,7 @@ fn is_same_disk(a: &Path, b: &Path) -> bool {
 }
 
 fn eviction_threshold(disk: Disk) -> u64 {
-    let file = text::read(&Path::new(KUBELET_DIR).join("config.yaml")).unwrap_or_default();
+    let file = text_file::read(&Path::new(KUBELET_DIR).join("config.yaml")).unwrap_or_default();
     let config = yaml::parse(&file).ok();
     let threshold = |(signal, default): (&str, Reserve)| {
         let configured = || {
@@ -109,14 +109,14 @@ fn eviction_threshold(disk: Disk) -> u64 {
     KUBELET_THRESHOLDS.into_iter().map(threshold).max().unwrap_or(0)
 }
 
-struct Need {
+struct BaseNeeded {
     /// The largest single snapshot, which must fit before anything is pruned.
     next: u64,
     /// Until every job has its `keep`, with one more being written.
     growth: u64,
 }
 
-impl Need {
+impl BaseNeeded {
     fn of(settings: &Settings, index: &Index, database_size: u64) -> Self {
         let (mut next, mut missing) = (0, 0u64);
         for (name, job) in &settings.jobs {

@@ -63,7 +63,7 @@ pub async fn examine(catalog: &Catalog) -> Vec<Check> {
     let (mut checks, learnt) = etcd::examine(settings).await;
     checks.extend(certificates::examine(settings, Timestamp::now()));
     let probes = stores::examine(catalog).await;
-    let found = catalog.inspect(&settings.store_names()).await;
+    let found = catalog.reconcile_unless_changed(&settings.store_names()).await;
     checks.extend(disk::examine(settings, &found.index, learnt.database_size));
     checks.extend(probes);
     checks.extend(recovery::examine(settings).await);

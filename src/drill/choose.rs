@@ -47,7 +47,7 @@ impl Wanted {
         details.job = self.job().cloned();
         let mut unlisted = None;
         for store in self.stores(settings, &catalog.index().await) {
-            let found = catalog.inspect(std::slice::from_ref(&store)).await;
+            let found = catalog.reconcile_unless_changed(std::slice::from_ref(&store)).await;
             details.store = Some(store.clone());
             if let Some(error) = found.failure_of(&store) {
                 // A name may be in another store, but the latest backup here cannot be had.

@@ -121,7 +121,8 @@ fn restore_alone(reading: Reading, data_dir: &Path) -> anyhow::Result<Restored> 
 fn prepare(data_dir: &Path, stop: &CancellationToken) -> io::Result<Expected> {
     let path = data_dir.join("member/snap/db");
     let file = OpenOptions::new().read(true).write(true).open(&path).cannot("open", &path)?;
-    let expected = Expected::of(&file, None, || restore::check(stop)).cannot("read", &path)?;
+    let expected =
+        Expected::of(&file, None, || restore::fail_if_stopped(stop)).cannot("read", &path)?;
     database::switch_off_auth(&file).cannot("write", &path)?;
     Ok(expected)
 }

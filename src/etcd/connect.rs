@@ -13,6 +13,7 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 use super::endpoint::Address;
 use super::{Endpoint, Options, Security};
 use crate::model::{pem, text};
+use crate::net;
 
 /// How long a member has for each answer, other than the snapshot itself.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,10 +62,10 @@ impl From<etcd_client::Error> for CallError {
     fn from(error: etcd_client::Error) -> Self {
         let message = match &error {
             etcd_client::Error::GRpcStatus(status) => match std::error::Error::source(status) {
-                Some(source) => text::root_cause(source),
+                Some(source) => net::root_cause(source),
                 None => status.message().to_owned(),
             },
-            etcd_client::Error::TransportError(error) => text::root_cause(error),
+            etcd_client::Error::TransportError(error) => net::root_cause(error),
             other => other.to_string(),
         };
         let advice = [
@@ -127,7 +128,7 @@ async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Result<tonic::t
         let tls = tls(options)?.domain_name(host.trim_matches(['[', ']']));
         builder = builder
             .tls_config(tls)
-            .map_err(|error| anyhow!(text::root_cause(&error)))
+            .map_err(|error| anyhow!(net::root_cause(&error)))
             .context("cannot use the certificates")?;
     }
     match &endpoint.address {
@@ -141,7 +142,7 @@ async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Result<tonic::t
             builder.connect_with_connector(tower::service_fn(open)).await
         }
     }
-    .map_err(|error| anyhow!(text::root_cause(&error)))
+    .map_err(|error| anyhow!(net::root_cause(&error)))
 }
 
 fn tls(options: &Options) -> anyhow::Result<ClientTlsConfig> {

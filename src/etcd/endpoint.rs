@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::model::text;
+use crate::net;
 
 const DEFAULT_PORT: u16 = 2379;
 
@@ -75,7 +75,7 @@ impl Endpoint {
 
 fn tcp(authority: &str) -> Result<Address, String> {
     // A scheme without a default port, so that an explicit :80 or :443 is kept.
-    let url = text::parse_server_url(&format!("etcd://{authority}"))?;
+    let url = net::parse_server_url(&format!("etcd://{authority}"))?;
     if !url.path().trim_matches('/').is_empty() {
         return Err("must be a host and port, without a path".to_owned());
     }

@@ -2,7 +2,7 @@
 
 use super::support::{RECIPIENT, assert_one_line, now};
 use crate::config::{Config, Document, Error};
-use crate::model::text;
+use crate::model::text_file;
 
 const PATH: &str = "/nonexistent/config.toml";
 const SHIPPED: &str = include_str!("../../config/etcd-snapshotd.toml");
@@ -21,7 +21,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(input: &[u8]) {
-    let Ok(text) = text::decode(input) else { return };
+    let Ok(text) = text_file::decode(input) else { return };
     let settings = match load(text) {
         Ok(config) => config.settings,
         Err(error) => {

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::support::{assert_one_line, texts};
 use crate::config::discovery::flags::Flags;
 use crate::etcd::{Endpoint, Security};
-use crate::model::text;
+use crate::model::text_file;
 
 const POD: &str = "
 apiVersion: v1
@@ -39,7 +39,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(input: &[u8]) {
-    let Ok(text) = text::decode(input) else { return };
+    let Ok(text) = text_file::decode(input) else { return };
     for parse in [Flags::from_pod, Flags::from_yaml, Flags::from_environment_or_yaml] {
         let Ok(flags) = parse(&text).inspect_err(assert_one_line) else { continue };
         let etcd = flags.into_local_etcd("");

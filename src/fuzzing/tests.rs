@@ -75,7 +75,7 @@ fn mutate(input: &mut Vec<u8>, donor: &[u8], rng: &mut StdRng) {
 fn the_seeds_are_valid() {
     use crate::database::{Checker, HashCheck};
     use crate::index::IndexFile;
-    use crate::model::{Manifest, text};
+    use crate::model::{Manifest, text_file};
 
     for seed in super::database::seeds() {
         let mut checker = Checker::default();
@@ -83,7 +83,7 @@ fn the_seeds_are_valid() {
         checker.finish(HashCheck::Skipped).unwrap().contents.unwrap();
     }
     for seed in super::config::seeds() {
-        super::config::load(text::decode(&seed).unwrap()).unwrap();
+        super::config::load(text_file::decode(&seed).unwrap()).unwrap();
     }
     for seed in super::index::seeds() {
         IndexFile::new("/".as_ref()).parse(&seed).unwrap();

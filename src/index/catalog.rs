@@ -10,7 +10,7 @@ use tracing::warn;
 use super::file::{IndexFile, LoadError};
 use super::survey::{Survey, survey};
 use super::{Index, Trouble};
-use crate::changelog::Standing;
+use crate::changelog::LogProgress;
 use crate::durable::blocking;
 use crate::model::{SnapshotName, StoreName};
 use crate::settings::Settings;
@@ -122,7 +122,7 @@ impl Catalog {
             let mut index = unsaved.or_else(|| file.load().ok()).unwrap_or_default();
             index.align(&settings);
             index.settle(&settings, Timestamp::now());
-            Index { log: Standing::load(&settings.state_dir), ..index }
+            Index { log: LogProgress::load(&settings.state_dir), ..index }
         })
         .await
     }
@@ -149,7 +149,7 @@ impl Catalog {
                 warn!("going on without saving the index: {error}");
                 *unsaved = Some(index.clone());
             }
-            Index { log: Standing::load(&settings.state_dir), ..index }
+            Index { log: LogProgress::load(&settings.state_dir), ..index }
         })
         .await
     }
@@ -162,8 +162,8 @@ impl Catalog {
     }
 
     /// The index with the local folder as it is now. It asks no store, and writes nothing.
-    pub async fn glance(&self) -> Index {
-        self.view(&[StoreName::local()]).await.0.index
+    pub async fn with_local_listing(&self) -> Index {
+        self.list_unsaved(&[StoreName::local()]).await.0.index
     }
 
     /// Lists `stores` and records what they hold. Only for the holder of the run lock.
@@ -177,8 +177,8 @@ impl Catalog {
 
     /// Like [`Self::reconcile`], but safe beside a run: the result is only saved if nobody else
     /// changed the index meanwhile, since the listings may then be out of date already.
-    pub async fn inspect(&self, stores: &[StoreName]) -> Reconciled {
-        let (found, losses) = self.view(stores).await;
+    pub async fn reconcile_unless_changed(&self, stores: &[StoreName]) -> Reconciled {
+        let (found, losses) = self.list_unsaved(stores).await;
         let view = found.index.clone();
         self.update(move |current| {
             if current.updated_at == view.updated_at {
@@ -190,7 +190,7 @@ impl Catalog {
         found
     }
 
-    async fn view(&self, stores: &[StoreName]) -> (Reconciled, Vec<String>) {
+    async fn list_unsaved(&self, stores: &[StoreName]) -> (Reconciled, Vec<String>) {
         let mut index = self.index().await;
         let surveys = self.survey(stores, &index).await;
         let (unlisted, orphans) = findings(&surveys);

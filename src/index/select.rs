@@ -35,14 +35,14 @@ impl Selector {
         // A name that is on this disk needs no store, which may well be down.
         if matches!(self, Self::Named(_)) && from.is_none() {
             let local = [StoreName::local()];
-            let index = catalog.inspect(&local).await.index;
+            let index = catalog.reconcile_unless_changed(&local).await.index;
             if let Some(copy) =
                 self.pick(&index, &local, cluster).filter(|copy| copy.status.is_intact())
             {
                 return Ok(copy.clone());
             }
         }
-        let found = catalog.inspect(&stores).await;
+        let found = catalog.reconcile_unless_changed(&stores).await;
         let listed: Vec<_> =
             stores.into_iter().filter(|store| found.error_of(store).is_none()).collect();
         let copy = self.pick(&found.index, &listed, cluster);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::history::{JobState, Trouble};
 use super::pins::Pins;
 use super::survey::Stamp;
-use crate::changelog::Standing;
+use crate::changelog::LogProgress;
 use crate::model::{
     Damage, DrillReport, JobName, Proof, Record, Scope, SnapshotName, Status, StoreName,
 };
@@ -32,7 +32,7 @@ pub struct Index {
     pub proof: Option<Proof>,
     /// It changes too often to be kept in the same file.
     #[serde(skip)]
-    pub log: Standing,
+    pub log: LogProgress,
     /// Those that count, worked out from the rest.
     #[serde(skip)]
     pub pins: Pins,

@@ -38,7 +38,7 @@ impl History {
     /// From one node's log: `node`'s, or the one that goes furthest.
     pub async fn in_log(
         finder: &Finder<'_>,
-        Survey { holdings, chart }: &Survey<'_>,
+        Survey { listings, chart }: &Survey<'_>,
         node: Option<&NodeName>,
         key: &Arc<[u8]>,
     ) -> anyhow::Result<Self> {
@@ -51,7 +51,7 @@ impl History {
             for &(start, end) in &line.runs {
                 let way = (line, start.revision, end.revision);
                 let tail =
-                    Tail::fetch(holdings, way, finder.keys, scratch, finder.progress).await?;
+                    Tail::fetch(listings, way, finder.keys, scratch, finder.progress).await?;
                 history.changes.extend(search(tail, line, Arc::clone(key)).await?);
                 history.searched.push((line.timeline.id, start, end));
             }

@@ -32,7 +32,7 @@ struct Sample {
 
 impl View {
     async fn sample(&self) -> anyhow::Result<Sample> {
-        let index = Catalog::open(Arc::clone(&self.settings)).await?.glance().await;
+        let index = Catalog::open(Arc::clone(&self.settings)).await?.with_local_listing().await;
         let report = Report::new(&index, self.index, &self.settings, Timestamp::now());
         Ok(Sample { text: render::render(&report, &index, &self.settings)?, report })
     }

@@ -15,6 +15,7 @@ mod secret;
 mod stage;
 mod target;
 pub mod text;
+pub mod text_file;
 pub mod versioned;
 pub mod yaml;
 

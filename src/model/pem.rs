@@ -39,7 +39,7 @@ pub fn read_key(path: &Path) -> anyhow::Result<SecretString> {
 /// The parser silently passes over a block whose marker does not start its line, as happens when
 /// files are joined with `cat`, or pasted from YAML.
 fn read(path: &Path) -> anyhow::Result<String> {
-    let text = match super::text::read(path).map(Zeroizing::new) {
+    let text = match super::text_file::read(path).map(Zeroizing::new) {
         Err(error) if error.kind() == ErrorKind::InvalidData => {
             bail!("{} is not PEM text; convert it if it is DER or PKCS#12", path.display())
         }

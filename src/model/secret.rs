@@ -17,7 +17,7 @@ impl Secret {
         match self {
             Self::Inline(secret) => Ok(secret.clone()),
             Self::File(path) => {
-                let text = super::text::read(path)
+                let text = super::text_file::read(path)
                     .map(Zeroizing::new)
                     .with_context(|| format!("cannot read {}", path.display()))?;
                 let secret = text.trim_end_matches(['\r', '\n']);

@@ -1,42 +1,12 @@
-//! Text as people write and read it.
+//! Durations, sizes, times and commands as people write and read them.
 
-use std::error::Error;
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
-use url::Url;
 
-/// Settings, secrets and certificates are small; anything larger is the wrong file.
-const MAX_FILE_SIZE: u64 = 4 << 20;
 /// Keeps every sum of a time and a duration far from overflow.
 const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
-
-/// Reads a text file as editors save it: UTF-8 with or without a byte order mark, or UTF-16.
-pub fn read(path: &Path) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
-    decode(&bytes)
-}
-
-pub fn decode(bytes: &[u8]) -> io::Result<String> {
-    let invalid = |problem: &str| io::Error::new(io::ErrorKind::InvalidData, problem);
-    if bytes.len() as u64 > MAX_FILE_SIZE {
-        return Err(invalid("it is larger than 4 MiB"));
-    }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().map(|pair| unit(*pair));
-        char::decode_utf16(units).collect::<Result<String, _>>().ok()
-    };
-    match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
-    }
-    .ok_or_else(|| invalid("it is not UTF-8 text; save it as UTF-8"))
-}
 
 /// Reads `90s`, `15m`, `1h30m` or `7d`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
@@ -79,22 +49,6 @@ fn duration_parts(duration: Duration) -> Vec<String> {
             (count > 0).then(|| format!("{count}{unit}"))
         })
         .collect()
-}
-
-/// Errors do not repeat the text, which could hold a password.
-pub fn parse_server_url(text: &str) -> Result<Url, String> {
-    if text.contains('@') {
-        return Err("must not hold a user name or password; they have keys of their own".to_owned());
-    }
-    // The parser would drop tabs and newlines, and so make one host of two.
-    if text.contains(|c: char| c.is_whitespace() || c == ';') {
-        return Err("must be one address, without spaces or ';'".to_owned());
-    }
-    let url = Url::parse(text).map_err(|error| format!("is not a valid address: {error}"))?;
-    if url.host_str().is_none_or(str::is_empty) || url.query().or(url.fragment()).is_some() {
-        return Err("must name a host, and hold no '?' or '#'".to_owned());
-    }
-    Ok(url)
 }
 
 pub fn bytes(count: u64) -> String {
@@ -158,45 +112,6 @@ pub fn brief(text: &str) -> String {
     match text.get(text.ceil_char_boundary(tail)..).filter(|_| tail > END) {
         Some(tail) => one_line(&format!("{}…{tail}", &text[..head])),
         None => one_line(text),
-    }
-}
-
-/// The innermost cause, which is the one that people can act on when a library wraps it five times.
-pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    explain_tls(error.to_string())
-}
-
-/// Go's TLS accepts some certificates that rustls refuses, so "but etcdctl works" needs an answer.
-fn explain_tls(message: String) -> String {
-    let advice = [
-        (
-            "CaUsedAsEndEntity",
-            "the server presents a CA certificate as its own; give it one with CA:FALSE",
-        ),
-        (
-            "UnsupportedCertVersion",
-            "a certificate is X.509 version 1; issue it again with extensions, such as subjectAltName, which makes it version 3",
-        ),
-        ("UnknownIssuer", "set ca_file to the CA that signed the server's certificate"),
-        ("BadSignature", "set ca_file to the CA that signed the server's certificate"),
-        (
-            "CertificateRequired",
-            "the server wants a client certificate; set cert_file and key_file",
-        ),
-        (
-            "BadCertificate",
-            "the server refuses the client certificate; check cert_file and key_file",
-        ),
-        ("UnknownCA", "the server does not trust the CA of cert_file"),
-        ("KeyMismatch", "key_file is not the key of cert_file"),
-        ("InvalidContentType", "the server does not speak TLS; try http:// in its address"),
-    ];
-    match advice.iter().find(|(symptom, _)| message.contains(symptom)) {
-        Some((_, advice)) => format!("{message} ({advice})"),
-        None => message,
     }
 }
 

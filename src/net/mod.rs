@@ -1,5 +1,7 @@
 //! An HTTP client that goes through the environment's proxy, and times out only when nothing moves.
 
+mod address;
+mod cause;
 mod socket;
 mod tls;
 
@@ -12,6 +14,8 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy;
 use hyper_util::rt::TokioExecutor;
 
+pub use self::address::parse_server_url;
+pub use self::cause::root_cause;
 use self::socket::Dialer;
 pub use self::tls::Trust;
 

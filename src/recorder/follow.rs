@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::Desk;
+use super::Shared;
 use super::leases::Leases;
 use super::pace::Pace;
 use super::scribe::Order;
@@ -49,7 +49,7 @@ enum Replay {
 }
 
 pub struct Follower<'a> {
-    desk: &'a Desk,
+    shared: &'a Shared,
     digester: &'a Digester,
     orders: mpsc::Sender<Order>,
     asker: Asker,
@@ -69,19 +69,19 @@ pub struct Follower<'a> {
 
 impl<'a> Follower<'a> {
     pub fn new(
-        desk: &'a Desk,
+        shared: &'a Shared,
         digester: &'a Digester,
         asker: Asker,
         tip: &Tip,
         orders: mpsc::Sender<Order>,
     ) -> Self {
         Self {
-            desk,
+            shared,
             digester,
             orders,
             leases: Leases::new(asker.clone()),
             asker,
-            pace: Pace::new(desk.options, Instant::now()),
+            pace: Pace::new(shared.options, Instant::now()),
             replay: Replay::Awaited,
             backlog: 0,
             heard: Instant::now(),
@@ -187,13 +187,13 @@ impl<'a> Follower<'a> {
 
     /// etcd was at `head` at some time after `asked_at`.
     fn probed(&mut self, asked_at: Timestamp, head: u64) -> Result<(), Halt> {
-        self.desk.note(|standing| standing.head = head);
+        self.shared.note(|progress| progress.head = head);
         if self.has_stalled() {
             self.backlog = head;
         }
         self.probed = Instant::now();
         let (now, behind) = (Instant::now(), head.saturating_sub(self.received.0.revision));
-        if behind > self.desk.options.max_backlog {
+        if behind > self.shared.options.max_backlog {
             return Err(Halt::Broke(Cause::FarBehind));
         }
         if behind == 0 && self.replay != Replay::Awaited {
@@ -206,13 +206,13 @@ impl<'a> Follower<'a> {
             );
         }
         if behind == 0 || self.replay == Replay::Done {
-            self.desk.report(&StoreName::local(), None);
+            self.shared.report(&StoreName::local(), None);
         }
         Ok(())
     }
 
     fn probe_interval(&self) -> Duration {
-        self.desk.options.flush.clamp(PROBE_INTERVAL.0, PROBE_INTERVAL.1)
+        self.shared.options.flush.clamp(PROBE_INTERVAL.0, PROBE_INTERVAL.1)
     }
 
     /// As when the machine was paused: what arrives now has been waiting.
@@ -230,7 +230,7 @@ impl<'a> Follower<'a> {
 
     /// For a moment, so that a TTL is nearly always in the same frame as its first key.
     async fn await_ttls(&mut self) {
-        let deadline = Instant::now() + self.desk.options.flush / 20;
+        let deadline = Instant::now() + self.shared.options.flush / 20;
         while self.leases.is_waiting()
             && let Ok(answer) = tokio::time::timeout_at(deadline, self.leases.answer()).await
         {

@@ -20,7 +20,7 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::changelog::{self, Need, Place, SegmentName, Standing};
+use crate::changelog::{self, BaseNeeded, LogProgress, SegmentName, StoreProgress};
 use crate::durable::blocking;
 use crate::model::StoreName;
 use crate::settings::Settings;
@@ -36,23 +36,23 @@ pub enum Phase {
     /// etcd has not been tried yet.
     Starting,
     Idle,
-    Recording(Need),
+    Recording(BaseNeeded),
 }
 
 /// What the recorder and the daemon's loop tell each other.
 pub struct Link {
     pub phase: watch::Sender<Phase>,
     /// Bytes beyond `min_free_space` that the log leaves free, so that it never starves a snapshot.
-    pub spared: AtomicU64,
+    pub headroom: AtomicU64,
 }
 
 /// What the recorder's tasks share.
 #[derive(Clone)]
-struct Desk {
+struct Shared {
     settings: Arc<Settings>,
     options: changelog::Options,
     link: Arc<Link>,
-    standing: watch::Sender<Standing>,
+    progress: watch::Sender<LogProgress>,
     /// The newest segment that some store will never get.
     lost: watch::Sender<Option<SegmentName>>,
 }
@@ -64,19 +64,19 @@ pub async fn record(settings: Arc<Settings>, link: Arc<Link>, stop: &Cancellatio
         return stop.cancelled().await;
     };
     let stores = settings.stores_of(job);
-    let standing = watch::Sender::new(load(&settings, &stores).await);
-    let desk = Desk {
+    let progress = watch::Sender::new(load(&settings, &stores).await);
+    let shared = Shared {
         settings: Arc::clone(&settings),
         options,
         link,
-        standing,
+        progress,
         lost: watch::Sender::new(None),
     };
 
     let sealed = broadcast::Sender::<SegmentName>::new(NAMES_QUEUED);
     let remotes = stores.iter().filter(|store| !store.is_local());
     let shippers: Vec<_> =
-        remotes.map(|store| ship::to(&desk, store, sealed.subscribe())).collect();
+        remotes.map(|store| ship::to(&shared, store, sealed.subscribe())).collect();
     let shipped = async {
         let too_late = async {
             stop.cancelled().await;
@@ -88,42 +88,42 @@ pub async fn record(settings: Arc<Settings>, link: Arc<Link>, stop: &Cancellatio
         }
     };
     // The shippers end when `sealed` is dropped.
-    let work = async { tokio::join!(session::keep_up(&desk, sealed, stop), shipped) };
+    let work = async { tokio::join!(session::keep_up(&shared, sealed, stop), shipped) };
     tokio::select! {
         _ = Box::pin(work) => {}
-        () = desk.keep_saving() => {}
+        () = shared.keep_saving() => {}
     }
-    if let Err(error) = desk.save().await {
+    if let Err(error) = shared.save().await {
         warn!("change log: {error}");
     }
 }
 
-async fn load(settings: &Settings, stores: &[StoreName]) -> Standing {
+async fn load(settings: &Settings, stores: &[StoreName]) -> LogProgress {
     let state_dir = settings.state_dir.clone();
-    let mut standing = blocking(move || Standing::load(&state_dir)).await;
-    standing.stores.retain(|store, known| {
+    let mut progress = blocking(move || LogProgress::load(&state_dir)).await;
+    progress.stores.retain(|store, known| {
         stores.contains(store) && settings.place_of(store).as_ref() == Some(&known.location)
     });
     for store in stores {
-        let place = standing.of(store);
+        let place = progress.of(store);
         place.location = settings.place_of(store).unwrap_or_default();
         place.since.get_or_insert(Timestamp::now());
     }
-    standing
+    progress
 }
 
-impl Desk {
+impl Shared {
     /// Returns whether that changed anything.
-    fn note(&self, change: impl FnOnce(&mut Standing)) -> bool {
-        self.standing.send_if_modified(|standing| {
-            let before = standing.clone();
-            change(standing);
-            *standing != before
+    fn note(&self, change: impl FnOnce(&mut LogProgress)) -> bool {
+        self.progress.send_if_modified(|progress| {
+            let before = progress.clone();
+            change(progress);
+            *progress != before
         })
     }
 
-    fn place(&self, store: &StoreName) -> Place {
-        self.standing.borrow().stores.get(store).cloned().unwrap_or_default()
+    fn place(&self, store: &StoreName) -> StoreProgress {
+        self.progress.borrow().stores.get(store).cloned().unwrap_or_default()
     }
 
     fn enter(&self, mut phase: Phase) {
@@ -145,7 +145,7 @@ impl Desk {
 
     /// Logs each trouble once, however often it is met, and then its end.
     fn report(&self, store: &StoreName, error: Option<String>) {
-        if self.note(|standing| standing.of(store).error.clone_from(&error)) {
+        if self.note(|progress| progress.of(store).error.clone_from(&error)) {
             if let Some(error) = error {
                 tracing::error!(%store, "change log: {error}; this is tried again");
             } else {
@@ -155,7 +155,7 @@ impl Desk {
     }
 
     async fn keep_saving(&self) {
-        let (mut changes, mut is_failing) = (self.standing.subscribe(), false);
+        let (mut changes, mut is_failing) = (self.progress.subscribe(), false);
         while changes.changed().await.is_ok() {
             let saved = self.save().await;
             if let (Err(error), false) = (&saved, is_failing) {
@@ -167,8 +167,8 @@ impl Desk {
     }
 
     async fn save(&self) -> std::io::Result<()> {
-        let (standing, state_dir) =
-            (self.standing.borrow().clone(), self.settings.state_dir.clone());
-        blocking(move || standing.save(&state_dir)).await
+        let (progress, state_dir) =
+            (self.progress.borrow().clone(), self.settings.state_dir.clone());
+        blocking(move || progress.save(&state_dir)).await
     }
 }

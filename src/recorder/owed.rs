@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::Desk;
+use super::Shared;
 use crate::changelog::expiry::Policy;
-use crate::changelog::{Chart, SegmentName, Shelf};
+use crate::changelog::{Chart, Listing, SegmentName};
 use crate::index::Index;
 use crate::model::{Status, StoreName};
 
@@ -19,25 +19,25 @@ pub struct Comparison {
 
 /// `there` is `None` for a store that cannot be listed, which is taken to have all that it was sent.
 pub fn compare(
-    desk: &Desk,
+    shared: &Shared,
     store: &StoreName,
-    here: &Shelf,
-    there: Option<&Shelf>,
+    here: &Listing,
+    there: Option<&Listing>,
     index: &Index,
 ) -> Comparison {
-    let (settings, place) = (&desk.settings, desk.place(store));
+    let (settings, place) = (&shared.settings, shared.place(store));
     let (node, cluster) = (&settings.node_name, settings.cluster_name.as_ref());
     let policy = Policy {
         node,
         current: here.newest(node, cluster).map(|timeline| timeline.id),
-        window: desk.options.window,
+        window: shared.options.window,
         now: Timestamp::now(),
         is_owed: &|_| false,
     };
     let snapshots = index.in_store(store).filter(|copy| copy.status != Status::Failed);
     let expired: BTreeSet<_> =
         policy.expired(&Chart::new([here], cluster, snapshots)).into_iter().collect();
-    let stored = there.iter().flat_map(|shelf| shelf.segments.keys().rev());
+    let stored = there.iter().flat_map(|listing| listing.segments.keys().rev());
     let oldest: BTreeMap<_, _> = stored.map(|name| (name.timeline, name)).collect();
     let was_pruned = |name: &SegmentName| {
         place.was_sent(name)

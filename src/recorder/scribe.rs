@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use tokio::sync::{broadcast, mpsc};
 
-use super::Desk;
+use super::Shared;
 use crate::changelog::{Flush, Mark, SegmentName, Tip, Writer};
 use crate::model::StoreName;
 
@@ -18,7 +18,7 @@ pub enum Order {
 }
 
 pub struct Scribe {
-    pub desk: Desk,
+    pub shared: Shared,
     pub writer: Writer,
     pub sealed: broadcast::Sender<SegmentName>,
 }
@@ -28,7 +28,7 @@ impl Scribe {
     pub fn serve(&mut self, mut tip: Tip, mut orders: mpsc::Receiver<Order>) -> io::Result<Tip> {
         while let Some(order) = orders.blocking_recv() {
             if let Order::Append(flush) = &order {
-                self.writer.append(&mut tip, flush, self.spared())?;
+                self.writer.append(&mut tip, flush, self.headroom())?;
                 self.reached(tip.mark);
             }
             if matches!(order, Order::Seal) || self.writer.open_size() >= SEGMENT_SIZE {
@@ -38,12 +38,12 @@ impl Scribe {
         self.seal().map(|()| tip)
     }
 
-    pub fn spared(&self) -> u64 {
-        self.desk.link.spared.load(Ordering::Relaxed)
+    pub fn headroom(&self) -> u64 {
+        self.shared.link.headroom.load(Ordering::Relaxed)
     }
 
     pub fn reached(&self, mark: Mark) {
-        self.desk.note(|standing| standing.of(&StoreName::local()).reached = Some(mark));
+        self.shared.note(|progress| progress.of(&StoreName::local()).reached = Some(mark));
     }
 
     fn seal(&mut self) -> io::Result<()> {

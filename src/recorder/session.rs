@@ -11,9 +11,9 @@ use tracing::{info, warn};
 
 use super::follow::{Follower, Halt};
 use super::scribe::Scribe;
-use super::{Desk, Phase};
+use super::{Phase, Shared};
 use crate::changelog::{
-    Cause, Chart, Digester, Mark, Need, SegmentName, Shelf, Timeline, Tip, Writer,
+    BaseNeeded, Cause, Chart, Digester, Listing, Mark, SegmentName, Timeline, Tip, Writer,
 };
 use crate::durable::blocking;
 use crate::etcd::{self, Asker, Freshness, Member, Position};
@@ -39,7 +39,7 @@ struct Log {
 }
 
 pub async fn keep_up(
-    desk: &Desk,
+    shared: &Shared,
     sealed: broadcast::Sender<SegmentName>,
     stop: &CancellationToken,
 ) {
@@ -47,7 +47,7 @@ pub async fn keep_up(
     while !stop.is_cancelled() {
         let start = Instant::now();
         let mut session =
-            Session { desk, sealed: &sealed, broke: &mut broke, stop, has_followed: false };
+            Session { shared, sealed: &sealed, broke: &mut broke, stop, has_followed: false };
         let result = Box::pin(session.run(&mut log)).await;
         let has_worked = session.has_followed && start.elapsed() >= WORKED;
         delay = if has_worked { RETRY_DELAY.0 } else { (delay * 2).min(RETRY_DELAY.1) };
@@ -58,16 +58,16 @@ pub async fn keep_up(
                 info!("change log: connecting again: {error:#}");
             }
             Err(Halt::Failed(error)) => {
-                desk.report(&StoreName::local(), Some(text::one_line(&format!("{error:#}"))));
+                shared.report(&StoreName::local(), Some(text::one_line(&format!("{error:#}"))));
             }
         }
-        desk.enter(Phase::Idle);
+        shared.enter(Phase::Idle);
         stop.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
 }
 
 struct Session<'a> {
-    desk: &'a Desk,
+    shared: &'a Shared,
     sealed: &'a broadcast::Sender<SegmentName>,
     /// What an earlier session found.
     broke: &'a mut Option<Cause>,
@@ -83,13 +83,13 @@ impl Session<'_> {
             None => self.open().await?,
         };
         let (log, room) = blocking(move || {
-            let room = log.scribe.writer.admit(ROOM_TO_START, log.scribe.spared());
+            let room = log.scribe.writer.admit(ROOM_TO_START, log.scribe.headroom());
             (log, room)
         })
         .await;
         let connect = async {
             room?;
-            let member = etcd::pick(&self.desk.settings.etcd, Freshness::Proven).await?;
+            let member = etcd::pick(&self.shared.settings.etcd, Freshness::Proven).await?;
             let position = Asker::new(&member).position().await?;
             anyhow::Ok((member, position))
         };
@@ -100,14 +100,14 @@ impl Session<'_> {
                 return Ok(other.transpose().map(drop)?);
             }
         };
-        self.desk.note(|standing| standing.head = position.head);
+        self.shared.note(|progress| progress.head = position.head);
         let (Log { mut scribe, digester, whole_since, .. }, tip) =
             self.resume(log, &member, &position).await?;
-        let need = Need { timeline: tip.timeline.clone(), revision: whole_since };
-        self.desk.enter(Phase::Recording(need));
+        let need = BaseNeeded { timeline: tip.timeline.clone(), revision: whole_since };
+        self.shared.enter(Phase::Recording(need));
 
         let (orders, queue) = mpsc::channel(ORDERS_QUEUED);
-        let follower = Follower::new(self.desk, &digester, Asker::new(&member), &tip, orders);
+        let follower = Follower::new(self.shared, &digester, Asker::new(&member), &tip, orders);
         let write = blocking(move || scribe.serve(tip, queue).map(|tip| (scribe, tip)));
         let (followed, written) = tokio::join!(follower.run(&member, self.stop), write);
         let (scribe, tip) = match written {
@@ -122,7 +122,7 @@ impl Session<'_> {
     }
 
     async fn open(&self) -> anyhow::Result<Log> {
-        let settings = std::sync::Arc::clone(&self.desk.settings);
+        let settings = std::sync::Arc::clone(&self.shared.settings);
         let (writer, mended, digester) = blocking(move || {
             let recipients = settings.encryption.as_ref().map(|keys| keys.recipients.clone());
             let (writer, mended) =
@@ -130,24 +130,24 @@ impl Session<'_> {
             io::Result::Ok((writer, mended, Digester::load(&settings.state_dir)?))
         })
         .await?;
-        let scribe = Scribe { desk: self.desk.clone(), writer, sealed: self.sealed.clone() };
+        let scribe = Scribe { shared: self.shared.clone(), writer, sealed: self.sealed.clone() };
         if let Some(name) = mended {
             scribe.announce(name);
         }
 
-        let settings = &self.desk.settings;
+        let settings = &self.shared.settings;
         let folder = store::Options::Folder(settings.snapshot_dir.clone());
-        let shelf =
-            Shelf::list(&Store::open(StoreName::local(), &folder, &settings.state_dir)).await?;
+        let listing =
+            Listing::list(&Store::open(StoreName::local(), &folder, &settings.state_dir)).await?;
         let cluster = settings.cluster_name.clone();
-        let newest = shelf.newest(&settings.node_name, cluster.as_ref()).cloned();
+        let newest = listing.newest(&settings.node_name, cluster.as_ref()).cloned();
         let open = move || {
-            let mut tip = newest.map(|timeline| scribe.writer.tip(&shelf, &timeline));
+            let mut tip = newest.map(|timeline| scribe.writer.tip(&listing, &timeline));
             let mut whole_since = 0;
             if let Some(tip) = &mut tip {
                 tip.digest.take_if(|_| digester.is_new);
                 scribe.reached(tip.mark);
-                let chart = Chart::new([&shelf], cluster.as_ref(), []);
+                let chart = Chart::new([&listing], cluster.as_ref(), []);
                 let line = chart.lines.iter().find(|line| line.timeline.id == tip.timeline.id);
                 whole_since =
                     line.and_then(|line| line.runs.last()).map_or(0, |(start, _)| start.revision);
@@ -170,14 +170,14 @@ impl Session<'_> {
             return Ok((log, tip.clone()));
         }
         let cause = cause.unwrap_or(Cause::First);
-        let settings = &self.desk.settings;
+        let settings = &self.shared.settings;
         let number = old.as_ref().map_or(1, |tip| tip.timeline.number.saturating_add(1));
         let owner = (settings.node_name.clone(), settings.cluster_name.clone());
         let began = Mark::new(head, Timestamp::now());
         let etcd = (member.cluster_id(), Some(*position.raft_lead.start()));
         let timeline = Timeline::new(number, owner, etcd, began, cause);
         let (id, begin) = (timeline.id, move || {
-            let tip = log.scribe.writer.begin(timeline, log.scribe.spared())?;
+            let tip = log.scribe.writer.begin(timeline, log.scribe.headroom())?;
             log.scribe.reached(tip.mark);
             io::Result::Ok((Log { whole_since: head, ..log }, tip))
         });
@@ -198,7 +198,7 @@ impl Session<'_> {
             _ if Some(*position.raft_lead.end()) < tip.timeline.raft_lead => Some(Cause::Restored),
             _ if member.cluster_id() != tip.timeline.cluster_id => Some(Cause::Restored),
             None | Some(BUMP..) => Some(Cause::Restored),
-            Some(behind) if behind > self.desk.options.max_backlog => Some(Cause::FarBehind),
+            Some(behind) if behind > self.shared.options.max_backlog => Some(Cause::FarBehind),
             Some(_) => *self.broke,
         }
     }

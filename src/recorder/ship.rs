@@ -11,9 +11,9 @@ use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 use tokio::time::{Instant, timeout_at};
 use tracing::{debug, warn};
 
-use super::Desk;
+use super::Shared;
 use super::owed::{self, Comparison};
-use crate::changelog::{Broken, Mark, SegmentName, Shelf, Timeline, TimelineId};
+use crate::changelog::{Broken, Listing, Mark, SegmentName, Timeline, TimelineId};
 use crate::index::Catalog;
 use crate::model::{StoreName, text};
 use crate::settings::Remote;
@@ -25,7 +25,7 @@ const SURVEY_INTERVAL: Duration = Duration::from_mins(15);
 const RETRY_DELAY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(30));
 
 struct Shipper<'a> {
-    desk: &'a Desk,
+    shared: &'a Shared,
     remote: &'a Remote,
     local: Store,
     store: Store,
@@ -34,15 +34,15 @@ struct Shipper<'a> {
 }
 
 /// Ends when no more segments can come, and all have been sent.
-pub async fn to(desk: &Desk, name: &StoreName, mut sealed: Receiver<SegmentName>) {
-    let Some(remote) = desk.settings.stores.get(name) else { return };
+pub async fn to(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentName>) {
+    let Some(remote) = shared.settings.stores.get(name) else { return };
     // Apart from the runs' notes, or a run would abort what is being sent here.
-    let journals = desk.settings.state_dir.join("uploads/.changelog");
-    let folder = store::Options::Folder(desk.settings.snapshot_dir.clone());
+    let journals = shared.settings.state_dir.join("uploads/.changelog");
+    let folder = store::Options::Folder(shared.settings.snapshot_dir.clone());
     let mut delay = RETRY_DELAY.0;
     loop {
         let mut shipper = Shipper {
-            desk,
+            shared,
             remote,
             local: Store::open(StoreName::local(), &folder, &journals),
             store: Store::open(name.clone(), &remote.options, &journals),
@@ -51,16 +51,16 @@ pub async fn to(desk: &Desk, name: &StoreName, mut sealed: Receiver<SegmentName>
         // The survey will find these on the disk.
         while !matches!(sealed.try_recv(), Err(TryRecvError::Empty | TryRecvError::Closed)) {}
         let was_last = sealed.is_closed();
-        let before = desk.place(name).reached;
+        let before = shared.place(name).reached;
         match Box::pin(shipper.serve(&mut sealed)).await {
             Ok(()) if sealed.is_closed() && sealed.is_empty() => return,
             Ok(()) => {}
             Err(error) => {
-                desk.report(name, Some(text::one_line(&format!("{error:#}"))));
+                shared.report(name, Some(text::one_line(&format!("{error:#}"))));
                 if was_last {
                     return;
                 }
-                let has_moved = desk.place(name).reached != before;
+                let has_moved = shared.place(name).reached != before;
                 delay = if has_moved { RETRY_DELAY.0 } else { (delay * 2).min(RETRY_DELAY.1) };
                 tokio::time::sleep(delay).await;
             }
@@ -89,24 +89,25 @@ impl Shipper<'_> {
     }
 
     async fn survey(&mut self) -> anyhow::Result<Vec<SegmentName>> {
-        let here = Shelf::list(&self.local).await?;
-        let there = match Shelf::list(&self.store).await {
+        let here = Listing::list(&self.local).await?;
+        let there = match Listing::list(&self.store).await {
             Err(error) if error.fault.kind == FaultKind::Denied => None,
-            shelf => Some(shelf?),
+            listing => Some(listing?),
         };
         if let Err(error) = self.store.clear_leftovers().await {
             debug!("change log: {error}");
         }
-        self.described = there.iter().flat_map(|shelf| shelf.timelines.keys()).copied().collect();
-        let index = Catalog::open(Arc::clone(&self.desk.settings)).await?.index().await;
+        self.described =
+            there.iter().flat_map(|listing| listing.timelines.keys()).copied().collect();
+        let index = Catalog::open(Arc::clone(&self.shared.settings)).await?.index().await;
         let Comparison { owed, present } =
-            owed::compare(self.desk, self.store.name(), &here, there.as_ref(), &index);
+            owed::compare(self.shared, self.store.name(), &here, there.as_ref(), &index);
         for name in present {
             self.describe(name.timeline).await?;
             self.passed(&name, Some(name.end));
         }
-        self.desk.note(|standing| {
-            standing.of(self.store.name()).sent.retain(|id, _| here.timelines.contains_key(id));
+        self.shared.note(|progress| {
+            progress.of(self.store.name()).sent.retain(|id, _| here.timelines.contains_key(id));
         });
         Ok(owed)
     }
@@ -123,17 +124,17 @@ impl Shipper<'_> {
             match result {
                 Ok(()) => self.passed(&name, Some(name.end)),
                 Err(error) if error.is::<Broken>() => {
-                    if !self.desk.place(store).was_sent(&name) {
+                    if !self.shared.place(store).was_sent(&name) {
                         warn!(%store, "change log: store {store} gets a gap: {error}");
                     }
                     self.passed(&name, None);
-                    self.desk.give_up_on(name);
+                    self.shared.give_up_on(name);
                 }
                 Err(error) => return Err(error),
             }
-            self.desk.report(store, None);
+            self.shared.report(store, None);
         }
-        self.desk.report(store, None);
+        self.shared.report(store, None);
         Ok(())
     }
 
@@ -146,7 +147,7 @@ impl Shipper<'_> {
         if let Some(json) = self.local.read(&id.key(), Timeline::MAX_SIZE).await? {
             let timeline = Timeline::from_json(&json, id).map_err(anyhow::Error::msg);
             let mut timeline = timeline.with_context(|| format!("cannot upload {}", id.key()))?;
-            timeline.cluster_name.clone_from(&self.desk.settings.cluster_name);
+            timeline.cluster_name.clone_from(&self.shared.settings.cluster_name);
             self.store.write(&id.key(), timeline.to_json()).await?;
         }
         self.described.insert(id);
@@ -155,11 +156,11 @@ impl Shipper<'_> {
 
     async fn send(&self, name: SegmentName) -> anyhow::Result<()> {
         ensure!(
-            name.is_encrypted || self.desk.settings.encryption.is_none(),
+            name.is_encrypted || self.shared.settings.encryption.is_none(),
             Broken(format!("the segment {name} is from before encryption, and stays on this disk"))
         );
         // Its checksums are verified first, so that rot never spreads.
-        let bytes = Shelf::default().read(&self.local, name).await?.into_bytes();
+        let bytes = Listing::default().read(&self.local, name).await?.into_bytes();
         let (key, size) = (name.key(), bytes.len());
         let pause = self.remote.upload_limit.map(|limit| limit.time_for(size * UPLOADS_AT_ONCE));
         let not_before = Instant::now() + pause.unwrap_or_default();
@@ -177,8 +178,8 @@ impl Shipper<'_> {
     }
 
     fn passed(&self, name: &SegmentName, reached: Option<Mark>) {
-        self.desk.note(|standing| {
-            let place = standing.of(self.store.name());
+        self.shared.note(|progress| {
+            let place = progress.of(self.store.name());
             if !place.was_sent(name) {
                 place.sent.insert(name.timeline, name.end);
                 place.reached = reached.or(place.reached);

@@ -14,6 +14,6 @@ pub use reading::{BadStructure, History, Misfit, Reading, Suspect};
 use tokio_util::sync::CancellationToken;
 
 /// For work that blocks, and so cannot simply be dropped.
-pub fn check(stop: &CancellationToken) -> io::Result<()> {
+pub fn fail_if_stopped(stop: &CancellationToken) -> io::Result<()> {
     if stop.is_cancelled() { Err(io::Error::other("interrupted")) } else { Ok(()) }
 }

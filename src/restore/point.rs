@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::warn;
 
 use crate::archive::Keys;
-use crate::changelog::{Cause, Chart, Doubt, Holdings, Line, Mark, Route, SegmentName, Tail};
+use crate::changelog::{Cause, Chart, Doubt, Line, Listings, Mark, Route, SegmentName, Tail};
 use crate::durable::blocking;
 use crate::index::{Catalog, Selector};
 use crate::model::{Progress, Record, Status, StoreName, Target, text};
@@ -24,7 +24,7 @@ pub struct Finder<'a> {
 
 /// What the stores hold, as far as one selector allows.
 pub struct Survey<'a> {
-    pub holdings: Holdings<'a>,
+    pub listings: Listings<'a>,
     pub chart: Chart,
 }
 
@@ -61,17 +61,17 @@ impl<'a> Finder<'a> {
             };
             snapshots.extend(self.catalog.index().await.records.into_iter().filter(is_usable));
         }
-        let holdings = Holdings::list(self.catalog.stores_named(&stores)).await;
+        let listings = Listings::list(self.catalog.stores_named(&stores)).await;
         // A name may be another cluster's, which then has its own log.
         let cluster = chosen.facts.cluster_name.as_ref().or(settings.cluster_name.as_ref());
         let is_narrowed = matches!(selector, Selector::Named(_));
-        Ok(Survey { chart: Chart { is_narrowed, ..holdings.chart(cluster, &snapshots) }, holdings })
+        Ok(Survey { chart: Chart { is_narrowed, ..listings.chart(cluster, &snapshots) }, listings })
     }
 
     pub async fn find(&self, survey: &Survey<'_>, target: Target) -> anyhow::Result<Found> {
-        let Survey { holdings, chart } = survey;
-        let unseen = holdings.unlisted.iter().map(ToString::to_string);
-        let strays = holdings.strays();
+        let Survey { listings, chart } = survey;
+        let unseen = listings.unlisted.iter().map(ToString::to_string);
+        let strays = listings.strays();
         if target == Target::End {
             let end = chart.lines.iter().map(|line| line.end().at).max();
             let newer = strays.iter().filter(|(last, _)| Some(last.end.at) > end);
@@ -90,7 +90,7 @@ impl<'a> Finder<'a> {
             Target::End => chart.routes_to_the_end()?,
             Target::Time(time) => {
                 let witnesses = chart.witnesses(time)?;
-                let revision = self.revision_at(holdings, &witnesses, time).await?;
+                let revision = self.revision_at(listings, &witnesses, time).await?;
                 chart.routes_along(&witnesses, time, revision)?
             }
         };
@@ -127,11 +127,11 @@ impl<'a> Finder<'a> {
                 is_only_here: false,
             });
         };
-        let (settings, holdings) = (self.catalog.settings(), &survey.holdings);
+        let (settings, listings) = (self.catalog.settings(), &survey.listings);
         let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
         let way = (line, route.from(), route.to);
-        let tail = Arc::new(Tail::fetch(holdings, way, self.keys, scratch, self.progress).await?);
-        let is_only_here = !tail.names().all(|name| holdings.is_in_a_remote_store(name));
+        let tail = Arc::new(Tail::fetch(listings, way, self.keys, scratch, self.progress).await?);
+        let is_only_here = !tail.names().all(|name| listings.is_in_a_remote_store(name));
         let read = Arc::clone(&tail);
         let at = blocking(move || read.time()).await?.unwrap_or(taken.at);
         Ok(Onward {
@@ -146,7 +146,7 @@ impl<'a> Finder<'a> {
     /// The last revision that had arrived by `time`, so never one that was written later.
     async fn revision_at(
         &self,
-        holdings: &Holdings<'_>,
+        listings: &Listings<'_>,
         witnesses: &[(&Line, SegmentName)],
         time: Timestamp,
     ) -> anyhow::Result<u64> {
@@ -158,7 +158,7 @@ impl<'a> Finder<'a> {
         for (_, name) in witnesses {
             let keys = Arc::clone(self.keys);
             let read = async {
-                let segment = holdings.read(name).await?;
+                let segment = listings.read(name).await?;
                 anyhow::Ok(blocking(move || segment.moment(time, &keys)).await?)
             };
             match read.await {

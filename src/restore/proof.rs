@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::point::Survey;
 use super::{Finder, Misfit, Reading};
-use crate::changelog::{Broken, Chart, Doubt, Holdings, Line, OpenError, Route};
+use crate::changelog::{Broken, Chart, Doubt, Line, Listings, OpenError, Route};
 use crate::database::{Expected, Keyspace};
 use crate::durable::{self, blocking};
 use crate::model::{Proof, Record, Status};
@@ -31,13 +31,13 @@ impl Finder<'_> {
                 && copy.name <= snapshot.name
                 && self.from.is_none_or(|store| *store == copy.store)
         };
-        let holdings = Holdings::list(vec![self.catalog.store(&snapshot.store)?]).await;
-        if let Some(error) = holdings.unlisted.first() {
+        let listings = Listings::list(vec![self.catalog.store(&snapshot.store)?]).await;
+        if let Some(error) = listings.unlisted.first() {
             return Err(error.clone().into());
         }
         let chart =
-            holdings.chart(settings.cluster_name.as_ref(), index.records.iter().filter(is_usable));
-        let survey = Survey { holdings, chart };
+            listings.chart(settings.cluster_name.as_ref(), index.records.iter().filter(is_usable));
+        let survey = Survey { listings, chart };
         let Some((route, goal)) = last_pair(&survey.chart, snapshot) else { return Ok(None) };
 
         let error = self.compare(&survey, &route, goal, stop).await.err();
@@ -93,7 +93,7 @@ impl Finder<'_> {
                 "etcd's hash counts from before the older snapshot's compaction"
             );
             let expected =
-                Expected::of(&database.0, live.compact_revision, || super::check(&stop))?;
+                Expected::of(&database.0, live.compact_revision, || super::fail_if_stopped(&stop))?;
             // Without live keys, the hash covers whatever the last compaction happened to leave.
             ensure!(
                 expected.keys > 0 || live.compact_revision.is_none(),

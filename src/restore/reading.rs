@@ -11,7 +11,7 @@ use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::check;
+use super::fail_if_stopped;
 use crate::changelog::Tail;
 use crate::database::{self, Checked, Checker, Fold, HashCheck};
 use crate::durable::{self, IoContext, Staged};
@@ -70,7 +70,7 @@ impl Reading {
         if let Some(tail) = &self.tail {
             tail.read(|revision| {
                 checked.database_size += revision.encoded_len() as u64;
-                check(&self.stop)
+                fail_if_stopped(&self.stop)
             })?;
             if let Ok(contents) = &mut checked.contents {
                 (contents.revision, contents.last_written) = (tail.to, tail.to);
@@ -115,11 +115,11 @@ impl Reading {
         if let Some(whole) = &whole {
             let mut growth = Growth::new(file, folder, self.reserve)?;
             database::compact(whole, file, |size| {
-                check(&self.stop).and_then(|()| growth.add(size))
+                fail_if_stopped(&self.stop).and_then(|()| growth.add(size))
             })?;
         }
         // Our own writing gets the same check as etcd's.
-        let rewritten = Checker::of_database(file, || check(&self.stop))?;
+        let rewritten = Checker::of_database(file, || fail_if_stopped(&self.stop))?;
         if let (Ok(_), Err(error)) = (&checked.contents, &rewritten.contents) {
             anyhow::bail!("the database that was built from it fails the structure check: {error}");
         }
@@ -127,10 +127,10 @@ impl Reading {
     }
 
     fn fold(&self, tail: &Tail, file: &File, folder: &Path) -> anyhow::Result<()> {
-        let mut fold = Fold::new(file, || check(&self.stop))?;
+        let mut fold = Fold::new(file, || fail_if_stopped(&self.stop))?;
         let mut growth = Growth::new(file, folder, self.reserve)?;
         let ttls = tail.read(|revision| {
-            check(&self.stop)?;
+            fail_if_stopped(&self.stop)?;
             growth.add(revision.encoded_len())?;
             fold.apply(revision)
         })?;
@@ -144,7 +144,7 @@ impl Reading {
     fn read(&self, mut sink: impl FnMut(&[u8], u64) -> io::Result<()>) -> anyhow::Result<Checked> {
         let Verified { checked, .. } =
             self.source.read(self.hash, Arc::clone(&self.meter), |block, to_come| {
-                check(&self.stop)?;
+                fail_if_stopped(&self.stop)?;
                 sink(block, to_come)
             })?;
         if checked.hash_is_wrong {

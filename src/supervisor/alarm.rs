@@ -2,7 +2,8 @@
 //!
 //! tokio's timer counts elapsed time, so it is late after a suspend or a clock step.
 //! tokio-cron-scheduler follows the wall clock. It only gets one-shot jobs, because its own cron
-//! jobs freeze the UTC offset and need both day fields to match.
+//! jobs freeze the UTC offset and need both day fields to match. The loop's heartbeat would notice the
+//! time too, so a bell that is lost only makes a run late by that much.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -15,7 +15,7 @@ use super::flight::Landed;
 use super::timetable::Timetable;
 use crate::backup::Request;
 use crate::backup::slot::Slot;
-use crate::changelog::Need;
+use crate::changelog::BaseNeeded;
 use crate::index::Index;
 use crate::model::{Record, Scope};
 use crate::recorder::{self, Link, Phase};
@@ -34,9 +34,9 @@ pub struct Changelog {
     stop: CancellationToken,
     started: Instant,
     /// The base that the log needs, and has no snapshot for.
-    unmet: Option<Need>,
+    unmet: Option<BaseNeeded>,
     /// What the running or the last snapshot was taken for.
-    taken_for: Option<Need>,
+    taken_for: Option<BaseNeeded>,
     is_taking: bool,
     retry: Backoff,
     rest: Duration,
@@ -46,7 +46,7 @@ pub struct Changelog {
 impl Changelog {
     pub fn start(settings: Arc<Settings>) -> Self {
         let phase = if settings.changelog().is_some() { Phase::Starting } else { Phase::Idle };
-        let link = Arc::new(Link { phase: watch::Sender::new(phase), spared: AtomicU64::new(0) });
+        let link = Arc::new(Link { phase: watch::Sender::new(phase), headroom: AtomicU64::new(0) });
         let (settings, stop) = (watch::Sender::new(settings), CancellationToken::new());
         let mut task = JoinSet::new();
         task.spawn(record(settings.subscribe(), Arc::clone(&link), stop.clone()));
@@ -88,7 +88,7 @@ impl Changelog {
     pub fn review(&mut self, index: &Index, settings: &Settings) {
         let own = || index.records.iter().filter(|copy| settings.owns(&copy.facts));
         let size = own().filter_map(|copy| copy.facts.size).next_back().unwrap_or(0);
-        self.link.spared.store(size.saturating_mul(2), Ordering::Relaxed);
+        self.link.headroom.store(size.saturating_mul(2), Ordering::Relaxed);
 
         let (Phase::Recording(need), Some((job, _))) =
             (self.phase.borrow().clone(), settings.changelog())

@@ -37,14 +37,17 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
     let catalog = session.catalog().await?;
     let settings = catalog.settings();
     let mut warnings = Vec::new();
-    let index = if let Ok(found) =
-        tokio::time::timeout(STORE_DEADLINE, catalog.inspect(&settings.store_names())).await
+    let index = if let Ok(found) = tokio::time::timeout(
+        STORE_DEADLINE,
+        catalog.reconcile_unless_changed(&settings.store_names()),
+    )
+    .await
     {
         found.index
     } else {
         let deadline = text::duration(STORE_DEADLINE);
         warnings.push(format!("a store did not answer within {deadline}, so the stores are shown as they were last seen"));
-        catalog.inspect(&[StoreName::local()]).await.index
+        catalog.reconcile_unless_changed(&[StoreName::local()]).await.index
     };
     let timeline = read_timeline(&catalog, &index, &mut warnings).await;
     let now = Timestamp::now();

@@ -3,7 +3,7 @@
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use serde::Serialize;
 
-use crate::changelog::{Chart, Shelf, Stretch};
+use crate::changelog::{Chart, Listing, Stretch};
 use crate::cli::output::table;
 use crate::index::Index;
 use crate::index::health::LogHealth;
@@ -26,9 +26,9 @@ pub async fn rows(
     index: &Index,
     settings: &Settings,
 ) -> Result<Vec<Row>, store::Error> {
-    let shelf = Shelf::list(store).await?;
+    let listing = Listing::list(store).await?;
     let snapshots = index.in_store(store.name()).filter(|copy| copy.status == Status::Successful);
-    let stretches = Chart::new([&shelf], settings.cluster_name.as_ref(), snapshots).stretches();
+    let stretches = Chart::new([&listing], settings.cluster_name.as_ref(), snapshots).stretches();
     Ok(stretches.into_iter().map(|stretch| Row { store: store.name().clone(), stretch }).collect())
 }
 

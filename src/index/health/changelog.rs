@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::State;
-use crate::changelog::{Mark, Place};
+use crate::changelog::{Mark, StoreProgress};
 use crate::index::Index;
 use crate::model::{JobName, Proof, StoreName};
 use crate::settings::Settings;
@@ -47,7 +47,7 @@ impl LogHealth {
             let known = index.log.stores.get(&name);
             let known =
                 known.filter(|known| settings.place_of(&name).as_ref() == Some(&known.location));
-            let Place { since, reached, error, .. } = known.cloned().unwrap_or_default();
+            let StoreProgress { since, reached, error, .. } = known.cloned().unwrap_or_default();
             let lag = reached.map(|mark| mark.at).or(since);
             let lag = lag.map(|at| at.duration_until(now).try_into().unwrap_or(Duration::ZERO));
             let allowed =

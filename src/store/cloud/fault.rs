@@ -7,6 +7,7 @@ use object_store::client::HttpResponse;
 
 use super::{Provider, hold};
 use crate::model::text;
+use crate::net;
 use crate::store::{Fault, FaultKind};
 
 /// `object_store` keeps the status private, except in its message.
@@ -48,7 +49,7 @@ impl Advice {
         if let Some(fault) = causes(error).find_map(<dyn Error>::downcast_ref::<Fault>) {
             return fault.clone();
         }
-        let cause = text::root_cause(error);
+        let cause = net::root_cause(error);
         if let Some(answer) = cause.strip_prefix(STATUS_PREFIX) {
             return self.refusal(answer);
         }
@@ -82,7 +83,7 @@ impl Advice {
 
     /// Never `Absent` or `Denied`, whatever the token service said: the store was not asked.
     pub fn without_credentials(self, error: &(dyn Error + 'static)) -> Fault {
-        let cause = text::root_cause(error).replace(STATUS_PREFIX, "HTTP ");
+        let cause = net::root_cause(error).replace(STATUS_PREFIX, "HTTP ");
         let cause = cause.trim_end_matches([':', ' ', '.']);
         let detail = format!("found no credentials: {cause} ({})", self.no_credentials);
         Fault { kind: transport_kind(error), detail: text::one_line(&detail) }

@@ -6,13 +6,13 @@ use std::str::FromStr;
 use serde::Serialize;
 use url::Url;
 
-use crate::model::text;
+use crate::net;
 
 /// A bare `host[:port]` means https.
 pub fn parse_endpoint(text: &str) -> Result<Url, String> {
     let text = text.trim();
     let scheme = if text.contains("://") { "" } else { "https://" };
-    let url = text::parse_server_url(&format!("{scheme}{text}"))?;
+    let url = net::parse_server_url(&format!("{scheme}{text}"))?;
     if !matches!(url.scheme(), "http" | "https") {
         return Err("must start with https:// or http://; the bucket goes in `bucket`".to_owned());
     }

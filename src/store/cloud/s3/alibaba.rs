@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use super::temporary::{self, Grant, ask};
 use super::{Login, Settings};
-use crate::model::text;
+use crate::model::{text, text_file};
 use crate::store::cloud::client::{is_true, server_variable, variable};
 use crate::store::cloud::http::{Http, Secrets};
 
@@ -73,7 +73,7 @@ impl PodIdentity {
             credentials: Grant,
         }
 
-        let token = text::read(Path::new(&self.file))
+        let token = text_file::read(Path::new(&self.file))
             .map_err(|error| anyhow!("cannot read {}: {error}", self.file))?;
         let address = format!(
             "{}/?Action=AssumeRoleWithOIDC&Format=JSON&Version=2015-04-01&Timestamp={}",

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use crate::model::text;
+use crate::model::text_file;
 use crate::store::cloud::client::variable;
 
 pub type Profile = BTreeMap<String, String>;
@@ -28,7 +28,7 @@ impl Profiles {
             let in_home = || Some(std::env::home_dir()?.join(usual));
             let Some(path) = variable(name).map(PathBuf::from).or_else(in_home) else { continue };
             let file = path.display().to_string();
-            match text::read(&path) {
+            match text_file::read(&path) {
                 Ok(text) => profiles.add(&text),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 // A service's sandbox may hide the home folder, which must not rule out a role.

@@ -1,11 +1,13 @@
 //! The loop itself. It only decides and waits; the work happens in [`SingleFlight`].
 
+mod reload;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
 use tracing::{error, info, warn};
@@ -17,17 +19,17 @@ use super::drills::Drills;
 use super::exporter::Exporter;
 use super::flight::{Landed, Landing, SingleFlight, Task};
 use super::signals::{Signal, Signals};
+use super::status_line;
 use super::systemd::Systemd;
 use super::timetable::Timetable;
-use super::{status_line, timetable};
 use crate::backup::Request;
 use crate::backup::slot::Slot;
 use crate::config::{Config, Document};
-use crate::durable::{Lock, blocking};
+use crate::durable::Lock;
 use crate::heap;
 use crate::index::{Catalog, IndexFile, IndexState};
 use crate::metrics::View;
-use crate::model::{JobName, Scope, StoreName, text};
+use crate::model::{JobName, Scope, text};
 use crate::settings::Settings;
 
 /// How soon the loop notices a clock that was set back, or an index that a command changed.
@@ -49,7 +51,7 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
     let mut signals = Signals::register()?;
     // The status line is the first thing that `systemctl status` shows of a failed start.
     let explain = |error: &anyhow::Error| Systemd::new().status(&format!("{error:#}"));
-    let config = load(config_path.clone()).await.inspect_err(explain)?;
+    let config = reload::load(config_path.clone()).await.inspect_err(explain)?;
     let state_dir = config.settings.state_dir.clone();
     let _only_daemon = timeout(Duration::from_secs(1), Lock::poll_for(&daemon_lock(&state_dir)))
         .await
@@ -82,23 +84,6 @@ pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
     }
     info!("stopped");
     Ok(())
-}
-
-async fn load(path: Option<PathBuf>) -> anyhow::Result<Config> {
-    blocking(move || {
-        let config = Config::load(path.as_deref())?;
-        config.check_files()?;
-        config.check_sandbox()?;
-        if let Err(error) = config.check_sandbox_for_extras() {
-            error!("{error}");
-        }
-        // Advice, which must not fill `journalctl -p warning` on a node that works as it was told to.
-        for warning in config.warnings(Timestamp::now()) {
-            info!("note: {warning}");
-        }
-        Ok(config)
-    })
-    .await
 }
 
 struct Daemon {
@@ -152,63 +137,6 @@ impl Daemon {
         daemon.plan(settings).await?;
         daemon.systemd.ready();
         Ok(daemon)
-    }
-
-    async fn adopt(&mut self, config: Config) -> anyhow::Result<()> {
-        self.plan(Arc::new(config.settings)).await?;
-        self.document = config.document;
-        Ok(())
-    }
-
-    /// Looks only at the local folder, so that a dead store cannot delay a start or a reload.
-    async fn plan(&mut self, settings: Arc<Settings>) -> anyhow::Result<()> {
-        if let Some(local) = settings.discovered() {
-            info!("using the etcd at {}, going by {}", local.endpoint, local.source);
-        }
-        let local = StoreName::local();
-        let catalog = Catalog::open(Arc::clone(&settings)).await?;
-        let index = catalog.inspect(std::slice::from_ref(&local)).await.index;
-        let now = Timestamp::now();
-        let jobs = settings.jobs.iter().map(|(name, job)| {
-            let stores = settings
-                .stores_of(name)
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(", ");
-            info!(job = %name, "job {name}: \"{}\", {}, to {stores}", job.schedule, job.keep);
-            let newest =
-                index.newest_good(&settings, name, &local, now).map(|record| record.name.taken());
-            timetable::Job { name: name.clone(), schedule: job.schedule.clone(), newest }
-        });
-        self.timetable.set_jobs(jobs.collect(), now);
-        self.drills.plan(&settings, &index).await;
-        self.chores = Backoff::default();
-        self.chores.retry_at = Some(Instant::now());
-        self.changelog.adopt(&settings);
-        self.settings = settings;
-        self.read_index().await;
-        Ok(())
-    }
-
-    async fn reload(&mut self) {
-        self.systemd.reloading();
-        let reload = async {
-            let config = load(self.config_path.clone()).await?;
-            ensure!(
-                config.settings.state_dir == self.settings.state_dir,
-                "state_dir can only change with a restart"
-            );
-            self.adopt(config).await
-        };
-        self.refused_reload = reload.await.err().map(|error| format!("{error:#}"));
-        if let Some(error) = &self.refused_reload {
-            error!("refused to reload, and keeping the old configuration: {error}");
-        } else {
-            self.flight.cues.reloaded.cancel();
-            info!("reloaded the configuration");
-        }
-        self.systemd.ready();
     }
 
     /// Starts whatever is due, and decides when to look again.
@@ -302,20 +230,6 @@ impl Daemon {
         self.plan_chores(has_chores);
         self.read_index().await;
         heap::shed_code();
-    }
-
-    /// The service may have been enabled before `kubeadm init` gave it anything to find.
-    async fn rediscover(&mut self) -> anyhow::Result<()> {
-        let Some(known) = self.settings.discovered() else { return Ok(()) };
-        // Not the file, which somebody may be in the middle of editing.
-        let document = self.document.clone();
-        let config = blocking(move || Config::from_document(document)).await?;
-        let found = &config.settings.local_etcd;
-        // Another source may be another etcd, whose snapshots would push out the real ones.
-        if found != known && (found.source == known.source || !self.has_snapshots) {
-            self.adopt(config).await?;
-        }
-        Ok(())
     }
 
     /// Whoever wrote the index, the status line follows it, and what it says is owed gets done.

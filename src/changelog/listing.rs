@@ -6,6 +6,7 @@ use super::frame::{Frame, FrameError, MAGIC};
 use super::segment::{Scan, scan};
 use super::writer::OPEN;
 use super::{Doubt, FOLDER, Segment, SegmentName, Timeline, TimelineId};
+use crate::durable::blocking;
 use crate::model::{ClusterName, NodeName};
 use crate::store::{self, Fault, FaultKind, Store};
 
@@ -13,7 +14,7 @@ use crate::store::{self, Fault, FaultKind, Store};
 const MAX_FRAMES_AFTER_DAMAGE: usize = 16;
 
 #[derive(Default)]
-pub struct Shelf {
+pub struct Listing {
     /// Of any cluster. The error says why a description is of no use.
     pub timelines: BTreeMap<TimelineId, Result<Timeline, String>>,
     /// With their sizes.
@@ -23,27 +24,32 @@ pub struct Shelf {
     pub(super) open: Option<(SegmentName, Vec<u8>)>,
 }
 
-impl Shelf {
+/// The log is at fault, and not this machine or the network.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct Broken(pub String);
+
+impl Listing {
     pub async fn list(store: &Store) -> Result<Self, store::Error> {
-        let mut shelf = Self::default();
+        let mut listing = Self::default();
         // Before the listing: if it gets its name in between, it is seen twice and not never.
         if store.name().is_local()
             && let Some(bytes) = store.read(OPEN, Segment::MAX_SIZE).await?
         {
             let unreadable =
                 |error: FrameError| store.error("read", OPEN, Fault::other(error.to_string()));
-            shelf.open = read_open(bytes).map_err(unreadable)?;
+            listing.open = read_open(bytes).map_err(unreadable)?;
         }
         for file in store.list(FOLDER).await? {
             if let Ok(name) = file.name.parse::<SegmentName>() {
-                shelf.segments.insert(name, file.size);
+                listing.segments.insert(name, file.size);
             } else if let Ok(doubt) = file.name.parse::<Doubt>() {
-                shelf.doubts.insert(doubt);
+                listing.doubts.insert(doubt);
             } else if let Some(Ok(id)) = file.name.strip_suffix(".json").map(str::parse) {
-                shelf.timelines.extend(describe(store, id).await?.map(|timeline| (id, timeline)));
+                listing.timelines.extend(describe(store, id).await?.map(|timeline| (id, timeline)));
             }
         }
-        Ok(shelf)
+        Ok(listing)
     }
 
     /// The open one too.
@@ -63,6 +69,21 @@ impl Shelf {
     pub fn newest(&self, node: &NodeName, cluster: Option<&ClusterName>) -> Option<&Timeline> {
         let own = self.timelines_of(cluster).filter(|timeline| timeline.node_name == *node);
         own.max_by_key(|timeline| timeline.number)
+    }
+
+    /// The error is [`Broken`] if the copy is at fault.
+    pub async fn read(&self, store: &Store, name: SegmentName) -> anyhow::Result<Segment> {
+        let broken =
+            |what: &str| Broken(format!("the segment {name} in store {} {what}", store.name()));
+        let bytes = match self.open.as_ref().filter(|(open, _)| *open == name) {
+            Some((_, bytes)) => bytes.clone(),
+            None => store
+                .read(&name.key(), Segment::MAX_SIZE)
+                .await?
+                .ok_or_else(|| broken("is gone"))?,
+        };
+        let segment = blocking(move || Segment::check(name, bytes)).await;
+        Ok(segment.map_err(|why| broken(&format!("is damaged: {why}")))?)
     }
 }
 

@@ -15,16 +15,16 @@ const FILE: &str = "changelog.json";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Standing {
+pub struct LogProgress {
     /// etcd's revision when it was last asked.
     pub head: u64,
     /// `local` too.
-    pub stores: BTreeMap<StoreName, Place>,
+    pub stores: BTreeMap<StoreName, StoreProgress>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Place {
+pub struct StoreProgress {
     /// Where the store was. Nothing that is known of one place holds for another.
     pub location: String,
     /// When the log was first meant to go there.
@@ -36,13 +36,13 @@ pub struct Place {
     pub error: Option<String>,
 }
 
-impl Place {
+impl StoreProgress {
     pub fn was_sent(&self, name: &SegmentName) -> bool {
         self.sent.get(&name.timeline) >= Some(&name.end)
     }
 }
 
-impl Standing {
+impl LogProgress {
     /// It is only a cache, so one that cannot be read is an empty one.
     pub fn load(state_dir: &Path) -> Self {
         let json = std::fs::read(state_dir.join(FILE)).unwrap_or_default();
@@ -56,7 +56,7 @@ impl Standing {
         staged.publish_unsynced()
     }
 
-    pub fn of(&mut self, store: &StoreName) -> &mut Place {
+    pub fn of(&mut self, store: &StoreName) -> &mut StoreProgress {
         self.stores.entry(store.clone()).or_default()
     }
 }

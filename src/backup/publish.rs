@@ -1,0 +1,77 @@
+//! Gives a finished file its manifest and its name, in the order that a crash cannot harm.
+
+use anyhow::Context as _;
+
+use super::{Context, Request, included, proof};
+use crate::database::Checked;
+use crate::durable::{self, Staged, blocking};
+use crate::etcd::Member;
+use crate::model::{Facts, Included, Manifest, Record, SnapshotName};
+use crate::space;
+
+/// A whole snapshot, still under its temporary name.
+pub struct Written {
+    pub name: SnapshotName,
+    pub facts: Facts,
+    pub member: Member,
+    pub file: Staged,
+    pub checked: Checked,
+}
+
+pub async fn publish(
+    context: Context<'_>,
+    request: &Request,
+    written: Written,
+) -> anyhow::Result<Record> {
+    let Written { name, facts, member, file, checked } = written;
+    let (settings, local) = (context.catalog.settings(), context.catalog.local());
+    let (encryption, job) = (settings.encryption.clone(), request.job.clone());
+    let pack_included =
+        move || encryption.map_or(Ok(None), |encryption| included::pack(&encryption, &job));
+    let (tar, included) =
+        blocking(pack_included).await.context("cannot pack the included files")?.unzip();
+    let hash_kv = match checked.revision() {
+        Some(revision) => proof::live_hash(context, request, &member, revision).await,
+        None => None,
+    };
+    let facts = Facts {
+        included,
+        hash_kv,
+
+        database_size: Some(checked.database_size),
+        revision: checked.revision(),
+        ..facts
+    };
+    let manifest = Manifest::new(name.clone(), facts, doubt(&checked, &member));
+    let json = manifest.to_json().context("cannot write the manifest")?;
+    let [manifest_path, tar_path, path] =
+        [Manifest::key(&name), Included::key(&name), name.to_string()]
+            .map(|key| settings.snapshot_dir.join(key));
+    let write = move || {
+        durable::write(&manifest_path, &json)?;
+        tar.map_or(Ok(()), |tar| durable::write(&tar_path, &tar))?;
+        file.publish().map(|()| space::evict(&path))
+    };
+    blocking(write).await?;
+
+    let record =
+        Record::from_manifest(manifest, local.name().clone(), local.location(&name.to_string()));
+    let (job, published) = (request.job.clone(), record.clone());
+    context.catalog.update(move |index| index.record_run(&job, published)).await;
+    Ok(record)
+}
+
+/// Why a snapshot with the right hash is suspect. It is kept all the same: it may be all there is.
+fn doubt(checked: &Checked, member: &Member) -> Option<String> {
+    match (checked.contents.as_ref().map(|contents| &contents.revision), &member.freshness) {
+        (Err(error), _) => {
+            Some(format!("its hash is right, but its structure check failed: {error}"))
+        }
+        (_, Err(cause)) => {
+            Some(format!("it may be stale, since {} had no quorum: {cause}", member.endpoint))
+        }
+        (Ok(revision), Ok(proven)) => (revision < proven).then(|| {
+            format!("it is at revision {revision}, but etcd had already reached {proven}")
+        }),
+    }
+}

@@ -1,0 +1,42 @@
+//! Why a connection failed, in words that people can act on.
+
+use std::error::Error;
+
+/// The innermost cause, which is the one that people can act on when a library wraps it five times.
+pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    explain_tls(error.to_string())
+}
+
+/// Go's TLS accepts some certificates that rustls refuses, so "but etcdctl works" needs an answer.
+fn explain_tls(message: String) -> String {
+    let advice = [
+        (
+            "CaUsedAsEndEntity",
+            "the server presents a CA certificate as its own; give it one with CA:FALSE",
+        ),
+        (
+            "UnsupportedCertVersion",
+            "a certificate is X.509 version 1; issue it again with extensions, such as subjectAltName, which makes it version 3",
+        ),
+        ("UnknownIssuer", "set ca_file to the CA that signed the server's certificate"),
+        ("BadSignature", "set ca_file to the CA that signed the server's certificate"),
+        (
+            "CertificateRequired",
+            "the server wants a client certificate; set cert_file and key_file",
+        ),
+        (
+            "BadCertificate",
+            "the server refuses the client certificate; check cert_file and key_file",
+        ),
+        ("UnknownCA", "the server does not trust the CA of cert_file"),
+        ("KeyMismatch", "key_file is not the key of cert_file"),
+        ("InvalidContentType", "the server does not speak TLS; try http:// in its address"),
+    ];
+    match advice.iter().find(|(symptom, _)| message.contains(symptom)) {
+        Some((_, advice)) => format!("{message} ({advice})"),
+        None => message,
+    }
+}
