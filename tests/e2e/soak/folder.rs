@@ -66,9 +66,15 @@ impl Folder {
         self.snapshots.get(name).map(|(_, identity)| identity)
     }
 
-    /// As of the last check.
-    pub fn oldest(&self, series: &str) -> &str {
-        self.snapshots.keys().find(|name| series_of(name) == series).unwrap()
+    /// As of the last check. One from before these is only there because it is pinned or owed.
+    pub fn oldest_kept(&self, series: &str) -> &str {
+        self.snapshots
+            .keys()
+            .rev()
+            .filter(|name| series_of(name) == series)
+            .take(KEEP)
+            .last()
+            .unwrap()
     }
 
     /// Whether a snapshot has appeared since the last check.

@@ -25,6 +25,7 @@ mod source;
 mod tally;
 mod trap;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -40,6 +41,7 @@ use self::plan::Fault;
 use self::restorer::Restorer;
 use self::source::Source;
 use self::tally::Tally;
+use crate::lab::node::entries;
 use crate::lab::{Minio, wait_for};
 
 /// What the lanes share.
@@ -89,8 +91,9 @@ fn three_daemons_keep_their_promises_under_faults() {
     check_what_is_left(world, &hosts, &minio);
     let restored = world.restorer.finish(&world.bucket.ever_stored());
     println!("{}{restored}\n{}", world.tally, samples[SURVIVOR]);
-    let pins = minio.keys().iter().filter(|key| key.starts_with(".pins/")).count();
-    println!("needless pins: {pins}\ntook {} s", start.elapsed().as_secs());
+    let pins = |host: &Host| entries(&host.node.snapshot(".pins"));
+    let pins: BTreeSet<_> = hosts.iter().flat_map(pins).collect();
+    println!("needless pins: {pins:?}\ntook {} s", start.elapsed().as_secs());
     samples[SURVIVOR].assert_flat();
 }
 

@@ -7,13 +7,18 @@ use super::hash_kv::History;
 use super::lane::Lane;
 
 impl Lane<'_> {
-    /// From its oldest snapshot to the log's end. A fault may cause a refusal, but never other data.
+    /// From its oldest kept snapshot to the log's end. A fault may cause a refusal, but never other data.
     pub fn replay(&self, store: &str) -> Option<String> {
         let (node, tally) = (&self.host.node, &self.world.tally);
-        let base = self.folder.oldest(&format!("{LOG_JOB}-{}", NODES[self.host.number]));
+        let base = self.folder.oldest_kept(&format!("{LOG_JOB}-{}", NODES[self.host.number]));
         let ran = node.run(&format!("export {base} --to-revision end --from {store} -o replayed"));
         if ran.code != Some(0) {
-            tally.count_replay("refused");
+            if ran.stderr.contains("gap") {
+                tally.count_replay("refused at a gap");
+            } else {
+                tally.count_replay("refused otherwise");
+                println!("{}", ran.stderr.trim_end());
+            }
             return Some(ran.stderr);
         }
         let database = fs::read(node.path("replayed")).unwrap();
