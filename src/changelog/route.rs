@@ -168,7 +168,10 @@ impl Chart {
             .min_by_key(|line| rank(&line.start()));
         let has_begun = self.lines.iter().any(|line| is_before(&line.start()));
         let why = match (lines.iter().filter_map(hole).max(), next) {
-            (Some(last), _) => {
+            _ if self.is_narrowed && self.snapshots.is_empty() => {
+ "no manifest gives that snapshot's revision; if it was copied here, copy its file in .manifests too".to_owned()
+ }
+ (Some(last), _) => {
                 format!("it lies beyond a gap: the segment after revision {last} is missing")
             }
             _ if self.is_narrowed

@@ -106,7 +106,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
 
 fn render(lines: &[Line]) -> String {
     if lines.is_empty() {
-        return "Found no change to that key.".to_owned();
+        return "Found no change to exactly that key. For all below a prefix, use `diff --prefix`."
+            .to_owned();
     }
     let row = |line: &Line| {
         let time =

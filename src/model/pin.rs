@@ -80,7 +80,7 @@ impl Pin {
     pub fn alarm_text(&self, name: &SnapshotName) -> Option<String> {
         let what = self.upheaval.as_deref().filter(|_| self.state == PinState::Alarm)?;
         Some(format!(
-            "{name} is pinned, since {}; if data was lost, restore it; `pin` or `unpin` it to end this warning",
+            "{name} is pinned, since {}; if data was lost, restore it by name, and with a change log add --to-revision end; `pin` or `unpin` it to end this warning",
             super::text::one_line(what)
         ))
     }

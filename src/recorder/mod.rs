@@ -148,6 +148,8 @@ impl Shared {
         if self.note(|progress| progress.of(store).error.clone_from(&error)) {
             if let Some(error) = error {
                 tracing::error!(%store, "change log: {error}; this is tried again");
+            } else if store.is_local() {
+                tracing::info!(%store, "change log: it is recording again");
             } else {
                 tracing::info!(%store, "change log: it reaches store {store} again");
             }

@@ -197,10 +197,14 @@ fn caution(chart: &Chart, route: &Route<'_>, target: Target) {
         {
             warn!("no change log goes beyond {}", route.base.name);
         }
-        (None, Some(line), Target::End) if line.timeline.cause == Cause::Restored => warn!(
-            "this timeline began at {}, since {}; for the one before, name a snapshot of it",
-            line.timeline.began, line.timeline.cause
-        ),
+        (None, Some(line), Target::End)
+            if line.timeline.cause == Cause::Restored && !chart.is_narrowed =>
+        {
+            warn!(
+                "this timeline began at {}, since {}; for the one before, name a snapshot of it",
+                line.timeline.began, line.timeline.cause
+            );
+        }
         _ => {}
     }
 }

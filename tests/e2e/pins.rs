@@ -107,6 +107,8 @@ fn a_node_that_lost_its_disk_too_pins_what_the_store_has() {
     node.run("save --job j").exits(3);
     proxy.heal();
     let newest = node.save("--job j");
+    let blank = Node::named("spare", "unix://none", &job("1", &minio.store()));
+    blank.run("status").says("other nodes have 2").says(&format!("{last_good} is pinned"));
     assert_eq!(minio.snapshots(), [last_good, newest]);
 }
 

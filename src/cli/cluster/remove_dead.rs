@@ -68,6 +68,7 @@ pub async fn run(args: Args, etcd: &etcd::Options, session: &Session) -> anyhow:
                 &dead.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
             );
             match (dead.is_empty(), args.dry_run) {
+                (_, true) if !leads => "Checked no member: run this on the leader.".to_owned(),
                 (true, true) => "Would remove no member.".to_owned(),
                 (true, false) => "Removed no member.".to_owned(),
                 (false, true) => format!(

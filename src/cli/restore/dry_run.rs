@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Args, highest_revision, summary};
+use crate::changelog;
 use crate::cli::exit::Usage;
 use crate::cli::located::Located;
 use crate::cli::session::Session;
 use crate::data_dir::{Contents, DataDir};
 use crate::database::{HashCheck, Member, Membership};
-use crate::model::{PeerUrl, text};
+use crate::model::{Manifest, PeerUrl, StoreName, text};
 use crate::restore::{Reading, plan};
 
 const USUAL_DATA_DIR: &str = "/var/lib/etcd";
@@ -96,11 +97,8 @@ impl Plan {
         members.sort_by(|a, b| a.name.cmp(&b.name));
 
         let mut notes = summary::advice(&checked);
-        if members.len() > 1 && !located.is_in_a_remote_store().await {
-            notes.push("No store is known to hold this snapshot, so copy the file to the same place on every member.".to_owned());
-        }
-        if members.len() > 1 && located.onward.as_ref().is_some_and(|onward| onward.is_only_here) {
-            notes.push("No store holds the newest of these revisions, so copy .changelog from this snapshot_dir to that of every member.".to_owned());
+        if members.len() > 1 {
+            notes.extend(what_to_copy(args, located).await);
         }
         if target.is_none() {
             notes
@@ -138,6 +136,32 @@ impl Plan {
         }
         lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
     }
+}
+
+/// What the other members need before their commands can work.
+async fn what_to_copy(args: &Args, located: &Located) -> Vec<String> {
+    let mut files = Vec::new();
+    let is_from_disk = args.snapshot.from.as_ref().is_some_and(StoreName::is_local);
+    if is_from_disk || !located.is_in_a_remote_store().await {
+        files.push(located.argument());
+        files.extend(located.record().map(|copy| Manifest::key(&copy.name)));
+    }
+    if located.onward.as_ref().is_some_and(|onward| onward.is_only_here) {
+        files.push(changelog::FOLDER.to_owned());
+    }
+    let place = if located.record().is_some() { "in snapshot_dir " } else { "" };
+    let copy = format!(
+        "No store serves all of this, so copy {} to the same place {place}on every member.",
+        files.join(", ")
+    );
+    let notes = [
+        (!files.is_empty(), copy),
+        (
+            !args.snapshot.identity.is_empty(),
+            "Every member needs the private key, in the file that --identity names.".to_owned(),
+        ),
+    ];
+    notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).collect()
 }
 
 struct Command<'a> {
@@ -185,8 +209,10 @@ impl Command<'_> {
         ];
         let mut words =
             vec!["etcd-snapshotd".to_owned(), "restore".to_owned(), self.located.argument()];
-        let identities =
-            self.args.snapshot.identity.iter().map(|file| ("--identity", Some(path(file))));
+        // A pipe is gone once it has been read.
+        let identities = self.args.snapshot.identity.iter().map(|file| {
+            ("--identity", Some(if file.is_file() { path(file) } else { "KEY_FILE".to_owned() }))
+        });
         words.extend(
             options
                 .into_iter()

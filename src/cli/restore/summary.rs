@@ -162,7 +162,7 @@ impl Report<'_> {
             String::new(),
             match others {
                 0 => "Now start etcd, and then restart the API servers. etcd's flags must include:".to_owned(),
-                _ => format!("Once the other {others} are restored too, start etcd on all, and then restart the API servers. etcd's flags here must include:"),
+                _ => format!("Once all {} members are restored, start etcd on them, and then restart the API servers. etcd's flags here must include:", others + 1),
             },
             format!("  {}", text::shell(&self.etcd_flags)),
             "To undo, stop etcd and run:".to_owned(),

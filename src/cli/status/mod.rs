@@ -2,6 +2,7 @@
 
 mod timeline;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -13,6 +14,7 @@ use super::output::{cell, table};
 use super::session::Session;
 use crate::index::{Catalog, Index, health};
 use crate::model::{DrillResult, Record, StoreName, text};
+use crate::settings::Settings;
 use crate::store::Store;
 use crate::supervisor;
 
@@ -56,6 +58,7 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
     warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
         format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
     }));
+    warnings.extend(for_a_blank_host(&index, settings));
     let report = Report {
         health,
         daemon_running: supervisor::is_running(&settings.state_dir)?,
@@ -64,6 +67,28 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
     };
     session.output.print(&report, || report.render(now))?;
     Ok(if report.health.healthy { Exit::Done } else { Exit::Failed })
+}
+
+/// The table is of this node's own series, and would make it seem that all backups are gone.
+fn for_a_blank_host(index: &Index, settings: &Settings) -> Vec<String> {
+    let cluster = settings.cluster_name.as_ref();
+    let copies = index.records.iter().filter(|copy| {
+        copy.status.has_file() && copy.facts.origin.is_some() && copy.facts.is_of_cluster(cluster)
+    });
+    let is_own = |copy: &Record| {
+        settings.owns(&copy.facts)
+            || settings.jobs.keys().any(|job| settings.is_in_series(copy, job))
+    };
+    let names: BTreeSet<_> = copies.clone().map(|copy| &copy.name).collect();
+    if names.is_empty() || copies.clone().any(is_own) {
+        return Vec::new();
+    }
+    let found = format!(
+        "this node has no snapshot, but other nodes have {}; `etcd-snapshotd list` shows them",
+        names.len()
+    );
+    let alarms = names.into_iter().filter_map(|name| index.pins.get(name)?.alarm_text(name));
+    std::iter::once(found).chain(alarms).collect()
 }
 
 /// A store that is failing has an error of its own, and is not asked again.

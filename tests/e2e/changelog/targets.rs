@@ -121,12 +121,15 @@ fn a_short_lease_shifts_no_revision_and_still_expires() {
 
 #[test]
 fn every_member_gets_the_same_data_from_one_plan() {
-    let rig = Recording::start("");
+    let mut rig = Recording::start("");
     let revision = rig.put("/key", "logged");
     let mut etcd = Etcd::plan(Version::V3_5, 3);
     let refused =
         rig.node.run(&format!("restore latest --to-revision end --json {}", etcd.restore_flags(0)));
     let plan = refused.exits(2).says("one exact --to-revision").json();
+    let name = rig.node.files().remove(0);
+    let files = format!("copy {name}, .manifests/{name}.json, .changelog to");
+    assert!(plan["notes"].to_string().contains(&files), "{plan}");
     rig.put("/key", "too late");
     for (member, step) in etcd.members.iter().zip(plan["members"].as_array().unwrap()) {
         let command = step["command"].as_str().unwrap().strip_prefix("etcd-snapshotd ").unwrap();
@@ -143,6 +146,13 @@ fn every_member_gets_the_same_data_from_one_plan() {
             && etcd.keys(1) == etcd.keys(0)
             && etcd.keys(2) == etcd.keys(0)
     );
+
+    rig.stop();
+    std::fs::remove_file(rig.node.snapshot(&format!(".manifests/{name}.json"))).unwrap();
+    std::fs::remove_file(rig.node.path("state/index.json")).unwrap();
+    export(&rig.node, &format!("{name} --to-revision {revision}"))
+        .exits(1)
+        .says("no manifest gives");
 }
 
 #[test]
