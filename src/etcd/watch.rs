@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use etcd_client::proto::{PbEvent, PbWatchResponse};
 use etcd_client::{Client, EventType, GetOptions, WatchClient, WatchOptions, WatchStream};
+use futures::future::{FutureExt, RemoteHandle};
 
 use super::Member;
 use super::connect::{CallError, call};
@@ -20,7 +21,7 @@ pub struct Watch {
     client: WatchClient,
     stream: WatchStream,
     /// Each takes over at its first revision.
-    ahead: VecDeque<(u64, WatchStream)>,
+    ahead: VecDeque<(u64, RemoteHandle<Result<WatchStream, CallError>>)>,
     /// The last revision that has come whole, and etcd's newest.
     reached: u64,
     head: u64,
@@ -40,8 +41,8 @@ impl Watch {
     /// It starts with revision `from` itself.
     pub async fn open(member: &Member, from: u64) -> Result<Self, CallError> {
         // What etcd had queued before it confirmed the watch is not cut into fragments.
-        let mut client = member.client.watch_client().max_decoding_message_size(usize::MAX);
-        let stream = stream_from(&mut client, from).await?;
+        let client = member.client.watch_client().max_decoding_message_size(usize::MAX);
+        let stream = stream_from(client.clone(), from).await?;
         Ok(Self {
             client,
             stream,
@@ -93,21 +94,26 @@ impl Watch {
 
     /// Hands over to the stream whose turn it is, and opens more while there is a backlog.
     async fn relay(&mut self) -> Result<(), CallError> {
-        while let Some((_, next)) = self.ahead.pop_front_if(|(from, _)| *from <= self.reached) {
-            (self.stream, self.unfinished) = (next, None);
+        while let Some((_, next)) = self.ahead.front_mut().filter(|(from, _)| *from <= self.reached)
+        {
+            let opened = next.await;
+            self.ahead.pop_front();
+            (self.stream, self.unfinished) = (opened?, None);
         }
         while self.ahead.len() < MAX_STREAMS_AHEAD {
             let from = self.ahead.back().map_or(self.reached, |(from, _)| *from) + STRIDE;
             if from >= self.head {
                 break;
             }
-            self.ahead.push_back((from, stream_from(&mut self.client, from).await?));
+            let (opening, stream) = stream_from(self.client.clone(), from).remote_handle();
+            tokio::spawn(opening);
+            self.ahead.push_back((from, stream));
         }
         Ok(())
     }
 }
 
-async fn stream_from(client: &mut WatchClient, from: u64) -> Result<WatchStream, CallError> {
+async fn stream_from(mut client: WatchClient, from: u64) -> Result<WatchStream, CallError> {
     let all = WatchOptions::new().with_all_keys().with_fragment();
     call(client.watch("", Some(all.with_start_revision(from.cast_signed())))).await
 }
