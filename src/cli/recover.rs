@@ -133,7 +133,9 @@ impl Report {
             .filter(|(count, _)| *count > 0);
         let counts: Vec<_> = counts.map(|(count, note)| format!("{count} {note}")).collect();
         let last = match plan.count(Action::Create) {
-            1.. if !was_asked => "\nNothing was written. Add --apply to create the missing keys.",
+            1.. if !was_asked => {
+                "\nNothing was written. Add --apply to create the missing keys. Under Kubernetes, stop kube-controller-manager meanwhile, or it may delete some again."
+            }
             _ => "",
         };
         let listing = table(["ACTION", "KEY", "BYTES"], news.map(row));

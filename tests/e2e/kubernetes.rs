@@ -179,7 +179,7 @@ fn a_deleted_namespace_comes_back_with_its_uids_and_its_neighbour_is_untouched()
         "spec": {"group": "example.com", "scope": "Namespaced", "names": {"plural": "carts", "kind": "Cart"}, "versions": [version]},
     });
     api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &carts);
-    let _controllers = api.controllers();
+    let controllers = api.controllers();
     open_shop(&api, "shop2");
     open_shop(&api, "shop");
     let uids = metadata(&api, "shop", "uid");
@@ -203,11 +203,18 @@ fn a_deleted_namespace_comes_back_with_its_uids_and_its_neighbour_is_untouched()
 
     let plan = recover(whole, "").exits(0).says("/registry/example.com/carts/shop/web");
     assert!(!plan.stdout.contains("shop2") && api.get(SHOP).is_none(), "{}", plan.stdout);
+    // As the runbook says, since they remember the old UIDs as gone.
+    drop(controllers);
     recover(whole, " --apply").exits(0);
-    wait_until("the old objects", || {
-        let now = metadata(&api, "shop", "uid");
-        uids.iter().all(|uid| now.contains(uid))
+    wait_until("the old objects", || metadata(&api, "shop", "uid") == uids);
+    let _controllers = api.controllers();
+    wait_until("the garbage collector", || {
+        fs::read_to_string(pki.file("controllers.log"))
+            .unwrap()
+            .contains("Proceeding to collect garbage")
     });
+    open_shop(&api, "later");
+    assert_eq!(metadata(&api, "shop", "uid"), uids);
     assert_eq!(api.list("secrets")["items"][0]["data"]["password"], "c3dvcmRmaXNo");
     assert_eq!(metadata(&api, "shop2", "resourceVersion"), neighbour);
     let again = recover(whole, " --apply --json").exits(0).json();
