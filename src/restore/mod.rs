@@ -1,6 +1,7 @@
 //! Getting data back out, as of a snapshot or of any point in the change log.
 
 mod member;
+mod moment;
 pub mod plan;
 mod point;
 mod proof;
