@@ -31,6 +31,15 @@ pub enum OpenError {
     Broken(#[from] Broken),
 }
 
+/// What one segment says about whether the log was behind etcd around a time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Lateness {
+    /// Whether the last record until that time is a late revision. `None` if an earlier segment has it.
+    pub before: Option<bool>,
+    /// Whether the first record after that time is a late revision. `None` if the segment has none.
+    pub after: Option<bool>,
+}
+
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.revisions.is_empty() && self.ttls.is_empty()
@@ -59,27 +68,32 @@ impl Segment {
         })
     }
 
-    /// The last sign of life until `time`. If a backlog follows it, also when that arrived.
-    pub fn moment(
-        &self,
-        time: Timestamp,
-        keys: &Keys,
-    ) -> Result<(Mark, Option<Timestamp>), OpenError> {
-        let mut known = self.name.after;
+    /// The last record until `time`, and whether the log was behind then. A record is a revision, or
+    /// a probe's proof that nothing more had been written.
+    pub fn moment(&self, time: Timestamp, keys: &Keys) -> Result<(Mark, Lateness), OpenError> {
+        let (mut known, mut before) = (self.name.after, None);
         for (frame, batch) in self.frames().zip(self.batches(keys)) {
-            for revision in batch?.revisions {
-                let at = revision.received_at();
-                if at > time {
-                    return Ok((known, revision.is_late.then_some(at)));
+            let revisions = batch?.revisions;
+            let mut records: Vec<_> = (revisions.iter())
+                .map(|revision| {
+                    (
+                        Mark { revision: revision.number, at: revision.received_at() },
+                        revision.is_late,
+                    )
+                })
+                .collect();
+            // Only a probe moves a frame's end past its last revision.
+            if frame.covers.end.at > records.last().map_or(known, |(mark, _)| *mark).at {
+                records.push((frame.covers.end, false));
+            }
+            for (mark, is_late) in records {
+                if mark.at > time {
+                    return Ok((known, Lateness { before, after: Some(is_late) }));
                 }
-                known = Mark { revision: revision.number, at };
+                (known, before) = (mark, Some(is_late));
             }
-            if frame.covers.end.at > time {
-                break;
-            }
-            known = frame.covers.end;
         }
-        Ok((known, None))
+        Ok((known, Lateness { before, after: None }))
     }
 }
 

@@ -23,7 +23,7 @@ mod tests;
 
 use std::time::Duration;
 
-pub use batch::{Batch, OpenError};
+pub use batch::{Batch, Lateness, OpenError};
 pub use chart::{Chart, Line, Stretch};
 pub use digest::{Digest, Digester};
 pub use doubt::Doubt;

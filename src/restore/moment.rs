@@ -7,15 +7,16 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::warn;
 
 use super::Finder;
-use crate::changelog::{Line, Listings, SegmentName};
+use crate::changelog::{Lateness, Line, Listings, Mark, SegmentName};
 use crate::durable::blocking;
 use crate::model::text;
 
-/// A backlog that ended this soon after the last sign of life cannot make a time fall far short.
+/// A time this soon after the log was last up to date cannot fall far short.
 const NEGLIGIBLE: SignedDuration = SignedDuration::from_secs(1);
 
 impl Finder<'_> {
-    /// The last revision that had arrived by `time`, so never one that was written later.
+    /// The last revision that had arrived by `time`, so never one that was written later. Warns if
+    /// later revisions may have been written by then too.
     pub(super) async fn revision_at(
         &self,
         listings: &Listings<'_>,
@@ -27,32 +28,76 @@ impl Finder<'_> {
         witnesses
             .sort_by_key(|(line, _)| line.timeline.node_name != self.catalog.settings().node_name);
         let (mut vague, mut failure) = (None, None);
-        for (_, name) in witnesses {
-            let keys = Arc::clone(self.keys);
-            let read = async {
-                let segment = listings.read(name).await?;
-                anyhow::Ok(blocking(move || segment.moment(time, &keys)).await?)
-            };
-            match read.await {
-                Ok((mark, Some(_))) if mark.at.duration_until(time) <= NEGLIGIBLE => {
-                    return Ok(mark.revision);
-                }
-                Ok((mark, None)) => return Ok(mark.revision),
-                Ok((mark, Some(caught_up))) => vague = vague.max(Some((mark, caught_up))),
+        for (line, name) in witnesses {
+            match self.moment(listings, line, name, time).await {
+                Ok((mark, lateness)) if is_exact(mark, lateness, time) => return Ok(mark.revision),
+                Ok((mark, _)) => vague = vague.max(Some(mark)),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        let Some((mark, caught_up)) = vague else {
+        let Some(mark) = vague else {
             let error = failure.context("found no segment for it")?;
             return Err(error.context(format!("cannot tell the revision at {}", text::time(time))));
         };
         warn!(
-            "this may fall short: nothing was recorded from {} until {}, when the log caught up, so revisions after {} may be from before {} too; `history` and `diff` help to pick one",
-            text::time(mark.at),
-            text::time(caught_up),
-            mark.revision,
+            "this may fall short: the log was behind etcd at {}, and had reached only {mark}, so later revisions may be from before that time too; `history` and `diff` help to pick one",
             text::time(time),
         );
         Ok(mark.revision)
+    }
+
+    /// The last record of `line` until `time`, which lies in the segment `name`.
+    async fn moment(
+        &self,
+        listings: &Listings<'_>,
+        line: &Line,
+        name: SegmentName,
+        time: Timestamp,
+    ) -> anyhow::Result<(Mark, Lateness)> {
+        let read = async |name| {
+            let (segment, keys) = (listings.read(name).await?, Arc::clone(self.keys));
+            anyhow::Ok(blocking(move || segment.moment(time, &keys)).await?)
+        };
+        let (mark, mut lateness) = read(name).await?;
+        // A catch-up may have begun in the segment before. If that cannot be read, it stays unknown.
+        if lateness.before.is_none() && !is_exact(mark, lateness, time) {
+            let is_previous = |other: &&SegmentName| other.end == mark && other.after < mark;
+            lateness.before = match line.segments.iter().find(is_previous) {
+                Some(previous) => read(*previous).await.ok().and_then(|(_, found)| found.before),
+                None => (mark == line.timeline.began).then_some(false),
+            };
+        }
+        Ok((mark, lateness))
+    }
+}
+
+/// Whether etcd itself was at `mark`, the last record until `time`, at that time.
+fn is_exact(mark: Mark, lateness: Lateness, time: Timestamp) -> bool {
+    // A late revision does not show that the log was up to date, however recently it arrived.
+    lateness.after == Some(false)
+        || (lateness.before == Some(false) && mark.at.duration_until(time) <= NEGLIGIBLE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_exact_only_beside_a_record_that_was_on_time() {
+        let (on_time, late, unknown) = (Some(false), Some(true), None);
+        let mark = Mark::new(7, Timestamp::UNIX_EPOCH);
+        for (before, milliseconds, after, expected) in [
+            (late, 60_000, on_time, true),
+            (on_time, 900, late, true),
+            (on_time, 0, unknown, true),
+            (on_time, 1100, late, false),
+            (late, 1, late, false),
+            (late, 0, unknown, false),
+            (unknown, 1, late, false),
+        ] {
+            let (lateness, time) =
+                (Lateness { before, after }, mark.at + SignedDuration::from_millis(milliseconds));
+            assert_eq!(is_exact(mark, lateness, time), expected, "{lateness:?} at {time}");
+        }
     }
 }
