@@ -44,3 +44,4 @@ mod store_s3;
 mod stores;
 mod supervisor;
 mod verify;
+mod versions;

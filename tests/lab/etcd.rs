@@ -13,21 +13,28 @@ use super::{Pki, Process, RUNTIME, free_port, noise, output_of, program, wait_un
 pub enum Version {
     V3_4,
     V3_5,
+    /// Debian forky's, which has the newer rules for logins and for adding members.
+    V3_5_30,
 }
 
 impl Version {
+    /// Those that every test of a version's behaviour runs on. `versions.rs` covers 3.5.30.
     pub const ALL: [Self; 2] = [Self::V3_4, Self::V3_5];
 
     pub fn binary(self) -> String {
-        program(&format!("etcd-{}", self.number()), "etcd")
-            .get_program()
-            .to_str()
-            .unwrap()
-            .to_owned()
+        program(self.package(), "etcd").get_program().to_str().unwrap().to_owned()
     }
 
     pub fn number(self) -> &'static str {
         if self == Self::V3_4 { "3.4" } else { "3.5" }
+    }
+
+    fn package(self) -> &'static str {
+        match self {
+            Self::V3_4 => "etcd-3.4",
+            Self::V3_5 => "etcd-3.5",
+            Self::V3_5_30 => "etcd-3.5.30",
+        }
     }
 }
 
@@ -125,7 +132,7 @@ impl Etcd {
 
     pub fn launch(&mut self, index: usize) {
         let member = &self.members[index];
-        let mut command = program(&format!("etcd-{}", self.version.number()), "etcd");
+        let mut command = program(self.version.package(), "etcd");
         command
             .current_dir(self.dir.path())
             .args(["--name", &member.name, "--data-dir", member.data_dir.to_str().unwrap()])
@@ -298,10 +305,19 @@ impl Etcd {
 
 /// The first of the member's own metrics whose line starts with `start`.
 pub fn counter(url: &str, start: &str) -> u64 {
+    metric(url, start).parse().unwrap()
+}
+
+/// The same for a metric that is not a whole number.
+pub fn gauge(url: &str, start: &str) -> f64 {
+    metric(url, start).parse().unwrap()
+}
+
+fn metric(url: &str, start: &str) -> String {
     // By hand, so that a proxy's rule can call it from inside the runtime.
     let mut connection = std::net::TcpStream::connect(url.trim_start_matches("http://")).unwrap();
     std::io::Write::write_all(&mut connection, b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
     let page = std::io::read_to_string(connection).unwrap();
     let line = page.lines().find(|line| line.starts_with(start)).unwrap();
-    line.rsplit(' ').next().unwrap().parse().unwrap()
+    line.rsplit(' ').next().unwrap().to_owned()
 }
