@@ -44,6 +44,7 @@ pub enum Cause {
     Restored,
     ClockSetBack,
     TooLarge,
+    Silent,
 }
 
 impl Timeline {
@@ -143,6 +144,7 @@ impl fmt::Display for Cause {
             Self::Restored => "the cluster was restored or replaced",
             Self::ClockSetBack => "the clock was set back",
             Self::TooLarge => "one revision was too large to record",
+            Self::Silent => "etcd's watch kept falling silent",
         })
     }
 }

@@ -1,4 +1,7 @@
 //! Follows every change to the keyspace, a whole revision at a time.
+//!
+//! The watch does not set etcd's `fragment` flag. With it, etcd measures the response again after each
+//! event, so one large delete costs it minutes of CPU time.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
@@ -6,42 +9,64 @@ use std::ops::RangeInclusive;
 use etcd_client::proto::{PbEvent, PbWatchResponse};
 use etcd_client::{Client, EventType, GetOptions, WatchClient, WatchOptions, WatchStream};
 use futures::future::{FutureExt, RemoteHandle};
+use prost::Message;
 
 use super::Member;
 use super::connect::{CallError, call};
-use crate::model::{KeyValue, Revision};
+use crate::model::{KeyValue, Revision, text};
 
 /// etcd gives a stream that is behind 1,000 revisions, at most ten times a second, which a busy cluster
 /// outruns. So further streams start this far apart, and one pass of etcd's serves them all. They
 /// overlap by one, since a stream may lack the deletions of its first revision.
 const STRIDE: u64 = 999;
+/// They are not read before their turn, so each holds no more than its HTTP/2 window.
 const MAX_STREAMS_AHEAD: usize = 3;
+/// The largest response that is read, in bytes. It bounds the memory: etcd itself limits a response
+/// only to 1,000 revisions.
+const MAX_RESPONSE: usize = 256 << 20;
+/// A stream keeps the buffer of its largest response, so it is replaced after one above this size.
+const LARGE_RESPONSE: usize = 4 << 20;
 
+/// A watch on all keys of one member.
 pub struct Watch {
     client: WatchClient,
     stream: WatchStream,
     /// Each takes over at its first revision.
     ahead: VecDeque<(u64, RemoteHandle<Result<WatchStream, CallError>>)>,
-    /// The last revision that has come whole, and etcd's newest.
+    /// The last revision that has come, and etcd's newest.
     reached: u64,
     head: u64,
-    /// A fragment may end inside a revision.
-    unfinished: Option<Revision>,
+    has_large_buffer: bool,
 }
 
+/// Why a watch cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum WatchError {
     #[error("etcd has compacted the revisions that come next")]
     Compacted,
+    #[error("etcd's next response is larger than {}", text::bytes(MAX_RESPONSE as u64))]
+    TooLarge,
     #[error(transparent)]
     Failed(#[from] CallError),
+}
+
+impl From<etcd_client::Error> for WatchError {
+    /// Our client and etcd's server each refuse a large message in their own words.
+    fn from(error: etcd_client::Error) -> Self {
+        let refusals = ["message length too large", "message larger than max"];
+        match CallError::from(error) {
+            CallError::Other(cause) if refusals.iter().any(|words| cause.contains(words)) => {
+                Self::TooLarge
+            }
+            error => Self::Failed(error),
+        }
+    }
 }
 
 impl Watch {
     /// It starts with revision `from` itself.
     pub async fn open(member: &Member, from: u64) -> Result<Self, CallError> {
-        // What etcd had queued before it confirmed the watch is not cut into fragments.
-        let client = member.client.watch_client().max_decoding_message_size(usize::MAX);
+        let client = member.client.watch_client().max_decoding_message_size(MAX_RESPONSE);
         let stream = stream_from(client.clone(), from).await?;
         Ok(Self {
             client,
@@ -49,7 +74,7 @@ impl Watch {
             ahead: VecDeque::new(),
             reached: from,
             head: 0,
-            unfinished: None,
+            has_large_buffer: false,
         })
     }
 
@@ -57,16 +82,10 @@ impl Watch {
     pub async fn next(&mut self) -> Result<Vec<Revision>, WatchError> {
         self.relay().await?;
         let ended = |why: &str| CallError::Other(format!("etcd ended the watch{why}"));
-        let response = self.stream.message().await.map_err(CallError::from)?;
-        let PbWatchResponse {
-            header,
-            canceled,
-            compact_revision,
-            cancel_reason,
-            fragment,
-            events,
-            ..
-        } = response.ok_or_else(|| ended(""))?.0;
+        let response = self.stream.message().await?.ok_or_else(|| ended(""))?.0;
+        let is_large = response.encoded_len() > LARGE_RESPONSE;
+        let PbWatchResponse { header, canceled, compact_revision, cancel_reason, events, .. } =
+            response;
         if compact_revision.unsigned_abs() > self.reached {
             return Err(WatchError::Compacted);
         }
@@ -75,7 +94,7 @@ impl Watch {
         }
 
         self.head = header.map_or(0, |header| header.revision.unsigned_abs());
-        let mut revisions = Vec::from_iter(self.unfinished.take());
+        let mut revisions = Vec::<Revision>::new();
         for (number, change) in events.into_iter().filter_map(change_of) {
             match revisions.last_mut() {
                 Some(last) if last.number == number => last.changes.push(change),
@@ -87,8 +106,12 @@ impl Watch {
                 }),
             }
         }
-        self.unfinished = revisions.pop_if(|_| fragment);
         self.reached = revisions.last().map_or(0, |last| last.number).max(self.reached);
+        // The new stream repeats the last revision, so that must be a small one.
+        if self.has_large_buffer && !is_large && !revisions.is_empty() && self.ahead.is_empty() {
+            self.open_ahead(self.reached);
+        }
+        self.has_large_buffer |= is_large;
         Ok(revisions)
     }
 
@@ -98,23 +121,27 @@ impl Watch {
         {
             let opened = next.await;
             self.ahead.pop_front();
-            (self.stream, self.unfinished) = (opened?, None);
+            (self.stream, self.has_large_buffer) = (opened?, false);
         }
         while self.ahead.len() < MAX_STREAMS_AHEAD {
             let from = self.ahead.back().map_or(self.reached, |(from, _)| *from) + STRIDE;
             if from >= self.head {
                 break;
             }
-            let (opening, stream) = stream_from(self.client.clone(), from).remote_handle();
-            tokio::spawn(opening);
-            self.ahead.push_back((from, stream));
+            self.open_ahead(from);
         }
         Ok(())
+    }
+
+    fn open_ahead(&mut self, from: u64) {
+        let (opening, stream) = stream_from(self.client.clone(), from).remote_handle();
+        tokio::spawn(opening);
+        self.ahead.push_back((from, stream));
     }
 }
 
 async fn stream_from(mut client: WatchClient, from: u64) -> Result<WatchStream, CallError> {
-    let all = WatchOptions::new().with_all_keys().with_fragment();
+    let all = WatchOptions::new().with_all_keys();
     call(client.watch("", Some(all.with_start_revision(from.cast_signed())))).await
 }
 
@@ -185,5 +212,21 @@ impl Asker {
         let options = GetOptions::new().with_count_only().with_revision(revision.cast_signed());
         let read = call(self.0.kv_client().get("health", Some(options))).await?;
         Ok(read.header().map_or(0, |header| header.revision().unsigned_abs()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Status;
+
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_of_the_size_counts_as_too_large() {
+        let error = |status| WatchError::from(etcd_client::Error::GRpcStatus(status));
+        let by_etcd = "trying to send message larger than max (2147483700 vs. 2147483647)";
+        assert!(matches!(error(Status::resource_exhausted(by_etcd)), WatchError::TooLarge));
+        let busy = Status::resource_exhausted("etcdserver: too many requests");
+        assert!(matches!(error(busy), WatchError::Failed(_)));
     }
 }

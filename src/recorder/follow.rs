@@ -9,24 +9,33 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use super::Shared;
+use super::lag::{Clocks, Lag};
 use super::leases::Leases;
 use super::pace::Pace;
 use super::scribe::Order;
-use crate::changelog::{Batch, Cause, Digest, Digester, Flush, Mark, Tip};
+use crate::changelog::{Batch, Cause, Digest, Digester, Flush, Mark, TimelineId, Tip};
 use crate::etcd::{Asker, CallError, Member, Watch, WatchError};
 use crate::model::{Revision, StoreName, text};
 
 /// Unpacked. A few of these may wait for the disk.
 const BATCH_SIZE: usize = 1 << 20;
+/// A batch above this size waits until no other is queued, so that large ones do not add up in memory.
+const LARGE_BATCH: usize = 4 * BATCH_SIZE;
 /// Times never go back within a timeline, so after a larger step they would stand still for too long.
 const MAX_CLOCK_STEP: SignedDuration = SignedDuration::from_mins(1);
-/// For a watch that owes revisions.
+/// A watch that owes revisions and sends nothing for this long is given up.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
+/// A watch that fails after sending nothing for this long counts as silent too, because an etcd that is
+/// busy with a response may also leave a probe unanswered.
+const MIN_SILENCE: Duration = Duration::from_secs(5);
+/// A revision is late if it may be older than this and one probe interval.
 const MAX_DELAY: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
 
+/// Why a watch ended.
 pub enum Halt {
     /// The timeline cannot go on.
     Broke(Cause),
@@ -45,9 +54,12 @@ enum Replay {
     Awaited,
     /// etcd has compacted at this very revision, so its deletions may be missing, or all of it.
     Partial,
+    /// The watch starts after this revision, which may be the very one that ended the timeline before.
+    Skipped,
     Done,
 }
 
+/// Reads one watch, and hands its revisions to the writer in batches.
 pub struct Follower<'a> {
     shared: &'a Shared,
     digester: &'a Digester,
@@ -55,11 +67,13 @@ pub struct Follower<'a> {
     asker: Asker,
     leases: Leases,
     pace: Pace,
+    lag: Lag,
+    timeline: TimelineId,
     replay: Replay,
-    /// etcd's revision as the watch began, or after a stall. Up to here, nobody knows when anything was written.
-    backlog: u64,
+    /// etcd's revision at the last probe.
+    head: Option<u64>,
+    /// When the watch last sent something, or was last known to owe nothing.
     heard: Instant,
-    probed: Instant,
     /// What has been received, and what of it has gone to the scribe.
     received: (Mark, Option<Digest>),
     handed_over: (Mark, Option<Digest>),
@@ -75,6 +89,8 @@ impl<'a> Follower<'a> {
         tip: &Tip,
         orders: mpsc::Sender<Order>,
     ) -> Self {
+        let follows_a_failed_read = matches!(tip.timeline.cause, Cause::TooLarge | Cause::Silent)
+            && tip.mark.revision == tip.timeline.began.revision;
         Self {
             shared,
             digester,
@@ -82,10 +98,11 @@ impl<'a> Follower<'a> {
             leases: Leases::new(asker.clone()),
             asker,
             pace: Pace::new(shared.options, Instant::now()),
-            replay: Replay::Awaited,
-            backlog: 0,
+            lag: Lag::new(probe_interval(shared) + MAX_DELAY),
+            timeline: tip.timeline.id,
+            replay: if follows_a_failed_read { Replay::Skipped } else { Replay::Awaited },
+            head: None,
             heard: Instant::now(),
-            probed: Instant::now(),
             received: (tip.mark, tip.digest),
             handed_over: (tip.mark, tip.digest),
             batch: Batch::default(),
@@ -96,34 +113,75 @@ impl<'a> Follower<'a> {
     /// Whatever ends it, all that was received goes to the scribe.
     pub async fn run(mut self, member: &Member, stop: &CancellationToken) -> Result<(), Halt> {
         let result = stop.run_until_cancelled(Box::pin(self.follow(member))).await;
+        let result = result.map(|ended| ended.map_err(|halt| self.count_silence(halt)));
         let flushed = self.flush().await;
         result.unwrap_or(flushed)
     }
 
-    async fn follow(&mut self, member: &Member) -> Result<(), Halt> {
+    /// Turns the failure of a silent watch into the end of the timeline, if that keeps happening.
+    fn count_silence(&self, halt: Halt) -> Halt {
+        let owed = self.head.filter(|_| self.is_owed() && self.heard.elapsed() >= MIN_SILENCE);
+        match (halt, owed) {
+            (Halt::Failed(error), Some(owed))
+                if self.shared.silences().count(self.timeline, owed) =>
+            {
+                warn!("change log: {error:#}");
+                Halt::Broke(Cause::Silent)
+            }
+            (halt, _) => halt,
+        }
+    }
+
+    /// Whether the watch has yet to send a revision that etcd is known to have.
+    fn is_owed(&self) -> bool {
+        self.replay == Replay::Awaited || self.head > Some(self.received.0.revision)
+    }
+
+    async fn open(&mut self, member: &Member) -> Result<Watch, Halt> {
         let (Mark { revision, .. }, digest) = self.received;
-        self.backlog = self.asker.head().await?;
+        let (asked, head) = (Clocks::now(), self.asker.head().await?);
+        self.head = Some(head);
+        self.lag.probed(head, asked);
+        if self.replay == Replay::Skipped {
+            // A watch that starts at a compacted revision may lack its deletions.
+            if self.asker.is_compacted_at(revision + 1).await? {
+                return Err(Halt::Broke(Cause::Compacted));
+            }
+            return Ok(Watch::open(member, revision + 1).await?);
+        }
         if digest.is_none() || self.asker.is_compacted_at(revision).await? {
             self.replay = Replay::Partial;
         }
-        let mut watch = Watch::open(member, revision).await?;
-        let mut probes = Box::pin(probes(self.asker.clone(), self.probe_interval()));
+        Ok(Watch::open(member, revision).await?)
+    }
+
+    async fn follow(&mut self, member: &Member) -> Result<(), Halt> {
+        let mut watch = self.open(member).await?;
+        let mut probes = Box::pin(probes(self.asker.clone(), probe_interval(self.shared)));
         loop {
-            let due = self.pace.next();
+            let (due, is_swamped) = (self.pace.next(), self.leases.is_swamped());
             tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(due.unwrap_or(self.heard)), if due.is_some() => {
                     self.await_ttls().await;
                     self.flush().await?;
                 }
-                Some((asked_at, head)) = probes.next() => self.probed(asked_at, head?)?,
+                Some((asked, head)) = probes.next() => self.probed(asked, head?)?,
                 answer = self.leases.answer(), if self.leases.is_waiting() => {
+                    // The watch was not read meanwhile, so it was not silent.
+                    if is_swamped {
+                        self.heard = Instant::now();
+                    }
                     self.batch.ttls.extend(answer);
                     self.pace.received(Instant::now());
                 }
-                revisions = watch.next(), if !self.leases.is_swamped() => match revisions {
+                revisions = watch.next(), if !is_swamped => match revisions {
                     Ok(revisions) => self.receive(revisions).await?,
                     Err(WatchError::Compacted) => return Err(Halt::Broke(Cause::Compacted)),
+                    Err(error @ WatchError::TooLarge) => {
+                        warn!("change log: {error}");
+                        return Err(Halt::Broke(Cause::TooLarge));
+                    }
                     Err(WatchError::Failed(error)) => return Err(error.into()),
                 },
             }
@@ -131,9 +189,9 @@ impl<'a> Follower<'a> {
     }
 
     async fn receive(&mut self, revisions: Vec<Revision>) -> Result<(), Halt> {
-        let now = self.clock(Timestamp::now())?;
-        let has_stalled = self.has_stalled();
-        self.heard = Instant::now();
+        let arrived = Clocks::now();
+        let now = self.clock(arrived.wall)?;
+        self.heard = arrived.monotonic;
         for mut revision in revisions {
             let last = self.received.0.revision;
             if revision.number == last && self.replay != Replay::Done {
@@ -152,7 +210,7 @@ impl<'a> Follower<'a> {
                 return Err(Halt::Broke(Cause::Restored));
             }
             (revision.received, self.replay) = (now.as_microsecond(), Replay::Done);
-            revision.is_late |= revision.number <= self.backlog || has_stalled;
+            revision.is_late |= self.lag.is_late(revision.number, arrived);
             for lease in revision.changes.iter().map(|change| change.lease).filter(|id| *id != 0) {
                 self.batch.ttls.extend(self.leases.ttl(lease).map(|ttl| (lease, ttl)));
             }
@@ -164,6 +222,8 @@ impl<'a> Follower<'a> {
                 self.flush().await?;
             }
         }
+        // Waiting for the disk is not the watch's silence.
+        self.heard = Instant::now();
         Ok(())
     }
 
@@ -185,20 +245,22 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    /// etcd was at `head` at some time after `asked_at`.
-    fn probed(&mut self, asked_at: Timestamp, head: u64) -> Result<(), Halt> {
+    /// etcd was at `head` at some time after `asked`.
+    fn probed(&mut self, asked: Clocks, head: u64) -> Result<(), Halt> {
         self.shared.note(|progress| progress.head = head);
-        if self.has_stalled() {
-            self.backlog = head;
+        self.head = Some(head);
+        self.lag.probed(head, asked);
+        if self.replay != Replay::Awaited {
+            self.shared.silences().reached(self.received.0.revision);
         }
-        self.probed = Instant::now();
         let (now, behind) = (Instant::now(), head.saturating_sub(self.received.0.revision));
         if behind > self.shared.options.max_backlog {
             return Err(Halt::Broke(Cause::FarBehind));
         }
-        if behind == 0 && self.replay != Replay::Awaited {
-            (self.received.0, self.heard) =
-                (Mark::new(self.received.0.revision, self.clock(asked_at)?), now);
+        if !self.is_owed() {
+            // The clock may have stepped either way since `asked`, so only the present reading is checked.
+            let at = asked.wall.clamp(self.received.0.at, self.clock(Timestamp::now())?);
+            (self.received.0, self.heard) = (Mark::new(self.received.0.revision, at), now);
             self.pace.idle(now);
         } else if now > self.heard + MAX_SILENCE {
             return Err(
@@ -211,15 +273,7 @@ impl<'a> Follower<'a> {
         Ok(())
     }
 
-    fn probe_interval(&self) -> Duration {
-        self.shared.options.flush.clamp(PROBE_INTERVAL.0, PROBE_INTERVAL.1)
-    }
-
-    /// As when the machine was paused: what arrives now has been waiting.
-    fn has_stalled(&self) -> bool {
-        self.probed.elapsed() > self.probe_interval() + MAX_DELAY
-    }
-
+    /// The time to record for the clock's present reading, which is never before the last one recorded.
     fn clock(&self, now: Timestamp) -> Result<Timestamp, Halt> {
         let latest = self.received.0.at;
         if now.duration_until(latest) > MAX_CLOCK_STEP {
@@ -240,7 +294,8 @@ impl<'a> Follower<'a> {
 
     /// Nothing leaves the batch before there is room for it, so dropping the future loses nothing.
     async fn flush(&mut self) -> Result<(), Halt> {
-        let Ok(mut room) = self.orders.reserve_many(2).await else {
+        let places = if self.batch_size > LARGE_BATCH { self.orders.max_capacity() } else { 2 };
+        let Ok(mut room) = self.orders.reserve_many(places).await else {
             return Err(anyhow!("the writer has stopped").into());
         };
         if let Some(last) = self.batch.revisions.last() {
@@ -259,13 +314,17 @@ impl<'a> Follower<'a> {
     }
 }
 
+fn probe_interval(shared: &Shared) -> Duration {
+    shared.options.flush.clamp(PROBE_INTERVAL.0, PROBE_INTERVAL.1)
+}
+
 /// etcd's revision, again and again, each with when it was asked for.
 fn probes(
     asker: Asker,
     interval: Duration,
-) -> impl Stream<Item = (Timestamp, Result<u64, CallError>)> {
+) -> impl Stream<Item = (Clocks, Result<u64, CallError>)> {
     futures::stream::unfold(asker, move |asker| async move {
         tokio::time::sleep(interval).await;
-        Some(((Timestamp::now(), asker.head().await), asker))
+        Some(((Clocks::now(), asker.head().await), asker))
     })
 }

@@ -3,15 +3,17 @@
 //! The disk is the only queue between the writer and the stores, so a dead store costs no memory.
 
 mod follow;
+mod lag;
 mod leases;
 mod owed;
 mod pace;
 mod scribe;
 mod session;
 mod ship;
+mod silence;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -20,6 +22,7 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use self::silence::Silences;
 use crate::changelog::{self, BaseNeeded, LogProgress, SegmentName, StoreProgress};
 use crate::durable::blocking;
 use crate::model::StoreName;
@@ -55,6 +58,8 @@ struct Shared {
     progress: watch::Sender<LogProgress>,
     /// The newest segment that some store will never get.
     lost: watch::Sender<Option<SegmentName>>,
+    /// Kept here because the count goes on from one watch to the next.
+    silences: Arc<Mutex<Silences>>,
 }
 
 /// Runs until `stop`. Does nothing unless a job has a change log.
@@ -71,6 +76,7 @@ pub async fn record(settings: Arc<Settings>, link: Arc<Link>, stop: &Cancellatio
         link,
         progress,
         lost: watch::Sender::new(None),
+        silences: Arc::default(),
     };
 
     let sealed = broadcast::Sender::<SegmentName>::new(NAMES_QUEUED);
@@ -120,6 +126,10 @@ impl Shared {
             change(progress);
             *progress != before
         })
+    }
+
+    fn silences(&self) -> MutexGuard<'_, Silences> {
+        self.silences.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn place(&self, store: &StoreName) -> StoreProgress {

@@ -74,7 +74,7 @@ fn a_backlog_of_thousands_comes_whole_over_several_streams() {
         let node = Node::new(etcd.url(), JOB);
         let mut rig = Recording::of(etcd, node);
         rig.stop();
-        // A thousand of these are more than one fragment, and more than a stream's window.
+        // A thousand of these are more than a stream's window.
         let client = rig.etcd.client(0);
         let put = async |number: usize| {
             client.kv_client().put(format!("/{}", number % 700), [b'x'; 3000], None).await.map(drop)

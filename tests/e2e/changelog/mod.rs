@@ -1,10 +1,12 @@
 //! The change log, and restores to any point of it.
 
 mod breaks;
+mod gate;
 mod model;
 mod proofs;
 mod stores;
 mod targets;
+mod watch;
 
 use std::fs;
 use std::path::PathBuf;

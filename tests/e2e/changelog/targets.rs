@@ -158,7 +158,7 @@ fn every_member_gets_the_same_data_from_one_plan() {
 #[test]
 fn an_export_suits_etcdutl_and_a_compact_one_has_no_history() {
     let rig = Recording::start("");
-    // Enough records for three levels of tree, and a deletion that the watch cuts into fragments.
+    // Enough records for three levels of tree, and a deletion of several megabytes.
     let name = |round: usize, number: usize| format!("/many/{round}/{number}/{}", "x".repeat(3000));
     for round in 0..10 {
         let puts: Vec<_> = (0..100)
