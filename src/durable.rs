@@ -96,9 +96,9 @@ impl Staged {
         loop {
             let temp = tempfile::Builder::new().prefix(TEMP_PREFIX).tempfile_in(folder);
             let temp = temp.cannot("write in", folder)?;
-            // The lock tells `sweep` that the file is alive. A sweep may have come just before it.
-            temp.as_file().lock().cannot("lock", temp.path())?;
-            if temp.as_file().metadata()?.nlink() > 0 {
+            // The lock tells `sweep` that the file is alive. A sweep that came first removes the file.
+            let is_locked = was_taken(temp.as_file().try_lock(), temp.path())?;
+            if is_locked && temp.as_file().metadata()?.nlink() > 0 {
                 return Ok(Self { temp, target: target.to_owned() });
             }
         }
@@ -140,9 +140,7 @@ pub fn sweep(folder: &Path) -> io::Result<usize> {
             continue;
         }
         let path = entry.path();
-        if let Some(file) = if_present(open_for_lock(&path, false))?
-            && let Some(_dead) = Lock::try_on(file, &path)?
-        {
+        if let Some(Some(_dead)) = if_present(Probe::unless_held(&path))? {
             remove(&path)?;
             removed += 1;
         }
@@ -164,7 +162,7 @@ impl Lock {
             let path = path.to_owned();
             let take = move || {
                 create_dir(parent(&path))?;
-                Self::try_on(open_for_lock(&path, true)?, &path)
+                Self::try_on(open_for_lock(&path)?, &path)
             };
             if let Some(lock) = blocking(take).await? {
                 return Ok(lock);
@@ -173,9 +171,10 @@ impl Lock {
         }
     }
 
+    /// Blocks its thread until the lock is free.
     pub fn wait(path: &Path) -> io::Result<Self> {
         create_dir(parent(path))?;
-        let file = open_for_lock(path, true)?;
+        let file = open_for_lock(path)?;
         file.lock().cannot("lock", path)?;
         Ok(Self { _file: file })
     }
@@ -185,25 +184,55 @@ impl Lock {
         Self::try_on(File::open(path).cannot("open", path)?, path)
     }
 
-    /// Finds out by taking the lock for an instant, so takers must try more than once.
-    pub fn is_held(path: &Path) -> io::Result<bool> {
-        match if_present(open_for_lock(path, false))? {
-            Some(file) => Ok(Self::try_on(file, path)?.is_none()),
-            None => Ok(false),
+    /// Takes the lock, unless somebody still holds it after `patience`. A [`Probe`] only delays this.
+    pub async fn unless_held(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+        loop {
+            if let Ok(lock) = tokio::time::timeout(patience, Self::poll_for(path)).await {
+                return lock.map(Some);
+            }
+            let path = path.to_owned();
+            if blocking(move || Self::is_held(&path)).await? {
+                return Ok(None);
+            }
         }
+    }
+
+    /// Whether somebody holds the lock. Others who only ask the same do not count.
+    pub fn is_held(path: &Path) -> io::Result<bool> {
+        Ok(matches!(if_present(Probe::unless_held(path))?, Some(None)))
     }
 
     fn try_on(file: File, path: &Path) -> io::Result<Option<Self>> {
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self { _file: file })),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error).cannot("lock", path),
-        }
+        Ok(was_taken(file.try_lock(), path)?.then_some(Self { _file: file }))
     }
 }
 
-fn open_for_lock(path: &Path, create: bool) -> io::Result<File> {
-    OpenOptions::new().write(true).create(create).mode(0o600).open(path).cannot("open", path)
+/// Proof that nobody holds the exclusive lock of a file or folder, for as long as it lives.
+///
+/// `flock` cannot be asked without being taken. This takes it shared, so probes never see each other.
+pub struct Probe {
+    _file: File,
+}
+
+impl Probe {
+    /// `None` if somebody holds the exclusive lock.
+    pub fn unless_held(path: &Path) -> io::Result<Option<Self>> {
+        let file = File::open(path).cannot("open", path)?;
+        Ok(was_taken(file.try_lock_shared(), path)?.then_some(Self { _file: file }))
+    }
+}
+
+fn was_taken(attempt: Result<(), TryLockError>, path: &Path) -> io::Result<bool> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => Err(error).cannot("lock", path),
+    }
+}
+
+fn open_for_lock(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).truncate(false).mode(0o600).open(path).cannot("open", path)
 }
 
 #[cfg(test)]
@@ -217,6 +246,7 @@ mod tests {
         let other = folder.path().join("other.part");
         fs::write(&dead, "x").unwrap();
         fs::write(&other, "x").unwrap();
+        let _other_sweep = Probe::unless_held(&dead).unwrap().unwrap();
         let mut alive = Staged::new(&folder.path().join("alive")).unwrap();
         alive.write_all(b"whole").unwrap();
 
@@ -225,5 +255,20 @@ mod tests {
 
         assert!(!dead.exists() && other.exists());
         assert_eq!(fs::read(folder.path().join("alive")).unwrap(), b"whole");
+    }
+
+    #[tokio::test]
+    async fn a_probe_is_no_holder_and_only_delays_a_taker() {
+        let file = NamedTempFile::new().unwrap();
+        let (path, patience) = (file.path(), Duration::from_millis(1));
+        let probe = Probe::unless_held(path).unwrap().unwrap();
+        assert!(!Lock::is_held(path).unwrap());
+
+        let mut taker = Box::pin(Lock::unless_held(path, Lock::POLL));
+        assert!(tokio::time::timeout(4 * Lock::POLL, &mut taker).await.is_err());
+        drop(probe);
+        let _lock = taker.await.unwrap().unwrap();
+        assert!(Lock::is_held(path).unwrap());
+        assert!(Lock::unless_held(path, patience).await.unwrap().is_none());
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 use tracing::info;
 
-use crate::durable::{self, IoContext, Lock, if_present};
+use crate::durable::{self, IoContext, Probe, if_present};
 use crate::space::Disk;
 
 const PREFIX: &str = ".etcd-snapshotd-drill-";
@@ -70,7 +70,7 @@ pub fn sweep(scratch_dir: &Path) -> io::Result<()> {
         if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
             && if_present(entry.metadata())?
                 .is_some_and(|folder| folder.is_dir() && folder.uid() == us)
-            && let Some(Some(_dead)) = if_present(Lock::try_on_folder(&path))?
+            && let Some(Some(_dead)) = if_present(Probe::unless_held(&path))?
         {
             if_present(fs::remove_dir_all(&path)).cannot("remove the plaintext in", &path)?;
             info!("removed {}, which an earlier drill left", path.display());

@@ -22,6 +22,7 @@ mod index;
 mod inspect;
 mod kubernetes;
 mod layers;
+mod locks;
 mod members;
 mod metrics;
 mod pins;
