@@ -11,7 +11,7 @@ use tracing::{debug, error, info, warn};
 
 use super::timetable::{self, Timetable};
 use crate::archive::Keys;
-use crate::drill::{self, Drill, NotRun, Subject};
+use crate::drill::{Drill, NotRun, Subject};
 use crate::durable::blocking;
 use crate::index::{Catalog, Index};
 use crate::model::{DrillResult, JobName, Silent};
@@ -31,7 +31,8 @@ enum Ended {
 }
 
 impl Drills {
-    pub async fn plan(&mut self, settings: &Settings, index: &Index) {
+    /// Takes on the jobs that have a `drill_schedule`.
+    pub fn plan(&mut self, settings: &Settings, index: &Index) {
         let jobs = settings.jobs.iter().filter_map(|(name, job)| {
             let newest = index.drills_of(name).next().map(|report| report.started_at);
             Some(timetable::Job {
@@ -41,10 +42,6 @@ impl Drills {
             })
         });
         self.timetable.set_jobs(jobs.collect(), Timestamp::now());
-        let folder = settings.scratch_dir.clone();
-        if let Err(error) = blocking(move || drill::sweep(&folder)).await {
-            warn!("{error}");
-        }
     }
 
     /// Starts a drill that is due, unless a snapshot is using the machine.

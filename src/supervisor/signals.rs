@@ -21,6 +21,13 @@ impl Signals {
     pub async fn next(&mut self) -> Signal {
         if self.0.next().await == Some(SIGHUP) { Signal::Reload } else { Signal::Stop }
     }
+
+    /// Waits for [`Signal::Stop`], and notes whether a reload was asked for before it.
+    pub async fn stop(&mut self, wants_reload: &mut bool) {
+        while let Signal::Reload = self.next().await {
+            *wants_reload = true;
+        }
+    }
 }
 
 /// For a command, which should clean up before it ends. SIGHUP, from a lost terminal, is ignored,

@@ -1,7 +1,17 @@
 //! The daemon under systemd: start, reload, notifications and the journal.
 
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::lab::daemon::listen;
-use crate::lab::{Action, Daemon, Etcd, Minio, Node, Proxy, Relay, Version, wait_for, wait_until};
+use crate::lab::node::entries;
+use crate::lab::{
+    Action, Daemon, Etcd, Minio, Node, Process, Proxy, Relay, Version, output_of, wait_for,
+    wait_until,
+};
 
 #[test]
 fn it_starts_while_etcd_and_the_store_are_down_and_keeps_trying() {
@@ -174,8 +184,8 @@ fn neither_a_suspended_command_nor_an_unwritable_index_stops_the_daemon() {
     let (etcd, minio) = (Etcd::start(), Minio::start());
     let proxy = Proxy::to(&minio);
     let node = Node::new(etcd.url(), &proxy.store());
-    std::fs::create_dir_all(node.path("state/index.lock")).unwrap();
-    let queue = std::fs::File::create(node.path("state/queue.lock")).unwrap();
+    fs::create_dir_all(node.path("state/index.lock")).unwrap();
+    let queue = File::create(node.path("state/queue.lock")).unwrap();
     queue.lock().unwrap();
     proxy.when(crate::lab::proxy::is_upload, || Action::error(403, "AccessDenied"));
     let daemon = node.daemon();
@@ -186,4 +196,75 @@ fn neither_a_suspended_command_nor_an_unwritable_index_stops_the_daemon() {
     proxy.heal();
     daemon.wait_for_log("which had missed it", 1);
     node.run("status").exits(1).says("the index cannot be written");
+}
+
+fn terminate(process: &mut Process) {
+    kill_process(Pid::from_child(&process.child), Signal::TERM).unwrap();
+    assert!(wait_for("the daemon to stop", || process.child.try_wait().unwrap()).success());
+}
+
+/// Puts a pipe in a file's place. Nobody writes to it, so whoever opens it waits for ever.
+fn make_it_hang(file: &Path) {
+    let pipe = file.with_extension("pipe");
+    output_of(Command::new("mkfifo").arg(&pipe));
+    fs::rename(pipe, file).unwrap();
+}
+
+/// Waits until one of the daemon's threads is opening such a pipe.
+fn wait_until_it_hangs(process: &Process) {
+    let threads = Path::new("/proc").join(process.child.id().to_string()).join("task");
+    wait_until("a thread to hang", || {
+        entries(&threads).iter().any(|thread| {
+            let place = fs::read_to_string(threads.join(thread).join("wchan")).unwrap_or_default();
+            ["wait_for_partner", "fifo_open"].contains(&place.as_str())
+        })
+    });
+}
+
+fn wait_for_pings(daemon: &Daemon) {
+    daemon.wait_for_notice("WATCHDOG=1", daemon.count_notices("WATCHDOG=1") + 5);
+}
+
+#[test]
+fn a_locked_index_holds_up_neither_the_watchdog_nor_a_reload_a_stop_or_a_start() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "[jobs.j]\nschedule = '@every 1s'");
+    let mut daemon = node.daemon();
+    daemon.wait_for_log(": saved ", 1);
+    let lock = File::open(node.path("state/index.lock")).unwrap();
+    lock.lock().unwrap();
+    daemon.wait_for_log("skipped a slot", daemon.count("skipped a slot") + 3);
+    wait_for_pings(&daemon);
+    daemon.reload();
+    daemon.wait_for_log("if a suspended command holds index.lock", 1);
+    terminate(&mut daemon.process);
+
+    let skipped = || node.index()["jobs"]["j"]["skipped"].as_u64().unwrap_or(0);
+    let before = skipped();
+    let mut daemon = node.daemon();
+    daemon.wait_for_log("skipped a slot", 3);
+    lock.unlock().unwrap();
+    daemon.wait_for_log(": saved ", 1);
+    daemon.stop();
+    assert_eq!(skipped() - before, daemon.count("skipped a slot") as u64);
+}
+
+#[test]
+fn a_file_that_hangs_holds_up_neither_the_watchdog_nor_a_stop() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "[metrics]\ntextfile = 'metrics.prom'");
+    let mut daemon = node.daemon();
+    daemon.wait_for_log(": saved ", 1);
+    daemon.wait_until_idle();
+    make_it_hang(&node.path("state/index.json"));
+    wait_until_it_hangs(&daemon.process);
+    wait_for_pings(&daemon);
+    kill_process(Pid::from_child(&daemon.process.child), Signal::HUP).unwrap();
+    daemon.wait_for_notice("RELOADING=1", 1);
+    wait_for_pings(&daemon);
+    terminate(&mut daemon.process);
+
+    let mut starting = Process::spawn(&mut node.command("run"), node.path("daemon.log"));
+    wait_until_it_hangs(&starting);
+    terminate(&mut starting);
 }

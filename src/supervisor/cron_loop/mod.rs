@@ -1,16 +1,19 @@
 //! The loop itself. It only decides and waits; the work happens in [`SingleFlight`].
+//!
+//! It touches no file and takes no lock, so that nothing can keep it from the watchdog or a signal.
+//! Tasks do that, and their results come back as the branches of one `select!`.
 
 mod reload;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::alarm::Alarm;
 use super::backoff::Backoff;
@@ -18,29 +21,35 @@ use super::changelog::Changelog;
 use super::drills::Drills;
 use super::exporter::Exporter;
 use super::flight::{Landed, Landing, SingleFlight, Task};
+use super::index_reader::IndexReader;
+use super::loader::{self, Loader, Prepared};
 use super::signals::{Signal, Signals};
+use super::skips::Skips;
 use super::status_line;
 use super::systemd::Systemd;
 use super::timetable::Timetable;
 use crate::backup::Request;
 use crate::backup::slot::Slot;
-use crate::config::{Config, Document};
+use crate::config::Document;
 use crate::durable::Lock;
 use crate::heap;
-use crate::index::{Catalog, IndexFile, IndexState};
+use crate::index::{Index, IndexState};
 use crate::metrics::View;
-use crate::model::{JobName, Scope, text};
+use crate::model::{Scope, text};
 use crate::settings::Settings;
 
 /// How soon the loop notices a clock that was set back, or an index that a command changed.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A run ends in about this time at worst. What is cut off after it is safe to cut.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a daemon that is just ending gets to let go of its lock.
+const HANDOVER: Duration = Duration::from_secs(1);
 
 fn daemon_lock(state_dir: &Path) -> PathBuf {
     state_dir.join("daemon.lock")
 }
 
+/// Whether a daemon is running on this `state_dir`.
 pub fn is_running(state_dir: &Path) -> io::Result<bool> {
     Lock::is_held(&daemon_lock(state_dir))
 }
@@ -49,45 +58,41 @@ pub fn is_running(state_dir: &Path) -> io::Result<bool> {
 pub async fn supervise(config_path: Option<PathBuf>) -> anyhow::Result<()> {
     // First of all, since an early SIGHUP would otherwise kill the process.
     let mut signals = Signals::register()?;
+    let mut wants_reload = false;
+    let started = tokio::select! {
+        started = Box::pin(Daemon::start(config_path)) => started,
+        () = signals.stop(&mut wants_reload) => return Ok(()),
+    };
     // The status line is the first thing that `systemctl status` shows of a failed start.
-    let explain = |error: &anyhow::Error| Systemd::new().status(&format!("{error:#}"));
-    let config = reload::load(config_path.clone()).await.inspect_err(explain)?;
-    let state_dir = config.settings.state_dir.clone();
-    let _only_daemon = timeout(Duration::from_secs(1), Lock::poll_for(&daemon_lock(&state_dir)))
-        .await
-        .ok()
-        .with_context(|| {
-            format!("another etcd-snapshotd is already running on {}", state_dir.display())
-        })??;
-
-    let mut daemon = Daemon::start(config, config_path).await.inspect_err(explain)?;
+    let mut daemon = started.inspect_err(|error| Systemd::new().status(&format!("{error:#}")))?;
+    if wants_reload {
+        daemon.reload();
+    }
     loop {
         daemon.step().await?;
         tokio::select! {
             biased;
             signal = signals.next() => match signal {
-                Signal::Reload => daemon.reload().await,
+                Signal::Reload => daemon.reload(),
                 Signal::Stop => break,
             },
-            landing = daemon.flight.landed() => daemon.land(landing).await,
+            landing = daemon.flight.landed() => daemon.land(landing),
+            loaded = daemon.loader.loaded() => daemon.on_loaded(loaded).await,
+            index = daemon.index.next() => if let Some(index) = index {
+                daemon.on_index(&index).await;
+            },
+            () = daemon.skips.written() => {}
             () = daemon.drills.ended() => heap::shed_code(),
-            () = daemon.changelog.changed() => daemon.read_index().await,
+            () = daemon.changelog.changed() => daemon.index.refresh(&daemon.settings),
             () = daemon.alarm.rings() => {}
             () = tokio::time::sleep_until(daemon.next_check) => {}
         }
     }
-    daemon.systemd.stopping();
-    let all =
-        async { tokio::join!(daemon.flight.stop(), daemon.drills.stop(), daemon.changelog.stop()) };
-    if timeout(STOP_TIMEOUT, all).await.is_err() {
-        warn!("the run did not end in time; the next start will clear what it left");
-    }
-    info!("stopped");
+    daemon.stop().await;
     Ok(())
 }
 
 struct Daemon {
-    config_path: Option<PathBuf>,
     document: Document,
     settings: Arc<Settings>,
     timetable: Timetable,
@@ -96,47 +101,76 @@ struct Daemon {
     flight: SingleFlight,
     drills: Drills,
     changelog: Changelog,
+    loader: Loader,
+    index: IndexReader,
+    skips: Skips,
     alarm: Alarm,
     systemd: Systemd,
     exporter: Exporter,
     index_state: IndexState,
+    heartbeat: Duration,
     next_check: Instant,
-    /// The index as it was last read: when it was written, and what it said for the status line.
-    index_modified: Option<SystemTime>,
+    /// What the index said for the status line, when it was last read.
     summary: String,
     has_snapshots: bool,
     refused_reload: Option<String>,
+    _only_daemon: Lock,
 }
 
 impl Daemon {
-    async fn start(config: Config, config_path: Option<PathBuf>) -> anyhow::Result<Self> {
-        let settings = Arc::new(config.settings);
+    async fn start(config_path: Option<PathBuf>) -> anyhow::Result<Self> {
+        let config = loader::load(config_path.clone()).await?;
+        let Settings { state_dir, node_name, .. } = &config.settings;
+        let lock = Lock::unless_held(&daemon_lock(state_dir), HANDOVER).await?;
+        let lock = lock.with_context(|| {
+            format!("another etcd-snapshotd is already running on {}", state_dir.display())
+        })?;
+        info!("etcd-snapshotd {} starts on node {node_name}", env!("CARGO_PKG_VERSION"));
+
+        let Prepared { document, settings, index } = loader::prepare(config).await?;
+        let systemd = Systemd::new();
+        let heartbeat = systemd.pulse().map_or(HEARTBEAT, |pulse| pulse.min(HEARTBEAT));
         let mut daemon = Self {
+            document,
             settings: Arc::clone(&settings),
             timetable: Timetable::default(),
             chores: Backoff::default(),
             flight: SingleFlight::new(),
             drills: Drills::default(),
             changelog: Changelog::start(Arc::clone(&settings)),
+            loader: Loader::new(config_path),
+            index: IndexReader::start(Arc::clone(&settings), heartbeat),
+            skips: Skips::default(),
             alarm: Alarm::new().await?,
-            systemd: Systemd::new(),
+            systemd,
             exporter: Exporter::new(View {
                 settings: Arc::clone(&settings),
                 index: IndexState::Saved,
             }),
             index_state: IndexState::Saved,
-            config_path,
-            document: config.document,
+            heartbeat,
             next_check: Instant::now(),
-            index_modified: None,
             summary: String::new(),
             has_snapshots: false,
             refused_reload: None,
+            _only_daemon: lock,
         };
-        info!("etcd-snapshotd {} starts on node {}", env!("CARGO_PKG_VERSION"), settings.node_name);
-        daemon.plan(settings).await?;
+        daemon.plan(settings, &index).await;
         daemon.systemd.ready();
         Ok(daemon)
+    }
+
+    /// Gives the tasks [`STOP_TIMEOUT`] to end. One that is blocked is left behind.
+    async fn stop(mut self) {
+        self.systemd.stopping();
+        let Self { flight, drills, changelog, skips, settings, .. } = &mut self;
+        let all = async {
+            tokio::join!(flight.stop(), drills.stop(), changelog.stop(), skips.stop(settings))
+        };
+        if timeout(STOP_TIMEOUT, all).await.is_err() {
+            warn!("the run did not end in time; the next start will clear what it left");
+        }
+        info!("stopped");
     }
 
     /// Starts whatever is due, and decides when to look again.
@@ -145,8 +179,9 @@ impl Daemon {
         let instant = Instant::now();
         for job in self.timetable.advance(Timestamp::now(), instant) {
             self.flight.cues.due.cancel();
-            self.skip(job).await;
+            self.skips.add(job);
         }
+        self.skips.write(&self.settings);
         self.drills.step(&self.settings, self.flight.is_idle() && !self.timetable.has_due_jobs());
         self.flight.launch(&self.settings, || {
             if self.changelog.is_starting() {
@@ -157,6 +192,10 @@ impl Daemon {
                 let all_due = self.timetable.all_due(&name).filter(|_| job.scope == Scope::Cluster);
                 let slot = all_due.and_then(|at| Slot::new(&job.schedule, at, Timestamp::now()));
                 return Some(Task::Run(Box::new(Request { slot, ..Request::job(&name, job) })));
+            }
+            // The rest follows from the index, which the last run may have changed.
+            if !self.index.is_current() {
+                return None;
             }
             if let Some(request) = self.changelog.request(&self.settings, &self.timetable, instant)
             {
@@ -169,9 +208,6 @@ impl Daemon {
             self.flight.cues.due.cancel();
         }
 
-        if IndexFile::new(&self.settings.state_dir).modified() != self.index_modified {
-            self.read_index().await;
-        }
         self.systemd.status(&status_line::compose(
             &self.summary,
             &self.timetable,
@@ -182,25 +218,15 @@ impl Daemon {
             heap::trim();
         }
         self.alarm.set(self.timetable.next_run().map(|(_, at)| at)).await?;
-        let heartbeat =
-            instant + self.systemd.pulse().map_or(HEARTBEAT, |pulse| pulse.min(HEARTBEAT));
-        let is_free = self.flight.is_idle() && !self.changelog.is_starting();
+        let is_free =
+            self.flight.is_idle() && self.index.is_current() && !self.changelog.is_starting();
         let retries = [self.timetable.next_retry(), self.chores.retry_at.filter(|_| is_free)];
-        self.next_check = retries.into_iter().flatten().fold(heartbeat, Instant::min);
+        self.next_check =
+            retries.into_iter().flatten().fold(instant + self.heartbeat, Instant::min);
         Ok(())
     }
 
-    async fn skip(&self, job: JobName) {
-        warn!(%job, "job {job}: skipped a slot, because its last run is still going or waits for its turn");
-        match Catalog::open(Arc::clone(&self.settings)).await {
-            Ok(catalog) => {
-                drop(catalog.update(move |index| index.job_mut(&job).skipped += 1).await);
-            }
-            Err(error) => error!("{error:#}"),
-        }
-    }
-
-    async fn land(&mut self, Landing { result, has_chores, index }: Landing) {
+    fn land(&mut self, Landing { result, has_chores, index }: Landing) {
         self.index_state = index;
         self.changelog.landed(&result, Instant::now());
         match result {
@@ -219,26 +245,18 @@ impl Daemon {
                     let delay = text::duration(Duration::from_secs(delay.as_secs()));
                     info!(%job, "job {job}: trying again in {delay}, or at its next slot");
                 }
-                if let Err(error) = self.rediscover().await {
-                    error!("{error:#}");
-                }
+                self.loader.rediscover(&self.document, &self.settings, self.has_snapshots);
             }
             Landed::Tidied if has_chores || self.chores.retry_at.is_some() => {}
             Landed::Tidied => self.chores = Backoff::default(),
             Landed::GaveWay => self.chores.retry_at = Some(Instant::now()),
         }
         self.plan_chores(has_chores);
-        self.read_index().await;
-        heap::shed_code();
+        self.index.refresh(&self.settings);
     }
 
     /// Whoever wrote the index, the status line follows it, and what it says is owed gets done.
-    async fn read_index(&mut self) {
-        self.index_modified = IndexFile::new(&self.settings.state_dir).modified();
-        let index = match Catalog::open(Arc::clone(&self.settings)).await {
-            Ok(catalog) => catalog.index().await,
-            Err(error) => return error!("{error:#}"),
-        };
+    async fn on_index(&mut self, index: &Index) {
         self.exporter
             .refresh(View { settings: Arc::clone(&self.settings), index: self.index_state })
             .await;
@@ -246,9 +264,13 @@ impl Daemon {
             .records
             .iter()
             .any(|record| record.status.has_file() && self.settings.owns(&record.facts));
-        self.changelog.review(&index, &self.settings);
-        self.summary = status_line::summarise(&index, &self.settings, Timestamp::now());
-        self.plan_chores(index.has_chores() && self.flight.is_idle());
+        self.changelog.review(index, &self.settings);
+        self.summary = status_line::summarise(index, &self.settings, Timestamp::now());
+        // Otherwise it may show a run halfway, and another reading follows.
+        if self.flight.is_idle() && self.index.is_current() {
+            self.plan_chores(index.has_chores());
+            heap::shed_code();
+        }
     }
 
     fn plan_chores(&mut self, has_chores: bool) {

@@ -1,0 +1,64 @@
+//! Counts skipped slots in the index, in a task of its own.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+use tracing::{error, warn};
+
+use crate::index::Catalog;
+use crate::model::JobName;
+use crate::settings::Settings;
+
+/// One write is under way at most, so a locked index blocks one thread, however many slots pass.
+#[derive(Default)]
+pub struct Skips {
+    unwritten: BTreeMap<JobName, u64>,
+    task: JoinSet<()>,
+}
+
+impl Skips {
+    /// Logs a skipped slot, and leaves it for [`Self::write`].
+    pub fn add(&mut self, job: JobName) {
+        warn!(%job, "job {job}: skipped a slot, because its last run is still going or waits for its turn");
+        *self.unwritten.entry(job).or_default() += 1;
+    }
+
+    /// Starts to write what was added, unless an earlier write is still under way.
+    pub fn write(&mut self, settings: &Arc<Settings>) {
+        if self.task.is_empty() && !self.unwritten.is_empty() {
+            self.task.spawn(count(Arc::clone(settings), std::mem::take(&mut self.unwritten)));
+        }
+    }
+
+    /// Resolves when the write that is under way has ended, and never if there is none.
+    pub async fn written(&mut self) {
+        match self.task.join_next().await {
+            Some(Ok(())) => {}
+            Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Waits until all is written.
+    pub async fn stop(&mut self, settings: &Arc<Settings>) {
+        self.write(settings);
+        while !self.task.is_empty() {
+            self.written().await;
+            self.write(settings);
+        }
+    }
+}
+
+async fn count(settings: Arc<Settings>, skips: BTreeMap<JobName, u64>) {
+    let catalog = match Catalog::open(settings).await {
+        Ok(catalog) => catalog,
+        Err(error) => return error!("{error:#}"),
+    };
+    let update = catalog.update(move |index| {
+        for (job, count) in skips {
+            index.job_mut(&job).skipped += count;
+        }
+    });
+    update.await;
+}
