@@ -31,12 +31,9 @@ impl Level {
     }
 }
 
-fn size_of(key: &[u8], item: &Item) -> usize {
-    let value = match item {
-        Item::Child(_) => 0,
-        Item::Value(value) | Item::Bucket(value) => value.len(),
-    };
-    ELEMENT_SIZE + key.len() + value
+/// The bytes that one entry takes in a node.
+pub(super) fn size_of(key: &[u8], item: &Item) -> usize {
+    ELEMENT_SIZE + key.len() + item.size()
 }
 
 impl Edge {

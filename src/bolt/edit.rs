@@ -11,8 +11,12 @@ use std::os::unix::fs::FileExt;
 use bytes::BufMut;
 
 use super::Edge;
-use super::file::{BoltFile, Item, Node, Records};
+use super::edge::size_of;
+use super::file::{BoltFile, Extent, Item, Node, Records};
 use super::format::{ELEMENT_SIZE, HEADER_SIZE, Header, Kind, Meta};
+
+/// A value that was left on disk is copied in pieces of this size.
+const COPY_SIZE: u64 = 1 << 20;
 
 pub struct Edit<'a> {
     pub(super) bolt: BoltFile<'a>,
@@ -63,11 +67,12 @@ impl<'a> Edit<'a> {
         self.bolt.buckets.insert(bucket, Item::Bucket(value));
     }
 
+    /// Writes a node after the last page, and returns where.
     pub(super) fn write(&mut self, node: &Node) -> io::Result<u64> {
-        let meta = &mut self.bolt.meta;
+        let BoltFile { file, meta, .. } = &mut self.bolt;
         let (page_size, id) = (meta.page_size as usize, u64::from(meta.pages));
-        let body = encode(node)?;
-        let pages = (HEADER_SIZE + body.len()).div_ceil(page_size);
+        let size = HEADER_SIZE + node.iter().map(|(key, item)| size_of(key, item)).sum::<usize>();
+        let pages = size.div_ceil(page_size);
         let kind = if matches!(node.first(), Some((_, Item::Child(_)))) {
             Kind::Branch
         } else {
@@ -75,35 +80,58 @@ impl<'a> Edit<'a> {
         };
         let header = Header { id, kind, count: narrow(node.len())?, overflow: narrow(pages - 1)? };
 
-        let mut bytes = [header.encode(), body].concat();
-        bytes.resize(pages * page_size, 0);
-        self.bolt.file.write_all_at(&bytes, meta.offset_of(id))?;
+        // `bytes` is what has yet to be written at `offset`.
+        let (mut bytes, mut offset) =
+            ([header.encode(), table(node)?].concat(), meta.offset_of(id));
+        for (key, item) in node {
+            bytes.put_slice(key);
+            match item {
+                Item::Child(_) => {}
+                Item::Value(value) | Item::Bucket(value) => bytes.put_slice(value),
+                Item::OnDisk(extent) => {
+                    file.write_all_at(&bytes, offset)?;
+                    offset += std::mem::take(&mut bytes).len() as u64;
+                    copy(file, *extent, offset)?;
+                    offset += u64::from(extent.size);
+                }
+            }
+        }
+        bytes.put_bytes(0, pages * page_size - size);
+        file.write_all_at(&bytes, offset)?;
         meta.pages += header.overflow + 1;
         Ok(id)
     }
 }
 
-fn encode(node: &Node) -> io::Result<Vec<u8>> {
-    let (mut table, mut data) = (Vec::new(), Vec::new());
+fn copy(file: &File, from: Extent, to: u64) -> io::Result<()> {
+    let (mut piece, mut done) = (Vec::new(), 0);
+    while let length @ 1.. = (u64::from(from.size) - done).min(COPY_SIZE) {
+        piece.resize(usize::try_from(length).map_err(io::Error::other)?, 0);
+        file.read_exact_at(&mut piece, from.offset + done)?;
+        file.write_all_at(&piece, to + done)?;
+        done += length;
+    }
+    Ok(())
+}
+
+/// The elements that follow a node's header.
+fn table(node: &Node) -> io::Result<Vec<u8>> {
+    let (mut table, mut data_size) = (Vec::new(), 0);
     for (index, (key, item)) in node.iter().enumerate() {
-        let position = narrow((node.len() - index) * ELEMENT_SIZE + data.len())?;
-        data.put_slice(key);
-        match item {
-            Item::Child(page) => {
-                table.put_u32_le(position);
-                table.put_u32_le(narrow(key.len())?);
-                table.put_u64_le(*page);
-            }
-            Item::Value(value) | Item::Bucket(value) => {
-                let flags = matches!(item, Item::Bucket(_)).into();
-                for field in [flags, position, narrow(key.len())?, narrow(value.len())?] {
-                    table.put_u32_le(field);
-                }
-                data.put_slice(value);
+        let position = narrow((node.len() - index) * ELEMENT_SIZE + data_size)?;
+        data_size += key.len() + item.size();
+        if let Item::Child(page) = item {
+            table.put_u32_le(position);
+            table.put_u32_le(narrow(key.len())?);
+            table.put_u64_le(*page);
+        } else {
+            let flags = matches!(item, Item::Bucket(_)).into();
+            for field in [flags, position, narrow(key.len())?, narrow(item.size())?] {
+                table.put_u32_le(field);
             }
         }
     }
-    Ok([table, data].concat())
+    Ok(table)
 }
 
 fn narrow<T: TryFrom<usize>>(number: usize) -> io::Result<T> {

@@ -1,4 +1,7 @@
 //! Reads single nodes of a file on disk. Only small buckets are ever held whole.
+//!
+//! bbolt keeps up to four values in a leaf whatever their size. So the values of a large node stay
+//! on disk, and are read one at a time, by whoever needs them.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,8 +14,12 @@ use super::format::{
 };
 use super::{Error, Fault};
 
-/// For one node, for one path through a tree, and for all of a bucket that is read whole.
+/// For one path through a tree, and for all of a bucket that is read whole.
 const MAX_BYTES_HELD: u64 = 64 << 20;
+/// A node up to this size is read in one piece, with its values.
+const MAX_NODE_HELD: u64 = 1 << 20;
+/// For the one value that is being looked at. A plain restore looks at none.
+const MAX_VALUE_HELD: u32 = 512 << 20;
 
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
 pub(super) type Node = Vec<(Vec<u8>, Item)>;
@@ -21,7 +28,29 @@ pub(super) type Node = Vec<(Vec<u8>, Item)>;
 pub(super) enum Item {
     Child(u64),
     Value(Vec<u8>),
+    /// A value that has not been read.
+    OnDisk(Extent),
     Bucket(Vec<u8>),
+}
+
+impl Item {
+    /// The bytes that follow its key in a node.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Child(_) => 0,
+            Self::Value(value) | Self::Bucket(value) => value.len(),
+            Self::OnDisk(extent) => extent.size as usize,
+        }
+    }
+}
+
+/// Where a value lies in the file.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    /// The first page of its leaf.
+    page: u64,
+    pub offset: u64,
+    pub size: u32,
 }
 
 pub struct BoltFile<'a> {
@@ -45,12 +74,28 @@ impl<'a> BoltFile<'a> {
 
     /// A missing bucket is an empty one.
     pub fn records(&self, bucket: &str) -> io::Result<Records> {
-        let values = self.leaves(self.root_of(bucket)?)?.into_iter();
-        Ok(values
-            .filter_map(
-                |(key, item)| if let Item::Value(value) = item { Some((key, value)) } else { None },
-            )
-            .collect())
+        let (mut records, mut held) = (Records::new(), 0);
+        for (key, item) in self.leaves(self.root_of(bucket)?)? {
+            match item {
+                Item::Value(value) => drop(records.insert(key, value)),
+                Item::OnDisk(extent) => {
+                    hold(&mut held, extent.size.into(), extent.page)?;
+                    records.insert(key, self.value(extent)?);
+                }
+                Item::Child(_) | Item::Bucket(_) => {}
+            }
+        }
+        Ok(records)
+    }
+
+    /// The number of records in a bucket of any size.
+    pub fn count(&self, bucket: &str) -> io::Result<usize> {
+        let mut count = 0;
+        self.visit(bucket, |_, _| {
+            count += 1;
+            Ok(())
+        })?;
+        Ok(count)
     }
 
     /// Shows every record of a bucket in order, holding one path of its tree at a time.
@@ -65,6 +110,7 @@ impl<'a> BoltFile<'a> {
             match node.next() {
                 None => drop(path.pop()),
                 Some((key, Item::Value(value))) => show(&key, &value)?,
+                Some((key, Item::OnDisk(extent))) => show(&key, &self.value(extent)?)?,
                 Some((_, Item::Bucket(_))) => {}
                 Some((_, Item::Child(page))) if path.len() > MAX_DEPTH => {
                     return Err(Fault::TooDeep.at(page).into());
@@ -88,6 +134,9 @@ impl<'a> BoltFile<'a> {
             match node.into_iter().rfind(|(first, _)| first.as_slice() <= key) {
                 Some((_, Item::Child(page))) => node = self.node(page)?,
                 Some((found, Item::Value(value))) if found == key => return Ok(Some(value)),
+                Some((found, Item::OnDisk(extent))) if found == key => {
+                    return self.value(extent).map(Some);
+                }
                 _ => return Ok(None),
             }
         }
@@ -139,21 +188,22 @@ impl<'a> BoltFile<'a> {
 
     /// One step of a walk. A walk that reads more than the database holds has gone in a circle.
     fn child(&self, page: u64, left: &mut u64, held: &mut u64) -> io::Result<Node> {
-        let bytes = self.pages(page)?;
-        *left = left.checked_sub(bytes.len() as u64).ok_or(Fault::UsedTwice.at(page))?;
-        *held += bytes.len() as u64;
-        if *held > MAX_BYTES_HELD {
-            return Err(Fault::TooLarge.at(page).into());
+        let (header, size) = self.header(page)?;
+        *left = left.checked_sub(size).ok_or(Fault::UsedTwice.at(page))?;
+        if size > MAX_NODE_HELD {
+            return self.without_values(header, size, held);
         }
+        hold(held, size, page)?;
+        let bytes = read(self.file, self.meta.offset_of(page), size)?;
         Ok(decode(&bytes).map_err(|fault| fault.at(page))?)
     }
 
     fn node(&self, page: u64) -> io::Result<Node> {
-        Ok(decode(&self.pages(page)?).map_err(|fault| fault.at(page))?)
+        self.child(page, &mut self.meta.size(), &mut 0)
     }
 
-    /// A page with its overflow.
-    fn pages(&self, page: u64) -> io::Result<Vec<u8>> {
+    /// A page's header, and the size of the page with its overflow.
+    fn header(&self, page: u64) -> io::Result<(Header, u64)> {
         let left = u64::from(self.meta.pages).checked_sub(page).filter(|left| *left > 0);
         let left = left.ok_or(Fault::PastTheEnd.at(page))?;
         let start = self.meta.offset_of(page);
@@ -161,12 +211,48 @@ impl<'a> BoltFile<'a> {
         let header = header.filter(|header| header.id == page).ok_or(Fault::NotANode.at(page))?;
         match u64::from(header.overflow) + 1 {
             pages if pages > left => Err(Fault::PastTheEnd.at(page).into()),
-            pages if self.meta.offset_of(pages) > MAX_BYTES_HELD => {
-                Err(Fault::TooLarge.at(page).into())
-            }
-            pages => read(self.file, start, self.meta.offset_of(pages)),
+            pages => Ok((header, self.meta.offset_of(pages))),
         }
     }
+
+    /// Reads a node of `size` bytes, and leaves its values on disk.
+    fn without_values(&self, header: Header, size: u64, held: &mut u64) -> io::Result<Node> {
+        let (page, start) = (header.id, self.meta.offset_of(header.id));
+        if !matches!(header.kind, Kind::Branch | Kind::Leaf) {
+            return Err(Fault::NotANode.at(page).into());
+        }
+        let mut read_part = |offset: u64, length: u64| {
+            hold(held, length, page)?;
+            read(self.file, start + offset, length)
+        };
+        // No table is larger than `MAX_NODE_HELD`, so it lies inside this node.
+        let table = read_part(HEADER_SIZE as u64, u64::from(header.count) * ELEMENT_SIZE as u64)?;
+        let elements = Element::parse_table(header.kind, &table, size);
+        let entry = |Element { offset, key_size, payload }| {
+            let key = read_part(offset, key_size.into())?;
+            let offset = offset + u64::from(key_size);
+            let item = match payload {
+                Payload::Child(page) => Item::Child(page),
+                Payload::Value(size) => Item::OnDisk(Extent { page, offset: start + offset, size }),
+                Payload::Bucket(size) => Item::Bucket(read_part(offset, size.into())?),
+            };
+            Ok((key, item))
+        };
+        elements.map_err(|fault| fault.at(page))?.into_iter().map(entry).collect()
+    }
+
+    fn value(&self, Extent { page, offset, size }: Extent) -> io::Result<Vec<u8>> {
+        if size > MAX_VALUE_HELD {
+            return Err(Fault::HugeValue.at(page).into());
+        }
+        read(self.file, offset, size.into())
+    }
+}
+
+/// Adds `bytes` of `page` to what is `held` in memory, or refuses them.
+fn hold(held: &mut u64, bytes: u64, page: u64) -> Result<(), Error> {
+    *held += bytes;
+    if *held > MAX_BYTES_HELD { Err(Fault::TooLarge.at(page)) } else { Ok(()) }
 }
 
 fn read(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {

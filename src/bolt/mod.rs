@@ -67,6 +67,10 @@ pub enum Fault {
     Crowded,
     #[error("is too large to edit")]
     TooLarge,
+    #[error(
+        "holds a value above 512 MiB, which is too large to read; `restore` without --compact or a target can still use it"
+    )]
+    HugeValue,
     #[error("is not a valid freelist")]
     BadFreelist,
     #[error("is neither in use nor on the freelist")]

@@ -1,5 +1,7 @@
 //! Hand-built files, each with one fault that real etcd would never write.
 
+use std::os::unix::fs::FileExt;
+
 use proptest::prelude::*;
 
 use super::format::fnv1a;
@@ -227,6 +229,66 @@ fn no_walk_on_disk_reads_more_than_the_file_holds() {
     assert_eq!(refusal_on_disk(&circle, |bolt| bolt.records("b")), twice);
     assert_eq!(refusal_on_disk(&circle, |bolt| bolt.last_key("b")), twice);
     assert!(matches!(refusal_on_disk(&circle[..4 * PAGE], |_| Ok(())), Error::Short { .. }));
+}
+
+#[test]
+fn a_large_leaf_is_read_and_extended_value_by_value() {
+    let values = [(1 << 20) + 7, 0, 3, 2 << 20]
+        .map(|size| (0..=250).cycle().take(size).collect::<Vec<u8>>());
+    let records: Vec<_> =
+        ["a", "b", "c", "d"].into_iter().zip(values.iter().map(Vec::as_slice)).collect();
+    let on_disk = tempfile::tempfile().unwrap();
+    on_disk.write_all_at(&file(&[leaf(3, &records)]), 0).unwrap();
+    let mut edit = super::Edit::new(BoltFile::open(&on_disk).unwrap());
+    edit.append("b", b"e".to_vec(), b"new".to_vec()).and_then(|()| edit.commit()).unwrap();
+
+    let mut bytes = Vec::new();
+    std::io::Read::read_to_end(&mut &on_disk, &mut bytes).unwrap();
+    assert_eq!(scan(&bytes).unwrap().records, 5);
+    let bolt = BoltFile::open(&on_disk).unwrap();
+    let expected = || values.iter().map(Vec::as_slice).chain([&b"new"[..]]);
+    assert!(bolt.records("b").unwrap().values().eq(expected()));
+    assert!(bolt.get("b", b"d").unwrap().as_ref() == Some(&values[3]));
+    let mut rest = expected();
+    let compare = |_: &[u8], value: &[u8]| {
+        assert!(rest.next() == Some(value));
+        Ok(())
+    };
+    bolt.visit("b", compare).unwrap();
+    assert!(rest.next().is_none());
+}
+
+/// A sparse file whose one leaf has `count` entries of these sizes.
+fn with_huge_leaf(count: usize, key_size: usize, value_size: usize) -> std::fs::File {
+    let position = |index: usize| (count - index) * 16 + index * (key_size + value_size);
+    let table = (0..count).flat_map(|index| [0, position(index), key_size, value_size].map(word));
+    let mut leaf = page(3, 2, count, &table.flatten().collect::<Vec<_>>());
+    let pages = (16 + count * (16 + key_size + value_size)).div_ceil(PAGE);
+    leaf[12..16].copy_from_slice(&word(pages - 1));
+    let mut bytes = file(&[leaf]);
+    for meta in [16, PAGE + 16] {
+        bytes[meta + 40..meta + 44].copy_from_slice(&word(3 + pages));
+        let checksum = fnv1a(&bytes[meta..meta + 56]);
+        bytes[meta + 56..meta + 64].copy_from_slice(&checksum.to_le_bytes());
+    }
+    let on_disk = tempfile::tempfile().unwrap();
+    on_disk.write_all_at(&bytes, 0).unwrap();
+    on_disk.set_len(((3 + pages) * PAGE) as u64).unwrap();
+    on_disk
+}
+
+#[test]
+fn no_leaf_makes_a_reader_hold_all_that_it_claims() {
+    let refusal = |error: std::io::Error| error.downcast::<Error>().unwrap();
+    let huge_values = with_huge_leaf(3, 1, 1 << 30);
+    let bolt = BoltFile::open(&huge_values).unwrap();
+    assert_eq!(bolt.last_key("b").unwrap(), Some(vec![0]));
+    assert_eq!(refusal(bolt.count("b").unwrap_err()), Fault::HugeValue.at(3u64));
+    assert_eq!(refusal(bolt.records("b").unwrap_err()), Fault::TooLarge.at(3u64));
+
+    let many_keys = with_huge_leaf(60_000, 32_768, 0);
+    let bolt = BoltFile::open(&many_keys).unwrap();
+    assert_eq!(refusal(bolt.last_key("b").unwrap_err()), Fault::TooLarge.at(3u64));
 }
 
 #[test]

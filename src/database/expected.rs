@@ -66,8 +66,8 @@ impl Expected {
         Ok(Self {
             revision: revision_of(database)?,
             keys: live.keys,
-            users: bolt.records("authUsers")?.len(),
-            roles: bolt.records("authRoles")?.len(),
+            users: bolt.count("authUsers")?,
+            roles: bolt.count("authRoles")?,
             hashes,
         })
     }

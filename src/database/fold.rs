@@ -1,6 +1,6 @@
 //! Appends later revisions to a snapshot's database, exactly as etcd would have written them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -19,7 +19,8 @@ pub const UNKNOWN_TTL: i64 = 60;
 pub struct Fold<'a> {
     edit: Edit<'a>,
     keys: Edge,
-    leases: Records,
+    /// The database as it was, which an edit leaves readable until it is committed.
+    original: BoltFile<'a>,
     hasher: RandomState,
     live: HashMap<u64, State>,
     revision: u64,
@@ -55,9 +56,9 @@ impl<'a> Fold<'a> {
             check()
         })?;
         let overlap = (compacted_at(&bolt)? < Some(revision)).then_some(newest);
-        let (leases, edit) = (bolt.records("lease")?, Edit::new(bolt));
+        let edit = Edit::new(BoltFile::open(database)?);
         let keys = edit.edge("key")?;
-        Ok(Self { edit, keys, leases, hasher, live, revision, overlap, misfit: None })
+        Ok(Self { edit, keys, original: bolt, hasher, live, revision, overlap, misfit: None })
     }
 
     /// A revision that the database has already is only compared.
@@ -93,15 +94,31 @@ impl<'a> Fold<'a> {
     /// Returns the first sign that the revisions were not of this snapshot's history.
     pub fn finish(mut self, ttls: &BTreeMap<i64, i64>) -> io::Result<Option<String>> {
         // A key whose lease does not exist would never expire.
-        for id in self.live.values().map(|state| state.lease).filter(|id| *id != 0) {
+        let used: BTreeSet<_> = self.live.values().map(|state| state.lease).collect();
+        let leases = used.into_iter().filter(|id| *id != 0).map(|id| {
             let lease = Lease { id, ttl: ttls.get(&id).copied().unwrap_or(UNKNOWN_TTL) };
-            self.leases.entry(id.to_be_bytes().to_vec()).or_insert_with(|| lease.encode_to_vec());
-        }
+            (id.to_be_bytes().to_vec(), lease.encode_to_vec())
+        });
         self.edit.close(self.keys)?;
-        self.edit.replace("lease", self.leases)?;
+        add_leases(&mut self.edit, &self.original, leases.collect())?;
         self.edit.commit()?;
         Ok(self.misfit)
     }
+}
+
+/// Adds those of `leases` that `original` lacks. Its own are copied one by one, however many there are.
+fn add_leases(edit: &mut Edit<'_>, original: &BoltFile<'_>, leases: Records) -> io::Result<()> {
+    let (mut edge, mut leases) = (Edge::empty("lease"), leases.into_iter().peekable());
+    original.visit("lease", |id, lease| {
+        while let Some((new_id, new)) = leases.next_if(|(new_id, _)| new_id.as_slice() <= id) {
+            if new_id != id {
+                edit.push(&mut edge, new_id, new)?;
+            }
+        }
+        edit.push(&mut edge, id.to_vec(), lease.to_vec())
+    })?;
+    leases.try_for_each(|(id, lease)| edit.push(&mut edge, id, lease))?;
+    edit.close(edge)
 }
 
 /// Returns the key's state before the change.

@@ -5,7 +5,7 @@ use std::io::{Cursor, Write};
 
 use crate::lab::node::{entries, tree};
 use crate::lab::samples::{gzip, k3s_zip, raw, zstd};
-use crate::lab::{Action, Etcd, Minio, Node, Pki, Proxy, output_of};
+use crate::lab::{Action, Etcd, Minio, Node, Pki, Proxy, Version, output_of};
 
 fn zip_with(entry: &str, contents: &[u8]) -> Vec<u8> {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
@@ -181,4 +181,40 @@ fn if_empty_points_members_of_larger_clusters_to_join() {
         .says("cluster join");
     node.run("restore latest --if-empty --data-dir data").exits(1).says("cluster join");
     assert!(!node.path("data").exists());
+}
+
+#[test]
+fn a_leaf_of_four_huge_values_is_restored_replayed_compacted_listed_and_drilled() {
+    let mut etcd = Etcd::plan(Version::V3_5, 1);
+    etcd.members[0].flags.push("--max-request-bytes=33554432".to_owned());
+    let mut etcd = etcd.boot();
+    let value = |number: usize| format!("{number} of many ").repeat((17 << 20) / 10).into_bytes();
+    etcd.fill(4, value);
+    let at_snapshot = etcd.hash(0);
+    let job = "[jobs.j]\nschedule = '@yearly'\ncompression = 'none'\nchangelog = {}";
+    let node = Node::new(etcd.url(), job);
+    let mut daemon = node.daemon();
+    daemon.wait_for_log(": saved ", 1);
+    let name = node.files().remove(0);
+    etcd.put("/fill/0", value(4));
+    node.wait_for_log_in("local", etcd.put("/small", "last"));
+    daemon.stop();
+    let at_end = etcd.hash(0);
+
+    node.ok(&format!("verify {name}"));
+    node.ok(&format!("keys {name}")).says("/fill/3");
+    let drill = format!("drill {name} --to-revision end --etcd-binary {}", Version::V3_5.binary());
+    node.ok(&drill).says("5 keys");
+    let mut restore = |flags: &str| {
+        etcd.stop_all();
+        fs::remove_dir_all(&etcd.members[0].data_dir).unwrap();
+        node.ok(&format!("restore {name} {flags} {}", etcd.restore_flags(0)));
+        etcd.start_all();
+        let first = output_of(etcd.etcdctl(0).args(["get", "/fill/0", "--print-value-only"]));
+        (etcd.hash(0), first[..first.len() - 1].to_vec())
+    };
+    assert!(restore("--bump-revision 0") == (at_snapshot, value(0)));
+    assert!(restore("--bump-revision 0 --to-revision end") == (at_end, value(4)));
+    assert!(restore("--bump-revision 1000").1 == value(0));
+    assert!(restore("--compact --to-revision end").1 == value(4));
 }
