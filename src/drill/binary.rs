@@ -1,5 +1,6 @@
 //! Finds an etcd to boot.
 
+use std::fmt;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -15,15 +16,47 @@ use crate::durable::{IoContext, Staged, blocking};
 use crate::program::Program;
 use crate::settings::Settings;
 
+/// What to say when [`find`] gives nothing.
 pub const NOT_FOUND: &str = "found no etcd on the PATH or as the running member; install one, or set \
     etcd_binary. If etcd runs in a container, `systemctl reload etcd-snapshotd` while it is up";
 const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Unless one was `chosen`: the first that is as new as the snapshot's cluster, or else the first.
+/// A release of etcd, such as 3.5. Its patches all read the same databases.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(u32, u32);
+
+impl Release {
+    /// Of a version such as `3.5.16`.
+    pub fn of(version: &str) -> Option<Self> {
+        let mut numbers = version.split('.').map(str::parse);
+        Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+/// Why the etcd at `path` will not do, if it is known to be older than the snapshot's release.
+///
+/// 3.6 and later refuse a newer database. Older ones boot it unchecked, which proves nothing.
+pub fn too_old(path: &Path, found: Option<Release>, needed: Option<Release>) -> Option<String> {
+    let (found, needed) = found.zip(needed).filter(|(found, needed)| found < needed)?;
+    Some(format!(
+        "the snapshot is of etcd {needed}, but {} is etcd {found}, which is older; install etcd \
+         {needed} or later, or set etcd_binary to one. After an upgrade of etcd in a container, \
+         `systemctl reload etcd-snapshotd` while it is up",
+        path.display()
+    ))
+}
+
+/// Unless one was `chosen`: the first that is as new as `needed`, or else the first.
 pub async fn find(
     settings: &Settings,
     chosen: Option<PathBuf>,
-    cluster_version: Option<&str>,
+    needed: Option<Release>,
 ) -> Option<PathBuf> {
     if chosen.is_some() {
         return chosen;
@@ -36,8 +69,7 @@ pub async fn find(
     let candidates = blocking(search).await;
     if candidates.len() > 1 {
         for candidate in &candidates {
-            let version = tokio::time::timeout(VERSION_TIMEOUT, version_of(candidate)).await;
-            if version.is_ok_and(|version| version >= cluster_version.and_then(minor)) {
+            if release_of(candidate).await >= needed {
                 return Some(candidate.clone());
             }
         }
@@ -77,16 +109,29 @@ pub fn can_run(file: &Path) -> bool {
     file.is_file() && rustix::fs::access(file, Access::EXEC_OK).is_ok()
 }
 
-/// One that does not tell counts as older than any.
-async fn version_of(etcd: &Path) -> Option<(u32, u32)> {
+/// Asks the program for its version. `None` if it does not tell.
+pub async fn release_of(etcd: &Path) -> Option<Release> {
     let program = Program::tethered(etcd, ["--version".to_owned()], Path::new("/"));
     let mut running = program.start(None::<(&str, &str)>, Stdio::null(), Stdio::piped()).ok()?;
-    let mut text = String::new();
-    running.stdout()?.take(1024).read_to_string(&mut text).await.ok()?;
-    minor(text.strip_prefix("etcd Version: ")?)
+    let (mut answer, mut text) = (running.stdout()?.take(1024), String::new());
+    tokio::time::timeout(VERSION_TIMEOUT, answer.read_to_string(&mut text)).await.ok()?.ok()?;
+    Release::of(text.strip_prefix("etcd Version: ")?)
 }
 
-fn minor(version: &str) -> Option<(u32, u32)> {
-    let mut numbers = version.split('.').map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_etcd_that_is_known_to_be_of_an_older_release_is_refused() {
+        let will_do = |found, needed| {
+            too_old(Path::new("etcd"), Release::of(found), Release::of(needed)).is_none()
+        };
+        assert!(!will_do("3.6.14", "3.7.0") && !will_do("3.9.0", "3.10.0"));
+        for (found, needed) in
+            [("3.5.0", "3.5.9"), ("4.0.0", "3.7.0"), ("", "3.7.0"), ("3.4.1", "")]
+        {
+            assert!(will_do(found, needed), "{found} for {needed}");
+        }
+    }
 }

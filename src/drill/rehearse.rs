@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::binary::Release;
 use super::scratch::Scratch;
 use super::server::{self, Server};
 use super::{Drill, NotRun, binary};
@@ -78,11 +79,15 @@ impl Drill<'_> {
         let contents = checked.contents?;
 
         let chosen = self.etcd_binary.as_ref().or(settings.etcd_binary.as_ref()).cloned();
-        let Some(etcd) = binary::find(settings, chosen, contents.cluster_version.as_deref()).await
-        else {
+        let needed = contents.cluster_version.as_deref().and_then(Release::of);
+        let Some(etcd) = binary::find(settings, chosen, needed).await else {
             return Ok(Ending::NotBooted(binary::NOT_FOUND.to_owned()));
         };
         details.etcd_binary = Some(etcd.display().to_string());
+        let found = self.stop.run_until_cancelled(binary::release_of(&etcd)).await;
+        if let Some(why) = binary::too_old(&etcd, found.ok_or(NotRun::Interrupted)?, needed) {
+            return Ok(Ending::NotBooted(why));
+        }
         let stop = self.stop.clone();
         let expected = blocking(move || prepare(&data_dir, &stop)).await?;
 
@@ -95,7 +100,13 @@ impl Drill<'_> {
         };
         let examined = self.stop.run_until_cancelled(Box::pin(server::within_time(examine))).await;
         server.stop().await;
-        examined.ok_or(NotRun::Interrupted)??;
+        let examined = examined.ok_or(NotRun::Interrupted)?;
+        // A wrapper may have kept the version to itself until now.
+        let found = details.etcd_version.as_deref().and_then(Release::of);
+        if let Some(why) = binary::too_old(&etcd, found, needed) {
+            return Ok(Ending::NotBooted(why));
+        }
+        examined?;
         details.level = Some(Level::Booted);
         Ok(Ending::Booted)
     }

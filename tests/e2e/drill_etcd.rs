@@ -6,7 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use crate::lab::node::{entries, tree};
 use crate::lab::{Etcd, Node, Process, Version, samples, wait_for, wait_until};
 
+/// A program in etcd's place, which does not tell its version.
 fn script(node: &Node, name: &str, body: &str) -> String {
+    let body = format!("[ \"$1\" != --version ] || exit 1\n{body}");
     // Written by a child, so that no other test's fork holds it open as it is run.
     let mut write =
         node.shell(&format!("printf '#!/bin/sh\\n%s\\n' \"$1\" >{name}; chmod +x {name}"));
@@ -27,14 +29,16 @@ fn it_is_found_on_the_path_or_as_the_running_member_and_else_nothing_is_booted()
     let binary =
         |node: &Node| node.ok("drill --json").json()["etcdBinary"].as_str().unwrap().to_owned();
     assert!(binary(&node).starts_with("/proc/"));
-    // One that is older than the snapshot comes second.
+    // One that is older than the snapshot is passed over.
     node.set_env("PATH", Version::V3_4.binary().trim_end_matches("/etcd"));
     assert!(binary(&node).starts_with("/proc/"));
     node.ok("keep-etcd");
     etcd.stop(0);
     assert!(binary(&node).ends_with("state/drill-etcd"));
     fs::remove_file(node.path("state/drill-etcd")).unwrap();
-    assert_eq!(binary(&node), Version::V3_4.binary());
+    node.run("drill").exits(3).says("not booted").says("is etcd 3.4, which is older");
+    node.set_env("PATH", Version::V3_5.binary().trim_end_matches("/etcd"));
+    assert_eq!(binary(&node), Version::V3_5.binary());
 
     node.set_env("PATH", "/nowhere");
     let ran = node.run("drill").exits(3).says("not booted").says("reached level structure");
@@ -43,9 +47,29 @@ fn it_is_found_on_the_path_or_as_the_running_member_and_else_nothing_is_booted()
 }
 
 #[test]
-fn one_that_fails_or_serves_other_data_fails_the_drill() {
+fn one_that_is_older_than_the_snapshot_is_not_booted_even_if_it_was_named() {
     let node = Node::without_etcd("");
     fs::write(node.path("sample"), samples::raw()).unwrap();
+    for version in [Version::V3_4, Version::V3_5] {
+        let wrapper = script(&node, "wrapper", &format!("exec {} \"$@\"", version.binary()));
+        for (etcd, is_started) in [(version.binary(), false), (wrapper, true)] {
+            let why = format!("is of etcd 3.6, but {etcd} is etcd {}", version.number());
+            let ran = node.run(&format!("drill ./sample --json --etcd-binary {etcd}"));
+            let report = ran.exits(3).says(&why).json();
+            assert_eq!([&report["result"], &report["level"]], ["not booted", "structure"]);
+            assert_eq!(report["bootSeconds"].is_number(), is_started);
+            // What etcd 3.6 itself answered for the sample.
+            assert_eq!(report["hashKv"] == 2_319_468_727_u32, is_started);
+        }
+    }
+}
+
+#[test]
+fn one_that_fails_or_serves_other_data_fails_the_drill() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    etcd.put("/app/a", "1");
+    node.ok(&format!("export {} --output sample", node.save("")));
     let broken = script(&node, "broken", "echo 'no such flag' >&2; exit 2");
     node.run(&format!("drill ./sample --etcd-binary {broken}"))
         .exits(1)
@@ -56,7 +80,7 @@ fn one_that_fails_or_serves_other_data_fails_the_drill() {
     let amnesiac = script(&node, "amnesiac", &format!("rm -r data; exec {real} \"$@\""));
     node.run(&format!("drill ./sample --etcd-binary {amnesiac}"))
         .exits(1)
-        .says("revision 1, but the snapshot holds 204");
+        .says("revision 1, but the snapshot holds 2");
     // The same keys and revision, with one letter of every key changed.
     let rotten = script(
         &node,

@@ -62,13 +62,12 @@ fn a_drill_passes_on_each_etcd_with_history_leases_encryption_and_auth() {
 }
 
 #[test]
-fn empty_restored_and_newer_databases_drill_too() {
+fn empty_and_restored_databases_drill_too() {
     for version in Version::ALL {
         let mut etcd = Etcd::cluster(version, 1);
         let node = with_etcd(Node::new(etcd.url(), ""), version);
         node.ok(&format!("drill {}", node.save(""))).says("0 keys");
         fs::write(node.path("3.6.db"), samples::raw()).unwrap();
-        node.ok("drill ./3.6.db").says("revision 204 with 151 keys and HashKV 2319468727");
 
         // The bump leaves an entry without a key, at the compacted revision.
         etcd.stop(0);
