@@ -68,16 +68,45 @@ fn on_the_clock(text: &str, now: &ZonedDateTime) -> Option<Result<Timestamp, Str
     }
     let padded = if text.find(':') == Some(1) { format!("0{text}") } else { text.to_owned() };
     let time: Time = padded.parse().ok()?;
-    let day = if time <= now.time() { now.date() } else { now.date().yesterday().ok()? };
-    Some(in_zone(day.to_datetime(time), now.time_zone()))
+    // Tomorrow too, since clocks can be set back across midnight.
+    let days = [now.date().tomorrow().ok()?, now.date(), now.date().yesterday().ok()?];
+    days.into_iter().find_map(|day| {
+        let local = day.to_datetime(time);
+        let mut shown = times_shown(local, now.time_zone());
+        let was_skipped = shown.is_empty() && local <= now.datetime();
+        shown.retain(|at| *at <= now.timestamp());
+        (was_skipped || !shown.is_empty()).then(|| the_only(local, &shown, now.time_zone()))
+    })
 }
 
 fn in_zone(local: DateTime, zone: &TimeZone) -> Result<Timestamp, String> {
-    zone.to_ambiguous_timestamp(local).unambiguous().map_err(|_| {
-        format!(
-            "{local} came twice or never here, since the clocks changed; add its offset, as in {local}+01:00"
-        )
-    })
+    the_only(local, &times_shown(local, zone), zone)
+}
+
+/// When a clock in `zone` shows `local`: once, or twice or never as the clocks change.
+fn times_shown(local: DateTime, zone: &TimeZone) -> Vec<Timestamp> {
+    let ambiguous = || zone.to_ambiguous_timestamp(local);
+    let mut times: Vec<_> =
+        [ambiguous().earlier(), ambiguous().later()].into_iter().flatten().collect();
+    times.retain(|at| zone.to_datetime(*at) == local);
+    times.dedup();
+    times
+}
+
+/// Refuses to guess, since the later of two times may lie after the mistake that is to be undone.
+fn the_only(local: DateTime, times: &[Timestamp], zone: &TimeZone) -> Result<Timestamp, String> {
+    let exact = |at: Timestamp| at.display_with_offset(zone.to_offset(at));
+    match *times {
+        [only] => Ok(only),
+        [first, second] => Err(format!(
+            "{local} came twice here, since the clocks changed; write {} or {}",
+            exact(first),
+            exact(second)
+        )),
+        _ => Err(format!(
+            "{local} never came here, since the clocks changed; give another time, or add its offset"
+        )),
+    }
 }
 
 impl fmt::Display for Target {
@@ -95,8 +124,12 @@ mod tests {
     use super::*;
 
     fn time(text: &str) -> Result<String, String> {
+        time_at("2026-10-25T13:00:00Z", text)
+    }
+
+    fn time_at(now: &str, text: &str) -> Result<String, String> {
         let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        let now = "2026-10-25T13:00:00Z".parse::<Timestamp>().unwrap().to_zoned_datetime(zone);
+        let now = now.parse::<Timestamp>().unwrap().to_zoned_datetime(zone);
         Target::time(text, &now).map(|target| target.to_string())
     }
 
@@ -119,8 +152,24 @@ mod tests {
     }
 
     #[test]
+    fn a_bare_time_is_the_last_that_the_clock_showed_while_the_clocks_change() {
+        for (now, text, meant) in [
+            ("2026-10-25T02:10:00+01:00", "02:45", "2026-10-25T00:45:00Z"),
+            ("2026-10-25T02:50:00+02:00", "02:45", "2026-10-25T00:45:00Z"),
+            ("2026-10-25T02:10:00+02:00", "02:45", "2026-10-24T00:45:00Z"),
+            ("2026-10-25T02:10:00+01:00", "03:00", "2026-10-24T01:00:00Z"),
+            ("2026-03-29T01:50:00+01:00", "02:30", "2026-03-28T01:30:00Z"),
+        ] {
+            assert_eq!(time_at(now, text).as_deref(), Ok(meant), "{text} at {now}");
+        }
+        assert!(time_at("2026-03-29T03:10:00+02:00", "02:30").unwrap_err().contains("never came"));
+    }
+
+    #[test]
     fn a_time_that_could_mean_two_is_refused() {
-        assert!(time("02:30").unwrap_err().contains("came twice"));
+        assert!(time("02:30").unwrap_err().ends_with(
+            "came twice here, since the clocks changed; write 2026-10-25T02:30:00+02:00 or 2026-10-25T02:30:00+01:00"
+        ));
         for text in ["2026-07-01", "14", "10m", "13:02+05:00", "2:02 pm", "", "10 ago"] {
             assert!(time(text).is_err(), "{text}");
         }

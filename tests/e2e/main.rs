@@ -10,6 +10,7 @@ mod cluster;
 mod cluster_scope;
 mod config;
 mod crashes;
+mod daylight_saving;
 mod discovery;
 mod doctor;
 mod drill_etcd;
