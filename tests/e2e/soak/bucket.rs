@@ -30,7 +30,21 @@ struct Ledger {
     /// By their snapshots' names.
     manifests: BTreeSet<String>,
     ever_stored: BTreeSet<Identity>,
+    /// The open multipart uploads that have a part, by their IDs.
+    uploads: BTreeMap<String, Upload>,
+    uploaded_in_parts: usize,
     offences: Vec<String>,
+}
+
+#[derive(Default)]
+struct Upload {
+    key: String,
+    parts: BTreeMap<u32, Bytes>,
+}
+
+fn parameter<'a>(request: &'a Request<Bytes>, name: &str) -> Option<&'a str> {
+    let mut pairs = request.uri().query()?.split('&').filter_map(|pair| pair.split_once('='));
+    pairs.find(|(key, _)| *key == name).map(|(_, value)| value)
 }
 
 fn key_of(request: &Request<Bytes>) -> &str {
@@ -43,10 +57,11 @@ fn subject_of_manifest(key: &str) -> Option<&str> {
 
 pub fn change_of(request: &Request<Bytes>) -> Option<Change> {
     let key = key_of(request);
-    match (request.method().as_str(), key.starts_with('.')) {
-        ("PUT", false) => Some(Change::PutSnapshot),
-        ("PUT", true) => subject_of_manifest(key).map(|_| Change::PutManifest),
-        ("DELETE", false) => Some(Change::DeleteSnapshot),
+    match (request.method().as_str(), key.starts_with('.'), parameter(request, "uploadId")) {
+        ("PUT", false, None) | ("POST", false, Some(_)) => Some(Change::PutSnapshot),
+        ("PUT", false, Some(_)) => Some(Change::PutPart),
+        ("PUT", true, _) => subject_of_manifest(key).map(|_| Change::PutManifest),
+        ("DELETE", false, None) => Some(Change::DeleteSnapshot),
         _ => None,
     }
 }
@@ -58,14 +73,30 @@ impl Ledger {
         names.filter(|name| self.manifests.contains(*name)).count()
     }
 
+    /// Follows a multipart upload. Returns its bytes if this request ends it.
+    fn apply_to_upload(&mut self, request: &Request<Bytes>) -> Option<Bytes> {
+        let id = parameter(request, "uploadId")?;
+        let Some(number) = parameter(request, "partNumber") else {
+            return Some(
+                self.uploads.remove(id)?.parts.into_values().collect::<Vec<_>>().concat().into(),
+            );
+        };
+        let upload = self.uploads.entry(id.to_owned()).or_default();
+        key_of(request).clone_into(&mut upload.key);
+        upload.parts.insert(number.parse().unwrap(), request.body().clone());
+        None
+    }
+
     fn apply(&mut self, request: &Request<Bytes>) {
+        let joined = self.apply_to_upload(request);
         let key = key_of(request);
         let manifest = subject_of_manifest(key);
         let series = series_of(manifest.unwrap_or(key));
         let before = self.count(series);
         match (change_of(request), manifest) {
             (Some(Change::PutSnapshot), _) => {
-                let identity = Identity::of(key, request.body());
+                self.uploaded_in_parts += usize::from(joined.is_some());
+                let identity = Identity::of(key, joined.as_ref().unwrap_or(request.body()));
                 self.ever_stored.insert(identity.clone());
                 self.snapshots.insert(key.to_owned(), identity);
             }
@@ -144,6 +175,17 @@ impl Bucket {
         let snapshots: BTreeSet<_> = ledger.snapshots.keys().cloned().collect();
         let mut unpaired = snapshots.symmetric_difference(&ledger.manifests);
         unpaired.find(|name| self.may_change(node, name)).cloned()
+    }
+
+    /// A snapshot of `node` whose parts are neither completed nor aborted.
+    pub fn unfinished(&self, node: usize) -> Option<String> {
+        let ledger = self.ledger.lock().unwrap();
+        let mut keys = ledger.uploads.values().map(|upload| &upload.key);
+        keys.find(|key| self.may_change(node, key)).cloned()
+    }
+
+    pub fn uploaded_in_parts(&self) -> usize {
+        self.ledger.lock().unwrap().uploaded_in_parts
     }
 
     /// Whether it holds this snapshot, or a later one of its series.

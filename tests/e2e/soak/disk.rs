@@ -14,10 +14,10 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn under(node: &Node) -> Self {
-        let mut mount = node.with_own_mounts(
-            "mkdir disk; mount -t tmpfs -o size=16m tmpfs disk; cd disk; mkdir -m 700 state; exec cat",
-        );
+    pub fn under(node: &Node, mebibytes: usize) -> Self {
+        let mut mount = node.with_own_mounts(&format!(
+            "mkdir disk; mount -t tmpfs -o size={mebibytes}m tmpfs disk; cd disk; mkdir -m 700 state; exec cat",
+        ));
         let holder = Process::spawn(mount.stdin(Stdio::piped()), node.path("disk.log"));
         let root = PathBuf::from(format!("/proc/{}/cwd", holder.child.id()));
         wait_until("the disk", || root.join("state").exists());

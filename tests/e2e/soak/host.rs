@@ -7,7 +7,7 @@ use std::sync::mpsc::Sender;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::config::{self, NODES};
+use super::config::{self, BULKY, Key, NODES};
 use super::disk::Disk;
 use super::trap::{Event, Trap};
 use super::{World, gateway, hooks, link};
@@ -22,6 +22,7 @@ pub struct Host {
     pub node: Node,
     hook: String,
     store: String,
+    key: Key,
     generation: usize,
 }
 
@@ -31,7 +32,7 @@ impl Host {
         let etcd = link::start(world.source.url(number), Arc::clone(&to_etcd));
         let store = gateway::start(number, Arc::clone(&world.bucket), Arc::clone(&to_store));
         let mut node = Node::named(NODES[number], &etcd, "");
-        let disk = Disk::under(&node);
+        let disk = Disk::under(&node, if number == BULKY { 160 } else { 16 });
         node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
         node.set_env("FAKETIME_TIMESTAMP_FILE", node.path("clock").to_str().unwrap());
         for flag in ["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"] {
@@ -40,7 +41,9 @@ impl Host {
         // Parsing the system's CAs at every run would take a sixth of the time, for no use.
         node.set_env("SSL_CERT_FILE", "/dev/null");
         let (hook, store) = (hooks::listen(events), minio::store("offsite", &store));
-        let mut host = Self { number, to_etcd, to_store, disk, node, hook, store, generation: 0 };
+        let key = world.key.clone();
+        let mut host =
+            Self { number, to_etcd, to_store, disk, node, hook, store, key, generation: 0 };
         host.set_clock(0);
         host.configure();
         host
@@ -49,7 +52,8 @@ impl Host {
     /// Each time a little differently.
     pub fn configure(&mut self) {
         self.generation += 1;
-        self.node.configure(&config::text(self.number, &self.hook, &self.store, self.generation));
+        let Self { number, hook, store, key, generation, .. } = self;
+        self.node.configure(&config::text(*number, hook, store, key, *generation));
     }
 
     /// In seconds from the true time.

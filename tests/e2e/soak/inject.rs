@@ -131,6 +131,13 @@ impl Lane<'_> {
                 self.world.source.change_leader();
                 hold.release(None);
             }
+            Kind::KillMember => {
+                let world = self.world;
+                world.source.without_member(self.host.number, || {
+                    hold.release(None);
+                    self.next_hook()
+                });
+            }
             Kind::ClockForward | Kind::ClockBack => {
                 self.host.set_clock(fault.clock_step().unwrap());
                 hold.release(None);

@@ -130,6 +130,9 @@ impl<'a> Lane<'a> {
         if let Some(name) = self.folder.orphans().pop().or(in_bucket) {
             return Some(format!("{name} is only half there"));
         }
+        if let Some(name) = self.world.bucket.unfinished(self.host.number) {
+            return Some(format!("parts of {name} are left in the bucket"));
+        }
         let status = self.host.node.run("status --json").json();
         let is_amiss = |job: &&Value| {
             let stores = || job["stores"].as_array().unwrap().iter();

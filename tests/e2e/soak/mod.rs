@@ -32,7 +32,7 @@ use std::thread;
 use std::time::Instant;
 
 use self::bucket::Bucket;
-use self::config::{NODES, SURVIVOR};
+use self::config::{Key, NODES, SURVIVOR};
 use self::flat::Samples;
 use self::foreign::Foreign;
 use self::host::Host;
@@ -42,13 +42,14 @@ use self::restorer::Restorer;
 use self::source::Source;
 use self::tally::Tally;
 use crate::lab::node::entries;
-use crate::lab::{Minio, wait_for};
+use crate::lab::{Minio, Node, wait_for};
 
 /// What the lanes share.
 struct World {
     source: Source,
     bucket: Arc<Bucket>,
     foreign: Foreign,
+    key: Key,
     restorer: Restorer,
     tally: Tally,
     /// The lanes that still have faults to inject.
@@ -72,9 +73,12 @@ fn three_daemons_keep_their_promises_under_faults() {
     let (source, minio) = (Source::start(seed), Minio::start());
     let foreign = Foreign::new(source.url(0));
     foreign.plant_in_bucket(&minio);
+    let operator = Node::without_etcd(&minio.store());
+    let key = Key::new(&operator);
     let world = &World {
         bucket: Arc::new(Bucket::new(&minio, foreign.names())),
-        restorer: Restorer::start(source.hashes()),
+        restorer: Restorer::start(source.hashes(), key.clone()),
+        key,
         source,
         foreign,
         tally: Tally::default(),
@@ -91,6 +95,7 @@ fn three_daemons_keep_their_promises_under_faults() {
     check_what_is_left(world, &hosts, &minio);
     let restored = world.restorer.finish(&world.bucket.ever_stored());
     println!("{}{restored}\n{}", world.tally, samples[SURVIVOR]);
+    println!("uploaded in parts: {}", world.bucket.uploaded_in_parts());
     let pins = |host: &Host| entries(&host.node.snapshot(".pins"));
     let pins: BTreeSet<_> = hosts.iter().flat_map(pins).collect();
     println!("needless pins: {pins:?}\ntook {} s", start.elapsed().as_secs());

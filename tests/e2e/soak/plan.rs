@@ -6,7 +6,7 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
-use super::config::{NODES, SURVIVOR};
+use super::config::{BULKY, NODES, SURVIVOR};
 use super::trap::{Change, Harm, Point};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub enum Kind {
     StallStore,
     ServerError,
     LeaderChange,
+    /// `kill -9` of the node's own etcd member, which is started again once the run has ended.
+    KillMember,
     ClockForward,
     ClockBack,
     Reload,
@@ -34,6 +36,8 @@ pub enum Stage {
     /// The file is published, and the index does not know yet.
     Index,
     Upload,
+    /// A multipart upload is open, and one of its parts is on its way.
+    Part,
     Retention,
     /// Some time after a run began, to land between the others.
     Anywhere,
@@ -49,21 +53,21 @@ pub const DECK: [(Kind, &[Stage]); 24] = [
     (Kind::Kill, &[Stage::Compress]),
     (Kind::Kill, &[Stage::Index]),
     (Kind::Kill, &[Stage::Upload]),
-    (Kind::Kill, &[Stage::Upload]),
+    (Kind::Kill, &[Stage::Part]),
     (Kind::Kill, &[Stage::Retention]),
-    (Kind::Kill, &[Stage::Retention]),
-    (Kind::Kill, &[Stage::Anywhere]),
     (Kind::Kill, &[Stage::Anywhere]),
     (Kind::Kill, &[Stage::Anywhere]),
     (Kind::FullDisk, ETCD),
     (Kind::FullDisk, &[Stage::Index, Stage::Upload, Stage::Retention]),
     (Kind::CutEtcd, ETCD),
     (Kind::StallEtcd, ETCD),
-    (Kind::CutStore, STORE),
-    (Kind::StallStore, STORE),
+    (Kind::CutStore, &[Stage::Upload, Stage::Part, Stage::Retention]),
+    (Kind::StallStore, &[Stage::Upload, Stage::Part, Stage::Retention]),
     (Kind::ServerError, &[Stage::Upload]),
+    (Kind::ServerError, &[Stage::Part]),
     (Kind::ServerError, &[Stage::Retention]),
     (Kind::LeaderChange, ETCD),
+    (Kind::KillMember, ETCD),
     (Kind::ClockForward, ANY),
     (Kind::ClockBack, ANY),
     (Kind::Reload, ETCD),
@@ -97,6 +101,7 @@ impl Fault {
                 let change = self.pick([Change::PutManifest, Change::PutSnapshot]);
                 Point::Store { change, is_done }
             }
+            Stage::Part => Point::Store { change: Change::PutPart, is_done },
             Stage::Retention => Point::Store { change: Change::DeleteSnapshot, is_done },
             Stage::Anywhere => return None,
         })
@@ -137,10 +142,15 @@ pub fn deal(seed: u64, count: usize) -> [Vec<Fault>; NODES.len()] {
             deck.shuffle(&mut random);
         }
         let (kind, stages) = deck.pop().unwrap();
-        let node = if kind == Kind::Kill { mortals.next() } else { anyone.next() };
+        let stage = *stages.choose(&mut random).unwrap();
+        let node = match (kind, stage) {
+            (_, Stage::Part) => Some(BULKY),
+            (Kind::Kill, _) => mortals.next(),
+            _ => anyone.next(),
+        };
         hands[node.unwrap()].push(Fault {
             kind,
-            stage: *stages.choose(&mut random).unwrap(),
+            stage,
             after_runs: usize::from(random.random_ratio(1, 4)),
             // A short soak must not leave it to luck whether anything fails.
             is_severe: dealt < DECK.len() || random.random_ratio(2, 3),

@@ -11,7 +11,9 @@ impl Lane<'_> {
     pub fn replay(&self, store: &str) -> Option<String> {
         let (node, tally) = (&self.host.node, &self.world.tally);
         let base = self.folder.oldest_kept(&format!("{LOG_JOB}-{}", NODES[self.host.number]));
-        let ran = node.run(&format!("export {base} --to-revision end --from {store} -o replayed"));
+        // In the store, the log that reaches furthest may be the encrypting node's.
+        let flags = format!("--from {store} --identity {}", self.world.key.file);
+        let ran = node.run(&format!("export {base} --to-revision end {flags} -o replayed"));
         if ran.code != Some(0) {
             if ran.stderr.contains("gap") {
                 tally.count_replay("refused at a gap");

@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::config::Key;
 use super::foreign;
 use super::hash_kv::History;
 use super::source::{self, HashKv, Hashes};
@@ -45,9 +46,9 @@ pub struct Restorer {
 }
 
 impl Restorer {
-    pub fn start(hashes: Hashes) -> Self {
+    pub fn start(hashes: Hashes, key: Key) -> Self {
         let (orders, inbox) = mpsc::sync_channel(BACKLOG);
-        let worker = thread::spawn(move || work(&inbox, &hashes));
+        let worker = thread::spawn(move || work(&inbox, &hashes, &key));
         Self { orders, worker: Mutex::new(Some(worker)), listed: Mutex::default() }
     }
 
@@ -91,8 +92,11 @@ impl Restorer {
         for identity in stored {
             assert!(restored.contains_key(identity), "only ever in the bucket: {identity:?}");
         }
+        let encrypted =
+            restored.keys().filter(|it| it.name.rsplit('.').next() == Some("age")).count();
+        assert!(encrypted > 0, "nothing was encrypted");
         format!(
-            "restored to the source's HashKV: {} snapshots ({} seen listed, {} uploaded), {} also on a real etcd",
+            "restored to the source's HashKV: {} snapshots ({} seen listed, {} uploaded, {encrypted} encrypted), {} also on a real etcd",
             restored.len(),
             listed.len(),
             stored.len(),
@@ -101,14 +105,15 @@ impl Restorer {
     }
 }
 
-fn work(inbox: &Receiver<Order>, hashes: &Hashes) -> Revisions {
+fn work(inbox: &Receiver<Order>, hashes: &Hashes, key: &Key) -> Revisions {
     let node = Node::without_etcd("");
     let mut etcd = Etcd::plan(Version::V3_5, 1);
     let data_dir = etcd.members[0].data_dir.clone();
     let mut restored = Revisions::new();
     while let Ok(Some((identity, bytes))) = inbox.recv() {
         fs::write(node.path("snapshot"), bytes).unwrap();
-        node.ok(&format!("restore ./snapshot --bump-revision 0 {}", etcd.restore_flags(0)));
+        let flags = format!("--identity {} {}", key.file, etcd.restore_flags(0));
+        node.ok(&format!("restore ./snapshot --bump-revision 0 {flags}"));
         let database = fs::read(data_dir.join("member/snap/db")).unwrap();
         let history = History::read(&database);
         let (revision, source) = (history.revision(), hashes.at(history.revision()));

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use etcd_client::{Client, CompactionOptions, Txn, TxnOp};
+use etcd_client::{Client, CompactionOptions, DeleteOptions, Txn, TxnOp};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::config::NODES;
+use super::config::{BULKY, NODES};
 use crate::lab::{Etcd, RUNTIME, Version, noise, wait_for, wait_until};
 
 const KEYS: u64 = 40;
@@ -37,7 +37,9 @@ impl Hashes {
 }
 
 pub struct Source {
-    etcd: Etcd,
+    /// Locked while a member is down, so that the quorum holds.
+    etcd: Mutex<Etcd>,
+    urls: Vec<String>,
     clients: Mutex<Vec<Client>>,
     hashes: Hashes,
     writer: JoinHandle<()>,
@@ -51,26 +53,77 @@ async fn answer<T>(call: impl Future<Output = Result<T, etcd_client::Error>>) ->
     timeout(ANSWER_TIMEOUT, call).await.ok()?.ok()
 }
 
+/// Repeats a call until etcd answers it.
+fn insist<T>(mut call: impl AsyncFnMut() -> Result<T, etcd_client::Error>) -> T {
+    wait_for("etcd to answer", || RUNTIME.block_on(answer(call())))
+}
+
+/// Leaves over 5 MiB of free pages in the database of [`BULKY`]. A snapshot holds those too, so only
+/// that node pays for multipart uploads. Returns the revision that was compacted.
+fn bloat_one_member(clients: &[Client]) -> i64 {
+    let mut client = clients[BULKY].clone();
+    for number in 0..6 {
+        insist(async || client.put(format!("/bulk/{number}"), vec![0; 900 << 10], None).await);
+    }
+    insist(async || client.defragment().await);
+    let all = DeleteOptions::new().with_prefix();
+    insist(async || client.delete("/bulk/", Some(all.clone())).await);
+    let written = insist(async || client.put("/ballast", "", None).await);
+    let revision = written.header().unwrap().revision();
+    wait_until("a compaction", || RUNTIME.block_on(compact(&mut client, revision)));
+    shrink_the_others(clients);
+    revision
+}
+
+fn shrink_the_others(clients: &[Client]) {
+    for member in (0..NODES.len()).filter(|member| *member != BULKY) {
+        let mut client = clients[member].clone();
+        wait_until("a small database", || {
+            insist(async || client.defragment().await);
+            insist(async || client.status().await).db_size() < 1 << 20
+        });
+    }
+}
+
+/// Whether etcd has compacted that far.
+async fn compact(client: &mut Client, revision: i64) -> bool {
+    let physical = CompactionOptions::new().with_physical();
+    match timeout(ANSWER_TIMEOUT, client.compact(revision, Some(physical))).await {
+        Ok(Ok(_)) => true,
+        Ok(Err(error)) => error.to_string().contains("compacted"),
+        Err(_) => false,
+    }
+}
+
 impl Source {
     pub fn start(seed: u64) -> Self {
         let etcd = Etcd::cluster(Version::V3_5, NODES.len());
-        let clients: Vec<_> = etcd.members.iter().map(|member| connect(&member.url)).collect();
+        let urls: Vec<_> = etcd.members.iter().map(|member| member.url.clone()).collect();
+        let clients: Vec<_> = urls.iter().map(|url| connect(url)).collect();
+        let compacted = bloat_one_member(&clients);
         // So that every snapshot is long enough to be stopped in the middle.
         let mut client = clients[0].clone();
-        wait_until("etcd to take a write", || {
-            RUNTIME.block_on(answer(client.put("/ballast", vec![b'x'; 48 << 10], None))).is_some()
-        });
+        insist(async || client.put("/ballast", vec![b'x'; 48 << 10], None).await);
         let hashes = Hashes::default();
-        let writer = RUNTIME.spawn(write(client, seed, hashes.clone()));
-        Self { etcd, clients: Mutex::new(clients), hashes, writer }
+        let writer = RUNTIME.spawn(write(client, seed, compacted, hashes.clone()));
+        Self { etcd: Mutex::new(etcd), urls, clients: Mutex::new(clients), hashes, writer }
     }
 
     pub fn url(&self, member: usize) -> &str {
-        &self.etcd.members[member].url
+        &self.urls[member]
     }
 
     pub fn hashes(&self) -> Hashes {
         self.hashes.clone()
+    }
+
+    /// Kills a member, and starts it again after `meanwhile`, whose result is kept until it serves.
+    pub fn without_member<T>(&self, member: usize, meanwhile: impl FnOnce() -> T) -> T {
+        let mut etcd = self.etcd.lock().unwrap();
+        etcd.stop(member);
+        let result = meanwhile();
+        etcd.restart(member);
+        result
     }
 
     pub fn change_leader(&self) {
@@ -102,18 +155,16 @@ impl Drop for Source {
 
 /// A snapshot can only be hashed under a compaction that is no older than its own. So a revision is
 /// hashed once a later write has followed it, when no further compaction can get into a snapshot of it.
-async fn write(mut client: Client, seed: u64, hashes: Hashes) {
+async fn write(mut client: Client, seed: u64, mut compacted: i64, hashes: Hashes) {
     let mut random = StdRng::seed_from_u64(seed);
-    let (mut hashed, mut compacted) = (0, 0);
+    let mut hashed = compacted;
     loop {
         sleep(PAUSE).await;
         if hashed - compacted > COMPACT_EVERY {
-            let physical = CompactionOptions::new().with_physical();
-            match timeout(ANSWER_TIMEOUT, client.compact(hashed, Some(physical))).await {
-                Ok(Ok(_)) => compacted = hashed,
-                Ok(Err(error)) if error.to_string().contains("compacted") => compacted = hashed,
-                _ => continue,
+            if !compact(&mut client, hashed).await {
+                continue;
             }
+            compacted = hashed;
         }
         // Few keys ever go, or the daemons would rightly take it for a loss of data.
         let put = TxnOp::put(

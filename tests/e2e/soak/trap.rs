@@ -26,6 +26,9 @@ pub enum Point {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
     PutManifest,
+    /// One part of a multipart upload.
+    PutPart,
+    /// In one piece, or by completing a multipart upload.
     PutSnapshot,
     DeleteSnapshot,
 }
