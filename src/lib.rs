@@ -41,6 +41,7 @@ mod database;
 mod archive;
 mod bolt;
 mod etcd;
+mod lineage;
 mod retention;
 mod schedule;
 mod store;

@@ -1,8 +1,8 @@
 //! Takes over a file that has a series' name but no manifest, such as one that k3s wrote.
 
-use super::prune::{Mode, Pruner};
+use super::prune::Pruner;
 use crate::archive::Keys;
-use crate::index;
+use crate::index::{self, Event};
 use crate::model::{Facts, JobName, Manifest, Origin, Record};
 use crate::source::Source;
 use crate::store::Store;
@@ -37,10 +37,9 @@ pub async fn adopt(
         store.name().clone(),
         store.location(&file.name.to_string()),
     );
-    if let Mode::Apply(_) = pruner.mode {
+    if pruner.mode.context().is_some() {
         store.write(&Manifest::key(&file.name), manifest.to_json()?).await?;
-        let adopted = record.clone();
-        pruner.catalog.update(move |index| index.insert(adopted)).await;
+        pruner.catalog.note(Event::Adopted(Box::new(record.clone()))).await;
     }
     Ok(record)
 }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Context, included, outgoing, upload};
 use crate::archive::Keys;
 use crate::durable::IoContext;
-use crate::index::{self, Catalog};
+use crate::index::{self, Catalog, Event};
 use crate::model::{Damage, Included, Level, Manifest, Progress, Record, Status, StoreName};
 use crate::source::{ReadError, Source};
 use crate::store::{self, Fault, FaultKind};
@@ -65,18 +65,17 @@ impl Auditor<'_> {
             Err(error) if is_gone(&error) => return None,
             Err(error) => (Verdict::Unread, None, Some(format!("{error:#}"))),
         };
-        let (store, name) = (copy.store.clone(), copy.name.clone());
         match (result, message.clone()) {
             (Verdict::Damaged, Some(cause)) => {
                 let damage = if level.is_some() { Damage::Structure } else { Damage::Bytes };
-                self.catalog
-                    .update(move |index| index.mark_damaged(&store, &name, damage, &cause))
-                    .await;
+                self.catalog.record(Event::found_damaged(copy, damage, cause)).await;
             }
             (Verdict::Good | Verdict::Suspect | Verdict::Incomplete, _)
                 if copy.status == Status::Damaged =>
             {
-                self.catalog.update(move |index| index.clear_damage(&store, &name)).await;
+                self.catalog
+                    .record(Event::FoundIntact(copy.store.clone(), copy.name.clone()))
+                    .await;
             }
             _ => {}
         }
@@ -146,8 +145,8 @@ impl Auditor<'_> {
                     && other.store != bad.store
                     && other.status.is_intact()
                     && other.facts.is_of_cluster(self.catalog.settings().cluster_name.as_ref())
-                    && (finding.result == Verdict::Damaged
-                        || other.facts.sha256 == bad.facts.sha256)
+                    // Another snapshot of the same name would put other data in its place.
+                    && (bad.facts.sha256.is_none() || other.is_copy_of(bad))
             })
             .collect();
         let mut outcome = Err(anyhow::anyhow!("no other store has a good copy"));
@@ -211,8 +210,7 @@ impl Auditor<'_> {
             "{}",
             message.unwrap_or_default()
         );
-        let (store, name) = (bad.store.clone(), bad.name.clone());
-        self.catalog.update(move |index| index.clear_damage(&store, &name)).await;
+        self.catalog.record(Event::FoundIntact(bad.store.clone(), bad.name.clone())).await;
         Ok((good.store.clone(), level))
     }
 }

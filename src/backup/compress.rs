@@ -26,7 +26,7 @@ pub async fn store_locally(
     request: &Request,
     source: Source,
 ) -> Result<Record, Stopped> {
-    let Source { name, facts, member, stream } = source;
+    let Source { name, facts, member, evidence, stream } = source;
     let settings = context.catalog.settings();
     let folder = settings.snapshot_dir.clone();
     let target = folder.join(name.to_string());
@@ -59,7 +59,8 @@ pub async fn store_locally(
     let (read, written) = tokio::join!(context.stop.run_until_cancelled(read), write);
     read.ok_or(Stopped::Interrupted)??;
     let (file, Packed { size, sha256, checked }) = written?;
-    let facts = Facts { size: Some(size), sha256: Some(sha256), ..facts };
+    let mut facts = Facts { size: Some(size), sha256: Some(sha256), ..facts };
+    evidence.describe(&mut facts, &checked, &member, settings);
     Ok(publish(context, request, Written { name, facts, member, file, checked }).await?)
 }
 

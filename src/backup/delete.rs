@@ -1,16 +1,24 @@
-//! The `delete` command: by exact name, or a whole series.
+//! The `delete` command: by exact name, a whole series, or all of another cluster.
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 
 use super::{Context, remove};
-use crate::index::{self, Reconciled};
-use crate::model::{JobName, NodeName, Record, SnapshotName, StoreName};
+use crate::changelog::Listing;
+use crate::changelog::expiry::Expired;
+use crate::index::{self, Event, Index, Reconciled};
+use crate::lineage::{HistoryRef, Lineage};
+use crate::model::{JobName, NodeName, Owner, Record, SnapshotName, StoreName};
 use crate::settings::Settings;
-use crate::store;
+use crate::store::{self, Store};
 
 pub enum Selection {
     Names(Vec<SnapshotName>),
-    Series { job: JobName, node: NodeName },
+    Series {
+        job: JobName,
+        node: NodeName,
+    },
+    /// By what `--cluster-id` takes.
+    Cluster(String),
 }
 
 pub struct Report {
@@ -43,25 +51,74 @@ pub async fn delete(
             bail!("deleted nothing: {name} is in store {}, where {error}", copy.store);
         }
     }
-    let mut copies = Vec::new();
+    let (mut copies, mut log_errors) = (Vec::new(), Vec::new());
     for store in context.catalog.stores_named(stores) {
         let here: Vec<_> =
             chosen.iter().copied().filter(|copy| copy.store == *store.name()).collect();
         if !store.name().is_local() {
-            let (store, names): (_, Vec<_>) =
-                (store.name().clone(), here.iter().map(|copy| copy.name.clone()).collect());
-            context
-                .catalog
-                .update(move |index| index.store_mut(&store).withdrawn.extend(names))
-                .await;
+            let names = here.iter().map(|copy| copy.name.clone()).collect();
+            context.catalog.note(Event::Withdrawn(store.name().clone(), names)).await;
         }
         // A bucket that is not there would answer every delete with "already gone".
-        if found.error_of(store.name()).is_none() {
-            let results = remove::copies(context, store, &here).await;
-            copies.extend(here.into_iter().cloned().zip(results));
+        let Some(inventory) = found.inventory(store.name()) else { continue };
+        // First, since only its snapshots show whose the log is.
+        if let Selection::Cluster(id) = selection
+            && let Err(error) =
+                delete_log(store, &found.index, context.catalog.settings(), id).await
+        {
+            log_errors.push(error);
+            continue;
         }
+        let results = remove::copies(context, (store, inventory), &here).await;
+        copies.extend(here.into_iter().cloned().zip(results));
     }
-    Ok(Report { copies, unlisted: found.unlisted })
+    context.catalog.save().await;
+    Ok(Report { copies, unlisted: [found.unlisted, log_errors].concat() })
+}
+
+/// The history that `id` names, and those before it that are not this cluster's too.
+fn histories_of(lineage: &Lineage<'_>, id: &str) -> Result<Vec<HistoryRef>, String> {
+    let head = lineage.pick(id)?;
+    let is_ours = |history| {
+        lineage.home().is_some_and(|home| home == history || lineage.replaced(home, history))
+    };
+    if is_ours(head) {
+        return Err(format!(
+            "{id} is this node's own cluster; delete its snapshots by name, or with --job"
+        ));
+    }
+    let is_shared = |history| {
+        lineage.clusters().iter().any(|other| *other != head && lineage.replaced(*other, history))
+    };
+    let before = lineage.all().filter(|history| {
+        lineage.replaced(head, *history) && !is_ours(*history) && !is_shared(*history)
+    });
+    Ok(before.chain([head]).collect())
+}
+
+async fn delete_log(
+    store: &Store,
+    index: &Index,
+    settings: &Settings,
+    id: &str,
+) -> Result<(), store::Error> {
+    let listing = Listing::list(store).await?;
+    let timelines: Vec<_> = {
+        let lineage = index.lineage(settings, &[&listing]);
+        let histories = histories_of(&lineage, id).unwrap_or_default();
+        let own = lineage.traces().iter().filter(|(_, placement)| {
+            placement.history().is_some_and(|history| histories.contains(&history))
+        });
+        own.map(|(trace, _)| trace.id).collect()
+    };
+    let segments = timelines.iter().flat_map(|id| listing.segments_of(*id)).copied().collect();
+    let doubts = listing
+        .doubts
+        .iter()
+        .filter(|doubt| timelines.contains(&doubt.timeline))
+        .copied()
+        .collect();
+    remove::log(store, &Expired { segments, doubts, timelines }).await
 }
 
 impl Selection {
@@ -75,9 +132,19 @@ impl Selection {
         let records = || found.index.records.iter().filter(|record| stores.contains(&record.store));
         let unseen = found.unlisted.first().map_or(String::new(), |error| format!(" ({error})"));
         match self {
+            Self::Cluster(id) => {
+                let lineage = found.index.lineage(settings, &[]);
+                let histories = histories_of(&lineage, id)
+                    .map_err(|why| anyhow!("deleted nothing: {why}{unseen}"))?;
+                let is_theirs = |copy: &&Record| {
+                    lineage.history_of(copy).is_some_and(|history| histories.contains(&history))
+                };
+                Ok(records().filter(is_theirs).collect())
+            }
             Self::Series { job, node } => {
                 let in_series = |record: &&Record| {
                     record.facts.is_of_cluster(cluster)
+                        && record.standing.owner != Owner::OtherCluster
                         && record.is_of_job(job)
                         && record.name.is_named_for(job, node)
                 };
@@ -94,6 +161,16 @@ impl Selection {
                     .filter(|record| names.contains(&record.name))
                     .filter(is_ours)
                     .collect();
+                let is_another = |copy: &&&Record| {
+                    found.index.namesake_of(copy).is_some_and(|other| {
+                        stores.len() > 1 && copy.status.has_file() && stores.contains(&other.store)
+                    })
+                };
+                if let Some(Record { name, .. }) = chosen.iter().find(is_another) {
+                    bail!(
+                        "deleted nothing: two different snapshots are called {name}; pick one with --store"
+                    );
+                }
                 let Some(missing) =
                     names.iter().find(|name| chosen.iter().all(|record| record.name != **name))
                 else {

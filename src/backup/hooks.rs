@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::report::{Outcome, Saved};
 use super::{Request, heartbeat};
-use crate::index::{Catalog, Trouble};
+use crate::index::{Catalog, Event, Hook, Trouble};
 use crate::model::{Metadata, Record, text};
 use crate::program::{Failure, Program};
 use crate::settings::Settings;
@@ -45,9 +45,9 @@ pub async fn after(
     variables.extend([("STORES", stores.join(" ")), ("LOCATIONS", locations.join("\n"))]);
     variables.extend(trouble.as_deref().map(|trouble| ("ERROR", text::one_line(trouble))));
 
-    let (hook, program, heartbeat) = match trouble {
-        None => ("on_success", &hooks.on_success, &hooks.heartbeat_url),
-        Some(_) => ("on_failure", &hooks.on_failure, &None),
+    let (kind, hook, program, heartbeat) = match trouble {
+        None => (Hook::OnSuccess, "on_success", &hooks.on_success, &hooks.heartbeat_url),
+        Some(_) => (Hook::OnFailure, "on_failure", &hooks.on_failure, &None),
     };
     let call = async {
         let result = run(program.as_ref()?, hook, request, variables).await;
@@ -57,18 +57,18 @@ pub async fn after(
     let both = stop.run_until_cancelled(Box::pin(async { tokio::join!(call, ping) }));
     let Some((called, pinged)) = both.await else { return };
 
-    let results: Vec<_> = called.into_iter().chain(pinged).collect();
-    if results.is_empty() {
+    if called.is_none() && pinged.is_none() {
         return;
     }
-    let errors: Vec<_> =
-        results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    let failures = [(kind, called), (Hook::Heartbeat, pinged)].into_iter();
+    let (failed, errors): (_, Vec<_>) =
+        failures.filter_map(|(hook, result)| Some((hook, format!("{:#}", result?.err()?)))).unzip();
     let job = request.job.clone();
     for error in &errors {
         warn!(%job, "job {job}: {error}");
     }
     let trouble = (!errors.is_empty()).then(|| Trouble::now(&errors.join("; ")));
-    catalog.update(move |index| index.job_mut(&job).hook_error = trouble).await;
+    catalog.record(Event::HooksCalled { job, failed, trouble }).await;
 }
 
 fn facts(settings: &Settings, request: &Request, snapshot: Option<&Record>) -> Variables {

@@ -8,7 +8,7 @@ use tracing::{error, info, warn};
 use super::upload::UploadError;
 use super::{Context, pins, remove, retention, upload};
 use crate::durable::{self, blocking};
-use crate::index::{self, Catalog, Index, Reconciled};
+use crate::index::{self, Catalog, Index, Reconciled, health};
 use crate::model::{
     DrillReport, Included, JobName, Manifest, Pin, SnapshotName, Status, StoreName,
 };
@@ -32,6 +32,7 @@ pub async fn catch_up(context: Context<'_>, stores: &[StoreName]) -> Ending {
         for job in served.into_iter().flatten().collect::<BTreeSet<_>>() {
             retention::apply(context, &job, &[StoreName::local()], None).await;
         }
+        context.catalog.save().await;
     };
     tokio::pin!(chores);
     tokio::select! {
@@ -69,6 +70,13 @@ pub(super) async fn reconcile(context: Context<'_>, stores: &[StoreName]) {
     let tidied = context.turn.unless_in_the_way(tidy(context.catalog, &everywhere));
     if context.stop.run_until_cancelled(Box::pin(tidied)).await.flatten().is_none() {
         tidy(context.catalog, &local).await;
+    }
+    context.catalog.save().await;
+    // Whoever noticed these first may have been a command, whose output reaches no journal.
+    for error in
+        health::lasting_errors(&context.catalog.index().await, context.catalog.settings(), &[])
+    {
+        error!("{error}");
     }
 }
 
@@ -121,6 +129,8 @@ async fn in_store(context: Context<'_>, store: &Store) -> BTreeSet<JobName> {
     let Some(found) = context.stop.run_until_cancelled(tidy(context.catalog, &stores)).await else {
         return BTreeSet::new();
     };
+    // Monitoring must not wait for another store, or for the uploads.
+    context.catalog.save().await;
     if let Some(error) = found.failure_of(name) {
         error!(store = %name, "{error}");
         return BTreeSet::new();
@@ -131,6 +141,7 @@ async fn in_store(context: Context<'_>, store: &Store) -> BTreeSet<JobName> {
     for job in failed_before.map(|(job, _)| job).chain(&grown).collect::<BTreeSet<_>>() {
         retention::apply(context, job, &stores[..1], None).await;
     }
+    context.catalog.save().await;
     grown
 }
 
@@ -140,7 +151,7 @@ async fn upload_owed(context: Context<'_>, store: &Store, index: &Index) -> BTre
     for owed in index.in_store(store.name()).rev().filter(|record| record.status == Status::Pending)
     {
         let Some(local) =
-            index.in_store(&StoreName::local()).find(|record| record.name == owed.name)
+            index.in_store(&StoreName::local()).find(|record| record.is_copy_of(owed))
         else {
             continue;
         };

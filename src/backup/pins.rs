@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::{Context, remove};
-use crate::index::{Catalog, Index};
+use crate::index::{Catalog, Event, Index};
 use crate::model::{Pin, PinState, SnapshotName, StoreName};
 use crate::store::{self, Store};
 
@@ -82,6 +82,7 @@ pub(super) async fn spread(
     index: &Index,
 ) -> Vec<Result<(), store::Error>> {
     let (settings, mut results) = (catalog.settings(), Vec::new());
+    let alarms: Vec<_> = index.alarms(settings).collect();
     let stored = index.stores.get(store.name()).map(|state| &state.pins);
     for (name, pin) in index.pins.iter().filter(|(_, pin)| pin.state != PinState::Unreadable) {
         let own = stored.and_then(|pins| pins.get(name));
@@ -93,11 +94,10 @@ pub(super) async fn spread(
             }
             continue;
         }
-        // A node notes the alarms of its own series, which is also how it raises each only once.
-        let job = copy.and_then(|copy| {
-            copy.facts.job.as_ref().filter(|job| settings.is_in_series(copy, job))
-        });
-        let alarm = job.zip(pin.alarm_text(name)).filter(|_| store.name().is_local());
+        // A node notes each alarm on its disk, which is also how it raises each only once.
+        let alarm =
+            alarms.iter().find(|(pinned, _)| pinned.name == *name && store.name().is_local());
+        let alarm = alarm.and_then(|(pinned, text)| Some((pinned.facts.job.as_ref()?, text)));
         if own == Some(pin) || !(alarm.is_some() || concerns(index, store, name)) {
             continue;
         }
@@ -122,7 +122,6 @@ async fn write(
     pin: &Pin,
 ) -> Result<(), store::Error> {
     store.write(&Pin::key(name), pin.to_json()).await?;
-    let (store, name, pin) = (store.name().clone(), name.clone(), pin.clone());
-    catalog.update(move |index| drop(index.store_mut(&store).pins.insert(name, pin))).await;
+    catalog.record(Event::PinWritten(store.name().clone(), name.clone(), pin.clone())).await;
     Ok(())
 }

@@ -10,8 +10,9 @@ use crate::archive::Keys;
 use crate::changelog::LogProgress;
 use crate::durable::blocking;
 use crate::etcd::Member;
-use crate::model::{HashKv, Record, StoreName, text};
-use crate::restore::Finder;
+use crate::index::{Event, SkippedProof, Trouble};
+use crate::model::{HashKv, JobName, Record, StoreName, text};
+use crate::restore::{Finder, Inconclusive};
 
 /// etcd reads its whole database for it.
 const HASH_TIMEOUT: Duration = Duration::from_mins(2);
@@ -31,7 +32,11 @@ pub async fn live_hash(
         |_| Err(format!("no answer within {}", text::duration(HASH_TIMEOUT))),
         |hash| hash.map_err(|error| error.to_string()),
     );
-    hash.inspect_err(|why| warn!(%job, "job {job}: the change log cannot be proved without etcd's HashKV: {why}")).ok()
+    if let Err(why) = &hash {
+        skip(context, job, &Inconclusive(format!("etcd did not give its HashKV: {why}")).into())
+            .await;
+    }
+    hash.ok()
 }
 
 /// Before retention, which may delete the snapshot that the proof starts from.
@@ -40,6 +45,8 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
     let (Some((job, options)), Some(_)) = (settings.changelog(), snapshot.facts.hash_kv) else {
         return;
     };
+    // The proof may take long, and monitoring must see the uploads meanwhile.
+    catalog.save().await;
     let stop = context.stop.child_token();
     // The fold runs on another thread, which must end when this gives way.
     let _stop_with_us = stop.clone().drop_guard();
@@ -52,7 +59,7 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
         }
         let patience = options.flush * 2 + Duration::from_secs(1);
         if tokio::time::timeout(patience, recorded(context, snapshot)).await.is_err() {
-            anyhow::bail!("it has not reached the snapshot's revision");
+            anyhow::bail!(Inconclusive("it has not reached the snapshot's revision".to_owned()));
         }
         let finder = Finder { catalog, keys: &keys, from: None, progress: context.progress };
         finder.prove(snapshot, &stop).await
@@ -60,17 +67,35 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
     let proved = context.turn.unless_in_the_way(Box::pin(prove));
     match context.stop.run_until_cancelled(proved).await {
         None | Some(Some(Ok(None))) => {}
-        Some(None) => info!(%job, "job {job}: the change log's proof gives way to another run"),
-        Some(Some(Err(why))) => warn!(%job, "job {job}: the change log was not proved: {why:#}"),
+        Some(None) => {
+            skip(
+                context,
+                job,
+                &Inconclusive("its proof gives way to another run".to_owned()).into(),
+            )
+            .await;
+        }
+        Some(Some(Err(why))) => skip(context, job, &why).await,
         Some(Some(Ok(Some(proof)))) => {
             if let Some(failure) = &proof.failure {
                 error!(%job, "job {job}: {failure}");
             } else {
                 info!(%job, "job {job}: the change log from revision {} to {} gives etcd's HashKV", proof.from, proof.to);
             }
-            catalog.update(move |index| index.proof = Some(proof)).await;
+            catalog.record(Event::Proved(proof)).await;
         }
     }
+}
+
+async fn skip(context: Context<'_>, job: &JobName, why: &anyhow::Error) {
+    let trouble = Trouble::now(&format!("the change log was not proved: {why:#}"));
+    let is_fault = !why.is::<Inconclusive>();
+    if is_fault {
+        error!(%job, "job {job}: {}", trouble.message);
+    } else {
+        warn!(%job, "job {job}: {}", trouble.message);
+    }
+    context.catalog.note(Event::ProofSkipped(SkippedProof { trouble, is_fault })).await;
 }
 
 async fn recorded(context: Context<'_>, snapshot: &Record) {

@@ -1,11 +1,12 @@
-//! The `prune` command: retention on request, with the reason for each verdict.
+//! The one prune engine, for runs and for the `prune` command, with the reason for each verdict.
 
 use jiff::Timestamp;
+use tracing::warn;
 
-use super::{Context, adopt, log_retention, remove};
-use crate::index::{Catalog, Index, Reconciled};
+use super::{Context, adopt, prune_log, remove};
+use crate::index::{Catalog, Event, Inventory, Reconciled, Retention, Trouble};
 use crate::model::{JobName, Progress, Record, StoreName};
-use crate::retention::{self, Keep, Reason};
+use crate::retention::{Keep, Reason};
 use crate::store::{self, Store};
 
 /// One series in one store, and the policy to apply to it.
@@ -23,9 +24,21 @@ pub enum Foreign {
 
 #[derive(Clone, Copy)]
 pub enum Mode<'a> {
-    Apply(Context<'a>),
+    /// For a run, with its snapshot, or for housekeeping. It gives way to another run.
+    Run(Context<'a>, Option<&'a Record>),
+    Command(Context<'a>),
     /// Changes nothing, and so needs no turn.
     DryRun,
+}
+
+impl<'a> Mode<'a> {
+    /// `None` if nothing may be changed.
+    pub(super) fn context(self) -> Option<Context<'a>> {
+        match self {
+            Self::Run(context, _) | Self::Command(context) => Some(context),
+            Self::DryRun => None,
+        }
+    }
 }
 
 pub enum Verdict {
@@ -49,6 +62,21 @@ pub enum Outcome {
     Unlisted(store::Error),
 }
 
+impl Outcome {
+    pub fn errors(&self) -> Vec<&store::Error> {
+        match self {
+            Self::LeftToTheBucket | Self::PutOnly => Vec::new(),
+            Self::Unlisted(error) => vec![error],
+            Self::Pruned { verdicts, segments } => (verdicts.iter())
+                .filter_map(|(_, verdict)| {
+                    if let Verdict::DeleteFailed(error) = verdict { Some(error) } else { None }
+                })
+                .chain(segments.as_ref().err())
+                .collect(),
+        }
+    }
+}
+
 pub struct Pruner<'a> {
     pub catalog: &'a Catalog,
     pub progress: &'a dyn Progress,
@@ -57,59 +85,72 @@ pub struct Pruner<'a> {
 }
 
 impl Pruner<'_> {
+    /// One outcome for each target. The caller saves the index.
     pub async fn prune(&self, targets: &[Target]) -> Vec<Outcome> {
+        // A store that is not pruned is listed too, since it may hold another node's pin.
         let stores: Vec<_> = targets.iter().map(|target| target.store.clone()).collect();
-        let found = self.list(&stores).await;
+        let mut found = match self.mode {
+            Mode::DryRun => self.catalog.reconcile_unless_changed(&stores).await,
+            Mode::Run(..) | Mode::Command(_) => self.catalog.reconcile(&stores).await,
+        };
         let mut outcomes = Vec::new();
         for target in targets {
             for store in self.catalog.stores_named(std::slice::from_ref(&target.store)) {
-                outcomes.push(match found.error_of(&target.store) {
-                    _ if !self.catalog.settings().may_prune(&target.store) => {
-                        Outcome::LeftToTheBucket
-                    }
-                    Some(_) if found.failure_of(&target.store).is_none() => Outcome::PutOnly,
-                    Some(error) => Outcome::Unlisted(error.clone()),
-                    None => {
-                        let verdicts = self.prune_one(target, store, &found.index).await;
-                        let segments = self.prune_log(target, store, &found.index, &verdicts).await;
-                        Outcome::Pruned { verdicts, segments }
-                    }
-                });
+                let outcome = Box::pin(self.prune_one(target, store, &mut found)).await;
+                if self.mode.context().is_some() {
+                    let trouble =
+                        outcome.errors().first().map(|error| Trouble::now(&error.to_string()));
+                    self.catalog
+                        .note(Event::Pruned(target.job.clone(), target.store.clone(), trouble))
+                        .await;
+                }
+                outcomes.push(outcome);
             }
         }
         outcomes
     }
 
-    async fn list(&self, stores: &[StoreName]) -> Reconciled {
-        match self.mode {
-            Mode::Apply(_) => self.catalog.reconcile(stores).await,
-            Mode::DryRun => self.catalog.reconcile_unless_changed(stores).await,
+    async fn prune_one(&self, target: &Target, store: &Store, found: &mut Reconciled) -> Outcome {
+        if !self.catalog.settings().may_prune(&target.store) {
+            return Outcome::LeftToTheBucket;
         }
+        let mut verdicts = self.sort_out(target, store, found).await;
+        let Some(inventory) = found.inventory(&target.store) else {
+            return found
+                .failure_of(&target.store)
+                .cloned()
+                .map_or(Outcome::PutOnly, Outcome::Unlisted);
+        };
+        verdicts.extend(self.prune_snapshots(target, store, inventory).await);
+        verdicts.sort_by(|(a, _), (b, _)| b.name.cmp(&a.name));
+
+        let is_gone =
+            |verdict: &Verdict| matches!(verdict, Verdict::Judged(reason) if !reason.stays());
+        let gone =
+            verdicts.iter().filter(|(_, verdict)| is_gone(verdict)).map(|(copy, _)| &copy.name);
+        let segments =
+            prune_log::prune(self, &target.job, (store, inventory), &gone.collect()).await;
+        Outcome::Pruned { verdicts, segments }
     }
 
-    async fn prune_one(
+    async fn prune_snapshots(
         &self,
         target: &Target,
         store: &Store,
-        index: &Index,
+        inventory: Inventory<'_>,
     ) -> Vec<(Record, Verdict)> {
-        let (series, mut verdicts) = self.sort_out(target, store, index).await;
-        let plan = retention::plan(&series, &target.keep, Timestamp::now(), None);
-        let plan = super::retention::spare_owed(plan, index, &target.job, &target.keep);
+        let just_taken = if let Mode::Run(_, just_taken) = self.mode { just_taken } else { None };
+        let retention = Retention { job: &target.job, keep: &target.keep, just_taken };
+        let plan = inventory.judge(self.catalog.settings(), retention, Timestamp::now());
         let (staying, going): (Vec<_>, Vec<_>) =
             plan.into_iter().partition(|(_, reason)| reason.stays());
+        let copies: Vec<_> = going.iter().map(|(copy, _)| *copy).collect();
         let mut results = vec![Ok(()); going.len()];
-        if let Mode::Apply(context) = self.mode {
-            let copies: Vec<_> = going.iter().map(|(copy, _)| *copy).collect();
-            results = super::retention::delete(context, store, &target.job, index, &copies).await;
-            let mut errors = results.iter().filter_map(|result| result.as_ref().err());
-            let error = errors.find(|error| !remove::is_held(error));
-            super::retention::record_outcome(context, &target.job, &target.store, error).await;
+        if let Some(context) = self.mode.context() {
+            announce(&target.job, inventory, &staying, &copies);
+            results = remove::copies(context, (store, inventory), &copies).await;
         }
-        verdicts.extend(
-            staying.into_iter().map(|(copy, reason)| (copy.clone(), Verdict::Judged(reason))),
-        );
-        verdicts.extend(going.into_iter().zip(results).map(|((copy, reason), result)| {
+        let deleted = going.into_iter().zip(results).map(|((copy, reason), result)| {
             let verdict = match (result, &copy.held, self.mode) {
                 (Err(error), ..) if remove::is_held(&error) => Verdict::Held(error.fault.detail),
                 (Err(error), ..) => Verdict::DeleteFailed(error),
@@ -117,60 +158,64 @@ impl Pruner<'_> {
                 (Ok(()), ..) => Verdict::Judged(reason),
             };
             (copy.clone(), verdict)
-        }));
-        verdicts.sort_by(|(a, _), (b, _)| b.name.cmp(&a.name));
-        verdicts
+        });
+        let kept =
+            staying.into_iter().map(|(copy, reason)| (copy.clone(), Verdict::Judged(reason)));
+        kept.chain(deleted).collect()
     }
 
-    async fn prune_log(
-        &self,
-        target: &Target,
-        store: &Store,
-        index: &Index,
-        verdicts: &[(Record, Verdict)],
-    ) -> Result<usize, store::Error> {
-        if !log_retention::concerns(self.catalog.settings(), &target.job) {
-            return Ok(0);
-        }
-        let gone = verdicts
-            .iter()
-            .filter(|(_, verdict)| matches!(verdict, Verdict::Judged(reason) if !reason.stays()));
-        let mut index = index.clone();
-        index.remove(store.name(), &gone.map(|(copy, _)| copy.name.clone()).collect());
-        let expired = log_retention::find(self.catalog, store, &index).await?;
-        if let Mode::Apply(_) = self.mode {
-            expired.delete().await?;
-        }
-        Ok(expired.segments.len())
-    }
-
-    /// Splits the files that have the series' name into its members and the rest.
+    /// The files that have the series' name, but are not part of it, after adopting those that may be.
     async fn sort_out(
         &self,
         target: &Target,
         store: &Store,
-        index: &Index,
-    ) -> (Vec<Record>, Vec<(Record, Verdict)>) {
+        found: &mut Reconciled,
+    ) -> Vec<(Record, Verdict)> {
         let settings = self.catalog.settings();
         let node = settings.name_in_series(&target.job);
-        let (mut series, mut rest) = (Vec::new(), Vec::new());
-        for copy in index.in_store(&target.store) {
-            if !copy.status.has_file() || !copy.name.is_named_for(&target.job, &node) {
-                continue;
-            }
-            let member = match (copy.facts.origin, self.foreign) {
-                _ if settings.is_in_series(copy, &target.job) => Ok(copy.clone()),
-                (Some(_), _) => Err("its manifest names another cluster or series".to_owned()),
-                (None, Foreign::Leave) => Err(copy.message.clone().unwrap_or_default()),
-                (None, Foreign::Adopt) => adopt::adopt(self, store, &target.job, copy)
-                    .await
-                    .map_err(|error| format!("not adopted: {error:#}")),
+        let is_outside = |copy: &&Record| {
+            copy.status.has_file()
+                && copy.name.is_named_for(&target.job, &node)
+                && !settings.is_in_series(copy, &target.job)
+        };
+        let files = found
+            .inventory(&target.store)
+            .into_iter()
+            .flat_map(|inventory| inventory.index().in_store(inventory.store()));
+        let mut rest = Vec::new();
+        for copy in files.filter(is_outside).cloned().collect::<Vec<_>>() {
+            let why = match (copy.facts.origin, self.foreign) {
+                (Some(_), _) => "its manifest names another cluster or series".to_owned(),
+                (None, Foreign::Leave) => copy.message.clone().unwrap_or_default(),
+                (None, Foreign::Adopt) => match adopt::adopt(self, store, &target.job, &copy).await
+                {
+                    Ok(adopted) => {
+                        found.adopt(adopted, settings, Timestamp::now());
+                        continue;
+                    }
+                    Err(error) => format!("not adopted: {error:#}"),
+                },
             };
-            match member {
-                Ok(member) => series.push(member),
-                Err(why) => rest.push((copy.clone(), Verdict::NotOurs(why))),
-            }
+            rest.push((copy, Verdict::NotOurs(why)));
         }
-        (series, rest)
+        rest
+    }
+}
+
+/// Warns of what an operator would not expect of this prune.
+fn announce(
+    job: &JobName,
+    inventory: Inventory<'_>,
+    staying: &[(&Record, Reason)],
+    going: &[&Record],
+) {
+    let held = staying.iter().filter(|(_, reason)| *reason == Reason::ClockJump).count();
+    if let (1.., store) = (held, inventory.store()) {
+        warn!(%job, %store, "job {job}: the clock has jumped, so retention holds {held} snapshots in store {store} that only look old; check the clock");
+    }
+    for copy in going {
+        for store in inventory.owed_to(copy) {
+            warn!(%job, %store, snapshot = %copy.name, "job {job}: pruning {}, which store {store} never got", copy.name);
+        }
     }
 }

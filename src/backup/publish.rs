@@ -6,6 +6,7 @@ use super::{Context, Request, included, proof};
 use crate::database::Checked;
 use crate::durable::{self, Staged, blocking};
 use crate::etcd::Member;
+use crate::index::Event;
 use crate::model::{Facts, Included, Manifest, Record, SnapshotName};
 use crate::space;
 
@@ -37,7 +38,6 @@ pub async fn publish(
     let facts = Facts {
         included,
         hash_kv,
-
         database_size: Some(checked.database_size),
         revision: checked.revision(),
         ..facts
@@ -56,8 +56,7 @@ pub async fn publish(
 
     let record =
         Record::from_manifest(manifest, local.name().clone(), local.location(&name.to_string()));
-    let (job, published) = (request.job.clone(), record.clone());
-    context.catalog.update(move |index| index.record_run(&job, published)).await;
+    context.catalog.note(Event::RunEnded(request.job.clone(), Box::new(record.clone()))).await;
     Ok(record)
 }
 

@@ -1,16 +1,20 @@
-//! The one place that deletes snapshots: from the index, then the file, then its manifest.
+//! The one place that deletes: a snapshot from the index, then its file, then its manifest; and
+//! segments of the change log.
 
 use std::collections::BTreeSet;
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use tracing::info;
 
 use super::Context;
-use crate::index::{self, Index, Pins};
-use crate::model::{Facts, Included, Manifest, Record, SnapshotName};
+use crate::changelog::expiry::Expired;
+use crate::changelog::{Doubt, SegmentName, Timeline};
+use crate::index::{self, Event, Inventory, Pins};
+use crate::model::{Facts, Included, Manifest, Pin, Record, SnapshotName};
 use crate::store::{self, Fault, FaultKind, Store};
 
 const DELETES_AT_ONCE: usize = 3;
+const SEGMENTS_AT_ONCE: usize = 8;
 
 /// Why a copy is still there.
 enum Kept {
@@ -41,16 +45,16 @@ impl Kept {
 /// Returns a result for each of `copies`, in their order. One failure does not stop the others.
 pub async fn copies(
     context: Context<'_>,
-    store: &Store,
+    (store, inventory): (&Store, Inventory<'_>),
     copies: &[&Record],
 ) -> Vec<Result<(), store::Error>> {
     if copies.is_empty() {
         return Vec::new();
     }
     let names: BTreeSet<_> = copies.iter().map(|copy| copy.name.clone()).collect();
-    let store_name = store.name().clone();
-    let forget = move |index: &mut Index| index.remove(&store_name, &names);
-    let pins = &context.catalog.update(forget.clone()).await.pins;
+    let (catalog, pins) = (context.catalog, &inventory.index().pins);
+    let deleted = Event::Deleted(store.name().clone(), names);
+    catalog.record(deleted.clone()).await;
 
     let deletes: Vec<_> = copies
         .iter()
@@ -61,19 +65,13 @@ pub async fn copies(
         futures::stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).boxed().collect().await;
     results.sort_by_key(|(position, _)| *position);
 
-    let failed = results.iter().filter(|(_, result)| result.is_err());
-    let survivors: Vec<_> = failed.map(|(position, _)| copies[*position].clone()).collect();
-    let held: Vec<_> = (results.iter().zip(copies))
-        .filter_map(|((_, result), copy)| Some((copy.name.clone(), result.as_ref().err()?.lock()?)))
-        .collect();
-    let store_name = store.name().clone();
-    let settle = move |index: &mut Index| {
-        index.store_mut(&store_name).held.extend(held);
-        // A `list` may have seen the files, and recorded them again, while they were going.
-        forget(index);
-        index.records.extend(survivors);
-    };
-    context.catalog.update(settle).await;
+    // A `list` may have seen the files, and recorded them again, while they were going.
+    catalog.note(deleted).await;
+    for (position, result) in &results {
+        if let Err(kept) = result {
+            catalog.note(Event::NotDeleted(Box::new(copies[*position].clone()), kept.lock())).await;
+        }
+    }
     (results.into_iter().zip(copies))
         .map(|((_, result), copy)| result.map_err(|kept| kept.into_error(store, &copy.name)))
         .collect()
@@ -89,11 +87,10 @@ async fn one(store: &Store, copy: &Record, pins: &Pins) -> Result<(), Kept> {
         return Ok(());
     }
     // The listing is a while ago, and another node may have pinned it since.
-    if !store.name().is_local()
-        && let Some(pin) = index::read_pin(store, &copy.name).await.map_err(Kept::Refused)?
-        && pin.holds()
-        && pins.get(&copy.name).is_none_or(|known| pin.outranks(known))
-    {
+    let known = pins.get(&copy.name);
+    let written = index::read_pin(store, &copy.name).await.map_err(Kept::Refused)?;
+    let newer = written.as_ref().filter(|pin| known.is_none_or(|known| pin.outranks(known)));
+    if known.into_iter().chain(newer).any(Pin::holds) {
         return Err(Kept::JustPinned);
     }
     store.delete(&copy.name.to_string()).await.map_err(Kept::Refused)?;
@@ -115,4 +112,30 @@ pub async fn companions(
         store.delete(&Included::key(name)).await?;
     }
     store.delete(&Manifest::key(name)).await
+}
+
+/// The descriptions go last, since they prove whose the rest is.
+pub async fn log(store: &Store, expired: &Expired) -> Result<(), store::Error> {
+    let deletes = |keys: Vec<String>| {
+        let delete = |key: String| async move { store.delete(&key).await };
+        futures::stream::iter(keys)
+            .map(delete)
+            .buffered(SEGMENTS_AT_ONCE)
+            .boxed()
+            .try_collect::<()>()
+    };
+    let all = async {
+        deletes(expired.segments.iter().map(SegmentName::key).collect()).await?;
+        let timelines = expired.timelines.iter().copied().map(Timeline::key);
+        deletes(expired.doubts.iter().map(Doubt::key).chain(timelines).collect()).await
+    };
+    match all.await {
+        // The later ones are locked for longer still.
+        Err(error) if is_held(&error) => return Ok(()),
+        result => result?,
+    }
+    if let (count @ 1.., store) = (expired.segments.len(), store.name()) {
+        info!(%store, "deleted {count} segments of the change log from store {store}");
+    }
+    Ok(())
 }

@@ -7,6 +7,7 @@ use tracing::{error, info, warn};
 use super::laps::Laps;
 use super::upload::{Upload, UploadError};
 use super::{Context, Request};
+use crate::index::Event;
 use crate::model::{Record, Stage, Status, StoreName, text};
 
 pub enum Outcome {
@@ -70,11 +71,7 @@ pub async fn conclude(
         Err(Stopped::Failed(_)) => laps.0.last().map(|(stage, _)| *stage),
         Err(Stopped::Skipped(_) | Stopped::Interrupted) => None,
     };
-    let timed = job.clone();
-    context
-        .catalog
-        .update(move |index| index.job_mut(&timed).record_stages(&laps.0, failed_at))
-        .await;
+    context.catalog.note(Event::StagesTimed { job: job.clone(), laps: laps.0, failed_at }).await;
     match result {
         Ok(saved) => {
             log_saved(request, &saved, took);
@@ -86,7 +83,7 @@ pub async fn conclude(
         }
         Err(Stopped::Skipped(why)) => {
             warn!(%job, "job {job}: skipped: {why}");
-            context.catalog.update(move |index| index.job_mut(&job).skipped += 1).await;
+            context.catalog.record(Event::SlotsSkipped(job, 1)).await;
             Outcome::Skipped(why)
         }
         Err(Stopped::Failed(error)) => {
@@ -106,13 +103,12 @@ async fn record_failure(context: Context<'_>, request: &Request, message: &str) 
     let record = name.map(|name| {
         Record::new(name, StoreName::local(), Status::Failed, facts).with_message(message)
     });
-    let message = message.to_owned();
-    let change = move |index: &mut crate::index::Index| match record {
-        Ok(record) => index.record_run(&job, record),
+    let event = match record {
+        Ok(record) => Event::RunEnded(job, Box::new(record)),
         // The job still shows the failure, which is what counts.
-        Err(_) => index.job_mut(&job).failed(&message),
+        Err(_) => Event::RunFailed(job, message.to_owned()),
     };
-    context.catalog.update(change).await;
+    context.catalog.record(event).await;
 }
 
 fn log_saved(request: &Request, saved: &Saved, took: Duration) {

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use tracing::{debug, info, warn};
 
 use super::{Context, Request};
-use crate::etcd::{self, Claim, Freshness, Refusal};
-use crate::model::{Record, Status, StoreName};
+use crate::etcd::{self, Claim, Freshness, Member, Refusal};
+use crate::index::Event;
+use crate::model::{Record, Status};
 use crate::schedule::Schedule;
 
 /// For the followers, once their jitter has passed.
@@ -71,7 +72,7 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
     };
     if let Ok(wait) = Timestamp::now().duration_until(slot.leader_waits_until).try_into()
         && member.is_leader
-        && member.names().await.len() > 1
+        && member.peers().await.names.len() > 1
     {
         debug!(%job, "job {job}: leaving the slot to a follower for now");
         return slot.stand_by(wait);
@@ -90,7 +91,7 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
         }
     };
     let Some(Record { name: snapshot, facts, .. }) =
-        snapshot_of(context, request, slot, member.cluster_id()).await
+        snapshot_of(context, request, slot, &member).await
     else {
         return Decision::Take(claim);
     };
@@ -99,8 +100,7 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
     }
     let node = facts.node_name.map(|node| node.to_string()).unwrap_or_default();
     info!(%job, %snapshot, "job {job}: node {node} has filled this slot with {snapshot}");
-    let job = job.clone();
-    context.catalog.update(move |index| index.job_mut(&job).failures = 0).await;
+    context.catalog.record(Event::SlotFilled(job.clone())).await;
     Decision::Filled
 }
 
@@ -108,22 +108,25 @@ async fn snapshot_of(
     context: Context<'_>,
     request: &Request,
     slot: Slot,
-    etcd: String,
+    member: &Member,
 ) -> Option<Record> {
     let catalog = context.catalog;
-    // One by one, so that a dead store does not hide what another has.
-    let list = async |store: &StoreName| {
-        let listing = catalog.reconcile(std::slice::from_ref(store));
-        if tokio::time::timeout(LISTING_TIMEOUT, listing).await.is_err() {
-            debug!("store {store} is too slow to say whether the slot is filled");
-        }
+    let index = catalog.refresh(&request.recipe.stores, LISTING_TIMEOUT).await;
+    let (etcd, position, now) =
+        (member.cluster_id(), member.position().await.ok(), Timestamp::now());
+    // A member that came back as a cluster of its own does not back up this one, nor does a clone.
+    let is_of_this_etcd = |record: &Record| {
+        let both = position.zip(record.facts.history.as_ref());
+        record.facts.cluster_id.as_ref() == Some(&etcd)
+            && both.is_none_or(|(now, then)| now.can_follow(&then.position))
     };
-    futures::future::join_all(request.recipe.stores.iter().map(list).collect::<Vec<_>>()).await;
-    catalog.index().await.records.into_iter().find(|record| {
+    index.records.into_iter().find(|record| {
         record.status == Status::Successful
-            && request.base_for.as_ref().map_or(record.facts.slot_end == Some(slot.end), |need| need.is_met_by(record))
-            // A node whose member came back as a cluster of its own does not back up this one.
-            && record.facts.cluster_id.as_ref() == Some(&etcd)
+            && request
+                .base_for
+                .as_ref()
+                .map_or(record.facts.slot_end == Some(slot.end), |need| need.is_met_by(record, now))
+            && is_of_this_etcd(record)
             && catalog.settings().is_in_series(record, &request.job)
     })
 }

@@ -1,17 +1,20 @@
-//! Stage 1: run the `before` hook, pick a member, name the snapshot, and open its stream.
+//! Stage 1: run the `before` hook, pick a member, see where its history stands, name the snapshot,
+//! and open its stream.
 
 use anyhow::Context as _;
 use jiff::Timestamp;
 
+use super::provenance::Evidence;
 use super::report::Stopped;
 use super::{Context, Request, hooks};
 use crate::etcd::{self, Member, Refusal, SnapshotStream};
-use crate::model::{Facts, SnapshotName};
+use crate::model::{Clock, Facts, SnapshotName};
 
 pub struct Source {
     pub name: SnapshotName,
     pub facts: Facts,
     pub member: Member,
+    pub evidence: Evidence,
     pub stream: SnapshotStream,
 }
 
@@ -31,24 +34,24 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<Source, Sto
             }
             Err(refusal) => return Err(Stopped::Failed(refusal.into())),
         };
-        let keys = member.count_keys().await;
-        let index = context.catalog.index().await;
+        let peers = member.peers().await;
+        let evidence = Evidence::gather(context, request, &member, peers.addresses).await;
         let mut facts = Facts {
             etcd_version: Some(member.version.clone()),
             cluster_id: Some(member.cluster_id()),
-            member_names: member.names().await,
-            keys,
-            steady_since: index.steady_since(settings, &request.job, keys, Timestamp::now()),
+            member_names: peers.names,
+            keys: member.count_keys().await,
             metadata: request.read_metadata().await,
             ..request.facts(settings)
         };
         let name = request.fresh_name(context.catalog, |_| true).await?;
-        facts.taken_after = index.dated_after(settings, &request.job, name.taken());
+        facts.taken_after = evidence.index.dated_after(settings, &request.job, name.taken());
         facts.started_at = settings.changelog().map(|_| Timestamp::now());
+        facts.clock = Clock::read();
         let stream = SnapshotStream::open(&member).await;
         let stream =
             stream.with_context(|| format!("cannot get a snapshot from {}", member.endpoint))?;
-        Ok(Source { name, facts, member, stream })
+        Ok(Source { name, facts, member, evidence, stream })
     };
     context.stop.run_until_cancelled(Box::pin(open)).await.unwrap_or(Err(Stopped::Interrupted))
 }

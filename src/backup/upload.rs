@@ -1,5 +1,6 @@
 //! Stage 3: copy the finished file to each store, and confirm each copy before it is recorded.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -9,8 +10,8 @@ use tracing::warn;
 use super::turn::PATIENCE;
 use super::{Context, included, outgoing};
 use crate::durable::blocking;
-use crate::index::{self, Trouble, health};
-use crate::model::{Damage, Facts, Manifest, Record, Scope, Stage, StoreName, text};
+use crate::index::{self, Confirmation, Event, Trouble};
+use crate::model::{Damage, Facts, Manifest, Record, Scope, StoreName, text};
 use crate::space;
 use crate::store::{self, Fault, FaultKind, Store};
 
@@ -25,14 +26,6 @@ pub enum UploadError {
 /// How long two nodes' writes of one manifest get to settle.
 const SETTLING: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Confirmation {
-    /// The store has shown the file, with the right size.
-    Shown,
-    /// Put-only keys leave only its answer to the upload.
-    Accepted,
-}
-
 pub struct Upload {
     pub store: StoreName,
     pub result: Result<Record, UploadError>,
@@ -44,12 +37,21 @@ pub async fn to_each(
     stores: &[StoreName],
     local: &Record,
 ) -> anyhow::Result<Vec<Upload>> {
-    let uploads: Vec<_> = context
-        .catalog
-        .stores_named(stores)
-        .into_iter()
-        .map(|store| to_one(context, store, local))
-        .collect();
+    let catalog = context.catalog;
+    for store in stores {
+        catalog.note(Event::UploadBegun(store.clone(), local.name.clone())).await;
+    }
+    catalog.save().await;
+    let left = AtomicUsize::new(stores.len());
+    let upload = async |store: &Store| {
+        let upload = attempt(context, store, local).await;
+        // Monitoring must not wait for a slower store. The last one is saved with the end of the run.
+        if left.fetch_sub(1, Ordering::Relaxed) > 1 || upload.result.is_err() {
+            catalog.save().await;
+        }
+        upload
+    };
+    let uploads: Vec<_> = catalog.stores_named(stores).into_iter().map(upload).collect();
     let uploads = join_all(uploads).await;
     for upload in &uploads {
         if let Err(UploadError::Store(error)) = &upload.result {
@@ -64,6 +66,13 @@ pub async fn to_each(
 }
 
 pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Upload {
+    context.catalog.record(Event::UploadBegun(store.name().clone(), local.name.clone())).await;
+    let upload = attempt(context, store, local).await;
+    context.catalog.save().await;
+    upload
+}
+
+async fn attempt(context: Context<'_>, store: &Store, local: &Record) -> Upload {
     let name = store.name().clone();
     let Some(result) = context.stop.run_until_cancelled(send(context, store, local)).await else {
         if let Err(error) = store.clear_leftovers().await {
@@ -71,34 +80,18 @@ pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Uplo
         }
         return Upload { store: name.clone(), result: Err(UploadError::Interrupted(name)) };
     };
-    let (outcome, local) = (result.clone(), local.clone());
-    let record = move |index: &mut index::Index| match (outcome, &local.facts.job) {
-        (Ok((copy, proof)), job) => {
-            if proof == Confirmation::Accepted {
-                let state = index.store_mut(&copy.store);
-                if !std::mem::replace(&mut state.put_only, true) {
-                    warn!(store = %copy.store, "store {}: {}", copy.store, health::PUT_ONLY);
-                }
-                state.error = None;
-            }
-            if let Some(job) = job {
-                index.job_mut(job).upload_errors.remove(&copy.store);
-            }
-            index.insert(copy);
+    let event = match &result {
+        Ok((copy, confirmation)) => Some(Event::Uploaded(Box::new(copy.clone()), *confirmation)),
+        Err(error) if error.fault.kind == FaultKind::CorruptSource => {
+            Some(Event::found_damaged(local, Damage::Bytes, error.fault.detail.clone()))
         }
-        (Err(error), _) if error.fault.kind == FaultKind::CorruptSource => {
-            index.mark_damaged(&local.store, &local.name, Damage::Bytes, &error.fault.detail);
-        }
-        (Err(error), Some(job)) => {
-            index.job_mut(job).count_failure(Stage::Upload);
-            index
-                .job_mut(job)
-                .upload_errors
-                .insert(error.store.clone(), Trouble::now(&error.to_string()));
-        }
-        (Err(_), None) => {}
+        Err(error) => (local.facts.job.clone()).map(|job| {
+            Event::UploadFailed(job, error.store.clone(), Trouble::now(&error.to_string()))
+        }),
     };
-    context.catalog.update(record).await;
+    if let Some(event) = event {
+        context.catalog.note(event).await;
+    }
     Upload { store: name, result: result.map(|(copy, _)| copy).map_err(Into::into) }
 }
 
@@ -127,11 +120,6 @@ async fn send(
     stake(store, &manifest, owner).await.map_err(failure)?;
     included::send(context.catalog.local(), store, local).await?;
 
-    let (store_name, name) = (store.name().clone(), local.name.clone());
-    context
-        .catalog
-        .update(move |index| index.store_mut(&store_name).unconfirmed.extend([name]))
-        .await;
     let put = outgoing::put(context, store, local, file).await;
     if let Some(path) = context.catalog.local().path(&key) {
         blocking(move || space::evict(&path)).await;

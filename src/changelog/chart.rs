@@ -2,154 +2,249 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use jiff::Timestamp;
 
+use super::listing::runs;
 use super::{Doubt, Listing, Mark, SegmentName, Timeline, TimelineId};
-use crate::model::{ClusterName, NodeName, Record};
+use crate::lineage::{HistoryRef, Lineage, Placement, Trace, Viewpoint};
+use crate::model::{Owner, Record, SnapshotName};
 
+/// The snapshots and timelines of some stores, each on its history.
 pub struct Chart {
     /// Oldest first. Each has at least one segment.
     pub lines: Vec<Line>,
-    /// One copy of each, oldest first. All have a revision.
-    pub snapshots: Vec<Record>,
+    pub(super) histories: BTreeMap<HistoryRef, Extent>,
+    /// The history that is asked about. Those before it count too, unless the chart is narrowed.
+    pub(super) subject: Option<HistoryRef>,
     /// The operator named the one snapshot, and so its history.
     pub is_narrowed: bool,
+}
+
+/// What is known of one history.
+pub(super) struct Extent {
+    pub cluster_id: Option<String>,
+    pub owner: Owner,
+    pub ancestors: BTreeSet<HistoryRef>,
+    /// It may have written any revision from the first to the second.
+    pub revisions: (u64, u64),
+    /// The earliest and the latest time on its snapshots.
+    pub dates: (Timestamp, Timestamp),
+    /// Every snapshot in any store with its revision, oldest first.
+    pub members: Vec<(SnapshotName, u64)>,
+    /// One copy of each that a restore may start from, oldest first.
+    pub snapshots: Vec<Record>,
 }
 
 /// A timeline, with what is left of it.
 pub struct Line {
     pub timeline: Timeline,
+    pub(super) placement: Placement,
     /// In order. They may overlap.
     pub segments: Vec<SegmentName>,
     /// Where each row of segments without a hole starts and ends.
     pub runs: Vec<(Mark, Mark)>,
-    /// The snapshots of its history, by revision.
+    /// The snapshots of its history that lie within it, by revision.
     pub bases: Vec<Record>,
     pub doubts: Vec<Doubt>,
 }
 
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Stretch {
-    pub node_name: NodeName,
-    pub timeline: TimelineId,
-    pub from: Mark,
-    pub to: Mark,
-    /// Why it cannot be restored.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub gap: Option<String>,
+pub(super) fn mark_of(snapshot: &Record) -> Mark {
+    Mark { revision: snapshot.facts.revision.unwrap_or(0), at: snapshot.started() }
 }
 
-pub(super) fn mark_of(snapshot: &Record) -> Mark {
-    let at = snapshot.facts.started_at.unwrap_or(snapshot.name.taken());
-    Mark { revision: snapshot.facts.revision.unwrap_or(0), at }
+/// The histories of `records`, with the timelines of `listings` placed on them.
+pub fn lineage<'a>(
+    listings: &[&'a Listing],
+    records: impl IntoIterator<Item = &'a Record>,
+    viewpoint: Viewpoint<'a>,
+) -> Lineage<'a> {
+    let mut ends = BTreeMap::<_, Mark>::new();
+    for name in listings.iter().flat_map(|listing| listing.names()) {
+        ends.entry(name.timeline).and_modify(|end| *end = name.end.max(*end)).or_insert(name.end);
+    }
+    let all: Vec<_> = timelines(listings, viewpoint).into_values().collect();
+    let trace = |timeline: &&'a Timeline| Some(timeline.trace(*ends.get(&timeline.id)?, &all));
+    Lineage::new(records, &all.iter().filter_map(trace).collect::<Vec<_>>(), viewpoint)
+}
+
+fn timelines<'a>(
+    listings: &[&'a Listing],
+    viewpoint: Viewpoint<'a>,
+) -> BTreeMap<TimelineId, &'a Timeline> {
+    let all = listings.iter().flat_map(|listing| listing.timelines_of(viewpoint.cluster));
+    all.map(|timeline| (timeline.id, timeline)).collect()
 }
 
 impl Chart {
-    pub fn new<'s, 'r>(
-        listings: impl IntoIterator<Item = &'s Listing>,
-        cluster: Option<&ClusterName>,
-        snapshots: impl IntoIterator<Item = &'r Record>,
+    /// All `records` tell the histories apart, but a restore may start only from those that `is_base`.
+    pub fn new(
+        listings: &[&Listing],
+        records: &[&Record],
+        viewpoint: Viewpoint<'_>,
+        is_base: impl Fn(&Record) -> bool,
     ) -> Self {
-        let mut snapshots: Vec<_> = (snapshots.into_iter())
-            .filter(|copy| copy.facts.revision.is_some() && copy.facts.is_of_cluster(cluster))
-            .cloned()
-            .collect();
-        snapshots.sort_by_key(|copy| (copy.name.clone(), !copy.store.is_local()));
-        snapshots.dedup_by(|later, first| later.name == first.name);
-
-        let (mut timelines, mut segments) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
-        let mut doubts = BTreeSet::<Doubt>::new();
-        for listing in listings {
-            doubts.extend(&listing.doubts);
-            timelines.extend(listing.timelines_of(cluster).map(|timeline| (timeline.id, timeline)));
-            for name in listing.names() {
-                segments.entry(name.timeline).or_default().insert(*name);
+        let lineage = lineage(listings, records.iter().copied(), viewpoint);
+        let mut histories: BTreeMap<_, _> =
+            lineage.all().map(|history| (history, Extent::new(&lineage, history))).collect();
+        let mut bases: Vec<_> =
+            records.iter().filter(|copy| copy.facts.revision.is_some() && is_base(copy)).collect();
+        bases.sort_by_key(|copy| {
+            (copy.facts.revision, copy.sequence(), &copy.name, !copy.store.is_local())
+        });
+        bases.dedup_by(|later, first| later.is_copy_of(first));
+        for copy in bases {
+            if let Some(extent) =
+                lineage.history_of(copy).and_then(|history| histories.get_mut(&history))
+            {
+                let mut base = (*copy).clone();
+                base.standing = lineage.standing(copy);
+                extent.snapshots.push(base);
             }
         }
-        let line = |(id, segments): (TimelineId, BTreeSet<SegmentName>)| {
-            let timeline = *timelines.get(&id)?;
-            let has_ended = timelines.values().any(|other| {
-                other.node_name == timeline.node_name && other.began.at > timeline.began.at
-            });
-            let mut line = Line::new(timeline.clone(), segments.into_iter().collect());
-            // A later snapshot may be of a history that was restored while nobody watched.
-            let end = line.end();
-            let is_in_time =
-                |base: Mark| base.at <= end.at || (!has_ended && base.revision == end.revision);
-            let bases =
-                snapshots.iter().filter(|copy| timeline.admits(copy) && is_in_time(mark_of(copy)));
-            line.bases = bases.cloned().collect();
-            line.bases.sort_by_key(mark_of);
-            line.doubts.extend(doubts.iter().filter(|doubt| doubt.timeline == id));
-            Some(line)
-        };
-        let mut lines: Vec<_> = segments.into_iter().filter_map(line).collect();
-        lines.sort_by_key(|line| line.timeline.began.at);
-        Self { lines, snapshots, is_narrowed: false }
-    }
 
-    /// Node by node: the ranges that can be restored, and the gaps after each.
-    pub fn stretches(&self) -> Vec<Stretch> {
-        let nodes: BTreeSet<_> = self.lines.iter().map(|line| &line.timeline.node_name).collect();
-        nodes.into_iter().flat_map(|node| self.stretches_of(node)).collect()
-    }
-
-    fn stretches_of(&self, node: &NodeName) -> Vec<Stretch> {
-        let mut stretches = Vec::<Stretch>::new();
-        let lines: Vec<_> =
-            self.lines.iter().filter(|line| line.timeline.node_name == *node).collect();
-        let stretch = |line: &Line, from, to, gap| Stretch {
-            node_name: node.clone(),
-            timeline: line.timeline.id,
-            from,
-            to,
-            gap,
-        };
-        let gap = |before: Option<&Stretch>, line: &Line, to: Mark| {
-            let why = match before {
-                Some(range) if range.timeline == line.timeline.id => {
-                    format!("the segment after revision {} is missing", range.to.revision)
-                }
-                Some(_) => format!("a new timeline begins, since {}", line.timeline.cause),
-                None => "it has no snapshot to start from".to_owned(),
+        let mut segments = BTreeMap::<_, BTreeSet<_>>::new();
+        for name in listings.iter().flat_map(|listing| listing.names()) {
+            segments.entry(name.timeline).or_default().insert(*name);
+        }
+        let doubts: BTreeSet<_> = listings.iter().flat_map(|listing| &listing.doubts).collect();
+        let timelines = timelines(listings, viewpoint);
+        let line = |(trace, placement): &(Trace<'_>, Placement)| {
+            let segments: Vec<_> = segments.remove(&trace.id)?.into_iter().collect();
+            let snapshots =
+                placement.history().into_iter().flat_map(|history| &histories[&history].snapshots);
+            // Without a word on its history, only the clocks can show that a snapshot belongs here.
+            let is_inside = |copy: &&Record| {
+                (trace.began.revision..=trace.end).contains(&mark_of(copy).revision)
+                    && (copy.facts.history.is_some() || trace.saw_taken(copy))
             };
-            stretch(line, before.map_or(line.start(), |range| range.to), to, Some(why))
+            Some(Line {
+                timeline: (*timelines.get(&trace.id)?).clone(),
+                placement: placement.clone(),
+                runs: runs(&segments),
+                segments,
+                bases: snapshots.filter(is_inside).cloned().collect(),
+                doubts: doubts
+                    .iter()
+                    .filter(|doubt| doubt.timeline == trace.id)
+                    .map(|doubt| **doubt)
+                    .collect(),
+            })
         };
-        for line in &lines {
-            for (from, to) in line.ranges() {
-                stretches.extend(stretches.last().map(|before| gap(Some(before), line, from)));
-                stretches.push(stretch(line, from, to, None));
-            }
+        let lines = in_order(lineage.traces().iter().filter_map(line).collect(), &lineage);
+        Self { lines, histories, subject: lineage.home(), is_narrowed: false }
+    }
+
+    /// Makes it about the history of `snapshot`, and drops what is another cluster's.
+    pub fn about(mut self, snapshot: &Record, is_narrowed: bool) -> Self {
+        let holds = |extent: &Extent| extent.snapshots.iter().any(|copy| copy.is_copy_of(snapshot));
+        self.subject =
+            self.histories.iter().find(|(_, extent)| holds(extent)).map(|(history, _)| *history);
+        self.is_narrowed = is_narrowed;
+        self.about_this_cluster()
+    }
+
+    /// Drops what is of another cluster than the one that it is about.
+    pub fn about_this_cluster(mut self) -> Self {
+        let is_related = |(history, extent): &(&HistoryRef, &Extent)| {
+            self.subject.is_some_and(|subject| {
+                **history == subject
+                    || self.histories[&subject].ancestors.contains(history)
+                    || (self.is_narrowed && extent.ancestors.contains(&subject))
+            })
+        };
+        let related: BTreeSet<_> =
+            self.histories.iter().filter(is_related).map(|(history, _)| *history).collect();
+        self.histories.retain(|history, _| related.contains(history));
+        let cluster_ids: BTreeSet<_> =
+            self.histories.values().filter_map(|extent| extent.cluster_id.as_ref()).collect();
+        // One without a snapshot is ours if it is of our etcd, or if one of our nodes went on to it.
+        let mut kept = Vec::<Line>::new();
+        for line in self.lines {
+            let is_ours = line.placement.history().map_or_else(
+                || {
+                    cluster_ids.contains(&line.timeline.cluster_id)
+                        || kept.iter().any(|before| line.timeline.comes_after(&before.timeline))
+                },
+                |history| related.contains(&history),
+            );
+            kept.extend(is_ours.then_some(line));
         }
-        if let Some(newest) = lines.last()
-            && stretches.last().is_none_or(|range| range.to != newest.end())
-        {
-            stretches.push(gap(stretches.last(), newest, newest.end()));
+        Self { lines: kept, ..self }
+    }
+
+    /// The highest revision on record, which a client may remember.
+    pub fn highest_revision(&self) -> u64 {
+        self.lines.iter().map(|line| line.end().revision).max().unwrap_or(0)
+    }
+
+    /// The same node's next timeline.
+    pub fn after(&self, line: &Line) -> Option<&Line> {
+        self.lines.iter().find(|next| next.timeline.comes_after(&line.timeline))
+    }
+
+    /// Whether the snapshot is of an earlier history than the one that is asked about.
+    pub fn is_of_an_earlier_history(&self, snapshot: &Record) -> bool {
+        let subject = self.subject.map(|subject| &self.histories[&subject]);
+        subject.is_some_and(|extent| extent.snapshots.iter().all(|copy| !copy.is_copy_of(snapshot)))
+    }
+
+    /// The newest snapshot of the history that is asked about.
+    pub fn newest_snapshot(&self) -> Option<&Record> {
+        self.histories.get(&self.subject?)?.snapshots.last()
+    }
+
+    /// The highest revision of any snapshot of that history, also one that may not be started from.
+    pub fn newest_saved_revision(&self) -> Option<u64> {
+        Some(self.histories.get(&self.subject?)?.members.last()?.1)
+    }
+
+    pub(super) fn owner(&self, line: &Line) -> Option<Owner> {
+        Some(self.histories.get(&line.placement.history()?)?.owner)
+    }
+}
+
+/// By history and revision. One that is on no history comes just before its node's next, or last.
+fn in_order(mut lines: Vec<Line>, lineage: &Lineage<'_>) -> Vec<Line> {
+    lines.sort_by_key(|line| std::cmp::Reverse(line.timeline.number));
+    let mut keyed = Vec::<((usize, u64, u64), Line)>::new();
+    for line in lines {
+        let next = keyed.iter().find(|(_, next)| next.timeline.comes_after(&line.timeline));
+        let (rank, revision) = match (line.placement.history(), next) {
+            (Some(history), _) => (lineage.rank(history), line.timeline.began.revision),
+            (None, Some(((rank, revision, _), _))) => (*rank, *revision),
+            (None, None) => (usize::MAX, line.timeline.began.revision),
+        };
+        keyed.push(((rank, revision, line.timeline.number), line));
+    }
+    keyed.sort_by_key(|(key, _)| *key);
+    keyed.into_iter().map(|(_, line)| line).collect()
+}
+
+impl Extent {
+    fn new(lineage: &Lineage<'_>, history: HistoryRef) -> Self {
+        let own = &lineage[history];
+        let traces =
+            lineage.traces().iter().filter(|(_, placement)| *placement == Placement::On(history));
+        let widen = |(low, high): (u64, u64), (trace, _): &(Trace<'_>, _)| {
+            (low.min(trace.began.revision), high.max(trace.end))
+        };
+        Self {
+            cluster_id: own.cluster_id().map(str::to_owned),
+            owner: lineage.owner(history),
+            ancestors: lineage.all().filter(|earlier| lineage.follows(history, *earlier)).collect(),
+            revisions: traces.fold((own.lowest_revision(), own.head().revision), widen),
+            dates: own.dates(),
+            members: own
+                .snapshots
+                .iter()
+                .map(|copy| (copy.name.clone(), mark_of(copy).revision))
+                .collect(),
+            snapshots: Vec::new(),
         }
-        for (line, doubt) in
-            lines.iter().flat_map(|line| line.doubts.iter().map(move |doubt| (line, doubt)))
-        {
-            let [from, to] = [doubt.from, doubt.to].map(|revision| line.mark_at(revision));
-            stretches.push(stretch(line, from, to, Some(doubt.to_string())));
-        }
-        stretches
     }
 }
 
 impl Line {
-    fn new(timeline: Timeline, segments: Vec<SegmentName>) -> Self {
-        let mut runs = Vec::<(Mark, Mark)>::new();
-        for name in &segments {
-            match runs.last_mut() {
-                // A lost segment without revisions leaves no hole.
-                Some((_, end)) if name.after.revision <= end.revision => *end = name.end.max(*end),
-                _ => runs.push((name.after, name.end)),
-            }
-        }
-        Self { timeline, segments, runs, bases: Vec::new(), doubts: Vec::new() }
-    }
-
     pub fn start(&self) -> Mark {
         self.runs.first().map_or(self.timeline.began, |(start, _)| *start)
     }
@@ -158,10 +253,25 @@ impl Line {
         self.runs.last().map_or(self.timeline.began, |(_, end)| *end)
     }
 
+    pub fn is_on_the_history_of(&self, other: &Self) -> bool {
+        self.placement == other.placement
+    }
+
     /// Its time is only as exact as the names of the segments.
-    fn mark_at(&self, revision: u64) -> Mark {
+    pub(super) fn mark_at(&self, revision: u64) -> Mark {
         let holder = self.segments.iter().find(|name| name.end.revision >= revision);
         Mark { revision, at: holder.map_or(self.end().at, |name| name.end.at) }
+    }
+
+    /// When a snapshot was taken, kept within the time that this log had its revision.
+    pub(super) fn time_of(&self, base: &Record) -> Timestamp {
+        let Mark { revision, at } = mark_of(base);
+        let first = self.segments.iter().find(|name| name.end.revision >= revision);
+        let last = self.segments.iter().rfind(|name| name.after.revision <= revision);
+        match first.zip(last) {
+            Some((first, last)) => at.max(first.after.at).min(last.end.at),
+            None => at,
+        }
     }
 
     /// From the first snapshot in each run to its end.
@@ -171,15 +281,5 @@ impl Line {
             let base = self.bases.iter().map(mark_of).find(is_inside)?;
             Some((Mark { at: base.at.clamp(start.at.min(end.at), end.at), ..base }, *end))
         })
-    }
-
-    /// Two unbroken records of one etcd that were both alive at some time are of the same history.
-    pub(super) fn agrees_with(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.timeline, &other.timeline);
-        ours.id == theirs.id
-            || (ours.cluster_id == theirs.cluster_id
-                && ours.node_name != theirs.node_name
-                && ours.began.at <= other.end().at
-                && theirs.began.at <= self.end().at)
     }
 }

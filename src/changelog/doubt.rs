@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{FOLDER, TimelineId};
+use super::{FOLDER, SegmentName, TimelineId};
+use crate::store::{self, Store};
 
 /// `<timeline>-<revision>-<revision>.wrong`. Both revisions are those of good snapshots.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,9 +19,18 @@ impl Doubt {
         format!("{FOLDER}/{}-{}-{}.wrong", self.timeline, self.from, self.to)
     }
 
+    pub async fn write_to(&self, store: &Store) -> Result<(), store::Error> {
+        store.write(&self.key(), format!("{self}\n").into()).await
+    }
+
     /// Whether folding the revisions after `from` up to `to` would use any of it.
     pub fn touches(&self, from: u64, to: u64) -> bool {
         self.from < to && from < self.to
+    }
+
+    /// Whether the segment holds any of it.
+    pub fn concerns(&self, name: &SegmentName) -> bool {
+        name.timeline == self.timeline && self.touches(name.after.revision, name.end.revision)
     }
 }
 

@@ -1,36 +1,125 @@
 //! Which segments no kept snapshot needs. No I/O happens here.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::chart::mark_of;
-use super::{Chart, Line, Mark, SegmentName, TimelineId};
-use crate::model::{NodeName, Origin, Record, Status};
+use super::{Chart, Doubt, Line, Listing, Mark, SegmentName, Timeline, TimelineId};
+use crate::lineage::Viewpoint;
+use crate::model::{Origin, Owner, Pin, PinState, Record, SnapshotName, Status};
 
+/// What decides which segments stay in one store.
 pub struct Policy<'a> {
-    pub node: &'a NodeName,
+    pub viewpoint: Viewpoint<'a>,
+    /// This node's own log.
+    pub local: &'a Listing,
     /// The timeline that is being written. Its first snapshot may be on its way.
     pub current: Option<TimelineId>,
     pub window: Duration,
     pub now: Timestamp,
+    /// How much older than they are the clock may make the segments look.
+    pub clock_error: Duration,
+    pub pins: &'a BTreeMap<SnapshotName, Pin>,
     /// Whether a store has yet to get it from here.
     pub is_owed: &'a (dyn Fn(&SegmentName) -> bool + Sync),
 }
 
+/// What can go from one store.
+#[derive(Debug, Default)]
+pub struct Expired {
+    /// Oldest first, so that deleting them one by one leaves the newest whole.
+    pub segments: Vec<SegmentName>,
+    /// Those that are then left without a segment.
+    pub doubts: Vec<Doubt>,
+    pub timelines: Vec<TimelineId>,
+}
+
 impl Policy<'_> {
-    /// `chart` is of one store. Oldest first, so that deleting them never leaves a hole.
-    pub fn expired(&self, chart: &Chart) -> Vec<SegmentName> {
-        let (own, others): (Vec<_>, Vec<_>) =
-            chart.lines.iter().partition(|line| line.timeline.node_name == *self.node);
+    /// `chart` is of `listing` alone.
+    pub fn expired(&self, listing: &Listing, chart: &Chart) -> Expired {
+        let mut segments = self.expired_segments(chart);
+        segments.retain(|name| listing.segments.contains_key(name));
+        let going: BTreeSet<_> = segments.iter().collect();
+        let staying: BTreeSet<_> = listing
+            .names()
+            .filter(|name| !going.contains(name))
+            .map(|name| name.timeline)
+            .collect();
+        let is_spent = |timeline: &&Timeline| {
+            let is_emptied = going.iter().any(|name| name.timeline == timeline.id);
+            // Otherwise its first segment may be on its way.
+            let is_ours_alone = timeline.node_name == *self.viewpoint.node
+                && (std::ptr::eq(listing, self.local)
+                    || !self.local.timelines.contains_key(&timeline.id));
+            !staying.contains(&timeline.id)
+                && self.current != Some(timeline.id)
+                && (is_emptied || is_ours_alone)
+        };
+        let is_moot = |doubt: &&Doubt| {
+            let mut holders = listing.names().filter(|name| doubt.concerns(name)).peekable();
+            holders.peek().is_some() && holders.all(|name| going.contains(name))
+        };
+        let spent = listing.timelines_of(self.viewpoint.cluster).filter(is_spent);
+        Expired {
+            timelines: spent.map(|timeline| timeline.id).collect(),
+            doubts: listing.doubts.iter().filter(is_moot).copied().collect(),
+            segments,
+        }
+    }
+
+    fn expired_segments(&self, chart: &Chart) -> Vec<SegmentName> {
+        // A second instance on this node has the same name, and a log of its own.
+        let is_own = |line: &&Line| {
+            line.timeline.node_name == *self.viewpoint.node
+                && (self.local.timelines.contains_key(&line.timeline.id)
+                    || chart.owner(line) == Some(Owner::ThisCluster))
+        };
+        let (own, others): (Vec<_>, Vec<_>) = chart.lines.iter().partition(is_own);
         // Counted from the newest record, so that an outage empties nothing.
         let newest = own.iter().map(|line| line.end().at).max().unwrap_or(self.now).min(self.now);
-        let horizon = |from: Timestamp| from.checked_sub(self.window).unwrap_or(Timestamp::MIN);
-        let own = own.into_iter().flat_map(|line| self.expired_in(line, horizon(newest)));
+        let reach = self.window.saturating_add(self.clock_error);
+        let horizon = |from: Timestamp| from.checked_sub(reach).unwrap_or(Timestamp::MIN);
+        let own = own.into_iter().map(|line| (line, self.expired_in(line, horizon(newest))));
         // A retired node prunes nothing any more.
-        let is_dead = |line: &&Line| line.bases.is_empty() && line.end().at < horizon(self.now);
-        own.chain(others.into_iter().filter(is_dead).flat_map(|line| line.segments.clone()))
-            .collect()
+        let is_dead = |line: &&Line| {
+            line.bases.is_empty()
+                && line.end().at < horizon(self.now)
+                && chart.owner(line).is_none_or(|owner| owner == Owner::ThisCluster)
+        };
+        let dead = others.into_iter().filter(is_dead).map(|line| (line, line.segments.clone()));
+        let unless_held = |(line, mut names): (&Line, Vec<SegmentName>)| {
+            for (after, until) in self.held(chart, line) {
+                names.retain(|name| name.end.revision <= after || name.after.revision >= until);
+            }
+            names
+        };
+        own.chain(dead).flat_map(unless_held).collect()
+    }
+
+    /// The revisions that lead from a snapshot with an automatic pin to the break after it.
+    fn held(&self, chart: &Chart, line: &Line) -> Vec<(u64, u64)> {
+        let extents =
+            chart.histories.iter().filter(|(history, _)| line.placement.allows(**history));
+        let mut held = Vec::new();
+        for members in extents.map(|(_, extent)| &extent.members) {
+            for (number, (name, revision)) in members.iter().enumerate() {
+                let pin = self.pins.get(name).filter(|pin| pin.holds() && pin.upheaval.is_some());
+                let Some(pin) = pin else { continue };
+                let next =
+                    members[number..].iter().map(|(_, next)| *next).find(|next| next > revision);
+                let until = match (pin.at, next) {
+                    (Some(at), _) if at.keys_gone_by.is_some() => at.keys_gone_by,
+                    (_, None) => Some(u64::MAX),
+                    (None, next) if pin.state == PinState::Alarm => next,
+                    // The history has gone on after all.
+                    _ => None,
+                };
+                held.extend(until.map(|until| (*revision, until)));
+            }
+        }
+        held
     }
 
     fn expired_in(&self, line: &Line, horizon: Timestamp) -> Vec<SegmentName> {
@@ -57,17 +146,18 @@ impl Policy<'_> {
         // On a schedule that is slower than the window, these two are all that it has.
         let good = || line.bases.iter().rev().filter(is_good);
         let newest: Vec<_> = good().filter(is_routine).take(2).chain(good().take(1)).collect();
+        // By the log's own clock, since the snapshot may be from a node whose clock is wrong.
+        let time = |base: &Record| line.time_of(base);
         let is_near = |base: &Record| {
-            base.name
-                .taken()
+            time(base)
                 .duration_until(horizon)
                 .try_into()
                 .is_ok_and(|before: Duration| before <= self.window)
         };
         let counts =
-            |base: &&Record| base.name.taken() > horizon || is_near(base) || newest.contains(base);
+            |base: &&Record| time(base) > horizon || is_near(base) || newest.contains(base);
         let bases = || line.bases.iter().filter(counts);
-        let before = bases().filter(is_good).rfind(|base| base.name.taken() <= horizon);
-        before.or_else(|| bases().next()).map(mark_of)
+        let before = bases().filter(is_good).rfind(|base| time(base) <= horizon);
+        before.or_else(|| bases().next()).map(|base| Mark { at: time(base), ..mark_of(base) })
     }
 }

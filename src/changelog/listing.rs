@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::frame::{Frame, FrameError, MAGIC};
 use super::segment::{Scan, scan};
 use super::writer::OPEN;
-use super::{Doubt, FOLDER, Segment, SegmentName, Timeline, TimelineId};
+use super::{Doubt, FOLDER, Mark, Segment, SegmentName, Timeline, TimelineId};
 use crate::durable::blocking;
 use crate::model::{ClusterName, NodeName};
 use crate::store::{self, Fault, FaultKind, Store};
@@ -62,6 +62,19 @@ impl Listing {
         self.segments.keys().filter(move |name| name.timeline == timeline)
     }
 
+    /// Where each row of the timeline's segments without a hole starts and ends.
+    pub fn runs_of(&self, timeline: TimelineId) -> Vec<(Mark, Mark)> {
+        let names: BTreeSet<_> = self.names().filter(|name| name.timeline == timeline).collect();
+        runs(names)
+    }
+
+    /// The marks of failed proofs that `other` lacks, and that concern a segment there or `coming`.
+    pub fn doubts_missing_from(&self, other: &Self, coming: &[SegmentName]) -> Vec<Doubt> {
+        let is_relevant =
+            |doubt: &&Doubt| other.names().chain(coming).any(|name| doubt.concerns(name));
+        self.doubts.difference(&other.doubts).filter(is_relevant).copied().collect()
+    }
+
     pub fn timelines_of(&self, cluster: Option<&ClusterName>) -> impl Iterator<Item = &Timeline> {
         self.timelines.values().flatten().filter(move |timeline| timeline.is_of_cluster(cluster))
     }
@@ -87,11 +100,24 @@ impl Listing {
     }
 }
 
+/// Where each row without a hole starts and ends, in one timeline's sorted `segments`.
+pub(super) fn runs<'a>(segments: impl IntoIterator<Item = &'a SegmentName>) -> Vec<(Mark, Mark)> {
+    let mut runs = Vec::<(Mark, Mark)>::new();
+    for name in segments {
+        match runs.last_mut() {
+            // A lost segment without revisions leaves no hole.
+            Some((_, end)) if name.after.revision <= end.revision => *end = name.end.max(*end),
+            _ => runs.push((name.after, name.end)),
+        }
+    }
+    runs
+}
+
 async fn describe(
     store: &Store,
     id: TimelineId,
 ) -> Result<Option<Result<Timeline, String>>, store::Error> {
-    match store.read(&id.key(), Timeline::MAX_SIZE).await {
+    match store.read(&Timeline::key(id), Timeline::MAX_SIZE).await {
         // Another node may write under a key that this one lacks.
         Err(error) if error.fault.kind == FaultKind::Denied => Ok(Some(Err(error.to_string()))),
         json => Ok(json?.map(|json| Timeline::from_json(&json, id))),

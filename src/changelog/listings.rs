@@ -6,8 +6,7 @@ use futures::future::join_all;
 use futures::{Stream, StreamExt};
 use tracing::warn;
 
-use super::{Broken, Chart, Listing, Segment, SegmentName, TimelineId};
-use crate::model::{ClusterName, Record};
+use super::{Broken, Listing, Segment, SegmentName, Timeline, TimelineId};
 use crate::store::{self, Store};
 
 /// Segments are small, so a distant store is slow only in answering.
@@ -32,25 +31,20 @@ impl<'a> Listings<'a> {
         listings
     }
 
-    pub fn chart<'r>(
-        &self,
-        cluster: Option<&ClusterName>,
-        snapshots: impl IntoIterator<Item = &'r Record>,
-    ) -> Chart {
-        Chart::new(self.by_store.iter().map(|(_, listing)| listing), cluster, snapshots)
+    pub fn iter(&self) -> impl Iterator<Item = &Listing> {
+        self.by_store.iter().map(|(_, listing)| listing)
     }
 
     /// The last segment of each timeline that no store describes, and why none does.
     pub fn strays(&self) -> Vec<(SegmentName, String)> {
-        let listings = || self.by_store.iter().map(|(_, listing)| listing);
         let descriptions =
-            |id: TimelineId| listings().filter_map(move |listing| listing.timelines.get(&id));
-        let names: BTreeSet<_> = listings().flat_map(Listing::names).collect();
+            |id: TimelineId| self.iter().filter_map(move |listing| listing.timelines.get(&id));
+        let names: BTreeSet<_> = self.iter().flat_map(Listing::names).collect();
         let last: BTreeMap<_, _> = names.into_iter().map(|name| (name.timeline, *name)).collect();
         let stray = |(id, name): (TimelineId, SegmentName)| {
             let why = match descriptions(id).min_by_key(|description| description.is_err()) {
                 Some(description) => description.as_ref().err()?.clone(),
-                None => format!("{} is missing", id.key()),
+                None => format!("{} is missing", Timeline::key(id)),
             };
             Some((name, format!("timeline {id} cannot be used: {why}")))
         };

@@ -12,8 +12,10 @@ pub mod frame;
 mod listing;
 mod listings;
 mod progress;
+mod refusal;
 mod route;
 mod segment;
+mod stretch;
 mod tail;
 mod timeline;
 mod writer;
@@ -24,7 +26,7 @@ mod tests;
 use std::time::Duration;
 
 pub use batch::{Batch, Lateness, OpenError};
-pub use chart::{Chart, Line, Stretch};
+pub use chart::{Chart, Line, lineage};
 pub use digest::{Digest, Digester};
 pub use doubt::Doubt;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -32,11 +34,15 @@ pub use listing::read_open;
 pub use listing::{Broken, Listing};
 pub use listings::Listings;
 pub use progress::{LogProgress, StoreProgress};
-pub use route::{Refusal, Route};
+pub use refusal::Refusal;
+pub use route::Route;
 pub use segment::{Mark, Segment, SegmentName};
+pub use stretch::Stretch;
 pub use tail::Tail;
-pub use timeline::{BaseNeeded, Cause, Timeline, TimelineId};
+pub use timeline::{BaseNeeded, Cause, Timeline};
 pub use writer::{Flush, Tip, Writer};
+
+pub use crate::model::TimelineId;
 
 pub const FOLDER: &str = ".changelog";
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Mark, SegmentName, TimelineId};
+use super::{BaseNeeded, Mark, SegmentName, TimelineId};
 use crate::durable::Staged;
 use crate::model::StoreName;
 
@@ -18,6 +18,8 @@ const FILE: &str = "changelog.json";
 pub struct LogProgress {
     /// etcd's revision when it was last asked.
     pub head: u64,
+    /// What a snapshot must be for the newest revisions to be restorable.
+    pub base: Option<BaseNeeded>,
     /// `local` too.
     pub stores: BTreeMap<StoreName, StoreProgress>,
 }

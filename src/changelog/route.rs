@@ -1,14 +1,13 @@
-//! The way from a snapshot to a target, or why there is none. No I/O happens here.
+//! The way from a snapshot to a target. No I/O happens here.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::chart::mark_of;
-use super::{Cause, Chart, Doubt, Line, Mark, SegmentName};
+use super::chart::{Extent, mark_of};
+use super::{Chart, Doubt, Line, Mark, Refusal, SegmentName};
+use crate::lineage::{HistoryRef, Placement};
 use crate::model::{Record, Target};
 
-/// A node whose log ends this soon before another's was recording until the end too.
-const SAME_TIME: SignedDuration = SignedDuration::from_mins(1);
-
+/// A snapshot, and the timeline that leads from it to a revision.
 pub struct Route<'a> {
     pub base: &'a Record,
     /// `None` if the snapshot is the target.
@@ -16,71 +15,71 @@ pub struct Route<'a> {
     pub to: u64,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("cannot reach {target}: {why}; {nearest}")]
-    Unreachable { target: Target, why: String, nearest: String },
-    #[error(
-        "{target} is ambiguous, since it is on several timelines: {}; name a snapshot of the one that you mean instead of `latest`",
-        timelines.join(", and ")
-    )]
-    Ambiguous { target: Target, timelines: Vec<String> },
-}
-
 impl Chart {
     /// Best first. Each node that recorded the revision gives one.
     pub fn routes_to(&self, revision: u64) -> Result<Vec<Route<'_>>, Refusal> {
         let target = Target::Revision(revision);
-        let lines = self.one_history(target)?;
-        let mut routes = routes(&lines, revision);
-        if lines.is_empty() {
-            let base = self.snapshots.iter().rfind(|copy| copy.facts.revision == Some(revision));
-            routes.extend(base.map(Route::alone));
-        }
-        self.unless_empty(routes, target, &lines)
+        let history = self.history_with(revision)?;
+        let lines: Vec<_> = self.lines_of(history).filter(|line| line.spans(target)).collect();
+        let snapshots = history.into_iter().flat_map(|history| &self.histories[&history].snapshots);
+        let exact = snapshots.rev().find(|copy| copy.facts.revision == Some(revision));
+        let found = exact.map_or_else(|| routes(&lines, revision), |base| vec![Route::alone(base)]);
+        self.unless_empty(found, target, &lines)
     }
 
+    /// To the highest revision that a snapshot or any node's log has of the history.
     pub fn routes_to_the_end(&self) -> Result<Vec<Route<'_>>, Refusal> {
-        // A history goes on across a gap, but not across a restore.
-        let goes_on = |line: &&Line| line.timeline.cause != Cause::Restored;
-        let mut newest = self.meant().max_by_key(|line| line.end().at);
-        while self.is_narrowed
-            && let Some(next) = newest.and_then(|line| self.after(line)).filter(goes_on)
-        {
-            newest = Some(next);
-        }
-        let newest = newest.or_else(|| self.lines.iter().max_by_key(|line| line.end().at));
-        let is_beyond_the_log = |snapshot: &&Record| {
-            newest.is_none_or(|line| {
-                mark_of(snapshot).at > line.end().at && !line.bases.contains(snapshot)
-            })
+        let (Some(subject), Some(newest)) = (self.subject, self.newest_snapshot()) else {
+            return Err(self.unreachable(Target::End, &[]));
         };
-        if let Some(snapshot) = self.snapshots.last().filter(is_beyond_the_log) {
-            return Ok(vec![Route::alone(snapshot)]);
-        }
-        let is_current = |line: &&Line| {
-            newest.is_some_and(|newest| {
-                line.agrees_with(newest)
-                    && line.end().at.duration_until(newest.end().at) <= SAME_TIME
-            })
+        let extent = &self.histories[&subject];
+        let is_unplaced = |line: &&Line| line.placement.history().is_none();
+        // One without a snapshot that is dated before all of this history is left from an older one.
+        let is_relevant = |line: &&Line| !is_unplaced(line) || line.end().at >= extent.dates.0;
+        let mut lines: Vec<_> = self.lines_of(Some(subject)).filter(is_relevant).collect();
+        let is_later_history = |line: &&Line| {
+            !line.placement.allows(subject)
+                && self.after(line).is_none()
+                && (line.end().at > extent.dates.1 || self.goes_back_to(line, subject))
         };
-        let mut lines: Vec<_> = self.lines.iter().filter(is_current).collect();
-        let end = lines.iter().map(|line| line.end().revision).max().unwrap_or(0);
-        lines.retain(|line| line.end().revision == end);
-        self.unless_empty(routes(&lines, end), Target::End, &lines)
+        let later: Vec<_> =
+            self.lines.iter().filter(is_unplaced).filter(is_later_history).collect();
+        if !self.is_narrowed && !later.is_empty() {
+            return Err(self.unreachable(Target::End, &later));
+        }
+        let end = lines.iter().map(|line| line.end().revision).max();
+        if end <= newest.facts.revision {
+            return Ok(vec![Route::alone(newest)]);
+        }
+        lines.retain(|line| Some(line.end().revision) == end);
+        self.unless_empty(routes(&lines, end.unwrap_or(0)), Target::End, &lines)
     }
 
     /// The segments that say which revision was current at `time`, one for each node that knows.
     pub fn witnesses(&self, time: Timestamp) -> Result<Vec<(&Line, SegmentName)>, Refusal> {
         let target = Target::Time(time);
-        let lines = self.one_history(target)?;
-        let witness = |line: &&'_ Line| {
-            line.segments
-                .iter()
-                .rfind(|name| (name.after.at..=name.end.at).contains(&time))
-                .copied()
+        let is_meant = |line: &&Line| {
+            !self.is_narrowed || self.subject.is_some_and(|subject| line.placement.allows(subject))
         };
-        let found = lines.iter().filter_map(|line| Some((*line, witness(line)?))).collect();
+        let lines: Vec<_> =
+            self.lines.iter().filter(is_meant).filter(|line| line.spans(target)).collect();
+        let usable = |line: &&&Line| !self.is_narrowed || !line.bases.is_empty();
+        // One node's clock shows a time twice after it was set back.
+        let agrees = |a: &Line, b: &Line| {
+            a.timeline.id == b.timeline.id
+                || (a.timeline.node_name != b.timeline.node_name
+                    && a.placement.history().is_none_or(|history| b.placement.allows(history)))
+        };
+        if !lines.iter().filter(usable).all(|a| lines.iter().filter(usable).all(|b| agrees(a, b))) {
+            let timelines = lines.iter().map(|line| line.describe(target)).collect();
+            return Err(Refusal::Ambiguous { target, timelines });
+        }
+        let witness = |line: &&'_ Line| {
+            let mut segments = line.segments.iter();
+            segments.rfind(|name| (name.after.at..=name.end.at).contains(&time)).copied()
+        };
+        let placed = lines.iter().filter(|line| line.placement.history().is_some());
+        let found = placed.filter_map(|line| Some((*line, witness(line)?))).collect();
         self.unless_empty(found, target, &lines)
     }
 
@@ -95,42 +94,65 @@ impl Chart {
         self.unless_empty(routes(&lines, revision), Target::Time(time), &lines)
     }
 
-    /// The snapshot most likely to hold `revision` in its own history, since etcd was last rolled back.
+    /// The snapshot most likely to hold `revision` among its own old versions.
     pub fn first_after(&self, revision: u64) -> Option<&Record> {
-        let mut ceiling = u64::MAX;
-        let has_passed = |copy: &&Record| {
-            let own = mark_of(copy).revision;
-            (revision..=std::mem::replace(&mut ceiling, own)).contains(&own)
+        let history = self.history_with(revision).ok()?.or(self.subject)?;
+        self.histories[&history].snapshots.iter().find(|copy| copy.facts.revision >= Some(revision))
+    }
+
+    pub(super) fn snapshots(&self) -> impl Iterator<Item = &Record> {
+        self.histories.values().flat_map(|extent| &extent.snapshots)
+    }
+
+    /// Those that are on the history, or may be.
+    fn lines_of(&self, history: Option<HistoryRef>) -> impl Iterator<Item = &Line> {
+        self.lines.iter().filter(move |line| match history {
+            Some(history) => line.placement.allows(history),
+            None => line.placement.history().is_none(),
+        })
+    }
+
+    /// Whether its node came to `line` from `history`, by way of timelines without a snapshot.
+    fn goes_back_to(&self, line: &Line, history: HistoryRef) -> bool {
+        let before = |line: &&Line| {
+            self.lines.iter().find(|other| line.timeline.comes_after(&other.timeline))
         };
-        self.snapshots.iter().rev().take_while(has_passed).last()
+        let mut chain = std::iter::successors(Some(line), before).take(self.lines.len());
+        chain.find_map(|line| line.placement.history()) == Some(history)
     }
 
-    fn meant(&self) -> impl Iterator<Item = &Line> {
-        self.lines.iter().filter(|line| !self.is_narrowed || !line.bases.is_empty())
-    }
-
-    /// The same node's next timeline.
-    pub fn after(&self, line: &Line) -> Option<&Line> {
-        let later = self.lines.iter().skip_while(|other| other.timeline.id != line.timeline.id);
-        later.skip(1).find(|other| other.timeline.node_name == line.timeline.node_name)
-    }
-
-    fn one_history(&self, target: Target) -> Result<Vec<&Line>, Refusal> {
-        let lines: Vec<_> = self.meant().filter(|line| line.spans(target)).collect();
-        if lines.iter().all(|line| lines.iter().all(|other| line.agrees_with(other))) {
-            return Ok(lines);
+    /// The one history that has had this revision, whether or not it can be restored.
+    fn history_with(&self, revision: u64) -> Result<Option<HistoryRef>, Refusal> {
+        if self.is_narrowed {
+            return Ok(self.subject);
         }
-        let describe = |line: &&Line| {
-            let has_passed = |base: &&Record| match target {
-                Target::Revision(revision) => base.facts.revision <= Some(revision),
-                Target::Time(time) => mark_of(base).at <= time,
-                Target::End => true,
-            };
-            let base = line.bases.iter().rfind(has_passed);
-            let base = base.map_or("no snapshot".to_owned(), |base| base.name.to_string());
-            format!("{} from {} to {}, with {base}", line.timeline.id, line.start(), line.end())
+        let target = Target::Revision(revision);
+        let has_it = |(_, extent): &(_, &Extent)| {
+            (extent.revisions.0..=extent.revisions.1).contains(&revision)
         };
-        Err(Refusal::Ambiguous { target, timelines: lines.iter().map(describe).collect() })
+        let holders: Vec<_> = self.histories.iter().filter(has_it).collect();
+        let is_another = |line: &&Line| {
+            matches!(&line.placement, Placement::Perhaps(any) if holders.iter().all(|(history, _)| !any.contains(history)))
+                && (line.timeline.began.revision..=line.end().revision).contains(&revision)
+        };
+        let unplaced: Vec<_> = self.lines.iter().filter(is_another).collect();
+        if holders.is_empty() || (holders.len() == 1 && unplaced.is_empty()) {
+            return Ok(holders.first().map(|(history, _)| **history));
+        }
+        let describe = |(_, extent): &(_, &Extent)| {
+            let base = extent.snapshots.iter().rfind(|base| base.facts.revision <= Some(revision));
+            let base = base
+                .or(extent.snapshots.first())
+                .map_or("no snapshot".to_owned(), |base| base.name.to_string());
+            format!(
+                "revisions {} to {}, with {base}",
+                extent.revisions.0.max(1),
+                extent.revisions.1
+            )
+        };
+        let timelines =
+            holders.iter().map(describe).chain(unplaced.iter().map(|line| line.describe(target)));
+        Err(Refusal::Ambiguous { target, timelines: timelines.collect() })
     }
 
     fn unless_empty<T>(
@@ -139,70 +161,7 @@ impl Chart {
         target: Target,
         lines: &[&Line],
     ) -> Result<Vec<T>, Refusal> {
-        if !found.is_empty() {
-            return Ok(found);
-        }
-        // The order in which the target counts.
-        let rank = |mark: &Mark| match target {
-            Target::Revision(_) => (i128::from(mark.revision), mark.at.as_nanosecond()),
-            Target::Time(_) | Target::End => (mark.at.as_nanosecond(), mark.revision.into()),
-        };
-        let is_before = |mark: &Mark| match target {
-            Target::Revision(revision) => mark.revision < revision,
-            Target::Time(time) => mark.at <= time,
-            Target::End => true,
-        };
-        let ranges = self.lines.iter().flat_map(Line::ranges).flat_map(<[Mark; 2]>::from);
-        let (before, after): (Vec<_>, Vec<_>) =
-            ranges.chain(self.snapshots.iter().map(mark_of)).partition(is_before);
-        let (before, after) =
-            (before.into_iter().max_by_key(rank), after.into_iter().min_by_key(rank));
-
-        let hole = |line: &&Line| {
-            Some(line.ranges().map(|(_, end)| end).filter(is_before).last()?.revision)
-        };
-        let next = self
-            .lines
-            .iter()
-            .filter(|line| !is_before(&line.start()))
-            .min_by_key(|line| rank(&line.start()));
-        let has_begun = self.lines.iter().any(|line| is_before(&line.start()));
-        let why = match (lines.iter().filter_map(hole).max(), next) {
-            _ if self.is_narrowed && self.snapshots.is_empty() => {
- "no manifest gives that snapshot's revision; if it was copied here, copy its file in .manifests too".to_owned()
- }
- (Some(last), _) => {
-                format!("it lies beyond a gap: the segment after revision {last} is missing")
-            }
-            _ if self.is_narrowed
-                && self.lines.iter().any(|line| line.bases.is_empty() && line.spans(target)) =>
-            {
-                "a gap lies between it and that snapshot".to_owned()
-            }
-            _ if lines
-                .iter()
-                .any(|line| line.bases.iter().any(|base| is_before(&mark_of(base)))) =>
-            {
-                "the segments that follow the snapshot before it are gone".to_owned()
-            }
-            _ if !lines.is_empty() => "no snapshot of its timeline comes before it".to_owned(),
-            _ if self.lines.is_empty() => "no change log follows the snapshots".to_owned(),
-            (_, Some(next)) if has_begun => {
-                format!("it lies in a gap, since {}", next.timeline.cause)
-            }
-            (_, Some(_)) => "the change log starts after it".to_owned(),
-            (_, None) => "the change log ends before it".to_owned(),
-        };
-        let nearest = match (before, after) {
-            (Some(before), Some(after)) if before.revision != after.revision => {
-                format!("the nearest points that can be reached are {before} and {after}")
-            }
-            (Some(only), _) | (None, Some(only)) => {
-                format!("the nearest point that can be reached is {only}")
-            }
-            (None, None) => "`etcd-snapshotd status` shows what can be reached".to_owned(),
-        };
-        Err(Refusal::Unreachable { target, why, nearest })
+        if found.is_empty() { Err(self.unreachable(target, lines)) } else { Ok(found) }
     }
 }
 
@@ -222,7 +181,19 @@ fn routes<'a>(lines: &[&'a Line], to: u64) -> Vec<Route<'a>> {
 }
 
 impl Line {
-    fn spans(&self, target: Target) -> bool {
+    /// For a refusal: what it covers, and the snapshot to name in order to get `target` from it.
+    fn describe(&self, target: Target) -> String {
+        let has_passed = |base: &&Record| match target {
+            Target::Revision(revision) => base.facts.revision <= Some(revision),
+            Target::Time(time) => base.started() <= time,
+            Target::End => true,
+        };
+        let base = self.bases.iter().rfind(has_passed);
+        let base = base.map_or("no snapshot".to_owned(), |base| base.name.to_string());
+        format!("{} from {} to {}, with {base}", self.timeline.id, self.start(), self.end())
+    }
+
+    pub(super) fn spans(&self, target: Target) -> bool {
         match target {
             Target::Revision(revision) => {
                 (self.start().revision + 1..=self.end().revision).contains(&revision)

@@ -1,5 +1,6 @@
 //! Routes and expiry, on logs with holes and overlaps that no test could wait for.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -7,9 +8,11 @@ use proptest::prelude::*;
 
 use super::expiry::Policy;
 use super::route::cover;
-use super::{Cause, Chart, Listing, Mark, SegmentName, Timeline};
+use super::{Cause, Chart, Listing, Mark, SegmentName, Timeline, TimelineId};
+use crate::lineage::Viewpoint;
 use crate::model::{
-    Compression, Facts, JobName, NodeName, Origin, Record, SnapshotName, Status, StoreName,
+    Compression, Facts, Fingerprint, JobName, NodeName, Origin, Position, Record, SnapshotName,
+    Status, StoreName,
 };
 
 /// One revision a second.
@@ -22,7 +25,9 @@ fn node() -> NodeName {
 }
 
 fn listing(spans: &[(u64, u64)]) -> Listing {
-    let timeline = Timeline::new(1, (node(), None), ("ab".to_owned(), None), mark(1), Cause::First);
+    let etcd = ("ab".to_owned(), Position::at(1));
+    let timeline =
+        Timeline::new(TimelineId([1; 8]), (node(), None), etcd, (None, Cause::First), mark(1).at);
     let mut listing = Listing::default();
     for (after, length) in spans {
         let (after, end) = (mark(*after), mark(after + length));
@@ -49,6 +54,34 @@ fn snapshots(revisions: &[u64]) -> Vec<Record> {
     revisions.iter().map(snapshot).collect()
 }
 
+fn viewpoint(node: &NodeName) -> Viewpoint<'_> {
+    Viewpoint { node, cluster: None, instance: Fingerprint([0; 8]) }
+}
+
+fn chart(listing: &Listing, snapshots: &[Record]) -> Chart {
+    Chart::new(&[listing], &snapshots.iter().collect::<Vec<_>>(), viewpoint(&node()), |_| true)
+}
+
+fn expired(
+    listing: &Listing,
+    snapshots: &[Record],
+    window: Duration,
+    now: Timestamp,
+) -> Vec<SegmentName> {
+    let node = node();
+    let policy = Policy {
+        viewpoint: viewpoint(&node),
+        local: listing,
+        current: None,
+        window,
+        now,
+        clock_error: Duration::ZERO,
+        pins: &BTreeMap::new(),
+        is_owed: &|_| false,
+    };
+    policy.expired(listing, &chart(listing, snapshots)).segments
+}
+
 fn spans() -> impl Strategy<Value = Vec<(u64, u64)>> {
     prop::collection::vec((1..60u64, 0..12u64), 1..20)
 }
@@ -58,7 +91,7 @@ proptest! {
     fn a_route_exists_just_when_no_revision_is_missing(
         spans in spans(), bases in prop::collection::vec(1..70u64, 0..4), to in 1..75u64,
     ) {
-        let chart = Chart::new([&listing(&spans)], None, &snapshots(&bases));
+        let chart = chart(&listing(&spans), &snapshots(&bases));
         let has = |revision| spans.iter().any(|(after, length)| *after < revision && revision <= after + length);
         let base = bases.iter().filter(|base| **base <= to).max();
         let route = chart.routes_to(to).ok().and_then(|routes| routes.into_iter().next());
@@ -75,13 +108,12 @@ proptest! {
         spans in spans(), bases in prop::collection::vec(1..70u64, 0..4), window in 1..80u64,
     ) {
         let (mut listing, snapshots) = (listing(&spans), snapshots(&bases));
-        let before = Chart::new([&listing], None, &snapshots);
+        let before = chart(&listing, &snapshots);
         let (window, now) = (Duration::from_secs(window), mark(1000).at);
-        let policy = Policy { node: &node(), current: None, window, now, is_owed: &|_| false };
-        let expired = policy.expired(&before);
+        let expired = expired(&listing, &snapshots, window, now);
         listing.segments.retain(|name, _| !expired.contains(name));
 
-        let (after, end) = (Chart::new([&listing], None, &snapshots), before.lines[0].end().revision);
+        let (after, end) = (chart(&listing, &snapshots), before.lines[0].end().revision);
         for to in end.saturating_sub(window.as_secs())..=end {
             let base = before.routes_to(to).ok().map(|routes| routes[0].from());
             if base.is_none_or(|base| base + 2 * window.as_secs() >= end) {
@@ -97,11 +129,7 @@ fn only_a_good_snapshot_near_the_window_holds_the_log() {
     let listing = listing(&(1..100).map(|after| (after, 1)).collect::<Vec<_>>());
     let oldest_kept = |snapshots: &[Record]| {
         let (window, now) = (Duration::from_secs(20), mark(100).at);
-        let policy = Policy { node: &node(), current: None, window, now, is_owed: &|_| false };
-        policy
-            .expired(&Chart::new([&listing], None, snapshots))
-            .last()
-            .map(|name| name.end.revision + 1)
+        expired(&listing, snapshots, window, now).last().map(|name| name.end.revision + 1)
     };
     assert_eq!(oldest_kept(&snapshots(&[5, 90, 95])), Some(90));
     assert_eq!(oldest_kept(&snapshots(&[5, 95])), Some(5));

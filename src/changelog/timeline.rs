@@ -1,18 +1,17 @@
 //! The small JSON file that says whose a timeline is, and why it began.
 
 use std::fmt;
-use std::str::FromStr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{FOLDER, Mark};
-use crate::model::{ClusterName, NodeName, Record, Status, versioned};
+use crate::lineage::Trace;
+use crate::model::{ClusterName, NodeName, Position, Record, Status, TimelineId, versioned};
 
 const VERSION: u64 = 1;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TimelineId(#[serde(with = "hex")] pub(super) [u8; 8]);
+/// Only a restore's bump moves the revision this far.
+const BUMP: u64 = 100_000_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +29,13 @@ pub struct Timeline {
     pub began: Mark,
     /// How far raft's index was at least ahead of that revision. A restore lowers it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub raft_lead: Option<i64>,
+    raft_lead: Option<i64>,
+    /// All that raft said then. The first release did not write it down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    position: Option<Position>,
+    /// The same node's timeline before it. The first release did not write it down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    previous: Option<TimelineId>,
     pub cause: Cause,
 }
 
@@ -51,39 +56,76 @@ impl Timeline {
     pub const MAX_SIZE: usize = 64 << 10;
 
     pub fn new(
-        number: u64,
+        id: TimelineId,
         (node_name, cluster_name): (NodeName, Option<ClusterName>),
-        (cluster_id, raft_lead): (String, Option<i64>),
-        began: Mark,
-        cause: Cause,
+        (cluster_id, position): (String, Position),
+        (previous, cause): (Option<&Self>, Cause),
+        now: Timestamp,
     ) -> Self {
-        let id = TimelineId(rand::random());
         Self {
             version: VERSION,
             id,
-            number,
+            number: previous.map_or(1, |previous| previous.number.saturating_add(1)),
             node_name,
             cluster_name,
             cluster_id,
-            began,
-            raft_lead,
+            began: Mark::new(position.revision, now),
+            raft_lead: Some(position.raft_lead.0),
+            position: Some(position),
+            previous: previous.map(|previous| previous.id),
             cause,
         }
+    }
+
+    /// Where etcd stood as it began.
+    fn position(&self) -> Position {
+        let unknown = Position::at(self.began.revision);
+        let lead = (self.raft_lead.unwrap_or(unknown.raft_lead.0), unknown.raft_lead.1);
+        self.position.unwrap_or(Position { raft_lead: lead, ..unknown })
+    }
+
+    /// Whether an etcd with this ID, at this position, has been restored since the log was at `end`.
+    pub fn is_left_by(&self, end: u64, cluster_id: &str, position: &Position) -> bool {
+        cluster_id != self.cluster_id
+            || !position.can_follow(&self.position())
+            || position.revision.checked_sub(end).is_none_or(|behind| behind >= BUMP)
+    }
+
+    /// Whether it is the same node's next timeline after `other`.
+    pub(super) fn comes_after(&self, other: &Self) -> bool {
+        let by_number = || {
+            self.node_name == other.node_name
+                && self.number.checked_sub(1) == Some(other.number)
+                && (other.began.at <= self.began.at || self.cause == Cause::ClockSetBack)
+        };
+        self.previous.map_or_else(by_number, |previous| previous == other.id)
+    }
+
+    /// What it shows of its history, if its log ends at `end` and these are all timelines.
+    pub(super) fn trace(&self, end: Mark, all: &[&Self]) -> Trace<'_> {
+        Trace {
+            id: self.id,
+            cluster_id: &self.cluster_id,
+            began: self.position(),
+            began_at: self.began.at,
+            end: end.revision,
+            ended_at: end.at,
+            previous: self
+                .previous
+                .or_else(|| Some(all.iter().find(|other| self.comes_after(other))?.id)),
+            follows_a_restore: self.cause == Cause::Restored,
+            is_last: !all.iter().any(|other| other.comes_after(self)),
+        }
+    }
+
+    /// Where the description of the timeline `id` lies.
+    pub fn key(id: TimelineId) -> String {
+        format!("{FOLDER}/{id}.json")
     }
 
     /// One from before the first store was configured names no cluster.
     pub fn is_of_cluster(&self, cluster: Option<&ClusterName>) -> bool {
         self.cluster_name.is_none() || self.cluster_name.as_ref() == cluster
-    }
-
-    /// Whether the snapshot was taken of the same etcd, since this timeline began.
-    pub fn admits(&self, snapshot: &Record) -> bool {
-        snapshot.facts.cluster_id.as_ref() == Some(&self.cluster_id)
-            && snapshot.facts.revision >= Some(self.began.revision)
-            && match snapshot.facts.started_at {
-                Some(started) => started >= self.began.at,
-                None => snapshot.name.taken().as_second() >= self.began.at.as_second(),
-            }
     }
 
     pub fn to_json(&self) -> Vec<u8> {
@@ -98,7 +140,7 @@ impl Timeline {
 }
 
 /// What a snapshot must be for the newest revisions to be restorable from it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BaseNeeded {
     pub timeline: Timeline,
     /// The log has no hole after this.
@@ -106,32 +148,12 @@ pub struct BaseNeeded {
 }
 
 impl BaseNeeded {
-    pub fn is_met_by(&self, snapshot: &Record) -> bool {
+    pub fn is_met_by(&self, snapshot: &Record, now: Timestamp) -> bool {
+        let trace = self.timeline.trace(self.timeline.began, &[]);
         snapshot.status == Status::Successful
-            && self.timeline.admits(snapshot)
             && snapshot.facts.revision >= Some(self.revision)
-            && snapshot.name.taken() <= Timestamp::now()
-    }
-}
-
-impl TimelineId {
-    pub fn key(self) -> String {
-        format!("{FOLDER}/{self}.json")
-    }
-}
-
-impl FromStr for TimelineId {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let id = hex::FromHex::from_hex(text).map(Self).map_err(drop)?;
-        (id.to_string() == text).then_some(id).ok_or(())
-    }
-}
-
-impl fmt::Display for TimelineId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
+            && (trace.is_claimed_by(snapshot)
+                || (trace.admits(snapshot) && snapshot.started() <= now))
     }
 }
 
@@ -143,7 +165,7 @@ impl fmt::Display for Cause {
             Self::FarBehind => "the log had fallen more than max_backlog behind",
             Self::Restored => "the cluster was restored or replaced",
             Self::ClockSetBack => "the clock was set back",
-            Self::TooLarge => "one revision was too large to record",
+            Self::TooLarge => "a revision or a backlog was too large to record",
             Self::Silent => "etcd's watch kept falling silent",
         })
     }

@@ -99,7 +99,7 @@ impl Writer {
 
     /// Writes the timeline's description, and a first frame that says where it began.
     pub fn begin(&mut self, timeline: Timeline, headroom: u64) -> io::Result<Tip> {
-        durable::write(&self.snapshot_dir.join(timeline.id.key()), &timeline.to_json())?;
+        durable::write(&self.snapshot_dir.join(Timeline::key(timeline.id)), &timeline.to_json())?;
         let mut tip = Tip { mark: timeline.began, timeline, digest: None };
         let flush = Flush { batch: Batch::default(), end: tip.mark, digest: None };
         self.append(&mut tip, &flush, headroom)?;

@@ -15,19 +15,22 @@ use crate::supervisor;
 #[derive(clap::Args)]
 pub struct Args {
     /// Exact names, as `list` shows them
-    #[arg(value_name = "NAME", required_unless_present = "job", conflicts_with_all = ["job", "node", "all"])]
+    #[arg(value_name = "NAME", required_unless_present = "whole", conflicts_with_all = ["job", "node", "cluster_id", "all"])]
     names: Vec<SnapshotName>,
     /// Only in this store; the snapshot folder is called "local"
     #[arg(long)]
     store: Option<StoreName>,
     /// The series to delete with --all
-    #[arg(long, requires = "all")]
+    #[arg(long, group = "whole", requires = "all")]
     job: Option<JobName>,
     /// The node whose series it is, or in cluster scope the cluster [default: this one]
     #[arg(long, requires = "job")]
     node: Option<NodeName>,
-    /// Delete every snapshot of the series
-    #[arg(long, requires = "job")]
+    /// Another cluster in this folder to delete with --all, as `status` names it
+    #[arg(long, value_name = "ID", group = "whole", requires = "all")]
+    cluster_id: Option<String>,
+    /// Delete every snapshot of the series, or of the cluster with its change log
+    #[arg(long, requires = "whole")]
     all: bool,
     /// Confirm --all
     #[arg(long)]
@@ -50,16 +53,20 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let settings = catalog.settings();
     let stores = session::chosen_stores(settings, args.store.as_ref())?;
     let node = |job| args.node.clone().unwrap_or_else(|| settings.name_in_series(job));
-    let selection =
-        match &args.job {
-            None => Selection::Names(args.names),
-            Some(job) if args.yes => Selection::Series { job: job.clone(), node: node(job) },
-            Some(job) => return Err(Usage(format!(
-                "this would delete every snapshot of job {job} from node {}; add --yes to confirm",
-                node(job)
-            ))
-            .into()),
-        };
+    let (selection, whole) = match (&args.job, &args.cluster_id) {
+        (Some(job), _) => (
+            Selection::Series { job: job.clone(), node: node(job) },
+            Some(format!("job {job} from node {}", node(job))),
+        ),
+        (None, Some(id)) => (Selection::Cluster(id.clone()), Some(format!("cluster {id}"))),
+        (None, None) => (Selection::Names(args.names), None),
+    };
+    if let Some(whole) = whole.filter(|_| !args.yes) {
+        return Err(Usage(format!(
+            "this would delete every snapshot of {whole}; add --yes to confirm"
+        ))
+        .into());
+    }
     let stop = supervisor::cancel_on_termination()?;
     let turn = session::wait_for_turn(settings, &stop).await?;
     let context = Context { catalog: &catalog, turn: &turn, progress: &session.bars, stop: &stop };

@@ -8,7 +8,7 @@ use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::{self, Session};
 use crate::index::health;
-use crate::model::{ClusterName, JobName, Record, Status, StoreName, text};
+use crate::model::{ClusterName, JobName, Owner, Record, Status, StoreName, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,6 +65,16 @@ fn render(records: &[&Record], cluster: Option<&ClusterName>) -> String {
             .facts
             .other_cluster(cluster)
             .map(|other| format!("it belongs to cluster {other}"));
+        let other = other.or_else(|| {
+            let id = record
+                .facts
+                .cluster_id
+                .as_ref()
+                .filter(|_| record.standing.owner == Owner::OtherCluster)?;
+            Some(format!(
+                "it is of cluster ID {id}, and several clusters share this folder; see `status`"
+            ))
+        });
         let note = other.or_else(|| record.message.clone().or(record.held.clone())).map(|note| {
             let next = notes.len() + 1;
             format!(" [{}]", notes.entry(note).or_insert(next))

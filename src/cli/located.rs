@@ -12,8 +12,8 @@ use super::session::Session;
 use crate::archive::Keys;
 use crate::database::HashCheck;
 use crate::durable::blocking;
-use crate::index::Catalog;
-use crate::model::{Damage, Record, SnapshotName, Status, text};
+use crate::index::{Catalog, Event};
+use crate::model::{Damage, Owner, Record, SnapshotName, Status, StoreName, text};
 use crate::restore::{Onward, Reading, Suspect};
 use crate::source::{ReadError, Source};
 use crate::space::Reserve;
@@ -79,9 +79,15 @@ impl Located {
     pub async fn is_in_a_remote_store(&self) -> bool {
         let Place::Stored(record, catalog) = &self.place else { return false };
         let is_remote_copy = |copy: &Record| {
-            copy.name == record.name && !copy.store.is_local() && copy.status.is_intact()
+            copy.is_copy_of(record) && !copy.store.is_local() && copy.status.is_intact()
         };
         is_remote_copy(record) || catalog.index().await.records.iter().any(is_remote_copy)
+    }
+
+    /// Its store, if another has a different snapshot of the same name.
+    pub async fn store_if_ambiguous(&self) -> Option<&StoreName> {
+        let Place::Stored(record, catalog) = &self.place else { return None };
+        catalog.index().await.namesake_of(record).map(|_| &record.store)
     }
 
     /// Why its manifest calls it suspect.
@@ -126,6 +132,11 @@ impl Located {
         {
             warn!("{self} belongs to cluster {other}");
         }
+        if self.record().is_some_and(|record| record.standing.owner == Owner::OtherCluster) {
+            warn!(
+                "{self} is of one of several clusters that share its folder, and not known to be of this node's"
+            );
+        }
         // Before any download, so that the refusal comes at once.
         if let Some(record) = self.record().filter(|record| record.name.is_encrypted()) {
             ensure!(
@@ -160,14 +171,10 @@ impl Located {
         if let (Place::Stored(record, catalog), Some(ReadError::Corrupt(cause))) =
             (&self.place, error)
         {
-            let (store, name, cause) = (record.store.clone(), record.name.clone(), cause.clone());
-            let index = catalog
-                .update(move |index| index.mark_damaged(&store, &name, Damage::Bytes, &cause))
-                .await;
-            if let Some(other) = index
-                .records
-                .iter()
-                .find(|copy| copy.name == record.name && copy.status.is_intact())
+            catalog.record(Event::found_damaged(record, Damage::Bytes, cause.clone())).await;
+            let index = catalog.index().await;
+            if let Some(other) =
+                index.records.iter().find(|copy| copy.is_copy_of(record) && copy.status.is_intact())
             {
                 warn!("{self} is damaged, but there is another copy: try --from {}", other.store);
             }

@@ -82,7 +82,7 @@ enum Command {
     /// Rehearse a restore: boot a private etcd on a copy, and check what it serves
     Drill(drill::Args),
     /// Show how each job and store is doing; exit 1 if one is overdue or failing
-    Status,
+    Status(status::Args),
     /// Check the configuration offline, and show the effective settings and the next runs
     CheckConfig,
     /// Check etcd, certificates, the disk and each right on each store, and say how to fix what fails
@@ -142,7 +142,7 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Drill(args) => Box::pin(drill::run(args, session)).await,
         Command::KeepEtcd => drill::keep_etcd(session),
         Command::Tether(args) => tether::run(&args),
-        Command::Status => status::run(session).await,
+        Command::Status(args) => status::run(args, session).await,
         Command::CheckConfig => check_config::run(session),
         Command::Doctor => Box::pin(doctor::run(session)).await,
         Command::Manuals { folder } => manuals::run(&folder),

@@ -13,7 +13,7 @@ use crate::index::health;
 use crate::model::{JobName, Record, SnapshotName, StoreName};
 use crate::retention::Keep;
 use crate::settings::Settings;
-use crate::{store, supervisor};
+use crate::supervisor;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,14 +76,16 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let (catalog, progress, stop) = (&catalog, &session.bars, &stop);
     let mode = turn
         .as_ref()
-        .map_or(Mode::DryRun, |turn| Mode::Apply(Context { catalog, turn, progress, stop }));
+        .map_or(Mode::DryRun, |turn| Mode::Command(Context { catalog, turn, progress, stop }));
     let pruner = Pruner {
         catalog,
         progress,
         foreign: if args.adopt { Foreign::Adopt } else { Foreign::Leave },
         mode,
     };
-    let outcomes = stop.run_until_cancelled(pruner.prune(&targets)).await.context("interrupted")?;
+    let outcomes = stop.run_until_cancelled(pruner.prune(&targets)).await;
+    catalog.save().await;
+    let outcomes = outcomes.context("interrupted")?;
 
     let report: Vec<_> = targets
         .iter()
@@ -93,7 +95,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     session
         .output
         .print(&report, || report.iter().map(Series::render).collect::<Vec<_>>().join("\n\n"))?;
-    let mut errors: Vec<_> = outcomes.iter().flat_map(errors).collect();
+    let mut errors: Vec<_> = outcomes.iter().flat_map(Outcome::errors).collect();
     errors.sort_by_key(ToString::to_string);
     errors.dedup_by_key(|error| error.to_string());
     for error in &errors {
@@ -124,21 +126,6 @@ impl Args {
                 Ok(Target { job: job.clone(), store, keep })
             })
             .collect()
-    }
-}
-
-fn errors(outcome: &Outcome) -> Vec<&store::Error> {
-    match outcome {
-        Outcome::LeftToTheBucket | Outcome::PutOnly => Vec::new(),
-        Outcome::Unlisted(error) => vec![error],
-        Outcome::Pruned { verdicts, segments } => {
-            (verdicts.iter())
-                .filter_map(|(_, verdict)| {
-                    if let Verdict::DeleteFailed(error) = verdict { Some(error) } else { None }
-                })
-                .chain(segments.as_ref().err())
-                .collect()
-        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::archive::Keys;
 use crate::changelog::Refusal;
 use crate::config;
 use crate::database::Membership;
-use crate::index::{Catalog, Selector};
+use crate::index::{Catalog, Filter, Selector};
 use crate::model::{JobName, NodeName, StoreName, Target};
 use crate::restore::{Finder, Found};
 use crate::supervisor;
@@ -31,6 +31,9 @@ pub struct SnapshotArg {
     /// With "latest": only this node's snapshots
     #[arg(long)]
     pub node: Option<NodeName>,
+    /// With "latest": which of several clusters in one folder, as `status` names them
+    #[arg(long, value_name = "ID")]
+    cluster_id: Option<String>,
     /// A file of age or SSH private keys, beside the configured ones; may be repeated
     #[arg(long, short, value_name = "FILE")]
     pub identity: Vec<PathBuf>,
@@ -73,13 +76,14 @@ impl SnapshotArg {
 
     pub fn meant(&self) -> Result<Meant, Usage> {
         if self.is_latest() {
-            return Ok(Meant::Stored(Selector::Latest {
+            return Ok(Meant::Stored(Selector::Latest(Filter {
                 job: self.job.clone(),
                 node: self.node.clone(),
-            }));
+                cluster_id: self.cluster_id.as_ref().map(|id| id.trim().to_lowercase()),
+            })));
         }
-        if self.job.is_some() || self.node.is_some() {
-            return Err(Usage("--job and --node only narrow \"latest\"".to_owned()));
+        if self.job.is_some() || self.node.is_some() || self.cluster_id.is_some() {
+            return Err(Usage("--cluster-id, --job and --node only narrow \"latest\"".to_owned()));
         }
         match (self.snapshot.to_str().unwrap_or_default().parse(), &self.from) {
             (Ok(name), from) if from.is_some() || !self.snapshot.exists() => {
@@ -135,12 +139,16 @@ impl SnapshotArg {
         } else {
             None
         };
-        let selector = match self.meant()? {
-            Meant::Stored(selector) => selector,
+        let local = StoreName::local();
+        let (selector, from) = match self.meant()? {
+            Meant::Stored(selector) => (selector, self.from.as_ref()),
             Meant::File(_) => {
                 let located = self.locate(session).await?;
                 match located.record() {
-                    Some(record) => Selector::Named(record.name.clone()),
+                    Some(record) => (
+                        Selector::Named(record.name.clone()),
+                        located.store_if_ambiguous().await.and(Some(&local)),
+                    ),
                     None if in_history.is_some() => return Ok(located),
                     None => {
                         let advice = format!(
@@ -154,12 +162,7 @@ impl SnapshotArg {
         let catalog = session.catalog().await?;
         session::chosen_stores(catalog.settings(), self.from.as_ref())?;
         let keys = self.keys(Some(&catalog))?;
-        let finder = Finder {
-            catalog: &catalog,
-            keys: &keys,
-            from: self.from.as_ref(),
-            progress: &session.bars,
-        };
+        let finder = Finder { catalog: &catalog, keys: &keys, from, progress: &session.bars };
         let find = async {
             let survey = finder.survey(&selector).await?;
             match finder.find(&survey, target).await {

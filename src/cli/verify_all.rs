@@ -32,6 +32,7 @@ pub async fn run(
         let found = catalog
             .reconcile_unless_changed(&[stores.as_slice(), &[StoreName::local()]].concat())
             .await;
+        let of_cluster = found.index.records_of(settings, selector).map_err(anyhow::Error::msg)?;
         let is_wanted = |copy: &&Record| {
             selector.allows(copy)
                 && copy.status != Status::Failed
@@ -40,7 +41,7 @@ pub async fn run(
                 && copy.facts.other_cluster(settings.cluster_name.as_ref()).is_none()
         };
         let mut findings = Vec::new();
-        for copy in found.index.records.iter().filter(is_wanted) {
+        for copy in of_cluster.into_iter().filter(is_wanted) {
             findings.extend(auditor.examine(copy).await);
         }
         let needs_repair = |finding: &Finding| {
@@ -54,15 +55,18 @@ pub async fn run(
             let copies = catalog.reconcile(&settings.store_names()).await.index.records;
             for finding in findings.iter_mut().filter(|finding| needs_repair(finding)) {
                 let is_it = |copy: &&Record| {
-                    copy.name.to_string() == finding.name && copy.store == finding.store
+                    copy.name.to_string() == finding.name
+                        && copy.store == finding.store
+                        && (copy.status == Status::Pending) == (finding.result == Verdict::Missing)
                 };
                 if let Some(copy) = copies.iter().find(is_it) {
                     auditor.repair(context, copy, &copies, finding).await;
                 }
             }
             catalog.reconcile(&stores).await;
+            catalog.save().await;
         }
-        if matches!(selector, Selector::Latest { .. }) && found.index.has_log(settings) {
+        if matches!(selector, Selector::Latest(_)) && found.index.has_log(settings) {
             let listed = stores.iter().filter(|store| found.error_of(store).is_none());
             findings.extend(
                 log_audit::examine(&catalog, &listed.cloned().collect::<Vec<_>>(), bad).await,

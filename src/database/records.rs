@@ -6,9 +6,15 @@ use prost::Message;
 
 use super::Member;
 use crate::bolt::{self, Bucket, Tally};
+use crate::model::Sample;
 
 pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
+
+/// A history's first writes are sampled, which tells a wiped etcd from the one before.
+const FIRST_SAMPLED: u64 = 64;
+/// Of the later ones, few enough to take no memory.
+const SAMPLE_INTERVAL: u64 = 1024;
 
 #[derive(Debug, Clone)]
 pub struct Contents {
@@ -19,6 +25,8 @@ pub struct Contents {
     pub leases: u64,
     /// Such as `3.5.0`.
     pub cluster_version: Option<String>,
+    /// By revision.
+    pub samples: Vec<Sample>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,12 +49,13 @@ pub struct Records {
     others: u64,
     compacted_at: u64,
     cluster_version: Option<String>,
+    samples: Vec<Sample>,
 }
 
 impl Tally for Records {
     fn record(&mut self, key: &[u8], value: Option<&[u8]>) {
         if is_revision(key, value) {
-            return;
+            return self.samples.extend(sample(key, value));
         }
         let value = value.unwrap_or_default();
         if matches!(key, FINISHED_COMPACTION | SCHEDULED_COMPACTION) {
@@ -71,6 +80,7 @@ impl Tally for Records {
         self.members.extend_from_slice(&other.members);
         self.users_and_roles += other.users_and_roles;
         self.others += other.others;
+        self.samples.extend_from_slice(&other.samples);
         self.compacted_at = self.compacted_at.max(other.compacted_at);
         self.cluster_version =
             self.cluster_version.take().or_else(|| other.cluster_version.clone());
@@ -92,7 +102,9 @@ pub fn contents(
             _ => Ok(()),
         };
     let (keys, meta) = (required("key")?, required("meta")?);
-    if keys.tally != Records::default() {
+    let mut samples = keys.tally.samples.clone();
+    samples.sort_unstable();
+    if keys.tally != (Records { samples: keys.tally.samples.clone(), ..Records::default() }) {
         return Err(StructureError::BadRecords("key"));
     }
     holds_only("lease", |records| records.leases)?;
@@ -109,6 +121,7 @@ pub fn contents(
         members: tally("members").members,
         leases: tally("lease").leases,
         cluster_version: tally("cluster").cluster_version,
+        samples,
     })
 }
 
@@ -124,6 +137,14 @@ pub fn main_revision(key: &[u8]) -> Option<u64> {
 
 pub fn revision_key(main: u64) -> Vec<u8> {
     [&main.to_be_bytes()[..], b"_", &[0; 8]].concat()
+}
+
+/// Of the first put in one of the revisions that every snapshot samples.
+fn sample(key: &[u8], value: Option<&[u8]>) -> Option<Sample> {
+    let main =
+        main_revision(key).filter(|main| *main < FIRST_SAMPLED || main % SAMPLE_INTERVAL == 0)?;
+    let [.., high, low] = crc32c::crc32c(value?).to_be_bytes();
+    (key == revision_key(main)).then_some(Sample(main, u16::from_be_bytes([high, low])))
 }
 
 fn is_revision(key: &[u8], value: Option<&[u8]>) -> bool {

@@ -1,10 +1,11 @@
 //! Who else writes to each folder, and how far back retention reaches. No I/O happens here.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use super::Check;
+use crate::changelog::Listing;
 use crate::index::{Index, Reconciled};
 use crate::model::{JobName, Status, StoreName, text};
 use crate::retention::Keep;
@@ -15,45 +16,38 @@ const RANCHER_DIR: &str = "/var/lib/rancher";
 pub fn examine(
     settings: &Settings,
     found: &Reconciled,
+    logs: &[&Listing],
     cluster_id: Option<&str>,
     now: Timestamp,
 ) -> Vec<Check> {
     // A store that cannot be listed has failed a check already, and tells nothing more.
     let listed = settings.store_names().into_iter().filter(|store| found.error_of(store).is_none());
-    let sharing = listed.map(|store| sharing(settings, &found.index, &store, cluster_id));
+    let sharing = listed.map(|store| sharing(settings, &found.index, &store));
     sharing
+        .chain([clusters(settings, &found.index, logs, cluster_id)])
         .chain(
             settings.jobs.iter().map(|(name, job)| reach(settings, &found.index, name, job, now)),
         )
         .collect()
 }
 
-/// Other nodes whose newest snapshot has our `cluster_name`, but came from another etcd.
-fn namesakes(
-    settings: &Settings,
-    index: &Index,
-    store: &StoreName,
-    cluster_id: Option<&str>,
-) -> Vec<String> {
-    let of_others =
-        index.in_store(store).map(|record| &record.facts).filter(|facts| !settings.owns(facts));
-    let newest: BTreeMap<_, _> = of_others
-        .filter_map(|facts| Some((facts.node_name.as_ref()?, facts.cluster_id.as_deref()?)))
-        .collect();
-    newest
-        .into_iter()
-        .filter(|(_, theirs)| cluster_id.is_some_and(|ours| ours != *theirs))
-        .map(|(node, _)| node.to_string())
-        .collect()
+/// Whether the snapshots under this `cluster_name` are all of one cluster.
+fn clusters(settings: &Settings, index: &Index, logs: &[&Listing], live: Option<&str>) -> Check {
+    const NAME: &str = "histories";
+    let lineage = index.lineage(settings, logs);
+    if let Some((what, fix)) = lineage.conflict() {
+        return Check::new(NAME, what).failed(fix);
+    }
+    let Some(home) = lineage.home() else { return Check::new(NAME, "there is no snapshot yet") };
+    let current = lineage.describe_history(home);
+    match live.filter(|live| lineage[home].cluster_id().is_some_and(|known| known != *live)) {
+        Some(live) => Check::new(NAME, format!("etcd has cluster ID {live}, but the newest snapshots are of {current}"))
+            .warning("after a restore, take a snapshot; if that is another cluster, give this one its own cluster_name and folder"),
+        None => Check::new(NAME, format!("the current one is {current}")),
+    }
 }
 
-fn sharing(
-    settings: &Settings,
-    index: &Index,
-    store: &StoreName,
-    cluster_id: Option<&str>,
-) -> Check {
-    let namesakes = namesakes(settings, index, store, cluster_id);
+fn sharing(settings: &Settings, index: &Index, store: &StoreName) -> Check {
     let name = format!("store {store}: sharing");
     let others = index
         .in_store(store)
@@ -71,9 +65,6 @@ fn sharing(
     if !others.is_empty() {
         Check::new(name, format!("it also holds snapshots of cluster {}", others.join(", ")))
             .warning("give each cluster a folder of its own")
-    } else if !namesakes.is_empty() {
-        Check::new(name, format!("another etcd, or this one before a restore, wrote here under our cluster_name from {}", namesakes.join(", ")))
-            .warning("give each cluster a cluster_name and a folder of its own, or `latest` may be the other's")
     } else if foreign > 0 {
         Check::new(name, format!("files without a manifest, as k3s writes them: {foreign}"))
             .warning(away_from_k3s)

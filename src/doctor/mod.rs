@@ -13,6 +13,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::changelog::Listings;
 use crate::index::Catalog;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -67,9 +68,13 @@ pub async fn examine(catalog: &Catalog) -> Vec<Check> {
     checks.extend(disk::examine(settings, &found.index, learnt.database_size));
     checks.extend(probes);
     checks.extend(recovery::examine(settings).await);
+    // A log that cannot be listed is for `status` to report.
+    let with_log = if found.index.has_log(settings) { found.listed() } else { &[] };
+    let logs = Listings::list(catalog.stores_named(with_log)).await;
     checks.extend(history::examine(
         settings,
         &found,
+        &logs.iter().collect::<Vec<_>>(),
         learnt.cluster_id.as_deref(),
         Timestamp::now(),
     ));

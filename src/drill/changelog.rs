@@ -8,6 +8,7 @@ use tracing::warn;
 use super::choose::{self, Wanted};
 use super::{Drill, NothingToDrill};
 use crate::changelog::{Refusal, Tail};
+use crate::index::Event;
 use crate::model::{DrillDetails, Record, StoreName};
 use crate::restore::{Finder, Found};
 
@@ -60,13 +61,8 @@ impl Drill<'_> {
         if let Some(failure) = proof.failure {
             bail!("{failure}");
         }
-        // A failure has the drill's own alert. A success ends no alarm about a later stretch.
-        let record = move |index: &mut crate::index::Index| {
-            if index.proof.as_ref().is_none_or(|known| known.failure.is_none()) {
-                index.proof = Some(proof);
-            }
-        };
-        self.catalog.update(record).await;
+        // A failure has the drill's own alert.
+        self.catalog.record(Event::ProvedByDrill(proof)).await;
         Ok(())
     }
 }

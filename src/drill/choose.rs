@@ -2,9 +2,7 @@
 
 use std::path::PathBuf;
 
-use jiff::Timestamp;
-
-use crate::index::{Catalog, Index, Selector};
+use crate::index::{Catalog, Filter, Index, Selector};
 use crate::model::{DrillDetails, JobName, Record, Status, StoreName, Target};
 use crate::settings::Settings;
 
@@ -31,7 +29,7 @@ impl Subject {
     }
 
     pub fn scheduled(job: JobName) -> Self {
-        let selector = Selector::Latest { job: Some(job), node: None };
+        let selector = Selector::Latest(Filter { job: Some(job), ..Filter::default() });
         Self::Stored(Wanted { selector, target: None, from: None, is_scheduled: true })
     }
 }
@@ -51,13 +49,13 @@ impl Wanted {
             details.store = Some(store.clone());
             if let Some(error) = found.failure_of(&store) {
                 // A name may be in another store, but the latest backup here cannot be had.
-                if matches!(self.selector, Selector::Latest { .. }) {
+                if matches!(self.selector, Selector::Latest(_)) {
                     return Err(error.clone().into());
                 }
                 unlisted = Some(error.clone());
             }
             let copy = self
-                .pick(settings, &found.index, &store)
+                .pick(settings, &found.index, &store)?
                 .filter(|_| found.error_of(&store).is_none());
             if let Some(copy) = copy {
                 describe(copy, details);
@@ -81,7 +79,7 @@ impl Wanted {
 
     fn job(&self) -> Option<&JobName> {
         match &self.selector {
-            Selector::Latest { job, .. } => job.as_ref(),
+            Selector::Latest(filter) => filter.job.as_ref(),
             Selector::Named(_) => None,
         }
     }
@@ -95,7 +93,7 @@ impl Wanted {
             self.job().map_or_else(|| settings.store_names(), |job| settings.stores_of(job));
         stores.retain(|store| !index.is_put_only(store));
         // The disk stands in for no store that should have the latest.
-        if stores.len() > 1 && matches!(self.selector, Selector::Latest { .. }) {
+        if stores.len() > 1 && matches!(self.selector, Selector::Latest(_)) {
             stores.retain(|store| !store.is_local());
         }
         let has_failed = |store: &StoreName| {
@@ -118,8 +116,14 @@ impl Wanted {
         settings: &Settings,
         index: &'a Index,
         store: &StoreName,
-    ) -> Option<&'a Record> {
-        let now = Timestamp::now();
+    ) -> Result<Option<&'a Record>, NothingToDrill> {
+        let lineage = index.lineage(settings, &[]);
+        let subject = match &self.selector {
+            Selector::Latest(filter) => {
+                lineage.meant(filter.cluster_id.as_deref()).map_err(NothingToDrill)?
+            }
+            Selector::Named(_) => None,
+        };
         let is_own = |copy: &Record| self.job().is_some_and(|job| settings.is_in_series(copy, job));
         let failed = index
             .failed_drills(settings)
@@ -129,11 +133,13 @@ impl Wanted {
         let may_be_latest = |copy: &Record| {
             copy.status != Status::Suspect
                 && copy.facts.is_of_cluster(settings.cluster_name.as_ref())
-                && copy.name.taken() <= now
+                && lineage.leads_to(copy, subject)
         };
-        (index.in_store(store).filter(|copy| self.selector.matches(copy)))
-            .filter(|copy| matches!(self.selector, Selector::Named(_)) || may_be_latest(copy))
-            .max_by_key(|copy| (self.is_scheduled && is_own(copy), has_failed(copy), &copy.name))
+        Ok((index
+            .in_store(store)
+            .filter(|copy| copy.status.has_file() && self.selector.allows(copy)))
+        .filter(|copy| matches!(self.selector, Selector::Named(_)) || may_be_latest(copy))
+        .max_by_key(|copy| (self.is_scheduled && is_own(copy), has_failed(copy), copy.order())))
     }
 }
 

@@ -24,7 +24,7 @@ use crate::archive::Keys;
 use crate::backup::audit::is_gone;
 use crate::backup::included;
 use crate::changelog::Tail;
-use crate::index::Catalog;
+use crate::index::{Catalog, Event};
 use crate::model::{
     Damage, DrillDetails, DrillReport, DrillResult, Progress, Record, Status, text,
 };
@@ -96,10 +96,7 @@ impl Drill<'_> {
         if let Some(error) = ending.as_ref().err().filter(is_damage) {
             details.damaged = true;
             let damage = if error.is::<BadStructure>() { Damage::Structure } else { Damage::Bytes };
-            let (store, name, cause) = (copy.store.clone(), copy.name.clone(), error.to_string());
-            self.catalog
-                .update(move |index| index.mark_damaged(&store, &name, damage, &cause))
-                .await;
+            self.catalog.record(Event::found_damaged(&copy, damage, error.to_string())).await;
         }
         let ending = ending?;
         included::check(self.catalog.store(&copy.store)?, &copy, &self.keys).await?;
@@ -135,8 +132,7 @@ impl Drill<'_> {
 
     /// Here, and beside the copy. Read-only keys allow only the first.
     async fn file(&self, report: &DrillReport) {
-        let (noted, settings) = (report.clone(), self.catalog.shared_settings());
-        self.catalog.update(move |index| index.record_drill(&settings, noted)).await;
+        self.catalog.record(Event::Drilled(Box::new(report.clone()))).await;
         let stores = self.catalog.stores();
         for store in stores.filter(|store| {
             store.name().is_local() || Some(store.name()) == report.details.store.as_ref()

@@ -123,7 +123,7 @@ fn restore_alone(reading: Reading, data_dir: &Path) -> anyhow::Result<Restored> 
         member: membership.members().first().context("it has no member")?.clone(),
         membership,
         // So that the revision and the hash are the snapshot's own.
-        bump: 0,
+        bump: restore::plan::Bump::Exactly(0),
         unattended: false,
     };
     restore::restore(reading, &request)

@@ -7,6 +7,7 @@ mod connect;
 mod endpoint;
 mod hash;
 mod keys;
+mod position;
 mod probe;
 mod roster;
 mod stream;
@@ -25,7 +26,7 @@ pub use probe::{Member, pick};
 pub use roster::{Health, Roster, Seat, Vitals};
 pub use stream::SnapshotStream;
 pub use trial::Trial;
-pub use watch::{Asker, Position, Watch, WatchError};
+pub use watch::{Asker, Watch, WatchError};
 
 use crate::model::Secret;
 

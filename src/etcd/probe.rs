@@ -10,9 +10,19 @@ use tracing::{debug, warn};
 use super::choose::{self, Answer, Condition, Ids};
 use super::connect::{CallError, call, connect};
 use super::{Endpoint, Freshness, Options, Refusal, Security, claim};
-use crate::model::MemberId;
+use crate::model::{Fingerprint, MemberId};
 
 const KUBERNETES_EVENTS: &str = "/registry/events/";
+const ANY_MACHINES_PEER_URLS: [&str; 4] =
+    ["", "http://localhost:2380", "http://127.0.0.1:2380", "https://127.0.0.1:2380"];
+
+/// What a manifest notes of a cluster's members.
+pub struct Peers {
+    /// By ID in hexadecimal.
+    pub names: BTreeMap<String, String>,
+    /// Of their peer URLs, if those say which machines they are.
+    pub addresses: Option<Fingerprint>,
+}
 
 pub struct Member {
     pub endpoint: Endpoint,
@@ -30,15 +40,22 @@ impl Member {
         format!("{:x}", self.ids.cluster)
     }
 
-    /// Of the cluster's members, by ID. They are a convenience, so a failure gives none.
-    pub async fn names(&self) -> BTreeMap<String, String> {
+    /// The cluster's members. They are a convenience, so a failure gives none.
+    pub async fn peers(&self) -> Peers {
         let list = call(self.client.cluster_client().member_list()).await;
         let list = list.inspect_err(|error| debug!("cannot list the members: {error}"));
-        let named = list
-            .iter()
-            .flat_map(MemberListResponse::members)
-            .filter(|member| !member.name().is_empty());
-        named.map(|member| (MemberId(member.id()).to_string(), member.name().to_owned())).collect()
+        let members = || list.iter().flat_map(MemberListResponse::members);
+        let named = members().filter(|member| !member.name().is_empty());
+        let mut urls: Vec<_> = members().flat_map(|member| member.peer_urls().to_vec()).collect();
+        urls.sort();
+        let urls = urls.join(",");
+        Peers {
+            names: named
+                .map(|member| (MemberId(member.id()).to_string(), member.name().to_owned()))
+                .collect(),
+            addresses: (!ANY_MACHINES_PEER_URLS.contains(&urls.as_str()))
+                .then(|| Fingerprint::of(urls.as_bytes())),
+        }
     }
 
     /// Without those that come and go in bulk on a healthy cluster. A failure gives none.

@@ -4,7 +4,6 @@
 //! event, so one large delete costs it minutes of CPU time.
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
 
 use etcd_client::proto::{PbEvent, PbWatchResponse};
 use etcd_client::{Client, EventType, GetOptions, WatchClient, WatchOptions, WatchStream};
@@ -163,13 +162,6 @@ fn change_of(event: PbEvent) -> Option<(u64, KeyValue)> {
     Some((mod_revision, change))
 }
 
-pub struct Position {
-    pub head: u64,
-    /// How far raft's index is ahead of the revision, at least and at most. Each revision takes an
-    /// entry, so only a restore, which starts raft's log anew, can lower this.
-    pub raft_lead: RangeInclusive<i64>,
-}
-
 /// Asks the watched member what a watch does not tell.
 #[derive(Clone)]
 pub struct Asker(Client);
@@ -182,16 +174,6 @@ impl Asker {
     /// By a linearizable read, which also fails on a member that is cut off and whose watch is silent.
     pub async fn head(&self) -> Result<u64, CallError> {
         self.read(0).await
-    }
-
-    pub async fn position(&self) -> Result<Position, CallError> {
-        let status = async || call(self.0.maintenance_client().status()).await;
-        let (before, head, after) = (status().await?, self.head().await?, status().await?);
-        let lead = |index: u64| index.wrapping_sub(head).cast_signed();
-        Ok(Position {
-            head,
-            raft_lead: lead(before.raft_applied_index())..=lead(after.raft_index()),
-        })
     }
 
     /// Then a replay of `revision` may lack its deletions.

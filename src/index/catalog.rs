@@ -2,28 +2,24 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use tracing::warn;
 
-use super::file::{IndexFile, LoadError};
-use super::survey::{Survey, survey};
-use super::{Index, Trouble};
-use crate::changelog::LogProgress;
+use super::cache::Cache;
+use super::survey::{Surveys, survey};
+use super::{Event, Index, Reconciled};
 use crate::durable::blocking;
-use crate::model::{SnapshotName, StoreName};
+use crate::model::{StoreName, text};
 use crate::settings::Settings;
-use crate::store::{self, Store};
+use crate::store::{self, Fault, Store};
 
 pub struct Catalog {
     settings: Arc<Settings>,
     local: Store,
     remotes: BTreeMap<StoreName, Store>,
-    file: IndexFile,
-    /// The index, once the file has let us down. A cache on a full disk must not stop an upload,
-    /// nor the prune that would make room.
-    unsaved: Arc<Mutex<Option<Index>>>,
+    cache: Arc<Mutex<Cache>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,43 +29,11 @@ pub enum IndexState {
     Unwritable,
 }
 
-pub struct Reconciled {
-    pub index: Index,
-    /// Stores that could not be listed. They keep their records.
-    pub unlisted: Vec<store::Error>,
-    /// Manifests without a snapshot.
-    pub orphans: Vec<(StoreName, SnapshotName)>,
-}
-
-impl Reconciled {
-    /// Without the stores whose keys are put-only, which never can be listed.
-    pub fn failures(&self) -> impl Iterator<Item = &store::Error> {
-        self.unlisted.iter().filter(|error| !self.index.expects(error))
-    }
-
-    pub fn failure_of(&self, store: &StoreName) -> Option<&store::Error> {
-        self.failures().find(|error| error.store == *store)
-    }
-
-    pub fn error_of(&self, store: &StoreName) -> Option<&store::Error> {
-        self.unlisted.iter().find(|error| error.store == *store)
-    }
-}
-
-type Surveys = Vec<(StoreName, Result<Survey, store::Error>)>;
-
 impl Catalog {
     /// Fails only on an index from a newer release, which must not be overwritten.
     pub async fn open(settings: Arc<Settings>) -> anyhow::Result<Self> {
-        let file = IndexFile::new(&settings.state_dir);
-        let loading = file.clone();
-        match blocking(move || loading.load()).await {
-            Err(error @ LoadError::Newer { .. }) => return Err(error.into()),
-            Err(error @ LoadError::Damaged { .. }) => {
-                warn!("{error}; rebuilding it from the stores");
-            }
-            Err(LoadError::Io(_)) | Ok(_) => {}
-        }
+        let shared = Arc::clone(&settings);
+        let cache = blocking(move || Cache::open(shared)).await?;
         let journals = settings.state_dir.join("uploads");
         let open = |name: &StoreName, options| Store::open(name.clone(), options, &journals);
         let folder = store::Options::Folder(settings.snapshot_dir.clone());
@@ -80,18 +44,13 @@ impl Catalog {
                 .iter()
                 .map(|(name, remote)| (name.clone(), open(name, &remote.options)))
                 .collect(),
-            file,
-            unsaved: Arc::default(),
+            cache: Arc::new(Mutex::new(cache)),
             settings: Arc::clone(&settings),
         })
     }
 
     pub fn settings(&self) -> &Settings {
         &self.settings
-    }
-
-    pub fn shared_settings(&self) -> Arc<Settings> {
-        Arc::clone(&self.settings)
     }
 
     pub fn store(&self, name: &StoreName) -> anyhow::Result<&Store> {
@@ -112,135 +71,121 @@ impl Catalog {
         self.stores().filter(|store| names.contains(store.name())).collect()
     }
 
-    /// The index as it was last written.
-    pub async fn index(&self) -> Index {
-        let (file, unsaved, settings) =
-            (self.file.clone(), Arc::clone(&self.unsaved), Arc::clone(&self.settings));
-        blocking(move || {
-            let unsaved = unsaved.lock().unwrap_or_else(PoisonError::into_inner).clone();
-            // The next write reports why the file cannot be read.
-            let mut index = unsaved.or_else(|| file.load().ok()).unwrap_or_default();
-            index.align(&settings);
-            index.settle(&settings, Timestamp::now());
-            Index { log: LogProgress::load(&settings.state_dir), ..index }
-        })
-        .await
+    async fn with_cache<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Cache) -> T + Send + 'static,
+    ) -> T {
+        let cache = Arc::clone(&self.cache);
+        blocking(move || work(&mut cache.lock().unwrap_or_else(PoisonError::into_inner))).await
     }
 
-    /// Changes the index, atomically with respect to every other process, and returns it.
-    pub async fn update(&self, change: impl FnOnce(&mut Index) + Send + 'static) -> Index {
-        let (file, unsaved, settings) =
-            (self.file.clone(), Arc::clone(&self.unsaved), Arc::clone(&self.settings));
-        blocking(move || {
-            let mut unsaved = unsaved.lock().unwrap_or_else(PoisonError::into_inner);
-            let lock = file.lock();
-            let (mut index, readable) = match unsaved.clone().map_or_else(|| file.load(), Ok) {
-                Ok(index) => (index, Ok(())),
-                Err(LoadError::Damaged { .. }) => (Index::default(), Ok(())),
-                Err(error) => (Index::default(), Err(std::io::Error::other(error))),
-            };
-            index.align(&settings);
-            change(&mut index);
-            index.updated_at = Timestamp::now();
-            index.settle(&settings, index.updated_at);
-            if unsaved.is_some() {
-                *unsaved = Some(index.clone());
-            } else if let Err(error) = readable.and(lock).and_then(|_lock| file.save(&index)) {
-                warn!("going on without saving the index: {error}");
-                *unsaved = Some(index.clone());
-            }
-            Index { log: LogProgress::load(&settings.state_dir), ..index }
-        })
-        .await
+    /// The index as anybody last wrote it, with what was noted since.
+    pub async fn index(&self) -> Index {
+        self.with_cache(Cache::current).await
+    }
+
+    /// Changes the index in memory. The next [`Self::save`] writes that.
+    pub async fn note(&self, event: Event) {
+        self.with_cache(move |cache| cache.note(event)).await;
+    }
+
+    /// Writes what was noted, atomically with respect to every other process.
+    pub async fn save(&self) {
+        self.with_cache(Cache::save).await;
+    }
+
+    /// Notes and saves.
+    pub async fn record(&self, event: Event) {
+        self.note(event).await;
+        self.save().await;
     }
 
     pub fn index_state(&self) -> IndexState {
-        match *self.unsaved.lock().unwrap_or_else(PoisonError::into_inner) {
-            Some(_) => IndexState::Unwritable,
-            None => IndexState::Saved,
-        }
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner).state()
     }
 
     /// The index with the local folder as it is now. It asks no store, and writes nothing.
     pub async fn with_local_listing(&self) -> Index {
-        self.list_unsaved(&[StoreName::local()]).await.0.index
+        let (mut found, _, listed_on) = self.list_unsaved(&[StoreName::local()], None).await;
+        let current = self.index().await;
+        if current.updated_at != listed_on {
+            found.index.losses = current.losses;
+        }
+        found.index
     }
 
-    /// Lists `stores` and records what they hold. Only for the holder of the run lock.
+    /// Lists `stores` and notes what they hold. Only for the holder of the run lock.
     pub async fn reconcile(&self, stores: &[StoreName]) -> Reconciled {
-        let surveys = self.survey(stores, &self.index().await).await;
-        let (unlisted, orphans) = findings(&surveys);
-        let settings = Arc::clone(&self.settings);
-        let index = self.update(move |index| report(absorb(index, &settings, &surveys))).await;
-        Reconciled { index, unlisted, orphans }
+        let surveys = Arc::new(self.survey(stores, &self.index().await, None).await);
+        let event = Event::Listed(Arc::clone(&surveys));
+        let note = |cache: &mut Cache| {
+            cache.note(event);
+            cache.current()
+        };
+        Reconciled::new(self.with_cache(note).await, &surveys)
+    }
+
+    /// Like [`Self::reconcile`], but a store that takes longer than `deadline` stays as it was known.
+    pub async fn refresh(&self, stores: &[StoreName], deadline: Duration) -> Index {
+        let mut surveys = self.survey(stores, &self.index().await, Some(deadline)).await;
+        surveys.retain(|(_, survey)| survey.is_ok());
+        self.note(Event::Listed(Arc::new(surveys))).await;
+        self.index().await
     }
 
     /// Like [`Self::reconcile`], but safe beside a run: the result is only saved if nobody else
     /// changed the index meanwhile, since the listings may then be out of date already.
     pub async fn reconcile_unless_changed(&self, stores: &[StoreName]) -> Reconciled {
-        let (found, losses) = self.list_unsaved(stores).await;
-        let view = found.index.clone();
-        self.update(move |current| {
-            if current.updated_at == view.updated_at {
-                *current = view;
-                report(losses);
-            }
-        })
-        .await;
+        self.reconcile_within(stores, None).await
+    }
+
+    /// Like [`Self::reconcile_unless_changed`]. A store that takes longer than `deadline` has failed.
+    pub async fn reconcile_within(
+        &self,
+        stores: &[StoreName],
+        deadline: Option<Duration>,
+    ) -> Reconciled {
+        let (mut found, surveys, listed_on) = self.list_unsaved(stores, deadline).await;
+        let event = Event::Listed(Arc::new(surveys));
+        // A copy that is missing from a listing that is out of date may have been deleted on purpose.
+        found.index.losses =
+            self.with_cache(move |cache| cache.record_if_unchanged(event, listed_on)).await.losses;
         found
     }
 
-    async fn list_unsaved(&self, stores: &[StoreName]) -> (Reconciled, Vec<String>) {
-        let mut index = self.index().await;
-        let surveys = self.survey(stores, &index).await;
-        let (unlisted, orphans) = findings(&surveys);
-        let losses = absorb(&mut index, &self.settings, &surveys);
-        index.settle(&self.settings, Timestamp::now());
-        (Reconciled { index, unlisted, orphans }, losses)
+    async fn list_unsaved(
+        &self,
+        stores: &[StoreName],
+        deadline: Option<Duration>,
+    ) -> (Reconciled, Surveys, Timestamp) {
+        let index = self.index().await;
+        let (surveys, listed_on) = (self.survey(stores, &index, deadline).await, index.updated_at);
+        (Reconciled::after(index, &surveys, &self.settings, Timestamp::now()), surveys, listed_on)
     }
 
-    async fn survey(&self, stores: &[StoreName], known: &Index) -> Surveys {
+    async fn survey(
+        &self,
+        stores: &[StoreName],
+        known: &Index,
+        deadline: Option<Duration>,
+    ) -> Surveys {
         let one = async |store: &Store| {
-            (store.name().clone(), survey(store, &self.settings, known).await)
+            let survey = survey(store, &self.settings, known);
+            let result = match deadline.filter(|_| !store.name().is_local()) {
+                None => survey.await,
+                Some(deadline) => {
+                    tokio::time::timeout(deadline, survey).await.unwrap_or_else(|_| {
+                        let fault = Fault::stalled(format!(
+                            "it did not answer within {}",
+                            text::duration(deadline)
+                        ));
+                        Err(store.error("list", &store.location(""), fault))
+                    })
+                }
+            };
+            (store.name().clone(), result)
         };
         let surveys: Vec<_> = self.stores_named(stores).into_iter().map(one).collect();
         join_all(surveys).await
     }
-}
-
-/// Returns what has vanished, in words. That is only worth telling if `index` was current.
-fn absorb(index: &mut Index, settings: &Settings, surveys: &Surveys) -> Vec<String> {
-    let mut losses = Vec::new();
-    for (store, survey) in surveys {
-        match survey.as_ref().map(|survey| index.absorb(settings, store, survey)).as_deref() {
-            Ok([]) => {}
-            Ok([only]) => losses.push(format!("store {store}: something else removed {only}")),
-            Ok([others @ .., newest]) => losses.push(format!(
-                "store {store}: something else removed {newest} and {} more",
-                others.len()
-            )),
-            Err(error) if index.expects(error) => index.store_mut(store).error = None,
-            Err(error) => index.store_mut(store).error = Some(Trouble::now(&error.to_string())),
-        }
-    }
-    losses
-}
-
-fn report(losses: Vec<String>) {
-    for loss in losses {
-        warn!("{loss}");
-    }
-}
-
-fn findings(surveys: &Surveys) -> (Vec<store::Error>, Vec<(StoreName, SnapshotName)>) {
-    let (mut unlisted, mut orphans) = (Vec::new(), Vec::new());
-    for (store, survey) in surveys {
-        match survey {
-            Ok(survey) => {
-                orphans.extend(survey.orphans.iter().map(|name| (store.clone(), name.clone())));
-            }
-            Err(error) => unlisted.push(error.clone()),
-        }
-    }
-    (unlisted, orphans)
 }

@@ -54,7 +54,7 @@ pub(super) async fn read_new(
 
 impl Index {
     /// Takes note of a drill that this node made, or that another made of this node's series.
-    pub fn record_drill(&mut self, settings: &Settings, report: DrillReport) {
+    pub(super) fn record_drill(&mut self, settings: &Settings, report: DrillReport) {
         let details = &report.details;
         let is_ours = report.drilled_on == settings.node_name
             || details.node_name.as_ref() == Some(&settings.node_name)

@@ -1,15 +1,19 @@
-//! `index.json` on disk.
+//! `index.json` and `ledger.json` on disk.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tracing::warn;
 
 use super::Index;
 use super::history::JobState;
-use crate::durable::{self, IoContext, Lock, if_present};
+use super::ledger::Ledger;
+use crate::durable::{self, IoContext, Lock, Staged, if_present};
 use crate::model::versioned::{self, FormatError};
 
 const VERSION: u64 = 1;
@@ -29,11 +33,18 @@ pub enum LoadError {
 #[derive(Debug, Clone)]
 pub struct IndexFile {
     path: PathBuf,
+    ledger: PathBuf,
+}
+
+/// One writing of the index. The file is kept open, so that no later one can get its inode number.
+pub struct Version {
+    _file: File,
+    metadata: fs::Metadata,
 }
 
 impl IndexFile {
     pub fn new(state_dir: &Path) -> Self {
-        Self { path: state_dir.join("index.json") }
+        Self { path: state_dir.join("index.json"), ledger: state_dir.join("ledger.json") }
     }
 
     /// Held from reading to writing, and never across the network.
@@ -46,50 +57,90 @@ impl IndexFile {
         fs::metadata(&self.path).and_then(|metadata| metadata.modified()).ok()
     }
 
-    /// A missing file is an empty index.
-    pub(super) fn load(&self) -> Result<Index, LoadError> {
-        let Some(file) = if_present(File::open(&self.path)).cannot("read", &self.path)? else {
-            return Ok(Index::default());
-        };
-        let size = file.metadata().cannot("read", &self.path)?.len();
-        let size = usize::try_from(size).unwrap_or(usize::MAX);
-        versioned::check_size(size, MAX_SIZE).map_err(|cause| self.refusal(cause))?;
-        let mut json = Vec::with_capacity(size);
-        file.take(size as u64).read_to_end(&mut json).cannot("read", &self.path)?;
-        self.parse(&json)
+    /// Whether the file is still `version`, or without one, still missing.
+    pub(super) fn is_at(&self, version: Option<&Version>) -> bool {
+        let identity = |file: &fs::Metadata| (file.ino(), file.len(), file.modified().ok());
+        let now = fs::metadata(&self.path).ok();
+        now.as_ref().map(identity) == version.map(|version| identity(&version.metadata))
+    }
+
+    pub(super) fn has_ledger(&self) -> bool {
+        self.ledger.exists()
+    }
+
+    pub(super) fn load(&self) -> Result<Option<(Index, Version)>, LoadError> {
+        let read = |(json, version): (Vec<u8>, _)| Ok((self.parse(&json)?, version));
+        read_whole(&self.path)?.map(read).transpose()
+    }
+
+    /// What is left of a lost index. Fails only on a ledger from a newer release.
+    pub(super) fn load_ledger(&self) -> Result<Index, LoadError> {
+        let decode = |(json, _): (Vec<u8>, _)| decode::<Ledger>(&json, &self.ledger);
+        match read_whole(&self.ledger).and_then(|file| file.map(decode).transpose()) {
+            Err(error @ LoadError::Newer { .. }) => Err(error),
+            Err(error) => {
+                warn!("{error}; earlier failures and losses are no longer on record");
+                Ok(Index::default())
+            }
+            Ok(index) => Ok(index.unwrap_or_default()),
+        }
     }
 
     pub fn parse(&self, json: &[u8]) -> Result<Index, LoadError> {
-        let index: Index =
-            versioned::read(json, VERSION, MAX_SIZE).map_err(|cause| self.refusal(cause))?;
-        if !index.jobs.values().all(JobState::is_plausible) {
-            let cause = FormatError::Damaged("it holds an impossible count".to_owned());
-            return Err(self.refusal(cause));
-        }
-        Ok(index)
+        decode::<Index>(json, &self.path)
     }
 
-    fn refusal(&self, cause: FormatError) -> LoadError {
-        match cause {
-            FormatError::Newer(_) => LoadError::Newer { path: self.path.clone(), cause },
-            FormatError::Damaged(_) => LoadError::Damaged { path: self.path.clone(), cause },
-        }
+    /// Only under the lock.
+    pub(super) fn save(&self, index: &Index) -> io::Result<Version> {
+        let mut staged = Staged::new(&self.path)?;
+        staged.write_all(&Self::encode(index)?)?;
+        let file = staged.file().try_clone().cannot("write", &self.path)?;
+        staged.publish()?;
+        Ok(Version { metadata: file.metadata().cannot("write", &self.path)?, _file: file })
     }
 
-    pub(super) fn save(&self, index: &Index) -> io::Result<()> {
-        durable::write(&self.path, &Self::encode(index)?)
+    pub(super) fn save_ledger(&self, ledger: &Ledger) -> io::Result<()> {
+        durable::write(&self.ledger, &Self::encode(ledger)?)
     }
 
-    pub fn encode(index: &Index) -> serde_json::Result<Vec<u8>> {
+    pub fn encode(contents: &impl Serialize) -> serde_json::Result<Vec<u8>> {
         #[derive(Serialize)]
-        struct Versioned<'a> {
+        struct Versioned<T> {
             version: u64,
             #[serde(flatten)]
-            index: &'a Index,
+            contents: T,
         }
-        let mut json = serde_json::to_vec_pretty(&Versioned { version: VERSION, index })?;
+        let mut json = serde_json::to_vec_pretty(&Versioned { version: VERSION, contents })?;
         json.push(b'\n');
         Ok(json)
+    }
+}
+
+fn read_whole(path: &Path) -> Result<Option<(Vec<u8>, Version)>, LoadError> {
+    let Some(file) = if_present(File::open(path)).cannot("read", path)? else { return Ok(None) };
+    let metadata = file.metadata().cannot("read", path)?;
+    let size = usize::try_from(metadata.len()).unwrap_or(usize::MAX);
+    versioned::check_size(size, MAX_SIZE).map_err(|cause| refusal(path, cause))?;
+    let mut json = Vec::with_capacity(size);
+    (&file).take(size as u64).read_to_end(&mut json).cannot("read", path)?;
+    Ok(Some((json, Version { _file: file, metadata })))
+}
+
+fn decode<T: DeserializeOwned + Into<Index>>(json: &[u8], path: &Path) -> Result<Index, LoadError> {
+    let contents: T =
+        versioned::read(json, VERSION, MAX_SIZE).map_err(|cause| refusal(path, cause))?;
+    let index: Index = contents.into();
+    if !index.jobs.values().all(JobState::is_plausible) {
+        return Err(refusal(path, FormatError::Damaged("it holds an impossible count".to_owned())));
+    }
+    Ok(index)
+}
+
+fn refusal(path: &Path, cause: FormatError) -> LoadError {
+    let path = path.to_owned();
+    match cause {
+        FormatError::Newer(_) => LoadError::Newer { path, cause },
+        FormatError::Damaged(_) => LoadError::Damaged { path, cause },
     }
 }
 
@@ -102,7 +153,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = IndexFile::new(folder.path());
         File::create(&file.path).unwrap().set_len(MAX_SIZE as u64 + 1).unwrap();
-        assert!(file.load().unwrap_err().to_string().ends_with("(it is larger than 1.0 GiB)"));
+        assert!(file.load().err().unwrap().to_string().ends_with("(it is larger than 1.0 GiB)"));
     }
 
     #[test]

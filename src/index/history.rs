@@ -1,12 +1,13 @@
 //! What has happened to a job. Unlike the records, no listing can bring this back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Record, Stage, StoreName, text};
+use crate::settings::Hooks;
 
 const MAX_MESSAGE_CHARS: usize = 2000;
 
@@ -23,7 +24,38 @@ impl Trouble {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+/// What can fail after a run without failing it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hook {
+    OnSuccess,
+    OnFailure,
+    Heartbeat,
+}
+
+impl Hook {
+    const ALL: [Self; 3] = [Self::OnSuccess, Self::OnFailure, Self::Heartbeat];
+
+    fn is_in(self, hooks: &Hooks) -> bool {
+        match self {
+            Self::OnSuccess => hooks.on_success.is_some(),
+            Self::OnFailure => hooks.on_failure.is_some(),
+            Self::Heartbeat => hooks.heartbeat_url.is_some(),
+        }
+    }
+}
+
+/// Why the last run did not prove the change log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SkippedProof {
+    #[serde(flatten)]
+    pub trouble: Trouble,
+    /// This node could not make it, as for want of room. Otherwise there was nothing to compare.
+    pub is_fault: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct JobState {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,6 +69,9 @@ pub struct JobState {
     /// Of the hook or heartbeat after the last run that had one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hook_error: Option<Trouble>,
+    /// Those that `hook_error` is about. The first release did not write them down.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) failed_hooks: BTreeSet<Hook>,
     /// Failed runs since the last good one.
     pub failures: u64,
     /// Slots that were skipped, ever.
@@ -61,7 +96,22 @@ impl JobState {
         counts.max() < Some(&(u64::MAX / 2))
     }
 
-    pub fn record_stages(&mut self, laps: &[(Stage, Duration)], failed_at: Option<Stage>) {
+    /// Without what every good run changes.
+    pub(super) fn events(&self) -> Self {
+        let (last_success, revision, etcd_version, stage_seconds) = Default::default();
+        Self { last_success, revision, etcd_version, stage_seconds, ..self.clone() }
+    }
+
+    /// A hook that is no longer configured would never get to clear its error.
+    pub(super) fn forget_removed_hooks(&mut self, hooks: &Hooks) {
+        let may_have_failed =
+            |hook: &Hook| self.failed_hooks.is_empty() || self.failed_hooks.contains(hook);
+        if !Hook::ALL.into_iter().filter(may_have_failed).any(|hook| hook.is_in(hooks)) {
+            (self.failed_hooks, self.hook_error) = Default::default();
+        }
+    }
+
+    pub(super) fn record_stages(&mut self, laps: &[(Stage, Duration)], failed_at: Option<Stage>) {
         self.stage_seconds.extend(laps.iter().map(|(stage, took)| (*stage, took.as_secs_f64())));
         if let Some(stage) = failed_at {
             self.count_failure(stage);

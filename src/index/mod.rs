@@ -1,22 +1,35 @@
-//! What exists where. `index.json` is a cache of the stores' listings and manifests, together with
-//! the recent history of each job.
+//! What exists where. `index.json` is a cache of the stores' listings and manifests. It also shows
+//! what no listing can bring back, which `ledger.json` keeps.
 
+mod cache;
 mod catalog;
+mod choice;
 mod drills;
+mod event;
 mod file;
 pub mod health;
 mod history;
+mod inventory;
+mod ledger;
+mod losses;
 mod owed;
 mod pins;
+mod reconciled;
 mod select;
 mod settle;
 mod state;
 mod survey;
 
-pub use catalog::{Catalog, IndexState, Reconciled};
+pub use catalog::{Catalog, IndexState};
+pub use choice::{Chooser, LiveEtcd, NoSnapshots};
+pub use event::{Confirmation, Event};
 pub use file::IndexFile;
-pub use history::Trouble;
+pub use history::{Hook, SkippedProof, Trouble};
+pub use inventory::{Inventory, Retention};
 pub use pins::Pins;
-pub use select::{NoSnapshots, Selector};
+pub use reconciled::Reconciled;
+pub use select::{Filter, Selector};
 pub use state::Index;
+#[cfg(test)]
+pub use survey::{Stamp, Survey};
 pub use survey::{read_manifest, read_pin, spare_newer_manifest};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::Index;
-use crate::model::{Origin, Record, Scope, Status, StoreName};
+use crate::model::{Origin, Record, Status, StoreName};
 use crate::retention;
 use crate::settings::Settings;
 
@@ -16,11 +16,11 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
     for store in settings.stores.keys() {
         let present: BTreeMap<_, _> =
             index.in_store(store).map(|record| (&record.name, record)).collect();
-        // In cluster scope, another node's snapshot may have the name.
+        // Another node's or another cluster's snapshot may have the name.
         let is_present = |record: &Record| {
-            present.get(&record.name).is_some_and(|there| {
-                there.facts.scope == Scope::Node || there.facts.sha256 == record.facts.sha256
-            })
+            present
+                .get(&record.name)
+                .is_some_and(|there| there.facts.origin.is_none() || there.is_copy_of(record))
         };
         let withdrawn = index.stores.get(store).map(|state| &state.withdrawn);
         let is_missing = |record: &&Record| {
@@ -63,7 +63,7 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
             let trouble = state.and_then(|state| state.upload_errors.get(store));
             let (name, facts) = (record.name.clone(), record.facts.clone());
             let mut pending = Record::new(name, store.clone(), Status::Pending, facts);
-            pending.pinned = record.pinned;
+            (pending.pinned, pending.standing) = (record.pinned, record.standing);
             pending.with_message(trouble.map_or("not uploaded yet", |trouble| &trouble.message))
         }));
     }

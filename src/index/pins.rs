@@ -1,67 +1,147 @@
-//! Which snapshots are pinned: by the stores' pin files, or because etcd changed suspiciously after
-//! them. The latter is worked out from the records, so no crash can come between a run and its pin.
+//! Which snapshots are pinned: by the stores' pin files, or because a history ended or lost most of
+//! its keys after them. The latter is worked out from the records, so no crash can come between a
+//! run and its pin.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
 use super::Index;
-use crate::model::{Facts, JobName, Pin, PinState, Record, SnapshotName, Status};
+use crate::lineage::{History, HistoryRef, Lineage, are_most_keys_gone};
+use crate::model::{Break, Head, JobName, Owner, Pin, PinState, Record, SnapshotName, Status};
 use crate::settings::Settings;
 
-/// With fewer, a lock or two coming and going would look like a disaster.
-const MIN_KEYS: u64 = 5;
-/// Only neighbours are compared, so the nearest are enough. One that is left out costs a needless pin.
+/// Enough for the first release, which compares only neighbours.
 const MAX_DATED_LATER: usize = 32;
 
 pub type Pins = BTreeMap<SnapshotName, Pin>;
 
 /// The pin that counts for each snapshot that has one, lifted pins included.
-pub fn in_force(index: &Index, settings: &Settings, now: Timestamp) -> Pins {
+pub fn in_force(index: &Index, lineage: &Lineage<'_>, settings: &Settings) -> Pins {
     let mut pins = Pins::new();
     for (name, pin) in index.stores.values().flat_map(|store| &store.pins) {
-        offer(&mut pins, name, pin.clone());
+        if pins.get(name).is_none_or(|known| pin.outranks(known)) {
+            pins.insert(name.clone(), pin.clone());
+        }
     }
-    for job in settings.jobs.keys() {
-        let series: BTreeMap<_, _> = (index.records.iter())
-            .filter(|record| record.status == Status::Successful && record.name.taken() <= now)
-            .filter(|record| settings.is_in_series(record, job))
-            .map(|record| (&record.name, record))
-            .collect();
-        for (before, after) in series.values().zip(series.values().skip(1)) {
-            if let Some(what) = upheaval(before.name.taken(), &before.facts, &after.facts)
-                // A clock that was set back, or another node's, has put the two in the wrong order.
-                && !before.facts.taken_after.contains(&after.name.taken())
-                && !is_dealt_with(&pins, before, after)
-            {
-                let what = format!("{what} between it and {}", after.name);
-                offer(&mut pins, &before.name, Pin::alarm(what, after.name.taken()));
+    let good = || index.records.iter().filter(|copy| copy.status == Status::Successful);
+    let file = |copy: &Record| (copy.name.taken(), copy.facts.sha256);
+    let anywhere: BTreeSet<_> = good().map(file).collect();
+    let off_site: BTreeSet<_> = good().filter(|copy| !copy.store.is_local()).map(file).collect();
+    let goes_off_site = |copy: &&&Record| {
+        let has_stores = |job: &JobName| settings.stores_of(job).len() > 1;
+        off_site.contains(&file(copy)) || copy.facts.job.as_ref().is_some_and(has_stores)
+    };
+
+    let is_ours = |history: &HistoryRef| {
+        lineage.home().is_none() || lineage.owner(*history) != Owner::OtherCluster
+    };
+    for history in lineage.all().filter(is_ours) {
+        let (own, is_good) = (&lineage[history], |copy: &&Record| anywhere.contains(&file(copy)));
+        let snapshots: Vec<_> = own.snapshots.iter().copied().filter(is_good).collect();
+        let counted: Vec<_> =
+            snapshots.iter().copied().filter(|copy| copy.facts.keys.is_some()).collect();
+        for (before, after) in counted.iter().zip(counted.iter().skip(1)) {
+            if let Some(what) = mass_deletion(before, after) {
+                let at = Break { keys_gone_by: after.facts.revision, ..break_after(own, before) };
+                raise(&mut pins, own, (before, after), &what, at);
             }
+        }
+        let Some(next) = lineage.successor(history).filter(|_| Some(history) != lineage.home())
+        else {
+            continue;
+        };
+        // The last may be of a job that stays on this disk.
+        let last_ones = [snapshots.last(), snapshots.iter().rfind(goes_off_site)];
+        for last in last_ones.into_iter().flatten() {
+            let first = lineage[next].first();
+            raise(
+                &mut pins,
+                own,
+                (last, first),
+                &change_of_history(last, first),
+                break_after(own, last),
+            );
         }
     }
     pins
 }
 
-fn offer(pins: &mut Pins, name: &SnapshotName, pin: Pin) {
-    if pins.get(name).is_none_or(|known| pin.outranks(known)) {
-        pins.insert(name.clone(), pin);
+/// Whether an operator has pinned or unpinned the last snapshot of a history that has ended.
+pub fn is_end_acknowledged(pins: &Pins, history: &History<'_>) -> bool {
+    pins.values().any(|pin| {
+        let is_end = |at: Break| {
+            history.is_called(at.history)
+                && at.keys_gone_by.is_none()
+                && at.after.revision >= history.head().revision
+        };
+        pin.state != PinState::Alarm && pin.at.is_some_and(is_end)
+    })
+}
+
+fn break_after(history: &History<'_>, snapshot: &Record) -> Break {
+    let after =
+        Head { revision: snapshot.facts.revision.unwrap_or(0), sequence: snapshot.sequence() };
+    Break { history: history.id(), after, keys_gone_by: None }
+}
+
+/// Pins `before`, unless that has been done. Once the snapshot from just before a break is unpinned
+/// and pruned, an older one must not take its place.
+fn raise(
+    pins: &mut Pins,
+    history: &History<'_>,
+    (before, after): (&Record, &Record),
+    what: &str,
+    at: Break,
+) {
+    let is_same_break = |name: &SnapshotName, pin: &Pin| match pin.at {
+        Some(known) => {
+            history.is_called(known.history)
+                && known.after.revision >= at.after.revision
+                && known.keys_gone_by.is_some() == at.keys_gone_by.is_some()
+                && at.keys_gone_by.is_none_or(|gone_by| known.after.revision < gone_by)
+        }
+        None => name.has_same_series(&before.name) && (&before.name..&after.name).contains(&name),
+    };
+    let is_dealt_with = pins.iter().filter(|(_, pin)| pin.upheaval.is_some()).any(|(name, pin)| {
+        (*name == before.name && pin.holds())
+            || (pin.state != PinState::Alarm && is_same_break(name, pin))
+    });
+    if is_dealt_with {
+        return;
+    }
+    let what = format!("{what} between it and {}", after.name);
+    let alarm = Pin::alarm(what, at, pins.get(&before.name), after.name.taken());
+    if pins.get(&before.name).is_none_or(|known| alarm.outranks(known)) {
+        pins.insert(before.name.clone(), alarm);
+    }
+}
+
+/// `before` and `after` are neighbours in one history.
+fn mass_deletion(before: &Record, after: &Record) -> Option<String> {
+    // Snapshots that lay between the two, and have been pruned, saw the keys go little by little.
+    let by_revision = after.facts.history.as_ref().and_then(|history| history.steady_since);
+    let is_gradual = by_revision.is_some_and(|since| Some(since) <= before.facts.revision)
+        || (before.facts.history.is_none()
+            && after.facts.steady_since.is_some_and(|since| since <= before.name.taken()));
+    keys_fell(before, after).filter(|_| !is_gradual)
+}
+
+fn keys_fell(before: &Record, after: &Record) -> Option<String> {
+    let (then, now) = before.facts.keys.zip(after.facts.keys)?;
+    are_most_keys_gone(then, now).then(|| format!("etcd's keys fell from {then} to {now}"))
+}
+
+fn change_of_history(last: &Record, first: &Record) -> String {
+    match last.facts.revision.zip(first.facts.revision) {
+        Some((then, now)) if now < then => {
+            format!("etcd's revision went back from {then} to {now}")
+        }
+        _ => keys_fell(last, first).unwrap_or_else(|| "etcd was restored or replaced".to_owned()),
     }
 }
 
 impl Index {
-    /// For a new snapshot with this many `keys`.
-    pub fn steady_since(
-        &self,
-        settings: &Settings,
-        job: &JobName,
-        keys: Option<u64>,
-        now: Timestamp,
-    ) -> Option<Timestamp> {
-        let last = self.newest_of_job(settings, job, now)?;
-        let is_steady = !are_most_gone(last.facts.keys?, keys?);
-        is_steady.then(|| last.facts.steady_since.unwrap_or(last.name.taken()))
-    }
-
     /// The times of the series' snapshots that a new one, dated `taken`, will seem to come before.
     pub fn dated_after(
         &self,
@@ -76,49 +156,20 @@ impl Index {
             .collect();
         later.into_iter().take(MAX_DATED_LATER).collect()
     }
-}
 
-fn are_most_gone(then: u64, now: u64) -> bool {
-    then >= MIN_KEYS && now < then.div_ceil(2)
-}
-
-fn upheaval(taken: Timestamp, before: &Facts, after: &Facts) -> Option<String> {
-    // Snapshots that lay between the two, and have been pruned, saw the keys go little by little.
-    let is_gradual = after.steady_since.is_some_and(|since| since <= taken);
-    match (before.revision.zip(after.revision), before.keys.zip(after.keys)) {
-        (Some((then, now)), _) if now < then => {
-            Some(format!("etcd's revision went back from {then} to {now}"))
-        }
-        (_, Some((then, now))) if are_most_gone(then, now) && !is_gradual => {
-            Some(format!("etcd's keys fell from {then} to {now}"))
-        }
-        _ => None,
-    }
-}
-
-/// Once the snapshot from just before is unpinned and pruned, an older one must not take its place.
-fn is_dealt_with(pins: &Pins, before: &Record, after: &Record) -> bool {
-    pins.range(&before.name..&after.name).any(|(name, pin)| {
-        name.has_same_series(&before.name)
-            && pin.upheaval.is_some()
-            && (pin.state != PinState::Alarm || *name == before.name)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_step_back_or_the_loss_of_most_keys_is_an_upheaval() {
-        let facts = |revision, keys| Facts { revision: Some(revision), keys, ..Facts::default() };
-        let happened = |then, revision, now| {
-            upheaval(Timestamp::UNIX_EPOCH, &facts(10, then), &facts(revision, now))
-        };
-        assert!(happened(Some(9), 9, Some(9)).is_some());
-        assert!(happened(Some(9), 11, Some(4)).is_some());
-        for (then, now) in [(Some(10), Some(5)), (Some(4), Some(0)), (Some(100), None)] {
-            assert_eq!(happened(then, 10, now), None);
-        }
+    /// The automatic pins of this cluster that nobody has looked at: a copy of each, and what to say.
+    pub fn alarms<'a>(
+        &'a self,
+        settings: &'a Settings,
+    ) -> impl DoubleEndedIterator<Item = (&'a Record, String)> {
+        self.pins.iter().filter_map(move |(name, pin)| {
+            let text = pin.alarm_text(name)?;
+            let is_ours = |copy: &&Record| {
+                copy.name == *name
+                    && copy.facts.is_of_cluster(settings.cluster_name.as_ref())
+                    && copy.standing.owner != Owner::OtherCluster
+            };
+            Some((self.records.iter().find(is_ours)?, text))
+        })
     }
 }

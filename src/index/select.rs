@@ -1,161 +1,147 @@
-//! Which stored copy a name or `latest` means.
+//! Asks the stores, and if need be etcd, for what a [`Chooser`] needs.
 
-use anyhow::{Context, anyhow, bail};
-use jiff::{SignedDuration, Timestamp};
-use tracing::warn;
+use std::time::Duration;
 
-use super::{Catalog, Index};
-use crate::model::{ClusterName, JobName, NodeName, Record, SnapshotName, Status, StoreName};
+use tracing::{debug, warn};
 
-/// Another node's clock may be this far ahead before its snapshots count as dated in the future.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
-const SEE_LIST: &str = "`etcd-snapshotd list` shows what there is";
+use super::{Catalog, Chooser, Index, LiveEtcd, Reconciled};
+use crate::changelog::{Chart, Listings};
+use crate::etcd::{self, Freshness};
+use crate::model::{JobName, NodeName, Record, SnapshotName, StoreName};
+use crate::settings::Settings;
 
-/// A complete listing found nothing at all that could be this cluster's, not even an unusable file.
-#[derive(Debug, thiserror::Error)]
-#[error("found no successful snapshot of this cluster; {SEE_LIST}")]
-pub struct NoSnapshots;
+/// etcd may well be down when a snapshot is wanted.
+const ETCD_DEADLINE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone)]
 pub enum Selector {
     Named(SnapshotName),
-    Latest { job: Option<JobName>, node: Option<NodeName> },
+    Latest(Filter),
+}
+
+/// What narrows `latest`.
+#[derive(Debug, Clone, Default)]
+pub struct Filter {
+    pub job: Option<JobName>,
+    pub node: Option<NodeName>,
+    /// etcd's cluster ID, or the ID of a history.
+    pub cluster_id: Option<String>,
+}
+
+impl Filter {
+    /// Whether it has this job and node.
+    pub fn allows(&self, record: &Record) -> bool {
+        self.job.as_ref().is_none_or(|job| record.is_of_job(job))
+            && self.node.as_ref().is_none_or(|node| record.is_of_node(node))
+    }
 }
 
 impl Selector {
-    /// The copy in `from`, or else the best one: intact before damaged, and local before remote.
+    /// The copy in `from`, or else the best one.
     pub async fn find(
         &self,
         catalog: &Catalog,
         from: Option<&StoreName>,
     ) -> anyhow::Result<Record> {
-        let cluster = catalog.settings().cluster_name.as_ref();
-        let stores =
-            from.map_or_else(|| catalog.settings().store_names(), |store| vec![store.clone()]);
-        // A name that is on this disk needs no store, which may well be down.
-        if matches!(self, Self::Named(_)) && from.is_none() {
-            let local = [StoreName::local()];
-            let index = catalog.reconcile_unless_changed(&local).await.index;
-            if let Some(copy) =
-                self.pick(&index, &local, cluster).filter(|copy| copy.status.is_intact())
-            {
-                return Ok(copy.clone());
-            }
+        let (settings, found) = (catalog.settings(), self.list(catalog, from).await);
+        // Only a log can show that a cluster goes on before it takes its next snapshot.
+        let needs_logs = matches!(self, Self::Latest(_))
+            && found.index.has_log(settings)
+            && found.index.lineage(settings, &[]).has_unconfirmed_end();
+        let logs =
+            Listings::list(catalog.stores_named(if needs_logs { found.listed() } else { &[] }))
+                .await;
+        for error in &logs.unlisted {
+            warn!("going on without a part of the change log: {error}");
         }
-        let found = catalog.reconcile_unless_changed(&stores).await;
-        let listed: Vec<_> =
-            stores.into_iter().filter(|store| found.error_of(store).is_none()).collect();
-        let copy = self.pick(&found.index, &listed, cluster);
-        if let Some(error) = found.unlisted.first() {
-            if matches!(self, Self::Latest { .. }) && from.is_none() {
-                bail!(
-                    "cannot tell which snapshot is the latest: {error}; name one, or pick a store with --from"
-                );
-            }
-            if copy.is_none() {
-                return Err(error.clone().into());
-            }
-        }
-        if let Self::Named(name) = self {
-            return copy
-                .cloned()
-                .with_context(|| format!("found no snapshot or file called {name}; {SEE_LIST}"));
-        }
-        let passed_over = self.passed_over(&found.index, &listed, cluster, copy);
-        let Some(latest) = copy else {
-            return Err(why_no_latest(&found.index, cluster, passed_over));
-        };
-        recall_alarms(&found.index, latest);
-        if let Some(newer) = passed_over {
-            warn!("`latest` passes over {newer}");
-        }
-        Ok(latest.clone())
+        self.choose(settings, &found, from, &logs, |_, copy| copy.clone()).await
+    }
+
+    /// The change log, and what it can restore.
+    pub async fn chart<'a>(
+        &self,
+        catalog: &'a Catalog,
+        from: Option<&StoreName>,
+    ) -> anyhow::Result<(Listings<'a>, Chart)> {
+        let (settings, found) = (catalog.settings(), self.list(catalog, from).await);
+        let logs = Listings::list(catalog.stores_named(&stores(settings, from))).await;
+        let chart = self
+            .choose(settings, &found, from, &logs, |chooser, copy| chooser.chart(self, copy))
+            .await?;
+        Ok((logs, chart))
     }
 
     /// Whether it has this name, or for `latest`, this job and node.
     pub fn allows(&self, record: &Record) -> bool {
         match self {
             Self::Named(name) => record.name == *name,
-            Self::Latest { job, node } => {
-                job.as_ref().is_none_or(|job| record.is_of_job(job))
-                    && node.as_ref().is_none_or(|node| record.is_of_node(node))
-            }
+            Self::Latest(filter) => filter.allows(record),
         }
     }
 
-    pub fn matches(&self, record: &Record) -> bool {
-        self.allows(record) && record.status.has_file()
+    async fn list(&self, catalog: &Catalog, from: Option<&StoreName>) -> Reconciled {
+        // A name that is on this disk needs no store, which may well be down.
+        if matches!(self, Self::Named(_)) && from.is_none() {
+            let found = catalog.reconcile_unless_changed(&[StoreName::local()]).await;
+            let is_it = |copy: &Record| self.allows(copy) && copy.status.is_intact();
+            if found.listed().iter().any(|local| found.index.in_store(local).any(is_it)) {
+                return found;
+            }
+        }
+        catalog.reconcile_unless_changed(&stores(catalog.settings(), from)).await
     }
 
-    fn candidates<'a>(
+    async fn choose<T>(
         &self,
-        index: &'a Index,
-        stores: &[StoreName],
-    ) -> impl Iterator<Item = &'a Record> {
-        index
-            .records
-            .iter()
-            .filter(move |record| self.matches(record) && stores.contains(&record.store))
+        settings: &Settings,
+        found: &Reconciled,
+        from: Option<&StoreName>,
+        logs: &Listings<'_>,
+        then: impl FnOnce(&Chooser<'_>, &Record) -> T,
+    ) -> anyhow::Result<T> {
+        let logs: Vec<_> = logs.iter().collect();
+        let is_open = matches!(self, Self::Latest(Filter { cluster_id: None, .. }));
+        let is_contested = is_open && found.index.lineage(settings, &logs).is_contested();
+        let live = if is_contested { LiveEtcd::ask(settings).await } else { None };
+        let chooser = Chooser { settings, found, from, logs: &logs, live: live.as_ref() };
+        let choice = chooser.choose(self)?;
+        for warning in &choice.warnings {
+            warn!("{warning}");
+        }
+        Ok(then(&chooser, choice.copy))
     }
+}
 
-    fn pick<'a>(
+impl Index {
+    /// All records, or with `--cluster-id` those of that cluster.
+    pub fn records_of(
         &self,
-        index: &'a Index,
-        stores: &[StoreName],
-        cluster: Option<&ClusterName>,
-    ) -> Option<&'a Record> {
-        let now = Timestamp::now();
-        let may_be_latest = |record: &Record| {
-            record.status == Status::Successful
-                && record.facts.is_of_cluster(cluster)
-                && now.duration_until(record.name.taken()) <= CLOCK_SKEW
+        settings: &Settings,
+        selector: &Selector,
+    ) -> Result<Vec<&Record>, String> {
+        let Selector::Latest(Filter { cluster_id: Some(id), .. }) = selector else {
+            return Ok(self.records.iter().collect());
         };
-        self.candidates(index, stores)
-            .filter(|record| matches!(self, Self::Named(_)) || may_be_latest(record))
-            .max_by_key(|record| (&record.name, record.status.is_intact(), record.store.is_local()))
-    }
-
-    /// The newest file after `latest`, and why it will not do. It is never passed over silently.
-    fn passed_over(
-        &self,
-        index: &Index,
-        stores: &[StoreName],
-        cluster: Option<&ClusterName>,
-        latest: Option<&Record>,
-    ) -> Option<String> {
-        let record = self
-            .candidates(index, stores)
-            .filter(|record| record.facts.other_cluster(cluster).is_none())
-            .filter(|record| latest.is_none_or(|latest| record.name.taken() > latest.name.taken()))
-            .last()?;
-        let why = record.message.as_deref().unwrap_or("it is dated in the future");
-        Some(format!("{} in store {}: {why}", record.name, record.store))
+        let lineage = self.lineage(settings, &[]);
+        let history = lineage.pick(id)?;
+        Ok(self.records.iter().filter(|copy| lineage.leads_to(copy, Some(history))).collect())
     }
 }
 
-fn why_no_latest(
-    index: &Index,
-    cluster: Option<&ClusterName>,
-    passed_over: Option<String>,
-) -> anyhow::Error {
-    let may_be_ours =
-        |record: &Record| record.status.has_file() && record.facts.other_cluster(cluster).is_none();
-    match passed_over {
-        Some(only) => anyhow!(
-            "found no successful snapshot of this cluster; to use this one, name it: {only}"
-        ),
-        None if index.records.iter().any(may_be_ours) => anyhow!(
-            "this cluster has snapshots, but none that --job, --node or --from allows; `etcd-snapshotd list` shows them"
-        ),
-        None => NoSnapshots.into(),
+impl LiveEtcd {
+    /// `None` if no member with a quorum answers soon.
+    pub async fn ask(settings: &Settings) -> Option<Self> {
+        let ask = async {
+            let member = etcd::pick(&settings.etcd, Freshness::Proven).await?;
+            anyhow::Ok(Self { cluster_id: member.cluster_id(), position: member.position().await? })
+        };
+        let answer = tokio::time::timeout(ETCD_DEADLINE, Box::pin(ask)).await.ok()?;
+        answer
+            .inspect_err(|error| debug!("etcd does not say which cluster this is: {error:#}"))
+            .ok()
     }
 }
 
-/// The newest snapshot may be of the very disaster that it is wanted for.
-fn recall_alarms(index: &Index, latest: &Record) {
-    let mut alarms =
-        index.pins.range(..&latest.name).filter_map(|(name, pin)| pin.alarm_text(name));
-    if let Some(alarm) = alarms.next_back() {
-        warn!("`latest` may lack data: {alarm}");
-    }
+fn stores(settings: &Settings, from: Option<&StoreName>) -> Vec<StoreName> {
+    from.map_or_else(|| settings.store_names(), |store| vec![store.clone()])
 }

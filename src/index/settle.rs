@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::survey::Survey;
-use super::{Index, owed, pins};
-use crate::model::{Pin, Record, Scope, SnapshotName, Status, StoreName};
+use super::survey::{Survey, Surveys};
+use super::{Index, Trouble, owed, pins};
+use crate::model::{Owner, Pin, Record, Scope, SnapshotName, Status, StoreName};
 use crate::settings::Settings;
 
 /// Enough to see a pattern. Good snapshots are never displaced by failures.
@@ -14,27 +14,44 @@ const MAX_FAILURES_FOR_A_JOB: usize = 10;
 const MAX_FAILURES: usize = 50;
 
 impl Index {
-    /// Replaces what is known of a store's files with what a complete listing found. Returns those
-    /// of ours that should still have been there.
-    pub(super) fn absorb(
+    /// Takes in what the stores answered. Returns a warning for each from which something vanished.
+    pub(super) fn absorb_all(
         &mut self,
         settings: &Settings,
-        store: &StoreName,
-        survey: &Survey,
-    ) -> Vec<SnapshotName> {
+        surveys: &Surveys,
+        now: Timestamp,
+    ) -> Vec<String> {
+        let (mut vanished, mut warnings) = (Vec::new(), Vec::new());
+        for (store, survey) in surveys {
+            match survey {
+                Ok(survey) => {
+                    let missed = self.absorb(settings, store, survey);
+                    warnings.extend(describe_vanished(store, &missed));
+                    vanished.extend(missed);
+                }
+                Err(error) if self.expects(error) => self.store_mut(store).error = None,
+                Err(error) => self.store_mut(store).error = Some(Trouble::now(&error.to_string())),
+            }
+        }
+        self.note_losses(settings, &vanished, now);
+        warnings
+    }
+
+    /// Replaces what is known of a store's files with what a complete listing found. Returns those
+    /// of ours that are no longer there.
+    fn absorb(&mut self, settings: &Settings, store: &StoreName, survey: &Survey) -> Vec<Record> {
         let mut vanished: Vec<_> = self
             .in_store(store)
             .filter(|record| record.status.has_file() && settings.owns(&record.facts))
-            // In cluster scope, another node may have pruned it.
+            .filter(|record| record.standing.owner == Owner::ThisCluster)
             .filter(|record| {
-                record.facts.scope == Scope::Node || store.is_local() || !settings.may_prune(store)
+                survey.expected.contains(&record.name) && !survey.stamps.contains_key(&record.name)
             })
-            .map(|record| record.name.clone())
-            .filter(|name| !survey.stamps.contains_key(name))
+            .cloned()
             .collect();
         if !settings.may_prune(store) {
             // The bucket's own rules removed these, and uploading them again would fight it.
-            self.store_mut(store).withdrawn.extend(vanished.drain(..));
+            self.store_mut(store).withdrawn.extend(vanished.drain(..).map(|copy| copy.name));
         }
         self.records.retain(|record| record.store != *store || record.status == Status::Failed);
         let begun = &mut self.stores.entry(store.clone()).or_default().unconfirmed;
@@ -70,7 +87,7 @@ impl Index {
     }
 
     /// Forgets the stores that were removed from the settings, or that have moved.
-    pub(super) fn align(&mut self, settings: &Settings) {
+    pub fn align(&mut self, settings: &Settings) {
         self.stores.retain(|store, state| settings.place_of(store).as_ref() == Some(&state.place));
         self.records.retain(|record| {
             self.stores.contains_key(&record.store) || record.status == Status::Failed
@@ -108,16 +125,59 @@ impl Index {
             !is_unseen || on_disk.contains(&copy.name)
         });
 
-        self.pins = pins::in_force(self, settings, now);
-        for record in &mut self.records {
-            record.pinned = self.pins.get(&record.name).is_some_and(Pin::holds);
-        }
+        self.settle_histories(settings);
+        self.settle_store_times();
+        let records = &self.records;
+        self.losses.retain(|name, _| {
+            !records.iter().any(|copy| copy.name == *name && copy.status.is_intact())
+        });
         self.records.extend(owed::uploads(self, settings, now));
         self.records.sort_by(|a, b| {
             (&a.name, !a.store.is_local(), &a.store).cmp(&(&b.name, !b.store.is_local(), &b.store))
         });
         self.bound_failures();
         self.settle_jobs(settings, now);
+    }
+
+    /// Gives each record its standing, and its pin.
+    fn settle_histories(&mut self, settings: &Settings) {
+        let lineage = self.lineage(settings, &[]);
+        let pins = pins::in_force(self, &lineage, settings);
+        // An operator who has looked at the end of a history has confirmed that it was this cluster's.
+        let is_confirmed = |copy: &Record| {
+            lineage.other_clusters().is_empty()
+                && lineage
+                    .history_of(copy)
+                    .is_some_and(|history| pins::is_end_acknowledged(&pins, &lineage[history]))
+        };
+        let standing = |copy: &Record| {
+            let mut standing = lineage.standing(copy);
+            if standing.owner == Owner::Unconfirmed && is_confirmed(copy) {
+                standing.owner = Owner::ThisCluster;
+            }
+            standing
+        };
+        let standings: Vec<_> = self.records.iter().map(standing).collect();
+        for (record, standing) in self.records.iter_mut().zip(standings) {
+            record.standing = standing;
+            record.pinned = pins.get(&record.name).is_some_and(Pin::holds);
+        }
+        self.pins = pins;
+    }
+
+    /// Gives every copy of a snapshot the time at which the first remote store got it.
+    fn settle_store_times(&mut self) {
+        let mut earliest = BTreeMap::new();
+        for copy in self.records.iter().filter(|copy| !copy.store.is_local()) {
+            let stamp = self.stores.get(&copy.store).and_then(|state| state.stamps.get(&copy.name));
+            if let Some(at) = stamp.and_then(super::survey::Stamp::modified) {
+                let known = earliest.entry((copy.name.taken(), copy.facts.sha256)).or_insert(at);
+                *known = at.min(*known);
+            }
+        }
+        for copy in &mut self.records {
+            copy.stored_at = earliest.get(&(copy.name.taken(), copy.facts.sha256)).copied();
+        }
     }
 
     fn bound_failures(&mut self) {
@@ -144,7 +204,8 @@ impl Index {
             let of_job = || own().filter(|record| record.is_of_job(job));
             // This is what brings the last success back after the index was lost.
             let newest = of_job()
-                .rfind(|record| record.status == Status::Successful && record.name.taken() <= now);
+                .filter(|record| record.status == Status::Successful && record.name.taken() <= now)
+                .max_by_key(|record| record.order());
             if let Some(newest) =
                 newest.filter(|newest| Some(newest.name.taken()) > state.last_success)
             {
@@ -156,6 +217,9 @@ impl Index {
             state.upload_errors.retain(|store, _| is_owed(store));
         }
         for (job, state) in &mut self.jobs {
+            if let Some(job) = settings.jobs.get(job) {
+                state.forget_removed_hooks(&job.recipe.hooks);
+            }
             // Only a configured job's prune is tried again, so only its errors can ever clear.
             let pruned =
                 if settings.jobs.contains_key(job) { settings.stores_of(job) } else { Vec::new() };
@@ -164,4 +228,15 @@ impl Index {
                 .retain(|store, _| pruned.contains(store) && settings.may_prune(store));
         }
     }
+}
+
+fn describe_vanished(store: &StoreName, vanished: &[Record]) -> Option<String> {
+    // In cluster scope, another node may have pruned it.
+    let is_unexpected = |copy: &&Record| copy.facts.scope == Scope::Node || store.is_local();
+    let names: Vec<&SnapshotName> =
+        vanished.iter().filter(is_unexpected).map(|copy| &copy.name).collect();
+    let (newest, others) = names.split_last()?;
+    let more =
+        if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    Some(format!("store {store}: something else removed {newest}{more}"))
 }

@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::history::{JobState, Trouble};
+use super::history::{JobState, SkippedProof, Trouble};
+use super::losses::Losses;
 use super::pins::Pins;
 use super::survey::Stamp;
-use crate::changelog::LogProgress;
+use crate::changelog::{self, Listing, LogProgress};
+use crate::lineage::Lineage;
 use crate::model::{
     Damage, DrillReport, JobName, Proof, Record, Scope, SnapshotName, Status, StoreName,
 };
@@ -20,7 +22,7 @@ use crate::store::{self, FaultKind};
 pub struct Index {
     /// Changes with every write, so that a reader can tell whether its view is still current.
     pub(super) updated_at: Timestamp,
-    /// Oldest first.
+    /// By the time in their names.
     pub records: Vec<Record>,
     pub jobs: BTreeMap<JobName, JobState>,
     pub stores: BTreeMap<StoreName, StoreState>,
@@ -30,6 +32,11 @@ pub struct Index {
     /// The last one of the change log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof: Option<Proof>,
+    /// Until a later one is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped_proof: Option<SkippedProof>,
+    #[serde(default, skip_serializing_if = "Losses::is_empty")]
+    pub losses: Losses,
     /// It changes too often to be kept in the same file.
     #[serde(skip)]
     pub log: LogProgress,
@@ -75,6 +82,11 @@ pub struct StoreState {
 }
 
 impl Index {
+    /// The histories of this node's cluster. `logs` may be left out.
+    pub fn lineage<'a>(&'a self, settings: &'a Settings, logs: &[&'a Listing]) -> Lineage<'a> {
+        changelog::lineage(logs, &self.records, settings.viewpoint())
+    }
+
     pub fn in_store<'a>(
         &'a self,
         store: &StoreName,
@@ -82,7 +94,7 @@ impl Index {
         self.records.iter().filter(move |record| record.store == *store)
     }
 
-    /// This node's series `job` in one store, oldest first, with its failed and pending records.
+    /// This node's series `job` in one store, with its failed and pending records.
     pub fn series<'a>(
         &'a self,
         settings: &Settings,
@@ -101,7 +113,8 @@ impl Index {
         now: Timestamp,
     ) -> Option<&Record> {
         self.series(settings, job, store)
-            .rfind(|record| record.status == Status::Successful && record.name.taken() <= now)
+            .filter(|record| record.status == Status::Successful && record.name.taken() <= now)
+            .max_by_key(|record| record.order())
     }
 
     /// The newest good snapshot that this node answers for: in cluster scope, any node's.
@@ -116,7 +129,7 @@ impl Index {
             Scope::Cluster => settings.stores_of(job),
         };
         let newest = stores.iter().filter_map(|store| self.newest_good(settings, job, store, now));
-        newest.max_by_key(|record| &record.name)
+        newest.max_by_key(|record| record.order())
     }
 
     /// Of this cluster, whichever node or series they are of.
@@ -124,6 +137,19 @@ impl Index {
         self.records.iter().filter(|copy| {
             copy.status == Status::Damaged
                 && copy.facts.is_of_cluster(settings.cluster_name.as_ref())
+        })
+    }
+
+    /// A different snapshot that has the same name in another store.
+    pub fn namesake_of(&self, copy: &Record) -> Option<&Record> {
+        self.records.iter().find(|other| {
+            other.name == copy.name
+                && other.status.has_file()
+                && other
+                    .facts
+                    .sha256
+                    .zip(copy.facts.sha256)
+                    .is_some_and(|(theirs, own)| theirs != own)
         })
     }
 
@@ -142,29 +168,29 @@ impl Index {
         error.fault.kind == FaultKind::Denied && self.is_put_only(&error.store)
     }
 
-    pub fn job_mut(&mut self, job: &JobName) -> &mut JobState {
+    pub(super) fn job_mut(&mut self, job: &JobName) -> &mut JobState {
         self.jobs.entry(job.clone()).or_default()
     }
 
-    pub fn store_mut(&mut self, store: &StoreName) -> &mut StoreState {
+    pub(super) fn store_mut(&mut self, store: &StoreName) -> &mut StoreState {
         self.stores.entry(store.clone()).or_default()
     }
 
     /// Adds a record, in place of any other of its name and store.
-    pub fn insert(&mut self, record: Record) {
+    pub(super) fn insert(&mut self, record: Record) {
         self.remove(&record.store, &BTreeSet::from([record.name.clone()]));
         self.store_mut(&record.store).damaged.remove(&record.name);
         self.store_mut(&record.store).unconfirmed.remove(&record.name);
         self.records.push(record);
     }
 
-    pub fn remove(&mut self, store: &StoreName, names: &BTreeSet<SnapshotName>) {
+    pub(super) fn remove(&mut self, store: &StoreName, names: &BTreeSet<SnapshotName>) {
         self.records.retain(|record| record.store != *store || !names.contains(&record.name));
         self.store_mut(store).stamps.retain(|name, _| !names.contains(name));
     }
 
     /// Records how a run of `job` ended: with a good or suspect local copy, or with a failure.
-    pub fn record_run(&mut self, job: &JobName, mut record: Record) {
+    pub(super) fn record_run(&mut self, job: &JobName, mut record: Record) {
         let state = self.job_mut(job);
         if let Some(message) = &record.message {
             state.failed(message);
@@ -177,7 +203,7 @@ impl Index {
     }
 
     /// The mark holds until the file or its manifest is replaced.
-    pub fn mark_damaged(
+    pub(super) fn mark_damaged(
         &mut self,
         store: &StoreName,
         name: &SnapshotName,
@@ -197,7 +223,7 @@ impl Index {
     }
 
     /// The next listing reads its manifest anew.
-    pub fn clear_damage(&mut self, store: &StoreName, name: &SnapshotName) {
+    pub(super) fn clear_damage(&mut self, store: &StoreName, name: &SnapshotName) {
         let state = self.store_mut(store);
         state.damaged.remove(name);
         state.stamps.remove(name);

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::pins::Pins;
 use super::{Index, drills};
 use crate::model::{
-    Damage, DrillReport, Facts, JobName, Manifest, ManifestError, Pin, Record, SnapshotName, Status,
+    Damage, DrillReport, Facts, JobName, Manifest, ManifestError, Pin, Record, SnapshotName,
+    Status, StoreName,
 };
 use crate::settings::Settings;
 use crate::store::{self, FaultKind, Object, Store};
@@ -16,19 +18,35 @@ use crate::store::{self, FaultKind, Object, Store};
 const MANIFESTS_AT_ONCE: usize = 16;
 const UNREADABLE: &str = "its manifest may not be read with these keys";
 const NO_MANIFEST: &str = "it has no manifest";
+/// A file with one of these suffixes is no snapshot.
+const TEXT_SUFFIXES: [&str; 8] = ["txt", "md", "json", "yaml", "yml", "toml", "log", "sha256"];
 
 /// The sizes and times of a snapshot and its manifest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp(String);
 
 impl Stamp {
-    fn of(file: &Object, manifest: Option<&Object>) -> Self {
+    pub fn of(file: &Object, manifest: Option<&Object>) -> Self {
         let part = |object: &Object| format!("{}@{}", object.size, object.modified.as_nanosecond());
         Self(format!("{} {}", part(file), manifest.map_or("-".to_owned(), part)))
     }
+
+    /// When the store got the snapshot, by its own clock, if it tells.
+    pub(super) fn modified(&self) -> Option<Timestamp> {
+        let nanoseconds =
+            self.0.split(['@', ' ']).nth(1)?.parse().ok().filter(|since| *since > 0)?;
+        Timestamp::from_nanosecond(nanoseconds).ok()
+    }
 }
 
+/// What each of some stores holds, or why it did not say.
+pub type Surveys = Vec<(StoreName, Result<Survey, store::Error>)>;
+
+/// What a complete listing found in one store.
+#[derive(Default)]
 pub struct Survey {
+    /// What the index took it to hold as the listing began. Nothing else can have vanished.
+    pub expected: BTreeSet<SnapshotName>,
     pub records: Vec<Record>,
     pub stamps: BTreeMap<SnapshotName, Stamp>,
     pub pins: Pins,
@@ -38,6 +56,8 @@ pub struct Survey {
     pub condemned: Vec<(SnapshotName, Damage, String)>,
     /// Manifests whose snapshot is not there: a write or a delete stopped half-way, or is under way.
     pub orphans: Vec<SnapshotName>,
+    /// Files that are not named like a snapshot, but may be one.
+    pub unknown_files: Vec<String>,
 }
 
 pub async fn survey(
@@ -93,6 +113,12 @@ pub async fn survey(
             .then(|| (name, damage, report.details.message.clone().unwrap_or_default()))
     };
     Ok(Survey {
+        expected: old_records.into_keys().cloned().collect(),
+        unknown_files: files
+            .iter()
+            .filter(|file| is_unknown(file))
+            .map(|file| file.name.clone())
+            .collect(),
         condemned: new_drills.iter().filter_map(condemn).collect(),
         records,
         stamps,
@@ -101,6 +127,11 @@ pub async fn survey(
         new_drills,
         orphans: manifests.into_keys().collect(),
     })
+}
+
+fn is_unknown(Object { name, size, .. }: &Object) -> bool {
+    let is_text = name.rsplit_once('.').is_some_and(|(_, suffix)| TEXT_SUFFIXES.contains(&suffix));
+    *size > 0 && !name.starts_with('.') && !is_text && name.parse::<SnapshotName>().is_err()
 }
 
 /// These are few, and may change at any time, so each is read anew.

@@ -42,7 +42,12 @@ impl History {
         node: Option<&NodeName>,
         key: &Arc<[u8]>,
     ) -> anyhow::Result<Self> {
-        let newest = chart.lines.iter().max_by_key(|line| line.end().at);
+        let last = chart.lines.last();
+        let current = chart
+            .lines
+            .iter()
+            .filter(|line| last.is_some_and(|last| last.is_on_the_history_of(line)));
+        let newest = current.max_by_key(|line| line.end());
         let node = node.or(newest.map(|line| &line.timeline.node_name));
         let settings = finder.catalog.settings();
         let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);

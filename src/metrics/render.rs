@@ -17,6 +17,22 @@ pub fn render(report: &Report, index: &Index, settings: &Settings) -> prometheus
         .set(1.0);
     let healthy = metrics.gauge("healthy", "1 if the status command would exit 0.", &[])?;
     healthy.with_label_values::<&str>(&[]).set(u8::from(report.healthy).into());
+    let of_the_node = |name, help, value: usize| {
+        metrics
+            .gauge(name, help, &[])
+            .map(|gauge| gauge.with_label_values::<&str>(&[]).set(number(value as u64)))
+    };
+    of_the_node(
+        "snapshots_lost",
+        "Snapshots whose last copy something else removed, until that is acknowledged.",
+        index.losses.len(),
+    )?;
+    let is_shared = index.lineage(settings, &[]).conflict().is_some();
+    of_the_node(
+        "folder_shared",
+        "1 if another cluster writes to the same folder under the same cluster_name.",
+        is_shared.into(),
+    )?;
     of_stores(&metrics, report, index)?;
     of_jobs(&metrics, report, index, settings)?;
     of_stages(&metrics, report, index)?;
@@ -212,6 +228,12 @@ fn of_changelog(metrics: &Metrics, log: &LogHealth) -> prometheus::Result<()> {
     wrong
         .with_label_values(&job)
         .set(u8::from(proof.is_some_and(|proof| proof.failure.is_some())).into());
+    let skipped = metrics.gauge(
+        "changelog_proof_skipped",
+        "1 if the last proof could not be made.",
+        &[JOB],
+    )?;
+    skipped.with_label_values(&job).set(u8::from(log.skipped_proof.is_some()).into());
     let at = metrics.gauge("changelog_last_proof_timestamp_seconds", "0 without one.", &[JOB])?;
     at.with_label_values(&job).set(number(seconds(proof.map(|proof| proof.at))));
     Ok(())

@@ -1,5 +1,6 @@
 //! The words that every other module shares.
 
+mod clock;
 mod drill;
 mod manifest;
 mod member;
@@ -8,6 +9,7 @@ pub mod pem;
 mod pin;
 mod progress;
 mod proof;
+mod provenance;
 mod rate;
 mod record;
 mod revision;
@@ -19,13 +21,18 @@ pub mod text_file;
 pub mod versioned;
 pub mod yaml;
 
+pub use clock::Clock;
 pub use drill::{DrillDetails, DrillReport, DrillResult, Level};
 pub use manifest::{Manifest, ManifestError};
 pub use member::{MemberId, PeerUrl};
 pub use names::{ClusterName, Compression, JobName, NodeName, SnapshotName, StoreName};
-pub use pin::{Pin, PinState};
+pub use pin::{Break, Pin, PinState};
 pub use progress::{Meter, Progress, Silent};
 pub use proof::Proof;
+pub use provenance::{
+    Fingerprint, Head, HistoryId, Owner, Position, Provenance, Sample, Sighting, Standing,
+    TimelineId,
+};
 pub use rate::Rate;
 pub use record::{
     Damage, Facts, Included, Metadata, Origin, Record, Scope, Sha256, Status, check_metadata,

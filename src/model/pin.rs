@@ -6,8 +6,8 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::SnapshotName;
 use super::versioned::{self, FormatError};
+use super::{Head, HistoryId, SnapshotName};
 
 const VERSION: u64 = 1;
 /// By then every node has seen that a pin was lifted, even one that was away.
@@ -23,6 +23,21 @@ pub struct Pin {
     /// same event raises no second alarm.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub upheaval: Option<String>,
+    /// Where that was. The first release did not write it down.
+    #[serde(default, rename = "break", skip_serializing_if = "Option::is_none")]
+    pub at: Option<Break>,
+}
+
+/// The place in a history at which data may have been lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Break {
+    pub history: HistoryId,
+    /// The pinned snapshot.
+    pub after: Head,
+    /// The revision by which most keys were gone. Without one, the history ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keys_gone_by: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,10 +59,19 @@ impl Pin {
         format!("{}/{name}.json", Self::FOLDER)
     }
 
-    /// The same on every node that sees the upheaval.
-    pub fn alarm(upheaval: String, noticed_at: Timestamp) -> Self {
-        let (state, upheaval) = (PinState::Alarm, Some(upheaval));
-        Self { version: VERSION, state, changed_at: noticed_at, upheaval }
+    /// The same on every node that sees the upheaval. It wins over an `earlier` one that was lifted.
+    pub fn alarm(
+        upheaval: String,
+        at: Break,
+        earlier: Option<&Self>,
+        noticed_at: Timestamp,
+    ) -> Self {
+        let earlier = earlier.filter(|pin| pin.upheaval.is_some());
+        Self {
+            upheaval: Some(upheaval),
+            at: Some(at),
+            ..Self::chosen(PinState::Alarm, earlier, noticed_at)
+        }
     }
 
     /// An operator's choice. It wins over `earlier`, whatever that node's clock said.
@@ -55,7 +79,8 @@ impl Pin {
         let after =
             earlier.and_then(|pin| pin.changed_at.checked_add(SignedDuration::from_secs(1)).ok());
         let upheaval = earlier.and_then(|pin| pin.upheaval.clone());
-        Self { version: VERSION, state, changed_at: after.map_or(now, |at| at.max(now)), upheaval }
+        let changed_at = after.map_or(now, |at| at.max(now));
+        Self { version: VERSION, state, changed_at, upheaval, at: earlier.and_then(|pin| pin.at) }
     }
 
     /// Never fails: whatever else lies under a pin's name is no reason to delete a snapshot.
@@ -65,6 +90,7 @@ impl Pin {
             state: PinState::Unreadable,
             changed_at: Timestamp::UNIX_EPOCH,
             upheaval: None,
+            at: None,
         })
     }
 
@@ -79,8 +105,20 @@ impl Pin {
     /// What to tell the operator, while it is an alarm.
     pub fn alarm_text(&self, name: &SnapshotName) -> Option<String> {
         let what = self.upheaval.as_deref().filter(|_| self.state == PinState::Alarm)?;
+        // After a deletion the history goes on, so the end of its log lacks the keys too.
+        let were_deleted =
+            self.at.map_or(what.starts_with("etcd's keys fell"), |at| at.keys_gone_by.is_some());
+        let remedy = if were_deleted {
+            format!(
+                "`etcd-snapshotd recover --snapshot {name} --prefix= --apply` puts the missing keys back"
+            )
+        } else {
+            format!(
+                "`etcd-snapshotd restore {name} --to-revision end --dry-run` plans the way back"
+            )
+        };
         Some(format!(
-            "{name} is pinned, since {}; if data was lost, restore it by name, and with a change log add --to-revision end; `pin` or `unpin` it to end this warning",
+            "{name} is pinned, since {}; if data was lost, {remedy}; `etcd-snapshotd pin {name}` or `etcd-snapshotd unpin {name}` ends this warning",
             super::text::one_line(what)
         ))
     }

@@ -6,7 +6,10 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterName, HashKv, JobName, Manifest, NodeName, SnapshotName, StoreName};
+use super::{
+    Clock, ClusterName, HashKv, JobName, Manifest, NodeName, Provenance, SnapshotName, Standing,
+    StoreName,
+};
 
 pub type Metadata = BTreeMap<String, String>;
 
@@ -89,12 +92,16 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sha256(#[serde(with = "hex")] [u8; 32]);
 
 impl Sha256 {
     pub fn bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    pub fn prefix(&self) -> [u8; 8] {
+        std::array::from_fn(|byte| self.0[byte])
     }
 
     pub fn of(bytes: &[u8]) -> Self {
@@ -105,6 +112,14 @@ impl Sha256 {
 impl From<sha2::Sha256> for Sha256 {
     fn from(hasher: sha2::Sha256) -> Self {
         Self(sha2::Digest::finalize(hasher).into())
+    }
+}
+
+impl std::str::FromStr for Sha256 {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self).map_err(|_| "a digest has 64 hexadecimal digits")
     }
 }
 
@@ -185,6 +200,12 @@ pub struct Facts {
     /// etcd's own, in hexadecimal. A restore with another token changes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+    /// Absent in the manifests of the first release, and of adopted files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<Provenance>,
+    /// As the snapshot began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clock: Option<Clock>,
     /// By ID in hexadecimal. etcd 3.5 leaves those of members that were added later out of its database.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub member_names: BTreeMap<String, String>,
@@ -236,6 +257,11 @@ pub struct Record {
     pub held: Option<String>,
     #[serde(flatten)]
     pub facts: Facts,
+    #[serde(skip)]
+    pub standing: Standing,
+    /// When a remote store got it, by that store's clock.
+    #[serde(skip)]
+    pub stored_at: Option<Timestamp>,
 }
 
 impl Record {
@@ -251,7 +277,39 @@ impl Record {
             pinned: false,
             held: None,
             facts,
+            standing: Standing::default(),
+            stored_at: None,
         }
+    }
+
+    /// Sorts snapshots from oldest to newest: by descent, then by revision. A name only breaks ties.
+    pub fn order(&self) -> (usize, u64, u64, &SnapshotName) {
+        let position = self.facts.history.as_ref().map(|history| history.position.revision);
+        let revision = self.facts.revision.or(position).unwrap_or(0);
+        (self.standing.rank, revision, self.sequence(), &self.name)
+    }
+
+    /// See [`Provenance::sequence`]; 0 without one.
+    pub fn sequence(&self) -> u64 {
+        self.facts.history.as_ref().map_or(0, |history| history.sequence)
+    }
+
+    /// By what their runs wrote down, or failing that by their names.
+    pub fn was_taken_after(&self, other: &Self) -> bool {
+        match self.facts.history.as_ref().zip(other.facts.history.as_ref()) {
+            Some((own, theirs)) => own.sequence > theirs.sequence,
+            None => self.name.taken() > other.name.taken(),
+        }
+    }
+
+    /// When it began, as exactly as is known, by its node's clock.
+    pub fn started(&self) -> Timestamp {
+        self.facts.started_at.unwrap_or(self.name.taken())
+    }
+
+    /// Whether both are the same file. Two nodes can give different snapshots one name.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.name == other.name && self.facts.sha256 == other.facts.sha256
     }
 
     pub fn from_manifest(manifest: Manifest, store: StoreName, location: String) -> Self {

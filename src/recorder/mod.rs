@@ -39,7 +39,7 @@ pub enum Phase {
     /// etcd has not been tried yet.
     Starting,
     Idle,
-    Recording(BaseNeeded),
+    Recording(Box<BaseNeeded>),
 }
 
 /// What the recorder and the daemon's loop tell each other.
@@ -141,6 +141,9 @@ impl Shared {
             && lost.timeline == need.timeline.id
         {
             need.revision = need.revision.max(lost.end.revision);
+        }
+        if let Phase::Recording(need) = &phase {
+            self.note(|progress| progress.base = Some(BaseNeeded::clone(need)));
         }
         self.link.phase.send_if_modified(|old| std::mem::replace(old, phase) != *old);
     }

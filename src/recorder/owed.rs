@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::Shared;
-use crate::changelog::expiry::Policy;
-use crate::changelog::{Chart, Listing, SegmentName};
+use crate::changelog::{Listing, SegmentName};
 use crate::index::Index;
-use crate::model::{Status, StoreName};
+use crate::model::StoreName;
 
 pub struct Comparison {
     /// Oldest first.
@@ -27,16 +26,9 @@ pub fn compare(
 ) -> Comparison {
     let (settings, place) = (&shared.settings, shared.place(store));
     let (node, cluster) = (&settings.node_name, settings.cluster_name.as_ref());
-    let policy = Policy {
-        node,
-        current: here.newest(node, cluster).map(|timeline| timeline.id),
-        window: shared.options.window,
-        now: Timestamp::now(),
-        is_owed: &|_| false,
-    };
-    let snapshots = index.in_store(store).filter(|copy| copy.status != Status::Failed);
-    let expired: BTreeSet<_> =
-        policy.expired(&Chart::new([here], cluster, snapshots)).into_iter().collect();
+    let chart = index.chart_for_expiry(settings, here, |copy| copy.store == *store);
+    let expired = index.log_policy(settings, here, Timestamp::now()).expired(here, &chart);
+    let expired: BTreeSet<_> = expired.segments.into_iter().collect();
     let stored = there.iter().flat_map(|listing| listing.segments.keys().rev());
     let oldest: BTreeMap<_, _> = stored.map(|name| (name.timeline, name)).collect();
     let was_pruned = |name: &SegmentName| {

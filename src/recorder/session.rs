@@ -12,12 +12,10 @@ use tracing::{info, warn};
 use super::follow::{Follower, Halt};
 use super::scribe::Scribe;
 use super::{Phase, Shared};
-use crate::changelog::{
-    BaseNeeded, Cause, Chart, Digester, Listing, Mark, SegmentName, Timeline, Tip, Writer,
-};
+use crate::changelog::{BaseNeeded, Cause, Digester, Listing, SegmentName, Timeline, Tip, Writer};
 use crate::durable::blocking;
-use crate::etcd::{self, Asker, Freshness, Member, Position};
-use crate::model::{StoreName, text};
+use crate::etcd::{self, Asker, Freshness, Member};
+use crate::model::{Position, StoreName, TimelineId, text};
 use crate::store::{self, Store};
 
 const ORDERS_QUEUED: usize = 8;
@@ -26,8 +24,6 @@ const RETRY_DELAY: (Duration, Duration) = (Duration::from_millis(100), Duration:
 const WORKED: Duration = Duration::from_secs(2);
 /// Without room for this much, catching up would only burden etcd.
 const ROOM_TO_START: u64 = 4 << 20;
-/// Only a restore's bump moves the revision this far.
-const BUMP: u64 = 100_000_000;
 
 /// The log on this disk.
 struct Log {
@@ -90,7 +86,7 @@ impl Session<'_> {
         let connect = async {
             room?;
             let member = etcd::pick(&self.shared.settings.etcd, Freshness::Proven).await?;
-            let position = Asker::new(&member).position().await?;
+            let position = member.position().await?;
             anyhow::Ok((member, position))
         };
         let (member, position) = match self.stop.run_until_cancelled(Box::pin(connect)).await {
@@ -100,11 +96,11 @@ impl Session<'_> {
                 return Ok(other.transpose().map(drop)?);
             }
         };
-        self.shared.note(|progress| progress.head = position.head);
+        self.shared.note(|progress| progress.head = position.revision);
         let (Log { mut scribe, digester, whole_since, .. }, tip) =
             self.resume(log, &member, &position).await?;
         let need = BaseNeeded { timeline: tip.timeline.clone(), revision: whole_since };
-        self.shared.enter(Phase::Recording(need));
+        self.shared.enter(Phase::Recording(Box::new(need)));
 
         let (orders, queue) = mpsc::channel(ORDERS_QUEUED);
         let follower = Follower::new(self.shared, &digester, Asker::new(&member), &tip, orders);
@@ -147,10 +143,8 @@ impl Session<'_> {
             if let Some(tip) = &mut tip {
                 tip.digest.take_if(|_| digester.is_new);
                 scribe.reached(tip.mark);
-                let chart = Chart::new([&listing], cluster.as_ref(), []);
-                let line = chart.lines.iter().find(|line| line.timeline.id == tip.timeline.id);
-                whole_since =
-                    line.and_then(|line| line.runs.last()).map_or(0, |(start, _)| start.revision);
+                let runs = listing.runs_of(tip.timeline.id);
+                whole_since = runs.last().map_or(0, |(start, _)| start.revision);
             }
             Log { scribe, digester, tip, whole_since }
         };
@@ -163,7 +157,7 @@ impl Session<'_> {
         member: &Member,
         position: &Position,
     ) -> io::Result<(Log, Tip)> {
-        let (old, head) = (log.tip.take(), position.head);
+        let (old, head) = (log.tip.take(), position.revision);
         let cause = old.as_ref().and_then(|tip| self.why_not(tip, member, position));
         if let (Some(tip), None) = (&old, cause) {
             info!("change log: following {} from revision {}", member.endpoint, tip.mark.revision);
@@ -171,11 +165,11 @@ impl Session<'_> {
         }
         let cause = cause.unwrap_or(Cause::First);
         let settings = &self.shared.settings;
-        let number = old.as_ref().map_or(1, |tip| tip.timeline.number.saturating_add(1));
         let owner = (settings.node_name.clone(), settings.cluster_name.clone());
-        let began = Mark::new(head, Timestamp::now());
-        let etcd = (member.cluster_id(), Some(*position.raft_lead.start()));
-        let timeline = Timeline::new(number, owner, etcd, began, cause);
+        let etcd = (member.cluster_id(), *position);
+        let before = (old.as_ref().map(|tip| &tip.timeline), cause);
+        let timeline =
+            Timeline::new(TimelineId(rand::random()), owner, etcd, before, Timestamp::now());
         let (id, begin) = (timeline.id, move || {
             let tip = log.scribe.writer.begin(timeline, log.scribe.headroom())?;
             log.scribe.reached(tip.mark);
@@ -194,12 +188,12 @@ impl Session<'_> {
     }
 
     fn why_not(&self, tip: &Tip, member: &Member, position: &Position) -> Option<Cause> {
-        match position.head.checked_sub(tip.mark.revision) {
-            _ if Some(*position.raft_lead.end()) < tip.timeline.raft_lead => Some(Cause::Restored),
-            _ if member.cluster_id() != tip.timeline.cluster_id => Some(Cause::Restored),
-            None | Some(BUMP..) => Some(Cause::Restored),
-            Some(behind) if behind > self.shared.options.max_backlog => Some(Cause::FarBehind),
-            Some(_) => *self.broke,
+        let behind = position.revision.saturating_sub(tip.mark.revision);
+        if tip.timeline.is_left_by(tip.mark.revision, &member.cluster_id(), position)
+            || *self.broke == Some(Cause::Restored)
+        {
+            return Some(Cause::Restored);
         }
+        (behind > self.shared.options.max_backlog).then_some(Cause::FarBehind).or(*self.broke)
     }
 }

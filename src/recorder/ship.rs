@@ -102,6 +102,11 @@ impl Shipper<'_> {
         let index = Catalog::open(Arc::clone(&self.shared.settings)).await?.index().await;
         let Comparison { owed, present } =
             owed::compare(self.shared, self.store.name(), &here, there.as_ref(), &index);
+        // Before the segments, so that no restore takes them for good.
+        for doubt in here.doubts_missing_from(there.as_ref().unwrap_or(&Listing::default()), &owed)
+        {
+            doubt.write_to(&self.store).await?;
+        }
         for name in present {
             self.describe(name.timeline).await?;
             self.passed(&name, Some(name.end));
@@ -144,11 +149,12 @@ impl Shipper<'_> {
             return Ok(());
         }
         // Without one here, it has just been pruned, and its segments too.
-        if let Some(json) = self.local.read(&id.key(), Timeline::MAX_SIZE).await? {
+        if let Some(json) = self.local.read(&Timeline::key(id), Timeline::MAX_SIZE).await? {
             let timeline = Timeline::from_json(&json, id).map_err(anyhow::Error::msg);
-            let mut timeline = timeline.with_context(|| format!("cannot upload {}", id.key()))?;
+            let mut timeline =
+                timeline.with_context(|| format!("cannot upload {}", Timeline::key(id)))?;
             timeline.cluster_name.clone_from(&self.shared.settings.cluster_name);
-            self.store.write(&id.key(), timeline.to_json()).await?;
+            self.store.write(&Timeline::key(id), timeline.to_json()).await?;
         }
         self.described.insert(id);
         Ok(())

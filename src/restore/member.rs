@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::{Context, ensure};
 
 use super::Reading;
+use super::plan::Bump;
 use crate::data_dir::{DataDir, Kept, Owner, Replace, Stage};
 use crate::database::{self, Checked, Member, Membership, Reset};
 use crate::durable::IoContext;
@@ -16,13 +17,14 @@ pub struct Request {
     pub membership: Membership,
     /// One of `membership`.
     pub member: Member,
-    pub bump: u64,
+    pub bump: Bump,
     /// Nobody is watching, so a member of a larger cluster must not be made a cluster of its own.
     pub unattended: bool,
 }
 
 pub struct Restored {
     pub checked: Checked,
+    pub bump: u64,
     pub reset: Reset,
     pub kept: Vec<Kept>,
     pub owner: Owner,
@@ -40,8 +42,9 @@ pub fn restore(reading: Reading, request: &Request) -> anyhow::Result<Restored> 
         "--if-empty is for one-member clusters, and this snapshot is of {members} members; bring this one back with `etcd-snapshotd cluster join`"
     );
 
-    let reset = database::reset(&database, membership, request.bump)
-        .context("cannot prepare its database")?;
+    let bump = request.bump.for_snapshot(&checked);
+    let reset =
+        database::reset(&database, membership, bump).context("cannot prepare its database")?;
     let (snap, wal) =
         (database::snap_file(membership), database::wal_file(membership, &request.member)?);
     stage.snap_file(&snap.name)?.write_all(&snap.contents).cannot("write in", target.path())?;
@@ -51,5 +54,5 @@ pub fn restore(reading: Reading, request: &Request) -> anyhow::Result<Restored> 
         .cannot("write the WAL of", target.path())?;
 
     let owner = stage.owner;
-    Ok(Restored { checked, reset, owner, kept: stage.install(request.replace)? })
+    Ok(Restored { checked, bump, reset, owner, kept: stage.install(request.replace)? })
 }

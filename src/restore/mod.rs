@@ -1,5 +1,6 @@
 //! Getting data back out, as of a snapshot or of any point in the change log.
 
+mod digest;
 mod member;
 mod moment;
 pub mod plan;
@@ -11,6 +12,7 @@ use std::io;
 
 pub use member::{Request, Restored, restore};
 pub use point::{Finder, Found, Onward, Survey};
+pub use proof::Inconclusive;
 pub use reading::{BadStructure, History, Misfit, Reading, Suspect};
 use tokio_util::sync::CancellationToken;
 

@@ -2,11 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use crate::database::Member;
+use crate::database::{Checked, Member};
 use crate::model::PeerUrl;
 
 /// Far more writes than a cluster makes between two snapshots.
-pub const DEFAULT_BUMP: u64 = 1_000_000_000;
+const DEFAULT_BUMP: u64 = 1_000_000_000;
+
+/// How far a restore raises the revision.
+#[derive(Debug, Clone, Copy)]
+pub enum Bump {
+    Exactly(u64),
+    /// Well past this, the highest revision that anyone has seen.
+    Above(u64),
+}
+
+impl Bump {
+    pub fn for_snapshot(self, snapshot: &Checked) -> u64 {
+        match self {
+            Self::Exactly(bump) => bump,
+            Self::Above(highest) => bump_above(
+                snapshot.contents.as_ref().map_or(0, |contents| contents.last_written),
+                highest,
+            ),
+        }
+    }
+}
 
 /// A round bump that takes `last_written` well past the `highest` revision that anyone has seen.
 pub fn bump_above(last_written: u64, highest: u64) -> u64 {

@@ -9,7 +9,7 @@ use crate::archive::Keys;
 use crate::changelog::{Cause, Chart, Doubt, Listings, Mark, Route, Tail};
 use crate::durable::blocking;
 use crate::index::{Catalog, Selector};
-use crate::model::{Progress, Record, Status, StoreName, Target};
+use crate::model::{Progress, Record, StoreName, Target};
 
 pub struct Finder<'a> {
     pub catalog: &'a Catalog,
@@ -43,25 +43,8 @@ pub struct Onward {
 
 impl<'a> Finder<'a> {
     pub async fn survey(&self, selector: &Selector) -> anyhow::Result<Survey<'a>> {
-        // This also refuses a `latest` that a dead store would make a guess.
-        let chosen = selector.find(self.catalog, self.from).await?;
-        let settings = self.catalog.settings();
-        let stores = self.from.map_or_else(|| settings.store_names(), |store| vec![store.clone()]);
-        let mut snapshots = vec![chosen.clone()];
-        if let Selector::Latest { .. } = selector {
-            let is_usable = |copy: &Record| {
-                copy.status == Status::Successful
-                    && copy.name <= chosen.name
-                    && stores.contains(&copy.store)
-                    && selector.allows(copy)
-            };
-            snapshots.extend(self.catalog.index().await.records.into_iter().filter(is_usable));
-        }
-        let listings = Listings::list(self.catalog.stores_named(&stores)).await;
-        // A name may be another cluster's, which then has its own log.
-        let cluster = chosen.facts.cluster_name.as_ref().or(settings.cluster_name.as_ref());
-        let is_narrowed = matches!(selector, Selector::Named(_));
-        Ok(Survey { chart: Chart { is_narrowed, ..listings.chart(cluster, &snapshots) }, listings })
+        let (listings, chart) = selector.chart(self.catalog, self.from).await?;
+        Ok(Survey { listings, chart })
     }
 
     pub async fn find(&self, survey: &Survey<'_>, target: Target) -> anyhow::Result<Found> {
@@ -69,8 +52,11 @@ impl<'a> Finder<'a> {
         let unseen = listings.unlisted.iter().map(ToString::to_string);
         let strays = listings.strays();
         if target == Target::End {
-            let end = chart.lines.iter().map(|line| line.end().at).max();
-            let newer = strays.iter().filter(|(last, _)| Some(last.end.at) > end);
+            let time = chart.lines.iter().map(|line| line.end().at).max();
+            let revision = chart.highest_revision().max(chart.newest_saved_revision().unwrap_or(0));
+            let newer = strays
+                .iter()
+                .filter(|(last, _)| Some(last.end.at) > time || last.end.revision > revision);
             if let Some(why) = unseen.chain(newer.map(|(_, why)| why.clone())).next() {
                 bail!(
                     "cannot tell where the change log ends: {why}; give a revision or a time, or pick a store with --from"
@@ -112,7 +98,7 @@ impl<'a> Finder<'a> {
         survey: &Survey<'_>,
         route: &Route<'_>,
     ) -> anyhow::Result<Onward> {
-        let highest = survey.chart.lines.iter().map(|line| line.end().revision).max().unwrap_or(0);
+        let highest = survey.chart.highest_revision();
         let taken = Mark { revision: route.to, at: route.base.name.taken() };
         let Some(line) = route.line else {
             return Ok(Onward {
@@ -142,6 +128,17 @@ impl<'a> Finder<'a> {
 
 /// What makes a target that can be reached perhaps not the one that was meant.
 fn caution(chart: &Chart, route: &Route<'_>, target: Target) {
+    if chart.is_of_an_earlier_history(route.base) {
+        warn!("{target} is from before etcd was last restored or replaced");
+    }
+    if let Some(newer) =
+        chart.newest_saved_revision().filter(|newer| target == Target::End && route.to < *newer)
+    {
+        warn!(
+            "this ends at revision {}, but a snapshot that is left out here has revision {newer}; `etcd-snapshotd list` shows it",
+            route.to
+        );
+    }
     match (route.line.and_then(|line| chart.after(line)), route.line, target) {
         (Some(next), _, Target::End) => warn!(
             "this is the end of that snapshot's timeline: another begins at {}, since {}",

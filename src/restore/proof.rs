@@ -17,6 +17,11 @@ use crate::source::Source;
 #[error("it does not give etcd's HashKV of {0}")]
 struct WrongHash(u32);
 
+/// There was nothing to compare the log with, which is nobody's fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Inconclusive(pub String);
+
 impl Finder<'_> {
     /// Up to `snapshot`, or if the log does not reach that yet, up to the last before it. `None` if
     /// there is nothing to prove. An error says nothing about the log.
@@ -26,17 +31,19 @@ impl Finder<'_> {
         stop: &CancellationToken,
     ) -> anyhow::Result<Option<Proof>> {
         let (settings, index) = (self.catalog.settings(), self.catalog.index().await);
-        let is_usable = |copy: &&Record| {
+        let is_usable = |copy: &Record| {
             copy.status == Status::Successful
-                && copy.name <= snapshot.name
+                && copy.facts.revision <= snapshot.facts.revision
                 && self.from.is_none_or(|store| *store == copy.store)
         };
         let listings = Listings::list(vec![self.catalog.store(&snapshot.store)?]).await;
         if let Some(error) = listings.unlisted.first() {
             return Err(error.clone().into());
         }
+        let (logs, records): (Vec<_>, Vec<_>) =
+            (listings.iter().collect(), index.records.iter().collect());
         let chart =
-            listings.chart(settings.cluster_name.as_ref(), index.records.iter().filter(is_usable));
+            Chart::new(&logs, &records, settings.viewpoint(), is_usable).about(snapshot, true);
         let survey = Survey { listings, chart };
         let Some((route, goal)) = last_pair(&survey.chart, snapshot) else { return Ok(None) };
 
@@ -47,7 +54,7 @@ impl Finder<'_> {
         match (error, route.line) {
             (Some(error), Some(line)) if error.is::<WrongHash>() || error.is::<Misfit>() => {
                 let doubt = Doubt { timeline: line.timeline.id, from: route.from(), to: route.to };
-                self.mark(doubt, goal, failure.as_deref().unwrap_or_default()).await;
+                self.mark(doubt, goal).await;
             }
             // A restore would notice these by itself, and a repair may mend them.
             (Some(error), _)
@@ -59,11 +66,11 @@ impl Finder<'_> {
         Ok(Some(Proof { at: Timestamp::now(), from: route.from(), to: route.to, failure }))
     }
 
-    async fn mark(&self, doubt: Doubt, goal: &Record, failure: &str) {
+    async fn mark(&self, doubt: Doubt, goal: &Record) {
         let stores = goal.facts.job.as_ref().map(|job| self.catalog.settings().stores_of(job));
         for store in self.catalog.stores_named(&stores.unwrap_or_default()) {
-            if let Err(error) = store.write(&doubt.key(), format!("{failure}\n").into()).await {
-                warn!("a restore from there will not know that {doubt}: {error}");
+            if let Err(error) = doubt.write_to(store).await {
+                warn!("{error}; a later run tells that store that {doubt}");
             }
         }
     }
@@ -90,14 +97,16 @@ impl Finder<'_> {
             // etcd may answer from a cache, for a compaction whose history is gone.
             ensure!(
                 database.oldest_revision()? <= live.compact_revision.unwrap_or(1),
-                "etcd's hash counts from before the older snapshot's compaction"
+                Inconclusive(
+                    "etcd's hash counts from before the older snapshot's compaction".to_owned()
+                )
             );
             let expected =
                 Expected::of(&database.0, live.compact_revision, || super::fail_if_stopped(&stop))?;
             // Without live keys, the hash covers whatever the last compaction happened to leave.
             ensure!(
                 expected.keys > 0 || live.compact_revision.is_none(),
-                "etcd had no keys to hash"
+                Inconclusive("etcd had no keys to hash".to_owned())
             );
             ensure!(expected.allows(live), WrongHash(live.hash));
             Ok(())
@@ -122,6 +131,6 @@ fn last_pair<'a>(chart: &'a Chart, snapshot: &Record) -> Option<(Route<'a>, &'a 
     };
     chart.lines.iter().filter_map(pair).max_by_key(|(route, goal)| {
         let node = route.line.map(|line| &line.timeline.node_name);
-        (&goal.name, node == snapshot.facts.node_name.as_ref())
+        (goal.order(), node == snapshot.facts.node_name.as_ref())
     })
 }

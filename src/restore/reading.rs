@@ -11,11 +11,12 @@ use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use super::digest::{self, DataDigest};
 use super::fail_if_stopped;
 use crate::changelog::Tail;
 use crate::database::{self, Checked, Checker, Fold, HashCheck};
 use crate::durable::{self, IoContext, Staged};
-use crate::model::Meter;
+use crate::model::{Meter, Sha256};
 use crate::source::{Source, Verified};
 use crate::space::{Cache, Growth, Reserve, Spool};
 
@@ -49,6 +50,8 @@ pub struct Reading {
     pub source: Source,
     /// The revisions to fold onto it.
     pub tail: Option<Arc<Tail>>,
+    /// The digest that the data must have.
+    pub expect: Option<Sha256>,
     pub history: History,
     pub hash: HashCheck,
     pub suspect: Suspect,
@@ -61,14 +64,27 @@ impl Reading {
     /// Of the snapshot as it is, with every check.
     pub fn new(source: Source, reserve: Reserve, meter: Meter, stop: CancellationToken) -> Self {
         let (hash, suspect) = (HashCheck::Required, Suspect::Refuse);
-        Self { source, tail: None, history: History::Keep, hash, suspect, reserve, meter, stop }
+        Self {
+            source,
+            tail: None,
+            expect: None,
+            history: History::Keep,
+            hash,
+            suspect,
+            reserve,
+            meter,
+            stop,
+        }
     }
 
     /// Checks the snapshot and the log, and writes nothing. After a fold, the size is an estimate.
-    pub fn examine(self) -> anyhow::Result<Checked> {
+    /// Also returns the digest for `--expect`.
+    pub fn examine(self) -> anyhow::Result<(Checked, Sha256)> {
         let mut checked = self.read(|_, _| Ok(()))?;
+        let mut data = DataDigest::new(&checked);
         if let Some(tail) = &self.tail {
             tail.read(|revision| {
+                data.add(&revision);
                 checked.database_size += revision.encoded_len() as u64;
                 fail_if_stopped(&self.stop)
             })?;
@@ -76,7 +92,9 @@ impl Reading {
                 (contents.revision, contents.last_written) = (tail.to, tail.to);
             }
         }
-        Ok(checked)
+        let found = data.finish();
+        digest::check(found, self.expect)?;
+        Ok((checked, found))
     }
 
     /// Writes the snapshot as `etcdctl snapshot save` would have.
@@ -106,11 +124,13 @@ impl Reading {
             spool.admit(to_come)?;
             spool.write_all(block)
         })?;
+        let mut data = DataDigest::new(&checked);
+        if let Some(tail) = &self.tail {
+            self.fold(tail, first, folder, &mut data)?;
+        }
+        digest::check(data.finish(), self.expect)?;
         if !self.is_rewritten() {
             return Ok(checked);
-        }
-        if let Some(tail) = &self.tail {
-            self.fold(tail, first, folder)?;
         }
         if let Some(whole) = &whole {
             let mut growth = Growth::new(file, folder, self.reserve)?;
@@ -126,12 +146,21 @@ impl Reading {
         Ok(rewritten)
     }
 
-    fn fold(&self, tail: &Tail, file: &File, folder: &Path) -> anyhow::Result<()> {
+    fn fold(
+        &self,
+        tail: &Tail,
+        file: &File,
+        folder: &Path,
+        data: &mut DataDigest,
+    ) -> anyhow::Result<()> {
         let mut fold = Fold::new(file, || fail_if_stopped(&self.stop))?;
         let mut growth = Growth::new(file, folder, self.reserve)?;
         let ttls = tail.read(|revision| {
             fail_if_stopped(&self.stop)?;
             growth.add(revision.encoded_len())?;
+            if self.expect.is_some() {
+                data.add(&revision);
+            }
             fold.apply(revision)
         })?;
         if let Some(misfit) = fold.finish(&ttls)? {

@@ -1,15 +1,17 @@
 //! Which copies of one series in one store stay, which go, and why. No I/O happens here.
 
+pub mod clock;
 mod keep;
 mod reason;
 
 use jiff::Timestamp;
 
+use self::clock::Reading;
 use self::keep::Rules;
 pub use self::keep::{Keep, Period};
 pub use self::reason::Reason;
 use self::reason::Rule;
-use crate::model::{Record, SnapshotName, Status};
+use crate::model::{Owner, Record, SnapshotName, Status};
 
 /// Judges each of `copies`, newest first.
 pub fn plan<'a>(
@@ -19,7 +21,7 @@ pub fn plan<'a>(
     just_taken: Option<&SnapshotName>,
 ) -> Vec<(&'a Record, Reason)> {
     let mut copies: Vec<_> = copies.into_iter().filter(|copy| copy.status.has_file()).collect();
-    copies.sort_by(|a, b| b.name.cmp(&a.name));
+    copies.sort_by(|a, b| b.order().cmp(&a.order()));
     let Keep::Rules(rules) = keep else {
         return copies.into_iter().map(|copy| (copy, Reason::KeepsAll)).collect();
     };
@@ -28,7 +30,7 @@ pub fn plan<'a>(
     let mut plan = judge(copies, rules, now, just_taken);
     plan.retain(|(copy, _)| copy.facts.for_log);
     plan.extend(judge(in_turn, rules, now, just_taken));
-    plan.sort_by(|(a, _), (b, _)| b.name.cmp(&a.name));
+    plan.sort_by(|(a, _), (b, _)| b.order().cmp(&a.order()));
     plan
 }
 
@@ -40,17 +42,26 @@ fn judge<'a>(
 ) -> Vec<(&'a Record, Reason)> {
     // A clock that was once wrong must not decide which real snapshots go.
     let is_future = |copy: &Record| copy.name.taken() > now;
-    let counted =
-        copies.iter().filter(|copy| copy.status == Status::Successful && !is_future(copy));
-    let mut matches = apply(rules, &counted.map(|copy| copy.name.taken()).collect::<Vec<_>>());
+    let is_unconfirmed = |copy: &Record| copy.standing.owner != Owner::ThisCluster;
+    let counted = (copies.iter()).filter(|copy| {
+        copy.status == Status::Successful && !is_future(copy) && !is_unconfirmed(copy)
+    });
+    let readings: Vec<_> = counted.map(|copy| Reading::of(copy)).collect();
+    let written: Vec<_> = readings.iter().map(|reading| reading.at).collect();
+    let mut matches = apply(rules, &written, &written);
+    // Whatever would stay if the clocks had been right stays too.
+    let corrected = [None, rules.within].map(|limit| clock::corrected(&readings, limit));
+    let held = apply(rules, &corrected[0], &corrected[1]);
 
     let (mut good, mut suspect) = (0, 0);
     let mut judge = |copy: &Record| match copy.status {
+        _ if is_unconfirmed(copy) => Reason::Unconfirmed,
         _ if is_future(copy) => Reason::Future,
         Status::Successful => {
             good += 1;
             match std::mem::take(&mut matches[good - 1]) {
                 matched if !matched.is_empty() => Reason::Kept(matched),
+                _ if !held[good - 1].is_empty() => Reason::ClockJump,
                 _ if rules.is_plain() => Reason::Expired { of: rules.last },
                 _ => Reason::NoRule,
             }
@@ -70,8 +81,8 @@ fn judge<'a>(
     copies.into_iter().map(verdict).collect()
 }
 
-/// For each of `times`, which run newest first, the rules that keep it.
-fn apply(rules: &Rules, times: &[Timestamp]) -> Vec<Vec<Rule>> {
+/// For each snapshot, newest first, the rules that keep it. `within` has times of its own.
+fn apply(rules: &Rules, times: &[Timestamp], for_within: &[Timestamp]) -> Vec<Vec<Rule>> {
     let mut matches = vec![Vec::new(); times.len()];
     for (rank, matched) in (1..=rules.last).zip(&mut matches) {
         matched.push(Rule::Last { rank, of: rules.last });
@@ -90,10 +101,11 @@ fn apply(rules: &Rules, times: &[Timestamp]) -> Vec<Vec<Rule>> {
             oldest.push(Rule::Oldest(period));
         }
     }
-    if let Some((span, newest)) = rules.within.zip(times.first()) {
-        let is_within = |time: &&Timestamp| time.duration_until(*newest).unsigned_abs() < span;
-        for (_, matched) in times.iter().take_while(is_within).zip(&mut matches) {
-            matched.push(Rule::Within(span));
+    if let Some((span, newest)) = rules.within.zip(for_within.first()) {
+        for (time, matched) in for_within.iter().zip(&mut matches) {
+            if time > newest || time.duration_until(*newest).unsigned_abs() < span {
+                matched.push(Rule::Within(span));
+            }
         }
     }
     matches

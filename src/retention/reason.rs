@@ -15,6 +15,10 @@ pub enum Reason {
     /// By each of these.
     Kept(Vec<Rule>),
     Future,
+    /// The rules would keep it if the clock had not jumped.
+    ClockJump,
+    /// See [`crate::model::Owner::Unconfirmed`].
+    Unconfirmed,
     NewestSuspect,
     NotReplaced,
     Expired {
@@ -53,6 +57,12 @@ impl fmt::Display for Reason {
             }
             Self::Owed => write!(f, "a store is still owed it"),
             Self::Future => write!(f, "dated in the future, so not counted"),
+            Self::ClockJump => {
+                write!(f, "held, since the clock has jumped and it may be younger than it looks")
+            }
+            Self::Unconfirmed => {
+                write!(f, "held, since it may be of a cluster that goes on elsewhere; see `status`")
+            }
             Self::NewestSuspect => write!(f, "the newest suspect one, not counted"),
             Self::NotReplaced => write!(f, "damaged, not counted"),
             Self::Expired { of } => write!(f, "older than the newest {of}"),

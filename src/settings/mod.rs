@@ -7,9 +7,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub use self::job::{Hooks, Job, Recipe};
+use crate::lineage::Viewpoint;
 use crate::model::{
-    ClusterName, Facts, JobName, NodeName, Origin, PeerUrl, Rate, Record, Scope, SnapshotName,
-    StoreName,
+    ClusterName, Facts, Fingerprint, JobName, NodeName, Origin, Owner, PeerUrl, Rate, Record,
+    Scope, SnapshotName, StoreName,
 };
 use crate::space::Reserve;
 use crate::{archive, changelog, etcd, store};
@@ -94,6 +95,12 @@ impl Settings {
         self.jobs.iter().find_map(|(name, job)| Some((name, job.changelog?)))
     }
 
+    /// This node, as the account of history knows it.
+    pub fn viewpoint(&self) -> Viewpoint<'_> {
+        let instance = Fingerprint::of(self.state_dir.as_os_str().as_encoded_bytes());
+        Viewpoint { node: &self.node_name, cluster: self.cluster_name.as_ref(), instance }
+    }
+
     pub fn remote_names(&self) -> Vec<StoreName> {
         self.stores.keys().cloned().collect()
     }
@@ -156,6 +163,10 @@ impl Settings {
         };
         // A job that later takes an on-demand series' name does not get to prune it.
         let predates_job = facts.origin == Some(Origin::OnDemand) && self.jobs.contains_key(job);
-        is_ours && record.is_of_job(job) && facts.scope == self.scope_of(job) && !predates_job
+        is_ours
+            && record.standing.owner != Owner::OtherCluster
+            && record.is_of_job(job)
+            && facts.scope == self.scope_of(job)
+            && !predates_job
     }
 }

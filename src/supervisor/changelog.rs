@@ -96,10 +96,12 @@ impl Changelog {
             self.unmet = None;
             return;
         };
-        let meets = |copy: &Record| settings.is_in_series(copy, job) && need.is_met_by(copy);
+        let meets = |copy: &Record| {
+            settings.is_in_series(copy, job) && need.is_met_by(copy, jiff::Timestamp::now())
+        };
         let is_met = index.records.iter().any(meets);
         self.taken_for.take_if(|_| is_met && !self.is_taking);
-        self.unmet = (!is_met).then_some(need);
+        self.unmet = (!is_met).then_some(*need);
     }
 
     /// Once for each need. If the job is failing, its own retries will do.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 use tracing::{error, warn};
 
-use crate::index::Catalog;
+use crate::index::{Catalog, Event};
 use crate::model::JobName;
 use crate::settings::Settings;
 
@@ -55,10 +55,8 @@ async fn count(settings: Arc<Settings>, skips: BTreeMap<JobName, u64>) {
         Ok(catalog) => catalog,
         Err(error) => return error!("{error:#}"),
     };
-    let update = catalog.update(move |index| {
-        for (job, count) in skips {
-            index.job_mut(&job).skipped += count;
-        }
-    });
-    update.await;
+    for (job, count) in skips {
+        catalog.note(Event::SlotsSkipped(job, count)).await;
+    }
+    catalog.save().await;
 }

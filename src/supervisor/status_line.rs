@@ -16,6 +16,9 @@ pub fn summarise(index: &Index, settings: &Settings, now: Timestamp) -> String {
         None => "no snapshot yet".to_owned(),
     };
     let trouble = report.stores().find_map(|(job, store)| Some((job, store.errors.first()?)));
+    if let (None, Some(error)) = (trouble, report.errors.first()) {
+        return format!("{error}; {last}");
+    }
     let log = report.changelog.as_ref().and_then(|log| log.errors().next());
     if let (None, Some(error)) = (trouble, log) {
         return format!("the change log is failing: {error}; {last}");

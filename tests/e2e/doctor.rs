@@ -125,7 +125,7 @@ fn shared_folders_and_a_short_history_are_warned_of() {
     node.save("");
     let other = Etcd::start();
     let namesake = Node::named("cp-2", other.url(), &minio.store());
-    assert_eq!(findings(&examine(&namesake).says("from cp-1")), ["warning store offsite: sharing"]);
+    assert_eq!(findings(&examine(&namesake).says("on cp-1")), ["warning histories"]);
     fs::remove_dir_all(node.path("state")).unwrap();
     node.top = "cluster_name = 'staging'\nmin_free_space = 0".to_owned();
     node.configure(&format!("[jobs.j]\nschedule = '@every 1m'\n{}", minio.store()));

@@ -110,7 +110,9 @@ fn by_default_the_revision_moves_on_and_old_watchers_are_told_to_resync() {
         etcd.stop_all();
         let first = restore.replace("latest", &node.files()[0]);
         node.ok(&format!("{first} --dry-run")).says("--bump-revision 2000000000");
-        node.ok(&first).says("restore again with --replace --bump-revision 2000000000");
+        assert_eq!(node.ok(&format!("{first} --json")).json()["revision"], saved + 2 * BUMP);
+        node.ok(&format!("{first} --bump-revision {BUMP}"))
+            .says("restore again with --replace --bump-revision 2000000000");
     }
 }
 

@@ -51,7 +51,7 @@ fn etcd_3_5_30_with_a_login_is_saved_followed_and_restored() {
 }
 
 #[test]
-fn the_samples_of_3_6_and_3_7_are_read_restored_and_drilled() {
+fn the_samples_of_3_6_and_3_7_are_read_and_restored() {
     for sample in samples::NEWER {
         let (node, bytes) = (Node::without_etcd(""), sample.bytes());
         fs::write(node.path("sample"), &bytes).unwrap();
@@ -66,10 +66,9 @@ fn the_samples_of_3_6_and_3_7_are_read_restored_and_drilled() {
         assert!(fs::read(node.path("plain")).unwrap() == bytes);
 
         for version in [Version::V3_4, Version::V3_5_30] {
-            node.ok(&format!("drill ./sample --etcd-binary {}", version.binary())).says(&format!(
-                "revision {} with 151 keys and HashKV {}",
-                sample.revision, sample.hash_kv
-            ));
+            node.run(&format!("drill ./sample --etcd-binary {}", version.binary()))
+                .exits(3)
+                .says(&format!("the snapshot is of etcd {}", sample.version));
         }
 
         let mut etcd = Etcd::plan(Version::V3_5_30, 1);

@@ -7,7 +7,8 @@ use crate::cli::snapshot_arg::SnapshotArg;
 use crate::cli::target_arg::TargetArg;
 use crate::data_dir::Replace;
 use crate::database::{HashCheck, Member, Membership};
-use crate::model::PeerUrl;
+use crate::model::{PeerUrl, Sha256};
+use crate::restore::plan::Bump;
 use crate::settings::LocalEtcd;
 
 pub const DEFAULT_NAME: &str = "default";
@@ -43,7 +44,7 @@ pub struct Args {
     #[arg(long, value_name = "TOKEN")]
     pub initial_cluster_token: Option<String>,
     /// Raise the revision by N and mark it compacted, so that watchers resync; 0 keeps the revision
-    /// and its history [default: 1000000000; required for several members]
+    /// and its history [default: enough billions to pass every known revision; required for several members]
     #[arg(long, value_name = "N")]
     pub bump_revision: Option<u64>,
     /// Accepted as etcdutl takes it; a bump always marks the revision compacted
@@ -61,6 +62,9 @@ pub struct Args {
     /// Check the snapshot, and print the command for each member
     #[arg(long)]
     pub dry_run: bool,
+    /// Refuse unless the data has this digest, which --dry-run prints in each command
+    #[arg(long, value_name = "DIGEST")]
+    pub expect: Option<Sha256>,
     /// Take a snapshot that is marked suspect, or fails the structure check
     #[arg(long)]
     pub allow_suspect: bool,
@@ -112,6 +116,11 @@ impl Args {
 
     pub fn replace(&self) -> Replace {
         if self.replace { Replace::KeepingTheOld } else { Replace::Never }
+    }
+
+    /// If the `highest` revision that a client may remember is this.
+    pub fn bump(&self, highest: u64) -> Bump {
+        self.bump_revision.map_or(Bump::Above(highest), Bump::Exactly)
     }
 
     pub fn check_bump(&self) -> Result<(), Usage> {

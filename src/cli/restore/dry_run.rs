@@ -12,7 +12,7 @@ use crate::cli::located::Located;
 use crate::cli::session::Session;
 use crate::data_dir::{Contents, DataDir};
 use crate::database::{HashCheck, Member, Membership};
-use crate::model::{Manifest, PeerUrl, StoreName, text};
+use crate::model::{Manifest, PeerUrl, Sha256, StoreName, text};
 use crate::restore::{Reading, plan};
 
 const USUAL_DATA_DIR: &str = "/var/lib/etcd";
@@ -28,6 +28,8 @@ pub struct Plan {
     #[serde(skip_serializing_if = "Option::is_none")]
     revision: Option<u64>,
     bump_revision: u64,
+    /// What `--expect` takes.
+    digest: Sha256,
     initial_cluster: String,
     initial_cluster_token: String,
     members: Vec<Step>,
@@ -50,9 +52,10 @@ impl Plan {
         token: &str,
         session: &Session,
     ) -> anyhow::Result<Self> {
-        let checked = located
-            .read(session, "check", args.hash(), args.allow_suspect, Reading::examine)
-            .await?;
+        let expect = args.expect;
+        let examine = move |reading| Reading { expect, ..reading }.examine();
+        let (checked, digest) =
+            located.read(session, "check", args.hash(), args.allow_suspect, examine).await?;
         let contents = checked.contents.as_ref().ok();
         let names =
             located.record().map(|record| record.facts.member_names.clone()).unwrap_or_default();
@@ -77,14 +80,23 @@ impl Plan {
             target.check_wal_is_known()?;
         }
         let highest = highest_revision(located, target).await;
-        let last_written = contents.map_or(0, |contents| contents.last_written);
-        let bump = args.bump_revision.unwrap_or_else(|| plan::bump_above(last_written, highest));
+        let bump = args.bump(highest).for_snapshot(&checked);
         // What the other hosts hold cannot be seen from here.
         let replace = args.replace
             || membership.members().len() > 1
             || target.map_or(Ok(Contents::Member), DataDir::contents)? == Contents::Member;
 
-        let shared = Command { args, located, membership: &membership, bump, replace, session };
+        let from = located.store_if_ambiguous().await.or(args.snapshot.from.as_ref());
+        let shared = Command {
+            args,
+            located,
+            from,
+            membership: &membership,
+            bump,
+            digest,
+            replace,
+            session,
+        };
         let mut members: Vec<_> = membership
             .members()
             .iter()
@@ -98,7 +110,7 @@ impl Plan {
 
         let mut notes = summary::advice(&checked);
         if members.len() > 1 {
-            notes.extend(what_to_copy(args, located).await);
+            notes.extend(what_to_copy(args, located, from).await);
         }
         if target.is_none() {
             notes
@@ -110,6 +122,7 @@ impl Plan {
             created_at: located.created_at(),
             revision: checked.revision(),
             bump_revision: bump,
+            digest,
             initial_cluster: membership.initial_cluster(),
             initial_cluster_token: token.to_owned(),
             members,
@@ -139,9 +152,9 @@ impl Plan {
 }
 
 /// What the other members need before their commands can work.
-async fn what_to_copy(args: &Args, located: &Located) -> Vec<String> {
+async fn what_to_copy(args: &Args, located: &Located, from: Option<&StoreName>) -> Vec<String> {
     let mut files = Vec::new();
-    let is_from_disk = args.snapshot.from.as_ref().is_some_and(StoreName::is_local);
+    let is_from_disk = from.is_some_and(StoreName::is_local);
     if is_from_disk || !located.is_in_a_remote_store().await {
         files.push(located.argument());
         files.extend(located.record().map(|copy| Manifest::key(&copy.name)));
@@ -167,8 +180,10 @@ async fn what_to_copy(args: &Args, located: &Located) -> Vec<String> {
 struct Command<'a> {
     args: &'a Args,
     located: &'a Located,
+    from: Option<&'a StoreName>,
     membership: &'a Membership,
     bump: u64,
+    digest: Sha256,
     replace: bool,
     session: &'a Session,
 }
@@ -185,7 +200,7 @@ impl Command<'_> {
                     .filter(|_| self.located.record().is_some())
                     .map(path),
             ),
-            ("--from", self.args.snapshot.from.as_ref().map(ToString::to_string)),
+            ("--from", self.from.map(ToString::to_string)),
             (
                 "--to-revision",
                 self.located.onward.as_ref().map(|onward| onward.reached.revision.to_string()),
@@ -200,6 +215,7 @@ impl Command<'_> {
             ("--initial-cluster", Some(self.membership.initial_cluster())),
             ("--initial-cluster-token", Some(self.membership.token().to_owned())),
             ("--bump-revision", Some(self.bump.to_string())),
+            ("--expect", Some(self.digest.to_string())),
         ];
         let flags = [
             ("--skip-hash-check", self.args.hash() == HashCheck::Skipped),

@@ -64,11 +64,11 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     mention_the_log(&located);
 
     info!("restoring {located} to {}", target.path().display());
-    let job = request.clone();
+    let (job, expect) = (Request { bump: args.bump(highest), ..request.clone() }, args.expect);
     let history = if args.compact { History::Drop } else { History::Keep };
     let restored = located
         .read(session, "restore", args.hash(), args.allow_suspect, move |reading| {
-            restore::restore(Reading { history, ..reading }, &job)
+            restore::restore(Reading { expect, history, ..reading }, &job)
         })
         .await?;
     summary::print(&located, &request, &restored, highest, session)?;
@@ -108,13 +108,12 @@ async fn request(
         }
     }
     args.snapshot.check_it_can_be_shared(&membership)?;
-    let bump = args.bump_revision.unwrap_or(plan::DEFAULT_BUMP);
     Ok(Request {
         target,
         replace: args.replace(),
         membership,
         member,
-        bump,
+        bump: args.bump(0),
         unattended: args.if_empty,
     })
 }
@@ -134,13 +133,10 @@ async fn highest_revision(located: &Located, target: Option<&DataDir>) -> u64 {
     let mut highest = target.and_then(DataDir::revision).max(logged);
     if let Some(catalog) = located.catalog() {
         let cluster = catalog.settings().cluster_name.as_ref();
-        let records = catalog
-            .index()
-            .await
-            .records
-            .into_iter()
-            .filter(|record| record.facts.is_of_cluster(cluster));
-        highest = highest.max(records.filter_map(|record| record.facts.revision).max());
+        let index = catalog.index().await;
+        let records = index.records.iter().filter(|record| record.facts.is_of_cluster(cluster));
+        highest = highest
+            .max(records.filter_map(|record| record.facts.revision).chain([index.log.head]).max());
     }
     highest.unwrap_or(0)
 }

@@ -71,7 +71,7 @@ pub fn print(
     highest: u64,
     session: &Session,
 ) -> anyhow::Result<()> {
-    let Restored { checked, reset, kept, owner } = restored;
+    let Restored { checked, bump, reset, kept, owner } = restored;
     let Request { target, member, membership, .. } = request;
     let paths = [("data-dir", Some(target.path())), ("wal-dir", target.separate_wal())];
     let mut etcd_flags: Vec<_> = paths
@@ -95,11 +95,11 @@ pub fn print(
         undo: undo(request, kept),
         notes: advice(checked).into_iter().chain(left_out(checked, request)).collect(),
     };
-    session.output.print(&report, || report.render(located, request))?;
-    if request.bump > 0 && reset.revision < highest {
+    session.output.print(&report, || report.render(located, request, *bump))?;
+    if *bump > 0 && reset.revision < highest {
         warn!(
             "the cluster had already reached revision {highest}, so watchers may miss changes; restore again with --replace --bump-revision {}",
-            plan::bump_above(reset.revision - request.bump, highest)
+            plan::bump_above(reset.revision - bump, highest)
         );
     }
     Ok(())
@@ -126,11 +126,11 @@ fn undo(request: &Request, kept: &[Kept]) -> String {
 }
 
 impl Report<'_> {
-    fn render(&self, located: &Located, request: &Request) -> String {
+    fn render(&self, located: &Located, request: &Request, bump: u64) -> String {
         let others = request.membership.members().len() - 1;
         let mut lines = vec![
             format!("Restored {} to {}.", located.with_its_end(), self.data_dir.display()),
-            if request.bump > 0 {
+            if bump > 0 {
                 format!(
                     "Revision {} is now {}, and marked compacted so that watchers resync.",
                     self.snapshot_revision, self.revision

@@ -8,20 +8,30 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
+use tracing::info;
 
 use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::Session;
-use crate::index::{Catalog, Index, health};
+use crate::changelog::Listing;
+use crate::index::health::{self, Logs};
+use crate::index::{Catalog, Event, Index};
 use crate::model::{DrillResult, Record, StoreName, text};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::supervisor;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
-const STORE_DEADLINE: Duration = Duration::from_secs(3);
+const STORE_DEADLINE: Duration = Duration::from_secs(8);
 /// A change log has thousands of files.
 const LOG_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Clear the record of lost snapshots, once you have seen it
+    #[arg(long)]
+    acknowledge: bool,
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,25 +45,27 @@ struct Report {
     warnings: Vec<String>,
 }
 
-pub async fn run(session: &Session) -> anyhow::Result<Exit> {
+pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let catalog = session.catalog().await?;
     let settings = catalog.settings();
-    let mut warnings = Vec::new();
-    let index = if let Ok(found) = tokio::time::timeout(
-        STORE_DEADLINE,
-        catalog.reconcile_unless_changed(&settings.store_names()),
-    )
-    .await
-    {
-        found.index
-    } else {
-        let deadline = text::duration(STORE_DEADLINE);
-        warnings.push(format!("a store did not answer within {deadline}, so the stores are shown as they were last seen"));
-        catalog.reconcile_unless_changed(&[StoreName::local()]).await.index
-    };
-    let timeline = read_timeline(&catalog, &index, &mut warnings).await;
+    let mut index =
+        catalog.reconcile_within(&settings.store_names(), Some(STORE_DEADLINE)).await.index;
+    if args.acknowledge {
+        acknowledge(&catalog, &mut index).await;
+    }
+    let logs =
+        if index.has_log(settings) { list_logs(&catalog, &index).await } else { Logs::new() };
     let now = Timestamp::now();
-    let health = health::Report::new(&index, catalog.index_state(), settings, now);
+    let health = health::Report::with_logs(&index, catalog.index_state(), settings, &logs, now);
+    let timeline = timeline::rows(&logs, &index, settings);
+    let is_judged = |store: &StoreName| {
+        health.changelog.iter().flat_map(|log| &log.stores).any(|own| own.name == *store)
+    };
+    let unlisted = logs
+        .iter()
+        .filter(|(store, _)| !is_judged(store))
+        .filter_map(|(_, log)| log.as_ref().err());
+    let mut warnings: Vec<_> = unlisted.cloned().collect();
     let is_shown = |copy: &Record| settings.jobs.keys().any(|job| settings.is_in_series(copy, job));
     warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
         format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
@@ -70,7 +82,7 @@ pub async fn run(session: &Session) -> anyhow::Result<Exit> {
 }
 
 /// The table is of this node's own series, and would make it seem that all backups are gone.
-fn for_a_blank_host(index: &Index, settings: &Settings) -> Vec<String> {
+fn for_a_blank_host(index: &Index, settings: &Settings) -> Option<String> {
     let cluster = settings.cluster_name.as_ref();
     let copies = index.records.iter().filter(|copy| {
         copy.status.has_file() && copy.facts.origin.is_some() && copy.facts.is_of_cluster(cluster)
@@ -80,36 +92,38 @@ fn for_a_blank_host(index: &Index, settings: &Settings) -> Vec<String> {
             || settings.jobs.keys().any(|job| settings.is_in_series(copy, job))
     };
     let names: BTreeSet<_> = copies.clone().map(|copy| &copy.name).collect();
-    if names.is_empty() || copies.clone().any(is_own) {
-        return Vec::new();
+    (!names.is_empty() && !copies.clone().any(is_own)).then(|| {
+        format!(
+            "this node has no snapshot, but other nodes have {}; `etcd-snapshotd list` shows them",
+            names.len()
+        )
+    })
+}
+
+async fn acknowledge(catalog: &Catalog, index: &mut Index) {
+    let names: Vec<_> = std::mem::take(&mut index.losses).into_keys().collect();
+    for name in &names {
+        info!("acknowledged the loss of {name}");
     }
-    let found = format!(
-        "this node has no snapshot, but other nodes have {}; `etcd-snapshotd list` shows them",
-        names.len()
-    );
-    let alarms = names.into_iter().filter_map(|name| index.pins.get(name)?.alarm_text(name));
-    std::iter::once(found).chain(alarms).collect()
+    catalog.record(Event::LossesAcknowledged(names)).await;
 }
 
 /// A store that is failing has an error of its own, and is not asked again.
-async fn read_timeline(
-    catalog: &Catalog,
-    index: &Index,
-    warnings: &mut Vec<String>,
-) -> Vec<timeline::Row> {
-    let settings = catalog.settings();
-    let has_log = index.has_log(settings);
+async fn list_logs(catalog: &Catalog, index: &Index) -> Logs {
     let answers = |store: &&Store| {
         index.stores.get(store.name()).is_none_or(|state| state.error.is_none() && !state.put_only)
     };
-    let read = async |store: &Store| {
-        let too_slow = |_| format!("store {} is too slow to list its change log", store.name());
-        let rows = tokio::time::timeout(LOG_DEADLINE, timeline::rows(store, index, settings)).await;
-        rows.map_err(too_slow)?.map_err(|error| error.to_string())
+    let list = async |store: &Store| {
+        let too_slow =
+            |_| Err(format!("store {} is too slow to list its change log", store.name()));
+        let listing = tokio::time::timeout(LOG_DEADLINE, Listing::list(store)).await;
+        (
+            store.name().clone(),
+            listing.map_or_else(too_slow, |listing| listing.map_err(|error| error.to_string())),
+        )
     };
-    let reads: Vec<_> = catalog.stores().filter(|_| has_log).filter(answers).map(read).collect();
-    let rows = join_all(reads).await.into_iter();
-    rows.filter_map(|rows| rows.map_err(|warning| warnings.push(warning)).ok()).flatten().collect()
+    let listings: Vec<_> = catalog.stores().filter(answers).map(list).collect();
+    join_all(listings).await.into_iter().collect()
 }
 
 impl Report {

@@ -3,13 +3,12 @@
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use serde::Serialize;
 
-use crate::changelog::{Chart, Listing, Stretch};
+use crate::changelog::{Chart, Stretch};
 use crate::cli::output::table;
 use crate::index::Index;
-use crate::index::health::LogHealth;
-use crate::model::{Status, StoreName, text};
+use crate::index::health::{LogHealth, Logs};
+use crate::model::{Record, Status, StoreName, text};
 use crate::settings::Settings;
-use crate::store::{self, Store};
 
 const WIDTH: usize = 40;
 
@@ -20,16 +19,16 @@ pub struct Row {
     stretch: Stretch,
 }
 
-/// What this store alone can restore.
-pub async fn rows(
-    store: &Store,
-    index: &Index,
-    settings: &Settings,
-) -> Result<Vec<Row>, store::Error> {
-    let listing = Listing::list(store).await?;
-    let snapshots = index.in_store(store.name()).filter(|copy| copy.status == Status::Successful);
-    let stretches = Chart::new([&listing], settings.cluster_name.as_ref(), snapshots).stretches();
-    Ok(stretches.into_iter().map(|stretch| Row { store: store.name().clone(), stretch }).collect())
+/// What each store alone can restore.
+pub fn rows(logs: &Logs, index: &Index, settings: &Settings) -> Vec<Row> {
+    let (records, mut rows): (Vec<_>, _) = (index.records.iter().collect(), Vec::new());
+    for store in settings.store_names() {
+        let Some(Ok(listing)) = logs.get(&store) else { continue };
+        let is_base = |copy: &Record| copy.store == store && copy.status == Status::Successful;
+        let stretches = Chart::new(&[listing], &records, settings.viewpoint(), is_base).stretches();
+        rows.extend(stretches.into_iter().map(|stretch| Row { store: store.clone(), stretch }));
+    }
+    rows
 }
 
 pub fn render(rows: &[Row], health: Option<&LogHealth>, now: Timestamp) -> Vec<String> {
@@ -63,6 +62,13 @@ pub fn render(rows: &[Row], health: Option<&LogHealth>, now: Timestamp) -> Vec<S
         lines.push(format!("change log {}: store {} {reached}", store.state, store.name));
     }
     lines.extend(health.errors().map(|error| format!("error: change log: {error}")));
+    lines.extend(health.skipped_proof.iter().filter(|skipped| !skipped.is_fault).map(|skipped| {
+        format!(
+            "warning: at {}: {}",
+            text::time_and_age(skipped.trouble.at, now),
+            skipped.trouble.message
+        )
+    }));
     lines.extend(health.last_proof.iter().filter(|proof| proof.failure.is_none()).map(|proof| {
         let at = text::time_and_age(proof.at, now);
         format!(

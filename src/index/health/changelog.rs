@@ -5,10 +5,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::State;
-use crate::changelog::{Mark, StoreProgress};
-use crate::index::Index;
-use crate::model::{JobName, Proof, StoreName};
+use super::{Logs, State};
+use crate::changelog::{Chart, Listing, Mark, StoreProgress};
+use crate::index::{Index, SkippedProof};
+use crate::model::{JobName, Proof, Record, Status, StoreName};
 use crate::settings::Settings;
 
 /// Beyond an idle log's own pace: for a restart, an election or a slow upload.
@@ -18,11 +18,13 @@ const GRACE: Duration = Duration::from_mins(1);
 #[serde(rename_all = "camelCase")]
 pub struct LogHealth {
     pub job: JobName,
-    /// The worst of its stores', and failing after a proof that failed.
+    /// The worst of its stores', and failing after a proof that failed or could not be made.
     pub state: State,
     pub stores: Vec<LogStoreHealth>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_proof: Option<Proof>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped_proof: Option<SkippedProof>,
 }
 
 #[derive(Debug, Serialize)]
@@ -41,13 +43,25 @@ pub struct LogStoreHealth {
 }
 
 impl LogHealth {
-    pub(super) fn new(index: &Index, settings: &Settings, now: Timestamp) -> Option<Self> {
+    pub(super) fn new(
+        index: &Index,
+        settings: &Settings,
+        logs: &Logs,
+        now: Timestamp,
+    ) -> Option<Self> {
         let (job, options) = settings.changelog()?;
         let assess = |name: StoreName| {
             let known = index.log.stores.get(&name);
             let known =
                 known.filter(|known| settings.place_of(&name).as_ref() == Some(&known.location));
             let StoreProgress { since, reached, error, .. } = known.cloned().unwrap_or_default();
+            let error = error.or_else(|| match logs.get(&name) {
+                Some(Ok(listing)) => {
+                    why_the_end_is_out_of_reach(index, settings, (&name, listing), reached)
+                }
+                Some(Err(unlisted)) => Some(unlisted.clone()),
+                None => why_no_base(index, &name, now),
+            });
             let lag = reached.map(|mark| mark.at).or(since);
             let lag = lag.map(|at| at.duration_until(now).try_into().unwrap_or(Duration::ZERO));
             let allowed =
@@ -69,7 +83,8 @@ impl LogHealth {
             }
         };
         let stores: Vec<_> = settings.stores_of(job).into_iter().map(assess).collect();
-        let has_failed = index.proof.as_ref().is_some_and(|proof| proof.failure.is_some());
+        let has_failed = index.proof.as_ref().is_some_and(|proof| proof.failure.is_some())
+            || index.skipped_proof.as_ref().is_some_and(|skipped| skipped.is_fault);
         let states =
             stores.iter().map(|store| store.state).chain(has_failed.then_some(State::Failing));
         Some(Self {
@@ -77,11 +92,52 @@ impl LogHealth {
             state: states.max()?,
             stores,
             last_proof: index.proof.clone(),
+            skipped_proof: index.skipped_proof.clone(),
         })
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &String> {
         let proof = self.last_proof.iter().filter_map(|proof| proof.failure.as_ref());
-        proof.chain(self.stores.iter().filter_map(|store| store.error.as_ref()))
+        let skipped = self.skipped_proof.iter().filter(|skipped| skipped.is_fault);
+        proof
+            .chain(skipped.map(|skipped| &skipped.trouble.message))
+            .chain(self.stores.iter().filter_map(|store| store.error.as_ref()))
     }
+}
+
+/// The copies that a restore from `store` can use. This node has every store beside its own disk.
+fn within_reach<'a>(index: &'a Index, store: &StoreName) -> impl Iterator<Item = &'a Record> {
+    index.records.iter().filter(move |copy| store.is_local() || copy.store == *store)
+}
+
+/// What a blank machine with only this store would get for `latest --to-revision end`, if that is
+/// not all that the store was `sent`.
+fn why_the_end_is_out_of_reach(
+    index: &Index,
+    settings: &Settings,
+    (store, listing): (&StoreName, &Listing),
+    sent: Option<Mark>,
+) -> Option<String> {
+    // A log that has not begun is overdue instead.
+    let sent = sent?;
+    let records: Vec<_> = within_reach(index, store).collect();
+    let is_good = |copy: &Record| copy.status == Status::Successful;
+    let chart =
+        Chart::new(&[listing], &records, settings.viewpoint(), is_good).about_this_cluster();
+    let why = match chart.routes_to_the_end().as_deref() {
+        Err(refusal) => refusal.to_string(),
+        Ok([best, ..]) if best.to >= sent.revision => best.doubt()?.to_string(),
+        Ok(_) => format!(
+            "it was sent revision {}, but no snapshot and segments there lead to it",
+            sent.revision
+        ),
+    };
+    Some(format!("store {store} cannot restore the newest revisions: {why}"))
+}
+
+/// The same for those who cannot list the log, going by what the recorder has asked for.
+fn why_no_base(index: &Index, store: &StoreName, now: Timestamp) -> Option<String> {
+    let need = index.log.base.as_ref()?;
+    (!within_reach(index, store).any(|copy| need.is_met_by(copy, now)))
+        .then(|| format!("store {store} cannot restore the newest revisions: their timeline has no snapshot to start from yet"))
 }

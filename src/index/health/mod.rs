@@ -3,6 +3,7 @@
 mod changelog;
 mod series;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -11,6 +12,7 @@ use serde::Serialize;
 pub use self::changelog::LogHealth;
 use self::series::Series;
 use super::{Index, IndexState, Trouble};
+use crate::changelog::Listing;
 use crate::model::{DrillReport, JobName, SnapshotName, StoreName};
 use crate::settings::{Job, Settings};
 
@@ -34,6 +36,9 @@ impl fmt::Display for State {
     }
 }
 
+/// Each store's change log, or why it could not be listed.
+pub type Logs = BTreeMap<StoreName, Result<Listing, String>>;
+
 /// The one verdict behind `status`, `/healthz` and the metrics.
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -50,11 +55,25 @@ pub struct Report {
 
 impl Report {
     pub fn new(index: &Index, state: IndexState, settings: &Settings, now: Timestamp) -> Self {
-        let (jobs, mut errors) = (assess(index, settings, now), loose_ends(index, settings));
+        Self::with_logs(index, state, settings, &Logs::new(), now)
+    }
+
+    /// Where a store's change log is given, the planner of `restore` judges it.
+    pub fn with_logs(
+        index: &Index,
+        state: IndexState,
+        settings: &Settings,
+        logs: &Logs,
+        now: Timestamp,
+    ) -> Self {
+        let listings: Vec<_> = logs.values().flatten().collect();
+        let (jobs, mut errors) =
+            (assess(index, settings, now), lasting_errors(index, settings, &listings));
+        errors.extend(loose_ends(index, settings));
         if state == IndexState::Unwritable {
             errors.push("the index cannot be written, so failed runs are not on record".to_owned());
         }
-        let changelog = LogHealth::new(index, settings, now);
+        let changelog = LogHealth::new(index, settings, logs, now);
         let mut states =
             jobs.iter().map(|job| job.state).chain(changelog.as_ref().map(|log| log.state));
         Self {
@@ -152,6 +171,13 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
         }
     };
     settings.jobs.iter().map(assess_job).collect()
+}
+
+/// What stays wrong until an operator acts: another cluster in the folder, and lost snapshots.
+pub fn lasting_errors(index: &Index, settings: &Settings, logs: &[&Listing]) -> Vec<String> {
+    let conflict =
+        index.lineage(settings, logs).conflict().map(|(what, fix)| format!("{what}; {fix}"));
+    conflict.into_iter().chain(index.describe_losses()).collect()
 }
 
 /// Trouble that belongs to no configured job: with on-demand series, or a store that no job uses.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{PUT_ONLY, State, StoreHealth};
 use crate::index::{Index, Trouble};
-use crate::model::{JobName, Pin, Record, Scope, SnapshotName, Status, StoreName};
+use crate::model::{JobName, Pin, Record, Scope, Status, StoreName};
 use crate::retention::{self, Keep, Reason};
 use crate::settings::{Job, Settings};
 
@@ -54,13 +54,14 @@ impl Series<'_> {
         }
     }
 
+    /// An alarm on a snapshot of no job here is shown with every job.
     pub fn alarms(&self) -> Vec<String> {
-        let is_ours = |name: &SnapshotName| {
-            let mut copies = self.index.records.iter().filter(|record| record.name == *name);
-            copies.any(|copy| self.settings.is_in_series(copy, self.name))
+        let jobs = &self.settings.jobs;
+        let is_shown = |copy: &Record| {
+            copy.is_of_job(self.name) || !jobs.keys().any(|job| copy.is_of_job(job))
         };
-        let alarm = |(name, pin): (_, &Pin)| pin.alarm_text(name).filter(|_| is_ours(name));
-        self.index.pins.iter().filter_map(alarm).collect()
+        let alarms = self.index.alarms(self.settings);
+        alarms.filter(|(copy, _)| is_shown(copy)).map(|(_, text)| text).collect()
     }
 
     fn failed_drill(&self, store: &StoreName) -> Option<Trouble> {
@@ -103,7 +104,10 @@ impl Series<'_> {
         let listing = self.index.stores.get(store).and_then(|store| store.error.as_ref());
         let of_store = if listing.is_some() { [listing, None] } else { [upload, prune] };
 
-        let newest = records.iter().rfind(|record| record.status.has_file());
+        let newest = records
+            .iter()
+            .filter(|record| record.status.has_file())
+            .max_by_key(|record| record.order());
         let damage =
             newest.filter(|record| record.status == Status::Damaged).map(|record| Trouble {
                 at: self.now,
@@ -151,7 +155,17 @@ impl Series<'_> {
         let keep = self.job.keep_in(store);
         let plan = retention::plan(files().copied(), keep, self.now, None);
         let by_rule = plan.iter().filter(|(_, why)| matches!(why, Reason::Kept(_))).count();
-        let meant = keep.count().max(by_rule);
+        let held = |reason: Reason| plan.iter().filter(|(_, why)| *why == reason).count();
+        let (by_the_clock, unconfirmed) = (held(Reason::ClockJump), held(Reason::Unconfirmed));
+        if by_the_clock > 0 {
+            warnings.push(format!("the clock has jumped, so retention holds {by_the_clock} snapshots that only look old"));
+        }
+        if unconfirmed > 0 {
+            warnings.push(format!(
+                "retention holds {unconfirmed} snapshots of a cluster on other machines that this one came after; if that cluster is gone, `pin` or `unpin` its last snapshot to let them age out"
+            ));
+        }
+        let meant = keep.count().max(by_rule) + by_the_clock + unconfirmed;
         let prunable = files().filter(|copy| !copy.pinned && copy.held.is_none()).count();
         if self.index.is_put_only(store) {
             warnings.push(PUT_ONLY.to_owned());

@@ -114,7 +114,7 @@ struct Daemon {
     summary: String,
     has_snapshots: bool,
     refused_reload: Option<String>,
-    _only_daemon: Lock,
+    _lock: Lock,
 }
 
 impl Daemon {
@@ -153,7 +153,7 @@ impl Daemon {
             summary: String::new(),
             has_snapshots: false,
             refused_reload: None,
-            _only_daemon: lock,
+            _lock: lock,
         };
         daemon.plan(settings, &index).await;
         daemon.systemd.ready();

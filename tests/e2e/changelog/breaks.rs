@@ -122,7 +122,8 @@ fn a_cluster_that_was_restored_and_has_passed_the_log_starts_a_new_timeline() {
     rig.etcd.put("/key", "newer");
     rig.resume();
     rig.daemon().wait_for_log(" saved ", 1);
-    assert_eq!((rig.daemon().count("restored or replaced"), timelines(&rig.node)), (1, 2));
+    assert_eq!((rig.daemon().count("cluster was restored"), timelines(&rig.node)), (1, 2));
+    rig.daemon().wait_for_log(&format!("{old_base} is pinned, since etcd was restored"), 1);
     rig.node.ok(&format!("keys {old_base} --to-revision end --values")).says("old");
     rig.put("/key", "newest");
     rig.node.ok("keys latest --to-revision end --values").says("newest");

@@ -118,7 +118,7 @@ fn a_revision_too_large_to_read_gives_one_new_timeline_although_it_is_the_newest
     rig.stop();
     let revision = delete_many(&rig.etcd);
     rig.resume();
-    rig.daemon().wait_for_log("since one revision was too large", 1);
+    rig.daemon().wait_for_log("a backlog was too large", 1);
     assert!(memory(&rig, "VmHWM") < 200);
     rig.daemon().wait_for_log(" saved ", 1);
     assert_eq!(rig.daemon().count("next response is larger than 256"), 1);

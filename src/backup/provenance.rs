@@ -1,0 +1,103 @@
+//! Finds out which history a new snapshot is of.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tracing::{debug, warn};
+
+use super::{Context, Request};
+use crate::changelog::Listing;
+use crate::database::Checked;
+use crate::etcd::Member;
+use crate::index::Index;
+use crate::lineage::Observation;
+use crate::model::{Facts, Fingerprint, HistoryId, Position, StoreName};
+use crate::settings::Settings;
+use crate::store::Store;
+
+/// A store that is slower than this is taken as it was last seen, so that it holds up no snapshot.
+const LISTING_DEADLINE: Duration = Duration::from_secs(3);
+
+/// What was on record, and where etcd stood afterwards. In that order, etcd is behind the record
+/// only if it has been restored.
+pub struct Evidence {
+    pub index: Index,
+    /// This node's own comes first.
+    logs: Vec<Listing>,
+    position: Option<Position>,
+    peers: Option<Fingerprint>,
+}
+
+impl Evidence {
+    pub async fn gather(
+        context: Context<'_>,
+        request: &Request,
+        member: &Member,
+        peers: Option<Fingerprint>,
+    ) -> Self {
+        let (catalog, settings) = (context.catalog, context.catalog.settings());
+        let stores = [&[StoreName::local()], request.recipe.stores.as_slice()].concat();
+        let index = catalog.refresh(&stores, LISTING_DEADLINE).await;
+        // Other nodes' logs show whether a history on other machines has really ended.
+        let may_follow_another = {
+            let lineage = index.lineage(settings, &[]);
+            let is_new = lineage
+                .home()
+                .is_none_or(|home| lineage[home].cluster_id() != Some(&member.cluster_id()));
+            is_new || !lineage.has_own_snapshot() || lineage.has_unconfirmed_end()
+        };
+        let has_log = index.has_log(settings);
+        let is_wanted = |store: &&Store| has_log && (may_follow_another || store.name().is_local());
+        let listings: Vec<_> =
+            catalog.stores_named(&stores).into_iter().filter(is_wanted).map(list_log).collect();
+        let logs = join_all(listings).await;
+        let position = member.position().await;
+        let position = position
+            .inspect_err(|error| debug!("etcd does not say where raft stands: {error}"))
+            .ok();
+        Self { index, logs, position, peers }
+    }
+
+    /// Writes the history into `facts`.
+    pub fn describe(
+        &self,
+        facts: &mut Facts,
+        checked: &Checked,
+        member: &Member,
+        settings: &Settings,
+    ) {
+        let proven = member.freshness.as_ref().ok().copied();
+        let own_log = self.logs.first().filter(|_| settings.changelog().is_some());
+        let timeline =
+            own_log.and_then(|log| log.newest(&settings.node_name, settings.cluster_name.as_ref()));
+        let observation = Observation {
+            position: self
+                .position
+                .unwrap_or(Position::at(checked.revision().max(proven).unwrap_or(0))),
+            is_current: proven.is_some(),
+            peers: self.peers,
+            samples: checked
+                .contents
+                .as_ref()
+                .map(|contents| contents.samples.clone())
+                .unwrap_or_default(),
+            timeline: timeline.map(|timeline| timeline.id),
+            new_id: HistoryId(rand::random()),
+        };
+        let logs: Vec<_> = self.logs.iter().collect();
+        self.index.lineage(settings, &logs).describe(facts, &observation);
+    }
+}
+
+/// One that cannot be had in time counts as empty.
+async fn list_log(store: &Store) -> Listing {
+    match tokio::time::timeout(LISTING_DEADLINE, Listing::list(store)).await {
+        Ok(Ok(listing)) => return listing,
+        Ok(Err(error)) if store.name().is_local() => {
+            warn!("the snapshot is not tied to the change log: {error}");
+        }
+        Ok(Err(error)) => debug!("{error}"),
+        Err(_) => debug!("store {} is too slow to list its change log", store.name()),
+    }
+    Listing::default()
+}

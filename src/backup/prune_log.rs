@@ -1,0 +1,62 @@
+//! The prune engine's part for the change log: deletes the segments that no kept snapshot needs.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::prune::{Mode, Pruner};
+use super::remove;
+use crate::changelog::{self, Listing};
+use crate::index::Inventory;
+use crate::model::{Clock, JobName, SnapshotName};
+use crate::settings::Settings;
+use crate::store::{self, Store};
+
+/// Returns how many segments go, now that the snapshots `deleted` have.
+pub async fn prune(
+    pruner: &Pruner<'_>,
+    job: &JobName,
+    (store, inventory): (&Store, Inventory<'_>),
+    deleted: &BTreeSet<&SnapshotName>,
+) -> Result<usize, store::Error> {
+    let (settings, local) = (pruner.catalog.settings(), pruner.catalog.local());
+    if !concerns(settings, job) {
+        return Ok(0);
+    }
+    let work = async {
+        let there = Listing::list(store).await?;
+        let listed = if store.name().is_local() { None } else { Some(Listing::list(local).await?) };
+        let here = listed.as_ref().unwrap_or(&there);
+        let expired = inventory.expired_log(
+            settings,
+            (&there, here),
+            deleted,
+            (Timestamp::now(), Clock::read()),
+        );
+        if pruner.mode.context().is_some() {
+            // A store may have been down when a proof failed, and a drill elsewhere marks only the store.
+            for (from, to, store) in [(here, &there, store), (&there, here, local)] {
+                for doubt in from.doubts_missing_from(to, &[]) {
+                    doubt.write_to(store).await?;
+                }
+            }
+            remove::log(store, &expired).await?;
+        }
+        Ok(expired.segments.len())
+    };
+    match pruner.mode {
+        // Thousands of segments take their time, and the next run goes on with them.
+        Mode::Run(context, _) => {
+            context.turn.unless_in_the_way(Box::pin(work)).await.unwrap_or(Ok(0))
+        }
+        Mode::Command(_) | Mode::DryRun => work.await,
+    }
+}
+
+/// Whether `job`'s retention covers the log. Once that is switched off, any job's clears it away.
+fn concerns(settings: &Settings, job: &JobName) -> bool {
+    match settings.changelog() {
+        Some((own, _)) => own == job,
+        None => settings.snapshot_dir.join(changelog::FOLDER).exists(),
+    }
+}

@@ -1,0 +1,82 @@
+//! Why a target cannot be reached, and what can be instead. No I/O happens here.
+
+use super::chart::mark_of;
+use super::{Chart, Line, Mark};
+use crate::model::Target;
+
+const NO_MANIFEST: &str = "no manifest gives that snapshot's revision; if it was copied here, copy its file in .manifests too";
+
+/// Why there is no route to a target.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("cannot reach {target}: {why}; {nearest}")]
+    Unreachable { target: Target, why: String, nearest: String },
+    #[error(
+        "{target} is ambiguous, since it is on several histories or timelines: {}; name a snapshot of the one that you mean instead of `latest`",
+        timelines.join(", and ")
+    )]
+    Ambiguous { target: Target, timelines: Vec<String> },
+}
+
+impl Chart {
+    /// `lines` are those on which the target lies.
+    pub(super) fn unreachable(&self, target: Target, lines: &[&Line]) -> Refusal {
+        // The order in which the target counts.
+        let rank = |mark: &Mark| match target {
+            Target::Revision(_) => (i128::from(mark.revision), mark.at.as_nanosecond()),
+            Target::Time(_) | Target::End => (mark.at.as_nanosecond(), mark.revision.into()),
+        };
+        let is_before = |mark: &Mark| match target {
+            Target::Revision(revision) => mark.revision < revision,
+            Target::Time(time) => mark.at <= time,
+            Target::End => true,
+        };
+        let ranges = self.lines.iter().flat_map(Line::ranges).flat_map(<[Mark; 2]>::from);
+        let (before, after): (Vec<_>, Vec<_>) =
+            ranges.chain(self.snapshots().map(mark_of)).partition(is_before);
+        let (before, after) =
+            (before.into_iter().max_by_key(rank), after.into_iter().min_by_key(rank));
+
+        let hole = |line: &&Line| {
+            Some(line.ranges().map(|(_, end)| end).filter(is_before).last()?.revision)
+        };
+        let next = self
+            .lines
+            .iter()
+            .filter(|line| !is_before(&line.start()))
+            .min_by_key(|line| rank(&line.start()));
+        let has_begun = self.lines.iter().any(|line| is_before(&line.start()));
+        let why = match (lines.iter().filter_map(hole).max(), next) {
+            _ if self.is_narrowed && self.subject.is_none() => NO_MANIFEST.to_owned(),
+            (Some(last), _) => {
+                format!("it lies beyond a gap: the segment after revision {last} is missing")
+            }
+            _ if self.is_narrowed && lines.iter().any(|line| line.bases.is_empty()) => {
+                "a gap lies between it and that snapshot".to_owned()
+            }
+            _ if lines
+                .iter()
+                .any(|line| line.bases.iter().any(|base| is_before(&mark_of(base)))) =>
+            {
+                "the segments that follow the snapshot before it are gone".to_owned()
+            }
+            _ if !lines.is_empty() => "no snapshot of its timeline comes before it".to_owned(),
+            _ if self.lines.is_empty() => "no change log follows the snapshots".to_owned(),
+            (_, Some(next)) if has_begun => {
+                format!("it lies in a gap, since {}", next.timeline.cause)
+            }
+            (_, Some(_)) => "the change log starts after it".to_owned(),
+            (_, None) => "the change log ends before it".to_owned(),
+        };
+        let nearest = match (before, after) {
+            (Some(before), Some(after)) if before.revision != after.revision => {
+                format!("the nearest points that can be reached are {before} and {after}")
+            }
+            (Some(only), _) | (None, Some(only)) => {
+                format!("the nearest point that can be reached is {only}")
+            }
+            (None, None) => "`etcd-snapshotd status` shows what can be reached".to_owned(),
+        };
+        Refusal::Unreachable { target, why, nearest }
+    }
+}

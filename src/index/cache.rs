@@ -1,0 +1,139 @@
+//! The index in memory. It is read again only when another process has written it. All of this blocks.
+
+use std::io;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tracing::warn;
+
+use super::file::{IndexFile, LoadError, Version};
+use super::ledger::Ledger;
+use super::{Event, Index, IndexState};
+use crate::changelog::LogProgress;
+use crate::settings::Settings;
+
+pub struct Cache {
+    settings: Arc<Settings>,
+    file: IndexFile,
+    index: Index,
+    /// Of the file that `index` was read from or written to.
+    version: Option<Version>,
+    /// As it stands in that file.
+    ledger: Ledger,
+    /// They are in `index`, and are applied again if the file changes.
+    unsaved: Vec<Event>,
+    /// Why the file must not be written.
+    read_error: Option<LoadError>,
+    /// A cache on a full disk must not stop an upload, nor the prune that would make room.
+    state: IndexState,
+}
+
+impl Cache {
+    pub fn open(settings: Arc<Settings>) -> Result<Self, LoadError> {
+        let file = IndexFile::new(&settings.state_dir);
+        let (index, version, read_error) = match file.load() {
+            Ok(Some((index, version))) => (index, Some(version), None),
+            Ok(None) => (file.load_ledger()?, None, None),
+            Err(error @ LoadError::Newer { .. }) => return Err(error),
+            Err(error @ LoadError::Damaged { .. }) => {
+                warn!("{error}; rebuilding it from the stores");
+                (file.load_ledger()?, None, None)
+            }
+            // The first write reports it.
+            Err(error @ LoadError::Io(_)) => (Index::default(), None, Some(error)),
+        };
+        let (ledger, unsaved, state) = (Ledger::from(&index), Vec::new(), IndexState::Saved);
+        let mut cache = Self { settings, file, index, version, ledger, unsaved, read_error, state };
+        cache.replay();
+        Ok(cache)
+    }
+
+    pub fn state(&self) -> IndexState {
+        self.state
+    }
+
+    pub fn current(&mut self) -> Index {
+        self.reload();
+        Index { log: LogProgress::load(&self.settings.state_dir), ..self.index.clone() }
+    }
+
+    pub fn note(&mut self, event: Event) {
+        self.reload();
+        let now = Timestamp::now();
+        for warning in self.index.apply(event.clone(), &self.settings, now) {
+            warn!("{warning}");
+        }
+        self.index.settle(&self.settings, now);
+        self.unsaved.push(event);
+    }
+
+    pub fn save(&mut self) {
+        if !self.unsaved.is_empty() {
+            self.change_and_save(|_| {});
+        }
+    }
+
+    /// Records `event` only if the index is as it was at `updated_at`, and returns the index.
+    pub fn record_if_unchanged(&mut self, event: Event, updated_at: Timestamp) -> Index {
+        self.change_and_save(|cache| {
+            if cache.index.updated_at == updated_at {
+                cache.note(event);
+            }
+        });
+        self.index.clone()
+    }
+
+    fn change_and_save(&mut self, change: impl FnOnce(&mut Self)) {
+        let lock = self.file.lock();
+        self.reload();
+        change(self);
+        if self.state == IndexState::Unwritable || self.unsaved.is_empty() {
+            return;
+        }
+        if let Err(error) = lock.and_then(|_lock| self.write()) {
+            warn!("going on without saving the index: {error}");
+            self.state = IndexState::Unwritable;
+        }
+    }
+
+    fn write(&mut self) -> io::Result<()> {
+        if let Some(error) = self.read_error.take() {
+            return Err(io::Error::other(error));
+        }
+        let ledger = Ledger::from(&self.index);
+        if ledger != self.ledger || !self.file.has_ledger() {
+            self.file.save_ledger(&ledger)?;
+        }
+        self.index.updated_at = Timestamp::now();
+        self.version = Some(self.file.save(&self.index)?);
+        self.ledger = ledger;
+        self.unsaved.clear();
+        Ok(())
+    }
+
+    /// What is in memory stays if the file has been removed or damaged, since it is the better one.
+    fn reload(&mut self) {
+        if self.state == IndexState::Unwritable || self.file.is_at(self.version.as_ref()) {
+            return;
+        }
+        match self.file.load() {
+            Ok(Some((index, version))) => {
+                (self.ledger, self.index) = (Ledger::from(&index), index);
+                (self.version, self.read_error) = (Some(version), None);
+                self.replay();
+            }
+            Ok(None) | Err(LoadError::Damaged { .. }) => self.read_error = None,
+            Err(error) => self.read_error = Some(error),
+        }
+    }
+
+    fn replay(&mut self) {
+        let now = Timestamp::now();
+        self.index.align(&self.settings);
+        self.index.settle(&self.settings, now);
+        for event in &self.unsaved {
+            self.index.apply(event.clone(), &self.settings, now);
+            self.index.settle(&self.settings, now);
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! Which copy a name or `latest` means, given what the stores hold. No I/O happens here.
+
+use anyhow::{anyhow, bail};
+
+use super::{Filter, Reconciled, Selector};
+use crate::changelog::{Chart, Listing};
+use crate::lineage::{HistoryRef, Lineage, Viewpoint};
+use crate::model::{Position, Record, SnapshotName, Status, StoreName, text};
+use crate::settings::Settings;
+
+const SEE_LIST: &str = "`etcd-snapshotd list` shows what there is";
+const MAX_FILES_NAMED: usize = 5;
+
+/// A complete listing found nothing at all that could be this cluster's, not even an unusable file.
+#[derive(Debug, thiserror::Error)]
+#[error("found no successful snapshot of this cluster; {SEE_LIST}")]
+pub struct NoSnapshots;
+
+/// What this node's etcd says of itself.
+pub struct LiveEtcd {
+    pub cluster_id: String,
+    pub position: Position,
+}
+
+/// All that a choice is made from.
+pub struct Chooser<'a> {
+    pub settings: &'a Settings,
+    pub found: &'a Reconciled,
+    /// The store that the operator named.
+    pub from: Option<&'a StoreName>,
+    pub logs: &'a [&'a Listing],
+    /// Needed only if [`Lineage::is_contested`].
+    pub live: Option<&'a LiveEtcd>,
+}
+
+/// A copy, and what the operator should know before using it.
+pub struct Choice<'a> {
+    pub copy: &'a Record,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn choose(&self, selector: &Selector) -> anyhow::Result<Choice<'a>> {
+        match selector {
+            Selector::Named(name) => Ok(Choice { copy: self.named(name)?, warnings: Vec::new() }),
+            Selector::Latest(filter) => self.latest(filter),
+        }
+    }
+
+    /// What can be restored from `chosen`, or for `latest` from any snapshot that `selector` allows.
+    pub fn chart(&self, selector: &Selector, chosen: &Record) -> Chart {
+        let is_named = matches!(selector, Selector::Named(_));
+        let is_base = |copy: &Record| {
+            if is_named {
+                copy.store == chosen.store && copy.is_copy_of(chosen)
+            } else {
+                copy.status == Status::Successful && self.is_listed(copy) && selector.allows(copy)
+            }
+        };
+        // A name may be another cluster's, which then has its own log.
+        let own = self.settings.viewpoint();
+        let viewpoint =
+            Viewpoint { cluster: chosen.facts.cluster_name.as_ref().or(own.cluster), ..own };
+        let records: Vec<_> = self.found.index.records.iter().collect();
+        Chart::new(self.logs, &records, viewpoint, is_base).about(chosen, is_named)
+    }
+
+    fn is_listed(&self, copy: &Record) -> bool {
+        self.found.listed().contains(&copy.store)
+            && self.from.is_none_or(|store| *store == copy.store)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &'a Record> + Clone {
+        self.found.index.records.iter().filter(|copy| copy.status.has_file())
+    }
+
+    /// Intact before damaged, and local before remote.
+    fn named(&self, name: &SnapshotName) -> anyhow::Result<&'a Record> {
+        let copies = self.files().filter(|copy| copy.name == *name && self.is_listed(copy));
+        let Some(best) = copies.max_by_key(|copy| (copy.status.is_intact(), copy.store.is_local()))
+        else {
+            let unlisted = self.found.unlisted.first().map(|error| error.clone().into());
+            return Err(unlisted.unwrap_or_else(|| {
+                anyhow!("found no snapshot or file called {name}; {SEE_LIST}")
+            }));
+        };
+        if let Some(other) = self.found.index.namesake_of(best).filter(|_| self.from.is_none()) {
+            let describe = |copy: &Record| {
+                let node =
+                    copy.facts.node_name.as_ref().map(ToString::to_string).unwrap_or_default();
+                format!(
+                    "store {} has one that node {node} took at revision {}",
+                    copy.store,
+                    copy.facts.revision.unwrap_or(0)
+                )
+            };
+            bail!(
+                "two different snapshots are called {name}: {}, and {}; pick one with --from",
+                describe(best),
+                describe(other)
+            );
+        }
+        Ok(best)
+    }
+
+    /// The highest revision of the cluster's current history.
+    fn latest(&self, filter: &Filter) -> anyhow::Result<Choice<'a>> {
+        if let Some(error) = self.found.unlisted.first() {
+            return Err(match self.from {
+                Some(_) => error.clone().into(),
+                None => anyhow!(
+                    "cannot tell which snapshot is the latest: {error}; name one, or pick a store with --from"
+                ),
+            });
+        }
+        let (lineage, cluster) = (
+            self.found.index.lineage(self.settings, self.logs),
+            self.settings.cluster_name.as_ref(),
+        );
+        let subject = self.history(&lineage, filter)?;
+        let history_of = |copy: &Record| lineage.history_of(copy).or(subject);
+        let is_related = |copy: &&Record| {
+            copy.facts.other_cluster(cluster).is_none() && lineage.leads_to(copy, subject)
+        };
+        let allowed = self
+            .files()
+            .filter(|copy| self.is_listed(copy) && filter.allows(copy))
+            .filter(is_related);
+        let is_good =
+            |copy: &&Record| copy.status == Status::Successful && copy.facts.is_of_cluster(cluster);
+        let best = allowed.clone().filter(is_good).max_by_key(|copy| {
+            let (_, revision, sequence, name) = copy.order();
+            (
+                history_of(copy).map(|history| lineage.rank(history)),
+                revision,
+                sequence,
+                name,
+                copy.store.is_local(),
+            )
+        });
+        // The newest file that will not do is never passed over silently.
+        let is_newer = |copy: &&Record| best.is_none_or(|best| copy.was_taken_after(best));
+        let passed_over =
+            allowed.filter(|copy| !is_good(copy)).filter(is_newer).last().map(|copy| {
+                format!(
+                    "{} in store {}: {}",
+                    copy.name,
+                    copy.store,
+                    copy.message.as_deref().unwrap_or_default()
+                )
+            });
+        let Some(copy) = best else { return Err(self.why_no_latest(passed_over)) };
+
+        let mut warnings =
+            Vec::from_iter(passed_over.map(|newer| format!("`latest` passes over {newer}")));
+        if history_of(copy) != subject {
+            let is_narrowed = filter.job.is_some() || filter.node.is_some() || self.from.is_some();
+            let what = format!("{} is from before etcd was last restored or replaced", copy.name);
+            anyhow::ensure!(
+                is_narrowed,
+                "found no good snapshot of the current history; {what}, so name it if you want it"
+            );
+            warnings
+                .push(format!("{what}, but it is the newest that --job, --node or --from allows"));
+        }
+        let others = lineage
+            .clusters()
+            .iter()
+            .filter(|head| Some(**head) != subject && filter.cluster_id.is_none());
+        warnings.extend(others.map(|other| {
+            format!(
+                "`latest` leaves out another cluster in this folder: {}",
+                lineage.describe_history(*other)
+            )
+        }));
+        // The newest snapshot may be of the very disaster that it is wanted for.
+        let mut alarms = self
+            .found
+            .index
+            .alarms(self.settings)
+            .filter(|(pinned, _)| pinned.order() < copy.order());
+        warnings.extend(
+            alarms.next_back().map(|(_, alarm)| format!("`latest` may lack data: {alarm}")),
+        );
+        Ok(Choice { copy, warnings })
+    }
+
+    /// Where the snapshots leave it open, etcd says which cluster this node belongs to.
+    fn history(
+        &self,
+        lineage: &Lineage<'_>,
+        filter: &Filter,
+    ) -> anyhow::Result<Option<HistoryRef>> {
+        let live = self.live.filter(|_| filter.cluster_id.is_none() && lineage.is_contested());
+        match live.and_then(|live| lineage.history_of_etcd(&live.cluster_id, &live.position)) {
+            Some(own) => Ok(Some(own)),
+            None => lineage.meant(filter.cluster_id.as_deref()).map_err(anyhow::Error::msg),
+        }
+    }
+
+    fn why_no_latest(&self, passed_over: Option<String>) -> anyhow::Error {
+        let cluster = self.settings.cluster_name.as_ref();
+        if let Some(only) = passed_over {
+            return anyhow!(
+                "found no successful snapshot of this cluster; to use this one, name it: {only}"
+            );
+        }
+        if self.files().any(|copy| copy.facts.other_cluster(cluster).is_none()) {
+            return anyhow!(
+                "this cluster has snapshots, but none that --job, --node or --from allows; `etcd-snapshotd list` shows them"
+            );
+        }
+        let files = self.found.unknown_files.iter().take(MAX_FILES_NAMED);
+        let files: Vec<_> = files
+            .map(|(store, name)| format!("{} in store {store}", text::one_line(name)))
+            .collect();
+        if !files.is_empty() {
+            return anyhow!(
+                "found no snapshot with a name like ours, but these files may be snapshots: {}; give one by its path, or move them away",
+                files.join(", ")
+            );
+        }
+        match self.found.index.describe_losses() {
+            Some(losses) => anyhow!("found no snapshot of this cluster, but {losses}"),
+            None => NoSnapshots.into(),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Every way in which the index changes. No I/O happens here.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::survey::Surveys;
+use super::{Hook, Index, SkippedProof, Trouble, health};
+use crate::model::{
+    Damage, DrillReport, JobName, Pin, Proof, Record, SnapshotName, Stage, StoreName,
+};
+use crate::settings::Settings;
+
+/// Something that happened, and that the index must know of.
+#[derive(Clone)]
+pub enum Event {
+    /// These stores were asked what they hold.
+    Listed(Arc<Surveys>),
+    /// A run ended with this record: a good or suspect local copy, or a failure.
+    RunEnded(JobName, Box<Record>),
+    /// A run failed, and its record could not be given a name.
+    RunFailed(JobName, String),
+    StagesTimed {
+        job: JobName,
+        laps: Vec<(Stage, Duration)>,
+        failed_at: Option<Stage>,
+    },
+    SlotsSkipped(JobName, u64),
+    /// In cluster scope, another node took the snapshot.
+    SlotFilled(JobName),
+    /// The hooks after a run were called, and these failed.
+    HooksCalled {
+        job: JobName,
+        failed: BTreeSet<Hook>,
+        trouble: Option<Trouble>,
+    },
+    UploadBegun(StoreName, SnapshotName),
+    Uploaded(Box<Record>, Confirmation),
+    UploadFailed(JobName, StoreName, Trouble),
+    Adopted(Box<Record>),
+    /// An operator deletes these from a store, so they are not uploaded to it again.
+    Withdrawn(StoreName, Vec<SnapshotName>),
+    /// These copies are about to be deleted, or have been.
+    Deleted(StoreName, BTreeSet<SnapshotName>),
+    /// The copy is still there. The text is the store's, if its own lock is the reason.
+    NotDeleted(Box<Record>, Option<String>),
+    Pruned(JobName, StoreName, Option<Trouble>),
+    PinWritten(StoreName, SnapshotName, Pin),
+    FoundDamaged {
+        store: StoreName,
+        name: SnapshotName,
+        damage: Damage,
+        cause: String,
+    },
+    FoundIntact(StoreName, SnapshotName),
+    Drilled(Box<DrillReport>),
+    Proved(Proof),
+    /// A drill's proof passed. That ends no alarm about a later stretch of the log.
+    ProvedByDrill(Proof),
+    ProofSkipped(SkippedProof),
+    /// An operator has seen that these are gone.
+    LossesAcknowledged(Vec<SnapshotName>),
+}
+
+/// What shows that a store has an upload.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Confirmation {
+    /// The store has shown the file, with the right size.
+    Shown,
+    /// Put-only keys leave only its answer to the upload.
+    Accepted,
+}
+
+impl Event {
+    pub fn found_damaged(copy: &Record, damage: Damage, cause: String) -> Self {
+        Self::FoundDamaged { store: copy.store.clone(), name: copy.name.clone(), damage, cause }
+    }
+}
+
+impl Index {
+    /// Makes the change, and returns what is worth a warning. [`Self::settle`] must follow.
+    pub fn apply(&mut self, event: Event, settings: &Settings, now: Timestamp) -> Vec<String> {
+        match event {
+            Event::Listed(surveys) => return self.absorb_all(settings, &surveys, now),
+            Event::RunEnded(job, record) => self.record_run(&job, *record),
+            Event::RunFailed(job, message) => self.job_mut(&job).failed(&message),
+            Event::StagesTimed { job, laps, failed_at } => {
+                self.job_mut(&job).record_stages(&laps, failed_at);
+            }
+            Event::SlotsSkipped(job, count) => self.job_mut(&job).skipped += count,
+            Event::SlotFilled(job) => self.job_mut(&job).failures = 0,
+            Event::HooksCalled { job, failed, trouble } => {
+                let state = self.job_mut(&job);
+                (state.failed_hooks, state.hook_error) = (failed, trouble);
+            }
+            Event::UploadBegun(store, name) => self.store_mut(&store).unconfirmed.extend([name]),
+            Event::Uploaded(copy, confirmation) => return self.uploaded(*copy, confirmation),
+            Event::UploadFailed(job, store, trouble) => {
+                self.job_mut(&job).count_failure(Stage::Upload);
+                self.job_mut(&job).upload_errors.insert(store, trouble);
+            }
+            Event::Adopted(copy) => self.insert(*copy),
+            Event::Withdrawn(store, names) => self.store_mut(&store).withdrawn.extend(names),
+            Event::Deleted(store, names) => {
+                self.remove(&store, &names);
+                // A `list` may have missed them while they were going.
+                self.losses.retain(|name, _| !names.contains(name));
+            }
+            Event::NotDeleted(copy, lock) => {
+                self.store_mut(&copy.store).held.extend(lock.map(|why| (copy.name.clone(), why)));
+                self.records.push(*copy);
+            }
+            Event::Pruned(job, store, None) => drop(self.job_mut(&job).prune_errors.remove(&store)),
+            Event::Pruned(job, store, Some(trouble)) => {
+                self.job_mut(&job).count_failure(Stage::Retention);
+                self.job_mut(&job).prune_errors.insert(store, trouble);
+            }
+            Event::PinWritten(store, name, pin) => {
+                self.store_mut(&store).pins.extend([(name, pin)]);
+            }
+            Event::FoundDamaged { store, name, damage, cause } => {
+                self.mark_damaged(&store, &name, damage, &cause);
+            }
+            Event::FoundIntact(store, name) => self.clear_damage(&store, &name),
+            Event::Drilled(report) => self.record_drill(settings, *report),
+            Event::ProvedByDrill(_) if self.proof.iter().any(|known| known.failure.is_some()) => {}
+            Event::Proved(proof) | Event::ProvedByDrill(proof) => {
+                (self.proof, self.skipped_proof) = (Some(proof), None);
+            }
+            Event::ProofSkipped(skipped) => self.skipped_proof = Some(skipped),
+            Event::LossesAcknowledged(names) => self.losses.retain(|name, _| !names.contains(name)),
+        }
+        Vec::new()
+    }
+
+    fn uploaded(&mut self, copy: Record, confirmation: Confirmation) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if confirmation == Confirmation::Accepted {
+            let state = self.store_mut(&copy.store);
+            if !std::mem::replace(&mut state.put_only, true) {
+                warnings.push(format!("store {}: {}", copy.store, health::PUT_ONLY));
+            }
+            state.error = None;
+        }
+        if let Some(job) = &copy.facts.job {
+            self.job_mut(job).upload_errors.remove(&copy.store);
+        }
+        self.insert(copy);
+        warnings
+    }
+}

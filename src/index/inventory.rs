@@ -1,0 +1,144 @@
+//! What may be deleted from a store that has just been listed. No I/O happens here.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::Index;
+use crate::changelog::expiry::{Expired, Policy};
+use crate::changelog::{Chart, Listing, SegmentName};
+use crate::model::{Clock, JobName, Record, SnapshotName, Status, StoreName};
+use crate::retention::clock::{self, Reading};
+use crate::retention::{self, Keep, Reason};
+use crate::settings::Settings;
+
+/// All that one store holds. Only a complete listing makes one, and every deletion needs one.
+#[derive(Clone, Copy)]
+pub struct Inventory<'a> {
+    index: &'a Index,
+    store: &'a StoreName,
+}
+
+/// The policy to apply to one series.
+#[derive(Clone, Copy)]
+pub struct Retention<'a> {
+    pub job: &'a JobName,
+    pub keep: &'a Keep,
+    /// The snapshot of the run that prunes.
+    pub just_taken: Option<&'a Record>,
+}
+
+impl<'a> Inventory<'a> {
+    pub(super) fn new(index: &'a Index, store: &'a StoreName) -> Self {
+        Self { index, store }
+    }
+
+    pub fn index(&self) -> &'a Index {
+        self.index
+    }
+
+    pub fn store(&self) -> &'a StoreName {
+        self.store
+    }
+
+    /// Why each copy of the series stays or goes, newest first.
+    pub fn judge(
+        &self,
+        settings: &Settings,
+        retention: Retention<'_>,
+        now: Timestamp,
+    ) -> Vec<(&'a Record, Reason)> {
+        let Retention { job, keep, just_taken } = retention;
+        // A suspect run is a failed one. All that it may replace is the suspect snapshot before it.
+        let only_suspect = just_taken.is_some_and(|record| record.status == Status::Suspect);
+        let series = self.index.series(settings, job, self.store);
+        let series = series.filter(|copy| !only_suspect || copy.status == Status::Suspect);
+        let mut plan = retention::plan(series, keep, now, just_taken.map(|record| &record.name));
+
+        // A store that works again gets its backlog before that is pruned, up to `keep` more files.
+        // For one that is still down nothing is held, or the outage would fill the disk.
+        let is_awaited =
+            |copy: &Record| self.owed_to(copy).any(|store| !self.index.is_failing(job, store));
+        let spared = plan.iter_mut().filter(|(copy, reason)| !reason.stays() && is_awaited(copy));
+        spared.take(keep.count()).for_each(|(_, reason)| *reason = Reason::Owed);
+        plan
+    }
+
+    /// The stores that have yet to get this copy, if it is the local one.
+    pub fn owed_to(&self, copy: &Record) -> impl Iterator<Item = &'a StoreName> {
+        let is_owed = |record: &&Record| {
+            copy.store.is_local() && record.status == Status::Pending && record.name == copy.name
+        };
+        self.index.records.iter().filter(is_owed).map(|record| &record.store)
+    }
+
+    /// What can go of the store's change log, which is `listing`, once `deleted` are gone.
+    pub fn expired_log(
+        &self,
+        settings: &Settings,
+        (listing, local): (&Listing, &Listing),
+        deleted: &BTreeSet<&SnapshotName>,
+        (now, clock): (Timestamp, Option<Clock>),
+    ) -> Expired {
+        let index = self.index;
+        let stores =
+            settings.changelog().map(|(job, _)| settings.stores_of(job)).unwrap_or_default();
+        let is_owed = |name: &SegmentName| {
+            let lacks = |other: &StoreName| {
+                index.log.stores.get(other).is_none_or(|place| !place.was_sent(name))
+            };
+            self.store.is_local() && stores.iter().any(|other| !other.is_local() && lacks(other))
+        };
+        let mut own: Vec<_> = (index.records.iter())
+            .filter(|copy| copy.status.has_file() && settings.owns(&copy.facts))
+            .collect();
+        own.sort_by(|a, b| b.order().cmp(&a.order()));
+        let present = Reading { at: now, clock, stored_at: None };
+        let readings: Vec<_> =
+            std::iter::once(present).chain(own.into_iter().map(Reading::of)).collect();
+
+        let policy = index.log_policy(settings, local, now);
+        let clock_error = clock::error_within(policy.window, &readings);
+        let chart = index.chart_for_expiry(settings, listing, |copy| {
+            copy.store == *self.store && !deleted.contains(&copy.name)
+        });
+        Policy { clock_error, is_owed: &is_owed, ..policy }.expired(listing, &chart)
+    }
+}
+
+impl Index {
+    /// How the change log expires if the clock is right and nothing waits for an upload.
+    pub fn log_policy<'a>(
+        &'a self,
+        settings: &'a Settings,
+        local: &'a Listing,
+        now: Timestamp,
+    ) -> Policy<'a> {
+        let options = settings.changelog().map(|(_, options)| options);
+        let newest = local.newest(&settings.node_name, settings.cluster_name.as_ref());
+        Policy {
+            viewpoint: settings.viewpoint(),
+            local,
+            current: options.and(newest).map(|timeline| timeline.id),
+            window: options.unwrap_or_default().window,
+            now,
+            clock_error: Duration::ZERO,
+            pins: &self.pins,
+            is_owed: &|_| false,
+        }
+    }
+
+    /// The copies that `hold_it` keep their part of the log. One that is damaged or still owed may
+    /// yet become a good one.
+    pub fn chart_for_expiry(
+        &self,
+        settings: &Settings,
+        listing: &Listing,
+        hold_it: impl Fn(&Record) -> bool,
+    ) -> Chart {
+        let records: Vec<_> = self.records.iter().collect();
+        let is_base = |copy: &Record| copy.status != Status::Failed && hold_it(copy);
+        Chart::new(&[listing], &records, settings.viewpoint(), is_base)
+    }
+}

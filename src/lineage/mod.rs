@@ -1,0 +1,239 @@
+//! The one account of history: which history each snapshot and timeline is on, and which history
+//! followed which. No I/O happens here.
+//!
+//! A *history* is the life of a keyspace from one restore or wipe to the next. Within it the revision
+//! orders everything. Between histories, order comes from what each run wrote down: the other
+//! histories that it saw, and how far they had come. Clocks only order the manifests that lack this.
+//!
+//! `branch` groups the snapshots, `history` joins the groups, `descent` orders the result, `trace`
+//! places the timelines, `observe` decides what a new snapshot writes down, and `naming` is for operators.
+
+mod branch;
+mod descent;
+mod history;
+mod naming;
+mod observe;
+mod trace;
+
+use std::collections::BTreeMap;
+
+use self::branch::Branch;
+use self::descent::Descent;
+pub use self::history::History;
+pub use self::observe::{Observation, are_most_keys_gone};
+pub use self::trace::{Placement, Trace};
+use crate::model::{
+    ClusterName, Fingerprint, NodeName, Owner, Position, Record, Sha256, SnapshotName, Standing,
+    Status,
+};
+
+/// The node that asks.
+#[derive(Debug, Clone, Copy)]
+pub struct Viewpoint<'a> {
+    pub node: &'a NodeName,
+    pub cluster: Option<&'a ClusterName>,
+    /// See [`crate::model::Provenance::instance`].
+    pub instance: Fingerprint,
+}
+
+/// Refers to one history of a [`Lineage`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HistoryRef(usize);
+
+/// The histories of one `cluster_name`.
+pub struct Lineage<'a> {
+    viewpoint: Viewpoint<'a>,
+    histories: Vec<History<'a>>,
+    by_file: BTreeMap<(&'a SnapshotName, Option<Sha256>), HistoryRef>,
+    traces: Vec<(Trace<'a>, Placement)>,
+    descent: Descent,
+    /// The newest snapshot that this node took and still has.
+    own: Option<&'a Record>,
+    home: Option<HistoryRef>,
+    highest_sequence: u64,
+}
+
+impl Viewpoint<'_> {
+    /// Whether this very instance took the snapshot, and has it on its disk.
+    fn took(&self, copy: &Record) -> bool {
+        copy.store.is_local()
+            && copy.is_of_node(self.node)
+            && copy.facts.history.as_ref().is_none_or(|history| history.instance == self.instance)
+    }
+}
+
+impl<'a> Lineage<'a> {
+    /// `records` may hold any store's copies, of any cluster. `traces` may be left out.
+    pub fn new(
+        records: impl IntoIterator<Item = &'a Record>,
+        traces: &[Trace<'a>],
+        viewpoint: Viewpoint<'a>,
+    ) -> Self {
+        let files = records.into_iter().filter(|copy| copy.status.has_file());
+        let (mut snapshots, others): (Vec<_>, Vec<_>) =
+            files.partition(|copy| copy.facts.is_of_cluster(viewpoint.cluster));
+        let highest_sequence = snapshots.iter().chain(&others).map(|copy| copy.sequence()).max();
+        // A stale member's snapshot may be anywhere in its history, so it proves nothing.
+        snapshots.retain(|copy| copy.status != Status::Suspect && copy.facts.revision.is_some());
+        let own = snapshots.iter().copied().filter(|copy| viewpoint.took(copy));
+        let own = own.max_by_key(|copy| (copy.sequence(), &copy.name));
+        snapshots.sort_by_key(|copy| (&copy.name, copy.facts.sha256, !copy.store.is_local()));
+        snapshots.dedup_by(|later, first| later.is_copy_of(first));
+
+        let histories = History::join(Branch::group(snapshots, traces));
+        let by_file = histories.iter().enumerate().flat_map(|(number, history)| {
+            let key = |copy: &&'a Record| (&copy.name, copy.facts.sha256);
+            history.snapshots.iter().map(move |copy| (key(copy), HistoryRef(number)))
+        });
+        let traces = trace::place(traces, &histories);
+        let mut lineage = Self {
+            by_file: by_file.collect(),
+            descent: Descent::new(&histories, &traces, &others),
+            viewpoint,
+            histories,
+            traces,
+            own,
+            home: None,
+            highest_sequence: highest_sequence.unwrap_or(0),
+        };
+        lineage.home = lineage.descent.home(own.and_then(|copy| lineage.history_of(copy)));
+        lineage
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = HistoryRef> + use<> {
+        (0..self.histories.len()).map(HistoryRef)
+    }
+
+    /// A suspect snapshot counts towards the history that it names, or the newest with its cluster ID.
+    pub fn history_of(&self, copy: &Record) -> Option<HistoryRef> {
+        if let Some(history) = self.by_file.get(&(&copy.name, copy.facts.sha256)) {
+            return Some(*history);
+        }
+        if !copy.facts.is_of_cluster(self.viewpoint.cluster) {
+            return None;
+        }
+        let id = copy.facts.history.as_ref().map(|history| history.id);
+        let named = self.all().find(|history| id.is_some_and(|id| self[*history].is_called(id)));
+        named.or_else(|| self.newest_of_etcd(copy.facts.cluster_id.as_deref()?))
+    }
+
+    fn newest_of_etcd(&self, cluster_id: &str) -> Option<HistoryRef> {
+        let same = self.all().filter(|history| self[*history].cluster_id() == Some(cluster_id));
+        same.max_by_key(|history| self.rank(*history))
+    }
+
+    /// The histories that nothing has followed. Each is a cluster of its own.
+    pub fn clusters(&self) -> &[HistoryRef] {
+        &self.descent.heads
+    }
+
+    /// The current history of this node's cluster. `None` if there is none, or no telling which.
+    pub fn home(&self) -> Option<HistoryRef> {
+        self.home
+    }
+
+    /// The clusters other than this node's, if there are several or its own seems to have been
+    /// followed by one on other machines.
+    pub fn other_clusters(&self) -> Vec<HistoryRef> {
+        self.clusters().iter().copied().filter(|head| Some(*head) != self.home).collect()
+    }
+
+    /// Whether this very instance has a snapshot of its own on its disk.
+    pub fn has_own_snapshot(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// Whether this node's own snapshots leave it open which history its cluster is on.
+    pub fn is_contested(&self) -> bool {
+        let is_settled =
+            self.own.is_some() && self.home.is_some_and(|home| self.clusters().contains(&home));
+        !is_settled && self.rivals().nth(1).is_some()
+    }
+
+    /// The histories that may still go on: no machine was seen to leave them.
+    fn rivals(&self) -> impl Iterator<Item = HistoryRef> {
+        self.all().filter(|history| self.all().all(|later| !self.replaced(later, *history)))
+    }
+
+    /// The one history that an etcd with this ID, at this position, can be going on with.
+    pub fn history_of_etcd(&self, cluster_id: &str, position: &Position) -> Option<HistoryRef> {
+        let goes_on = |history: &HistoryRef| {
+            let own = &self[*history];
+            own.cluster_id() == Some(cluster_id)
+                && position.revision >= own.head().revision
+                && position.can_follow(&branch::position(own.last()))
+        };
+        let fitting: Vec<_> = self.rivals().filter(goes_on).collect();
+        if let [only] = fitting[..] { Some(only) } else { None }
+    }
+
+    /// Whether `later` came after `earlier`, directly or not.
+    pub fn follows(&self, later: HistoryRef, earlier: HistoryRef) -> bool {
+        self.descent.ancestors[later.0].contains(&earlier)
+    }
+
+    /// Whether the same machines were seen to go from `earlier` to `later`, directly or not.
+    pub fn replaced(&self, later: HistoryRef, earlier: HistoryRef) -> bool {
+        self.descent.replaced[later.0].contains(&earlier)
+    }
+
+    /// Whether the snapshot is of `history`, of one before it, or of none that is known.
+    pub fn leads_to(&self, copy: &Record, history: Option<HistoryRef>) -> bool {
+        let both = self.history_of(copy).zip(history);
+        both.is_none_or(|(own, history)| own == history || self.follows(history, own))
+    }
+
+    /// The first history that came after this one.
+    pub fn successor(&self, earlier: HistoryRef) -> Option<HistoryRef> {
+        let later = self.all().filter(|later| self.follows(*later, earlier));
+        later.min_by_key(|later| self.rank(*later))
+    }
+
+    /// Whether a history seems to have ended, but only because one on other machines has seen it.
+    /// Its change log may then show that it goes on.
+    pub fn has_unconfirmed_end(&self) -> bool {
+        self.descent.ancestors != self.descent.replaced
+    }
+
+    /// Higher for a history that followed another, and different for each.
+    pub fn rank(&self, history: HistoryRef) -> usize {
+        self.descent.ranks[history.0]
+    }
+
+    pub fn owner(&self, history: HistoryRef) -> Owner {
+        let Some(home) = self.home else { return Owner::OtherCluster };
+        let is_shared =
+            (self.clusters().iter()).any(|head| *head != home && self.replaced(*head, history));
+        match (self.replaced(home, history), is_shared) {
+            _ if history == home => Owner::ThisCluster,
+            (true, false) => Owner::ThisCluster,
+            (true, true) => Owner::Unconfirmed,
+            (false, false) if self.follows(home, history) => Owner::Unconfirmed,
+            (false, _) => Owner::OtherCluster,
+        }
+    }
+
+    /// A file that no history holds counts as newest, so that nothing passes over it silently.
+    pub fn standing(&self, copy: &Record) -> Standing {
+        match self.history_of(copy) {
+            Some(history) => Standing { rank: self.rank(history), owner: self.owner(history) },
+            None => Standing {
+                rank: self.home.map_or(0, |home| self.rank(home)),
+                owner: Owner::ThisCluster,
+            },
+        }
+    }
+
+    /// Each timeline that was given, and where it lies.
+    pub fn traces(&self) -> &[(Trace<'a>, Placement)] {
+        &self.traces
+    }
+}
+
+impl<'a> std::ops::Index<HistoryRef> for Lineage<'a> {
+    type Output = History<'a>;
+
+    fn index(&self, history: HistoryRef) -> &History<'a> {
+        &self.histories[history.0]
+    }
+}
