@@ -9,6 +9,9 @@
 #[doc(hidden)]
 pub mod fuzzing;
 
+#[cfg(test)]
+mod simulation;
+
 mod cli;
 
 mod supervisor;

@@ -73,9 +73,8 @@ pub(super) async fn reconcile(context: Context<'_>, stores: &[StoreName]) {
     }
     context.catalog.save().await;
     // Whoever noticed these first may have been a command, whose output reaches no journal.
-    for error in
-        health::lasting_errors(&context.catalog.index().await, context.catalog.settings(), &[])
-    {
+    let index = context.catalog.index().await;
+    for error in health::lasting_errors(&index, &index.lineage(context.catalog.settings(), &[])) {
         error!("{error}");
     }
 }

@@ -47,7 +47,7 @@ pub async fn set(
         anyhow::bail!("changed nothing: the pin of {name} {newer}");
     }
 
-    let pin = Pin::chosen(state, earlier, Timestamp::now());
+    let pin = Pin::chosen(state, index.lineage(settings, &[]).own_id(), earlier, Timestamp::now());
     let mut written = Vec::new();
     let works = |store: &&Store| errors.iter().all(|error| error.store != *store.name());
     let stores: Vec<_> =

@@ -38,14 +38,8 @@ impl Evidence {
         let (catalog, settings) = (context.catalog, context.catalog.settings());
         let stores = [&[StoreName::local()], request.recipe.stores.as_slice()].concat();
         let index = catalog.refresh(&stores, LISTING_DEADLINE).await;
-        // Other nodes' logs show whether a history on other machines has really ended.
-        let may_follow_another = {
-            let lineage = index.lineage(settings, &[]);
-            let is_new = lineage
-                .home()
-                .is_none_or(|home| lineage[home].cluster_id() != Some(&member.cluster_id()));
-            is_new || !lineage.has_own_snapshot() || lineage.has_unconfirmed_end()
-        };
+        let may_follow_another =
+            index.lineage(settings, &[]).may_follow_another(&member.cluster_id());
         let has_log = index.has_log(settings);
         let is_wanted = |store: &&Store| has_log && (may_follow_another || store.name().is_local());
         let listings: Vec<_> =

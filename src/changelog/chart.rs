@@ -24,6 +24,7 @@ pub struct Chart {
 pub(super) struct Extent {
     pub cluster_id: Option<String>,
     pub owner: Owner,
+    /// Those that may have come before it.
     pub ancestors: BTreeSet<HistoryRef>,
     /// It may have written any revision from the first to the second.
     pub revisions: (u64, u64),
@@ -157,19 +158,27 @@ impl Chart {
         self.histories.retain(|history, _| related.contains(history));
         let cluster_ids: BTreeSet<_> =
             self.histories.values().filter_map(|extent| extent.cluster_id.as_ref()).collect();
-        // One without a snapshot is ours if it is of our etcd, or if one of our nodes went on to it.
-        let mut kept = Vec::<Line>::new();
-        for line in self.lines {
-            let is_ours = line.placement.history().map_or_else(
-                || {
-                    cluster_ids.contains(&line.timeline.cluster_id)
-                        || kept.iter().any(|before| line.timeline.comes_after(&before.timeline))
-                },
-                |history| related.contains(&history),
-            );
-            kept.extend(is_ours.then_some(line));
+        // One without a snapshot is ours if it is of our etcd, or next to one of ours on its node.
+        let is_ours = |line: &Line| match line.placement.history() {
+            Some(history) => related.contains(&history),
+            None => cluster_ids.contains(&line.timeline.cluster_id),
+        };
+        let mut kept: Vec<_> =
+            self.lines.iter().filter(|line| is_ours(line)).map(|line| &line.timeline).collect();
+        while let Some(neighbour) =
+            self.lines.iter().find(|Line { timeline, placement, .. }| {
+                placement.history().is_none()
+                    && kept.iter().all(|ours| ours.id != timeline.id)
+                    && kept
+                        .iter()
+                        .any(|ours| timeline.comes_after(ours) || ours.comes_after(timeline))
+            })
+        {
+            kept.push(&neighbour.timeline);
         }
-        Self { lines: kept, ..self }
+        let kept: BTreeSet<_> = kept.iter().map(|timeline| timeline.id).collect();
+        self.lines.retain(|line| kept.contains(&line.timeline.id));
+        self
     }
 
     /// The highest revision on record, which a client may remember.
@@ -231,7 +240,10 @@ impl Extent {
         Self {
             cluster_id: own.cluster_id().map(str::to_owned),
             owner: lineage.owner(history),
-            ancestors: lineage.all().filter(|earlier| lineage.follows(history, *earlier)).collect(),
+            ancestors: lineage
+                .all()
+                .filter(|earlier| lineage.may_follow(history, *earlier))
+                .collect(),
             revisions: traces.fold((own.lowest_revision(), own.head().revision), widen),
             dates: own.dates(),
             members: own

@@ -13,7 +13,7 @@ use crate::store::{self, Fault, FaultKind, Store};
 /// Looked at in an open segment that is damaged, so that the search stays linear.
 const MAX_FRAMES_AFTER_DAMAGE: usize = 16;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Listing {
     /// Of any cluster. The error says why a description is of no use.
     pub timelines: BTreeMap<TimelineId, Result<Timeline, String>>,

@@ -34,8 +34,12 @@ impl Chart {
         };
         let extent = &self.histories[&subject];
         let is_unplaced = |line: &&Line| line.placement.history().is_none();
-        // One without a snapshot that is dated before all of this history is left from an older one.
-        let is_relevant = |line: &&Line| !is_unplaced(line) || line.end().at >= extent.dates.0;
+        // The first release wrote down too little for raft to tell what is left from an older history.
+        let is_left_over = |line: &Line| {
+            (newest.facts.history.is_none() || line.timeline.position.is_none())
+                && line.end().at < extent.dates.0
+        };
+        let is_relevant = |line: &&Line| !is_unplaced(line) || !is_left_over(line);
         let mut lines: Vec<_> = self.lines_of(Some(subject)).filter(is_relevant).collect();
         let is_later_history = |line: &&Line| {
             !line.placement.allows(subject)
@@ -127,8 +131,10 @@ impl Chart {
             return Ok(self.subject);
         }
         let target = Target::Revision(revision);
-        let has_it = |(_, extent): &(_, &Extent)| {
-            (extent.revisions.0..=extent.revisions.1).contains(&revision)
+        // A timeline without a snapshot may show that a history got further than its snapshots do.
+        let has_it = |(history, extent): &(&HistoryRef, &Extent)| {
+            let ends = self.lines_of(Some(**history)).map(|line| line.end().revision);
+            (extent.revisions.0..=ends.fold(extent.revisions.1, u64::max)).contains(&revision)
         };
         let holders: Vec<_> = self.histories.iter().filter(has_it).collect();
         let is_another = |line: &&Line| {

@@ -32,7 +32,7 @@ pub struct Timeline {
     raft_lead: Option<i64>,
     /// All that raft said then. The first release did not write it down.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    position: Option<Position>,
+    pub(super) position: Option<Position>,
     /// The same node's timeline before it. The first release did not write it down.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     previous: Option<TimelineId>,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::Check;
-use crate::changelog::Listing;
 use crate::index::{Index, Reconciled};
+use crate::lineage::Lineage;
 use crate::model::{JobName, Status, StoreName, text};
 use crate::retention::Keep;
 use crate::settings::{Job, Settings};
@@ -16,7 +16,7 @@ const RANCHER_DIR: &str = "/var/lib/rancher";
 pub fn examine(
     settings: &Settings,
     found: &Reconciled,
-    logs: &[&Listing],
+    lineage: &Lineage<'_>,
     cluster_id: Option<&str>,
     now: Timestamp,
 ) -> Vec<Check> {
@@ -24,7 +24,7 @@ pub fn examine(
     let listed = settings.store_names().into_iter().filter(|store| found.error_of(store).is_none());
     let sharing = listed.map(|store| sharing(settings, &found.index, &store));
     sharing
-        .chain([clusters(settings, &found.index, logs, cluster_id)])
+        .chain([clusters(lineage, cluster_id)])
         .chain(
             settings.jobs.iter().map(|(name, job)| reach(settings, &found.index, name, job, now)),
         )
@@ -32,9 +32,8 @@ pub fn examine(
 }
 
 /// Whether the snapshots under this `cluster_name` are all of one cluster.
-fn clusters(settings: &Settings, index: &Index, logs: &[&Listing], live: Option<&str>) -> Check {
+fn clusters(lineage: &Lineage<'_>, live: Option<&str>) -> Check {
     const NAME: &str = "histories";
-    let lineage = index.lineage(settings, logs);
     if let Some((what, fix)) = lineage.conflict() {
         return Check::new(NAME, what).failed(fix);
     }

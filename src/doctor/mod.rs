@@ -71,10 +71,13 @@ pub async fn examine(catalog: &Catalog) -> Vec<Check> {
     // A log that cannot be listed is for `status` to report.
     let with_log = if found.index.has_log(settings) { found.listed() } else { &[] };
     let logs = Listings::list(catalog.stores_named(with_log)).await;
+    let logs: Vec<_> = logs.iter().collect();
+    let live = found.index.ask_etcd(settings, &logs).await;
+    let lineage = found.index.lineage(settings, &logs).with_etcd(live.as_ref());
     checks.extend(history::examine(
         settings,
         &found,
-        &logs.iter().collect::<Vec<_>>(),
+        &lineage,
         learnt.cluster_id.as_deref(),
         Timestamp::now(),
     ));

@@ -4,8 +4,8 @@ use anyhow::{anyhow, bail};
 
 use super::{Filter, Reconciled, Selector};
 use crate::changelog::{Chart, Listing};
-use crate::lineage::{HistoryRef, Lineage, Viewpoint};
-use crate::model::{Position, Record, SnapshotName, Status, StoreName, text};
+use crate::lineage::{LiveEtcd, Viewpoint};
+use crate::model::{Record, SnapshotName, Status, StoreName, text};
 use crate::settings::Settings;
 
 const SEE_LIST: &str = "`etcd-snapshotd list` shows what there is";
@@ -16,12 +16,6 @@ const MAX_FILES_NAMED: usize = 5;
 #[error("found no successful snapshot of this cluster; {SEE_LIST}")]
 pub struct NoSnapshots;
 
-/// What this node's etcd says of itself.
-pub struct LiveEtcd {
-    pub cluster_id: String,
-    pub position: Position,
-}
-
 /// All that a choice is made from.
 pub struct Chooser<'a> {
     pub settings: &'a Settings,
@@ -29,7 +23,7 @@ pub struct Chooser<'a> {
     /// The store that the operator named.
     pub from: Option<&'a StoreName>,
     pub logs: &'a [&'a Listing],
-    /// Needed only if [`Lineage::is_contested`].
+    /// Needed only if [`crate::lineage::Lineage::is_contested`].
     pub live: Option<&'a LiveEtcd>,
 }
 
@@ -114,10 +108,10 @@ impl<'a> Chooser<'a> {
             });
         }
         let (lineage, cluster) = (
-            self.found.index.lineage(self.settings, self.logs),
+            self.found.index.lineage(self.settings, self.logs).with_etcd(self.live),
             self.settings.cluster_name.as_ref(),
         );
-        let subject = self.history(&lineage, filter)?;
+        let subject = lineage.meant(filter.cluster_id.as_deref()).map_err(anyhow::Error::msg)?;
         let history_of = |copy: &Record| lineage.history_of(copy).or(subject);
         let is_related = |copy: &&Record| {
             copy.facts.other_cluster(cluster).is_none() && lineage.leads_to(copy, subject)
@@ -183,19 +177,6 @@ impl<'a> Chooser<'a> {
             alarms.next_back().map(|(_, alarm)| format!("`latest` may lack data: {alarm}")),
         );
         Ok(Choice { copy, warnings })
-    }
-
-    /// Where the snapshots leave it open, etcd says which cluster this node belongs to.
-    fn history(
-        &self,
-        lineage: &Lineage<'_>,
-        filter: &Filter,
-    ) -> anyhow::Result<Option<HistoryRef>> {
-        let live = self.live.filter(|_| filter.cluster_id.is_none() && lineage.is_contested());
-        match live.and_then(|live| lineage.history_of_etcd(&live.cluster_id, &live.position)) {
-            Some(own) => Ok(Some(own)),
-            None => lineage.meant(filter.cluster_id.as_deref()).map_err(anyhow::Error::msg),
-        }
     }
 
     fn why_no_latest(&self, passed_over: Option<String>) -> anyhow::Error {

@@ -21,7 +21,7 @@ mod state;
 mod survey;
 
 pub use catalog::{Catalog, IndexState};
-pub use choice::{Chooser, LiveEtcd, NoSnapshots};
+pub use choice::{Chooser, NoSnapshots};
 pub use event::{Confirmation, Event};
 pub use file::IndexFile;
 pub use history::{Hook, SkippedProof, Trouble};

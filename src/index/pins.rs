@@ -67,15 +67,22 @@ pub fn in_force(index: &Index, lineage: &Lineage<'_>, settings: &Settings) -> Pi
     pins
 }
 
-/// Whether an operator has pinned or unpinned the last snapshot of a history that has ended.
-pub fn is_end_acknowledged(pins: &Pins, history: &History<'_>) -> bool {
+/// Whether an operator of this cluster has pinned or unpinned the last snapshot of a history before
+/// it. One who does so on the original, to which this may be a clone, confirms nothing.
+pub fn is_end_acknowledged(pins: &Pins, lineage: &Lineage<'_>, ended: HistoryRef) -> bool {
+    let history = &lineage[ended];
+    let is_ours = |id| {
+        lineage
+            .all()
+            .any(|own| lineage[own].is_called(id) && lineage.owner(own) == Owner::ThisCluster)
+    };
     pins.values().any(|pin| {
         let is_end = |at: Break| {
             history.is_called(at.history)
                 && at.keys_gone_by.is_none()
                 && at.after.revision >= history.head().revision
         };
-        pin.state != PinState::Alarm && pin.at.is_some_and(is_end)
+        pin.at.is_some_and(is_end) && pin.chosen_on.is_some_and(is_ours)
     })
 }
 

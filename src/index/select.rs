@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tracing::{debug, warn};
 
-use super::{Catalog, Chooser, Index, LiveEtcd, Reconciled};
-use crate::changelog::{Chart, Listings};
+use super::{Catalog, Chooser, Index, Reconciled};
+use crate::changelog::{Chart, Listing, Listings};
 use crate::etcd::{self, Freshness};
+use crate::lineage::LiveEtcd;
 use crate::model::{JobName, NodeName, Record, SnapshotName, StoreName};
 use crate::settings::Settings;
 
@@ -101,8 +102,7 @@ impl Selector {
     ) -> anyhow::Result<T> {
         let logs: Vec<_> = logs.iter().collect();
         let is_open = matches!(self, Self::Latest(Filter { cluster_id: None, .. }));
-        let is_contested = is_open && found.index.lineage(settings, &logs).is_contested();
-        let live = if is_contested { LiveEtcd::ask(settings).await } else { None };
+        let live = if is_open { found.index.ask_etcd(settings, &logs).await } else { None };
         let chooser = Chooser { settings, found, from, logs: &logs, live: live.as_ref() };
         let choice = chooser.choose(self)?;
         for warning in &choice.warnings {
@@ -126,14 +126,19 @@ impl Index {
         let history = lineage.pick(id)?;
         Ok(self.records.iter().filter(|copy| lineage.leads_to(copy, Some(history))).collect())
     }
-}
 
-impl LiveEtcd {
-    /// `None` if no member with a quorum answers soon.
-    pub async fn ask(settings: &Settings) -> Option<Self> {
+    /// Asks only if the snapshots leave it open which history this node's cluster is on. `None` also
+    /// if no member with a quorum answers soon.
+    pub async fn ask_etcd(&self, settings: &Settings, logs: &[&Listing]) -> Option<LiveEtcd> {
+        if !self.lineage(settings, logs).is_contested() {
+            return None;
+        }
         let ask = async {
             let member = etcd::pick(&settings.etcd, Freshness::Proven).await?;
-            anyhow::Ok(Self { cluster_id: member.cluster_id(), position: member.position().await? })
+            anyhow::Ok(LiveEtcd {
+                cluster_id: member.cluster_id(),
+                position: member.position().await?,
+            })
         };
         let answer = tokio::time::timeout(ETCD_DEADLINE, Box::pin(ask)).await.ok()?;
         answer

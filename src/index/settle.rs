@@ -148,7 +148,7 @@ impl Index {
             lineage.other_clusters().is_empty()
                 && lineage
                     .history_of(copy)
-                    .is_some_and(|history| pins::is_end_acknowledged(&pins, &lineage[history]))
+                    .is_some_and(|history| pins::is_end_acknowledged(&pins, &lineage, history))
         };
         let standing = |copy: &Record| {
             let mut standing = lineage.standing(copy);

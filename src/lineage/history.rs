@@ -117,6 +117,15 @@ impl<'a> History<'a> {
         all
     }
 
+    pub(super) fn saw(&self, other: &Self) -> bool {
+        self.branches.iter().flat_map(Branch::sighted_ids).any(|id| other.is_called(id))
+    }
+
+    pub(super) fn shares_addresses_with(&self, other: &Self) -> bool {
+        let peers = |history: &Self| provenance(history.last()).and_then(|last| last.peers);
+        peers(self).is_some() && peers(self) == peers(other)
+    }
+
     /// Whether the two ran at the same addresses, so that they cannot both go on.
     pub(super) fn shares_machines_with(&self, facts: &crate::model::Facts) -> bool {
         let peers = facts.history.as_ref().and_then(|history| history.peers);

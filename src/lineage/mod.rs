@@ -23,8 +23,8 @@ pub use self::history::History;
 pub use self::observe::{Observation, are_most_keys_gone};
 pub use self::trace::{Placement, Trace};
 use crate::model::{
-    ClusterName, Fingerprint, NodeName, Owner, Position, Record, Sha256, SnapshotName, Standing,
-    Status,
+    ClusterName, Fingerprint, HistoryId, NodeName, Owner, Position, Record, Sha256, SnapshotName,
+    Standing, Status,
 };
 
 /// The node that asks.
@@ -34,6 +34,12 @@ pub struct Viewpoint<'a> {
     pub cluster: Option<&'a ClusterName>,
     /// See [`crate::model::Provenance::instance`].
     pub instance: Fingerprint,
+}
+
+/// What this node's etcd says of itself.
+pub struct LiveEtcd {
+    pub cluster_id: String,
+    pub position: Position,
 }
 
 /// Refers to one history of a [`Lineage`].
@@ -50,6 +56,8 @@ pub struct Lineage<'a> {
     /// The newest snapshot that this node took and still has.
     own: Option<&'a Record>,
     home: Option<HistoryRef>,
+    /// By etcd itself.
+    is_home_confirmed: bool,
     highest_sequence: u64,
 }
 
@@ -94,6 +102,7 @@ impl<'a> Lineage<'a> {
             traces,
             own,
             home: None,
+            is_home_confirmed: false,
             highest_sequence: highest_sequence.unwrap_or(0),
         };
         lineage.home = lineage.descent.home(own.and_then(|copy| lineage.history_of(copy)));
@@ -138,16 +147,26 @@ impl<'a> Lineage<'a> {
         self.clusters().iter().copied().filter(|head| Some(*head) != self.home).collect()
     }
 
-    /// Whether this very instance has a snapshot of its own on its disk.
-    pub fn has_own_snapshot(&self) -> bool {
-        self.own.is_some()
+    /// Whether a snapshot of this etcd may come after a history on other machines. Only their change
+    /// logs show whether that has really ended.
+    pub fn may_follow_another(&self, cluster_id: &str) -> bool {
+        self.own.is_none_or(|own| own.facts.cluster_id.as_deref() != Some(cluster_id))
+            || self.has_unconfirmed_end()
     }
 
-    /// Whether this node's own snapshots leave it open which history its cluster is on.
+    /// Whether the snapshots alone leave it open which history this node's cluster is on.
     pub fn is_contested(&self) -> bool {
-        let is_settled =
-            self.own.is_some() && self.home.is_some_and(|home| self.clusters().contains(&home));
-        !is_settled && self.rivals().nth(1).is_some()
+        !(self.own.is_some() && self.is_home_clear()) && self.rivals().nth(1).is_some()
+    }
+
+    /// Whether `home` is its cluster's current history. One at the same addresses may have come later.
+    fn is_home_clear(&self) -> bool {
+        self.home.is_some_and(|home| {
+            let mut others =
+                self.rivals().filter(|other| *other != home && !self.follows(home, *other));
+            self.clusters().contains(&home)
+                && !others.any(|other| self[other].shares_addresses_with(&self[home]))
+        })
     }
 
     /// The histories that may still go on: no machine was seen to leave them.
@@ -155,16 +174,26 @@ impl<'a> Lineage<'a> {
         self.all().filter(|history| self.all().all(|later| !self.replaced(later, *history)))
     }
 
-    /// The one history that an etcd with this ID, at this position, can be going on with.
-    pub fn history_of_etcd(&self, cluster_id: &str, position: &Position) -> Option<HistoryRef> {
+    /// If it is contested, takes the one history that this node's etcd can be going on with for home.
+    pub fn with_etcd(mut self, live: Option<&LiveEtcd>) -> Self {
+        let Some(LiveEtcd { cluster_id, position }) = live.filter(|_| self.is_contested()) else {
+            return self;
+        };
         let goes_on = |history: &HistoryRef| {
             let own = &self[*history];
             own.cluster_id() == Some(cluster_id)
                 && position.revision >= own.head().revision
                 && position.can_follow(&branch::position(own.last()))
         };
-        let fitting: Vec<_> = self.rivals().filter(goes_on).collect();
-        if let [only] = fitting[..] { Some(only) } else { None }
+        if let [only] = self.rivals().filter(goes_on).collect::<Vec<_>>()[..] {
+            (self.home, self.is_home_confirmed) = (Some(only), true);
+        }
+        self
+    }
+
+    /// The ID of the history that this node last took a snapshot of.
+    pub fn own_id(&self) -> Option<HistoryId> {
+        self.own.map(branch::id_of)
     }
 
     /// Whether `later` came after `earlier`, directly or not.
@@ -175,6 +204,14 @@ impl<'a> Lineage<'a> {
     /// Whether the same machines were seen to go from `earlier` to `later`, directly or not.
     pub fn replaced(&self, later: HistoryRef, earlier: HistoryRef) -> bool {
         self.descent.replaced[later.0].contains(&earlier)
+    }
+
+    /// Whether `earlier` may have come before `later`: it did, or both ran at the same addresses while
+    /// an outage hid each from the other.
+    pub fn may_follow(&self, later: HistoryRef, earlier: HistoryRef) -> bool {
+        let (a, b) = (&self[later], &self[earlier]);
+        self.follows(later, earlier)
+            || (later != earlier && a.shares_addresses_with(b) && !a.saw(b) && !b.saw(a))
     }
 
     /// Whether the snapshot is of `history`, of one before it, or of none that is known.

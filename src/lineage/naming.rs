@@ -6,7 +6,7 @@ impl Lineage<'_> {
     /// The history that `latest` is about: the one that `id` names, or else the current one of this
     /// node's cluster. `None` if there is none at all.
     pub fn meant(&self, id: Option<&str>) -> Result<Option<HistoryRef>, String> {
-        match (id, self.home.filter(|home| self.clusters().contains(home))) {
+        match (id, self.home.filter(|_| self.is_home_confirmed || self.is_home_clear())) {
             (Some(id), _) => self.pick(id).map(Some),
             (None, None) if !self.histories.is_empty() => Err(format!(
                 "cannot tell which of the clusters in this folder is meant: {}; pick one with --cluster-id",

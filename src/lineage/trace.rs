@@ -56,8 +56,7 @@ impl Trace<'_> {
     /// Whether the clocks say that `snapshot` was taken of the same etcd, since this timeline began.
     pub fn admits(&self, snapshot: &Record) -> bool {
         snapshot.facts.cluster_id.as_deref() == Some(self.cluster_id)
-            && revision(snapshot) >= self.began.revision
-            && position(snapshot).fits(&self.began)
+            && position(snapshot).can_follow(&self.began)
             && match snapshot.facts.started_at {
                 Some(started) => started >= self.began_at,
                 None => snapshot.name.taken().as_second() >= self.began_at.as_second(),

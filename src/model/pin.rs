@@ -26,6 +26,9 @@ pub struct Pin {
     /// Where that was. The first release did not write it down.
     #[serde(default, rename = "break", skip_serializing_if = "Option::is_none")]
     pub at: Option<Break>,
+    /// The history that the node was on whose operator pinned or unpinned it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chosen_on: Option<HistoryId>,
 }
 
 /// The place in a history at which data may have been lost.
@@ -70,17 +73,29 @@ impl Pin {
         Self {
             upheaval: Some(upheaval),
             at: Some(at),
-            ..Self::chosen(PinState::Alarm, earlier, noticed_at)
+            ..Self::chosen(PinState::Alarm, None, earlier, noticed_at)
         }
     }
 
     /// An operator's choice. It wins over `earlier`, whatever that node's clock said.
-    pub fn chosen(state: PinState, earlier: Option<&Self>, now: Timestamp) -> Self {
+    pub fn chosen(
+        state: PinState,
+        chosen_on: Option<HistoryId>,
+        earlier: Option<&Self>,
+        now: Timestamp,
+    ) -> Self {
         let after =
             earlier.and_then(|pin| pin.changed_at.checked_add(SignedDuration::from_secs(1)).ok());
         let upheaval = earlier.and_then(|pin| pin.upheaval.clone());
         let changed_at = after.map_or(now, |at| at.max(now));
-        Self { version: VERSION, state, changed_at, upheaval, at: earlier.and_then(|pin| pin.at) }
+        Self {
+            version: VERSION,
+            state,
+            changed_at,
+            upheaval,
+            chosen_on,
+            at: earlier.and_then(|pin| pin.at),
+        }
     }
 
     /// Never fails: whatever else lies under a pin's name is no reason to delete a snapshot.
@@ -91,6 +106,7 @@ impl Pin {
             changed_at: Timestamp::UNIX_EPOCH,
             upheaval: None,
             at: None,
+            chosen_on: None,
         })
     }
 

@@ -3,11 +3,12 @@
 //! A name's time is believed as far as another clock bears it out: the monotonic one within a boot,
 //! and otherwise the store's.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{Clock, Record};
+use crate::model::{Clock, Fingerprint, Record};
 
 /// A smaller step is the usual correction of a clock, and costs no snapshot worth holding.
 const MIN_JUMP: SignedDuration = SignedDuration::from_mins(1);
@@ -51,9 +52,14 @@ impl Reading {
 /// `limit` that no other clock can vouch for, as across a reboot of a node without a store.
 pub fn corrected(readings: &[Reading], limit: Option<Duration>) -> Vec<Timestamp> {
     let mut times = Vec::<Timestamp>::with_capacity(readings.len());
-    let mut before = None::<&Reading>;
+    let (mut before, boots) = (None::<&Reading>, boots_by_the_store(readings));
     for reading in readings.iter().rev() {
-        let own = reading.at_the_latest();
+        // It may also be that every upload was late, so this holds a snapshot only for the `limit`.
+        let by_the_store = reading.clock.zip(limit).and_then(|(clock, _)| {
+            let lag = clock.booted_at.duration_until(*boots.get(&clock.boot)?);
+            reading.at.checked_add(lag).ok().filter(|_| lag > UPLOAD_TIME)
+        });
+        let own = by_the_store.unwrap_or(reading.at_the_latest());
         let time = before.zip(times.last().copied()).map_or(own, |(before, then)| {
             let is_unvouched = reading.clock.is_some()
                 && reading.stored_at.is_none()
@@ -70,6 +76,19 @@ pub fn corrected(readings: &[Reading], limit: Option<Duration>) -> Vec<Timestamp
     }
     times.reverse();
     times
+}
+
+/// When each machine had started at the latest, going by the store's clock and the uptimes.
+fn boots_by_the_store(readings: &[Reading]) -> BTreeMap<Fingerprint, Timestamp> {
+    let estimate = |reading: &Reading| {
+        let (clock, stored) = reading.clock.zip(reading.stored_at)?;
+        Some((clock.boot, stored.checked_sub(clock.booted_at.duration_until(reading.at)).ok()?))
+    };
+    let mut boots = BTreeMap::new();
+    for (boot, at) in readings.iter().filter_map(estimate) {
+        boots.entry(boot).and_modify(|known: &mut Timestamp| *known = at.min(*known)).or_insert(at);
+    }
+    boots
 }
 
 /// How much older than they are the wall clock makes the last `window` look. `readings` run newest
@@ -93,7 +112,6 @@ pub fn error_within(window: Duration, readings: &[Reading]) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Fingerprint;
 
     const YEAR: i64 = 365 * 86_400;
 

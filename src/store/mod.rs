@@ -26,6 +26,12 @@ pub struct Error {
     pub fault: Fault,
 }
 
+impl Error {
+    pub fn new(store: StoreName, operation: String, fault: Fault) -> Self {
+        Self { store, operation, fault }
+    }
+}
+
 /// One store, for the length of one run or command. Opening it again re-reads its credentials.
 pub struct Store {
     name: StoreName,
@@ -116,7 +122,7 @@ impl Store {
     }
 
     pub fn error(&self, verb: &str, subject: &str, fault: Fault) -> Error {
-        Error { store: self.name.clone(), operation: format!("{verb} {subject}"), fault }
+        Error::new(self.name.clone(), format!("{verb} {subject}"), fault)
     }
 
     async fn attempt<T>(

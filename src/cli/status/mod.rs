@@ -14,7 +14,7 @@ use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::Session;
 use crate::changelog::Listing;
-use crate::index::health::{self, Logs};
+use crate::index::health::{self, Answers, Logs};
 use crate::index::{Catalog, Event, Index};
 use crate::model::{DrillResult, Record, StoreName, text};
 use crate::settings::Settings;
@@ -55,8 +55,11 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     }
     let logs =
         if index.has_log(settings) { list_logs(&catalog, &index).await } else { Logs::new() };
-    let now = Timestamp::now();
-    let health = health::Report::with_logs(&index, catalog.index_state(), settings, &logs, now);
+    let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
+    let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
+    let health =
+        health::Report::with_answers(&index, catalog.index_state(), settings, &answers, now);
+    let logs = answers.logs;
     let timeline = timeline::rows(&logs, &index, settings);
     let is_judged = |store: &StoreName| {
         health.changelog.iter().flat_map(|log| &log.stores).any(|own| own.name == *store)

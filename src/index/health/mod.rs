@@ -13,6 +13,7 @@ pub use self::changelog::LogHealth;
 use self::series::Series;
 use super::{Index, IndexState, Trouble};
 use crate::changelog::Listing;
+use crate::lineage::{Lineage, LiveEtcd};
 use crate::model::{DrillReport, JobName, SnapshotName, StoreName};
 use crate::settings::{Job, Settings};
 
@@ -39,6 +40,13 @@ impl fmt::Display for State {
 /// Each store's change log, or why it could not be listed.
 pub type Logs = BTreeMap<StoreName, Result<Listing, String>>;
 
+/// What `status` asks for beyond the index. The metrics must do without.
+#[derive(Default)]
+pub struct Answers {
+    pub logs: Logs,
+    pub etcd: Option<LiveEtcd>,
+}
+
 /// The one verdict behind `status`, `/healthz` and the metrics.
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -55,20 +63,22 @@ pub struct Report {
 
 impl Report {
     pub fn new(index: &Index, state: IndexState, settings: &Settings, now: Timestamp) -> Self {
-        Self::with_logs(index, state, settings, &Logs::new(), now)
+        Self::with_answers(index, state, settings, &Answers::default(), now)
     }
 
     /// Where a store's change log is given, the planner of `restore` judges it.
-    pub fn with_logs(
+    pub fn with_answers(
         index: &Index,
         state: IndexState,
         settings: &Settings,
-        logs: &Logs,
+        answers: &Answers,
         now: Timestamp,
     ) -> Self {
-        let listings: Vec<_> = logs.values().flatten().collect();
-        let (jobs, mut errors) =
-            (assess(index, settings, now), lasting_errors(index, settings, &listings));
+        let Answers { logs, etcd } = answers;
+        let lineage = index
+            .lineage(settings, &logs.values().flatten().collect::<Vec<_>>())
+            .with_etcd(etcd.as_ref());
+        let (jobs, mut errors) = (assess(index, settings, now), lasting_errors(index, &lineage));
         errors.extend(loose_ends(index, settings));
         if state == IndexState::Unwritable {
             errors.push("the index cannot be written, so failed runs are not on record".to_owned());
@@ -174,9 +184,8 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
 }
 
 /// What stays wrong until an operator acts: another cluster in the folder, and lost snapshots.
-pub fn lasting_errors(index: &Index, settings: &Settings, logs: &[&Listing]) -> Vec<String> {
-    let conflict =
-        index.lineage(settings, logs).conflict().map(|(what, fix)| format!("{what}; {fix}"));
+pub fn lasting_errors(index: &Index, lineage: &Lineage<'_>) -> Vec<String> {
+    let conflict = lineage.conflict().map(|(what, fix)| format!("{what}; {fix}"));
     conflict.into_iter().chain(index.describe_losses()).collect()
 }
 

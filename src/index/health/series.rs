@@ -162,7 +162,7 @@ impl Series<'_> {
         }
         if unconfirmed > 0 {
             warnings.push(format!(
-                "retention holds {unconfirmed} snapshots of a cluster on other machines that this one came after; if that cluster is gone, `pin` or `unpin` its last snapshot to let them age out"
+                "retention holds {unconfirmed} snapshots of a cluster on other machines that this one came after; if that cluster is gone, `pin` or `unpin` its last snapshot on this node to let them age out"
             ));
         }
         let meant = keep.count().max(by_rule) + by_the_clock + unconfirmed;

@@ -1,0 +1,53 @@
+//! What a disk or the store holds.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::truth::HistoryNumber;
+use crate::changelog::{Listing, SegmentName};
+use crate::index::{Index, Pins, Stamp, Survey};
+use crate::model::{Record, SnapshotName, StoreName};
+use crate::store::Object;
+
+#[derive(Default)]
+pub struct Folder {
+    pub files: BTreeMap<SnapshotName, (Record, Stamp)>,
+    pub pins: Pins,
+    pub log: Listing,
+    /// The history that each segment was really recorded from.
+    pub recorded_from: BTreeMap<SegmentName, HistoryNumber>,
+}
+
+impl Folder {
+    /// Returns the copy.
+    pub fn put(&mut self, store: &StoreName, of: &Record, modified: Timestamp) -> Record {
+        let copy = Record::new(of.name.clone(), store.clone(), of.status, of.facts.clone());
+        let stamp = Stamp::of(&Object { name: String::new(), size: 1, modified }, None);
+        self.files.insert(of.name.clone(), (copy.clone(), stamp));
+        copy
+    }
+
+    pub fn put_segment(&mut self, name: SegmentName, history: HistoryNumber) {
+        self.log.segments.insert(name, 1);
+        self.recorded_from.insert(name, history);
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = &Record> + Clone {
+        self.files.values().map(|(copy, _)| copy)
+    }
+
+    pub fn survey(&self, store: &StoreName, known: &Index) -> Survey {
+        Survey {
+            expected: known.in_store(store).map(|copy| copy.name.clone()).collect(),
+            records: self.records().cloned().collect(),
+            stamps: self
+                .files
+                .iter()
+                .map(|(name, (_, stamp))| (name.clone(), stamp.clone()))
+                .collect(),
+            pins: self.pins.clone(),
+            ..Survey::default()
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The change log, as `recorder` keeps it, with one segment for each look at etcd.
+
+use rand::RngExt;
+
+use super::World;
+use super::host::STORE;
+use super::run::Series;
+use super::truth::HistoryNumber;
+use crate::changelog::{BaseNeeded, Cause, Mark, SegmentName, Timeline, TimelineId};
+use crate::model::{Record, StoreName};
+
+#[derive(Default)]
+pub struct Recorder {
+    /// Where the log ends, and the history that it was following.
+    tip: Option<(Timeline, Mark, HistoryNumber)>,
+}
+
+impl World {
+    /// Follows etcd, and mostly takes the snapshot that a new timeline needs.
+    pub fn record(&mut self, number: usize) {
+        self.follow_etcd(number);
+        let host = &self.hosts[number];
+        let (need, job) = (host.index.log.base.as_ref().unwrap(), Series::ForLog.job());
+        let meets = |copy: &Record| {
+            host.settings.is_in_series(copy, &job) && need.is_met_by(copy, host.time(self.now))
+        };
+        if !host.index.records.iter().any(meets) && !self.chance(4) {
+            self.run(number, Series::ForLog);
+        }
+    }
+
+    pub fn follow_etcd(&mut self, number: usize) {
+        let was_compacted = self.chance(10);
+        let host = &mut self.hosts[number];
+        let (etcd, now) = (&self.clusters[host.cluster], host.time(self.now));
+        let cause =
+            host.recorder.tip.as_ref().map_or(Some(Cause::First), |(timeline, end, history)| {
+                // The recorder has etcd repeat the last revision, and compares it.
+                let differs = || {
+                    self.truth.try_data(etcd.history, end.revision)
+                        != self.truth.try_data(*history, end.revision)
+                };
+                match () {
+                    () if timeline.is_left_by(end.revision, &etcd.id(), &etcd.position()) => {
+                        Some(Cause::Restored)
+                    }
+                    () if was_compacted => Some(Cause::Compacted),
+                    () if differs() => Some(Cause::Restored),
+                    () => (now < end.at).then_some(Cause::ClockSetBack),
+                }
+            });
+        let (timeline, after) = match (host.recorder.tip.take(), cause) {
+            (Some((timeline, end, _)), None) => (timeline, end),
+            (tip, cause) => {
+                let owner = (host.settings.node_name.clone(), host.settings.cluster_name.clone());
+                let before = (tip.as_ref().map(|(timeline, ..)| timeline), cause.unwrap());
+                let timeline = Timeline::new(
+                    TimelineId(self.random.random()),
+                    owner,
+                    (etcd.id(), etcd.position()),
+                    before,
+                    now,
+                );
+                host.disk.log.timelines.insert(timeline.id, Ok(timeline.clone()));
+                (timeline.clone(), timeline.began)
+            }
+        };
+        let end = Mark::new(etcd.revision, now);
+        host.disk.put_segment(
+            SegmentName { timeline: timeline.id, after, end, is_encrypted: false },
+            etcd.history,
+        );
+        host.index.log.base =
+            Some(BaseNeeded { revision: timeline.began.revision, timeline: timeline.clone() });
+        host.recorder.tip = Some((timeline, end, etcd.history));
+        self.truth.observe(etcd);
+        self.ship(number, end);
+    }
+
+    fn ship(&mut self, number: usize, end: Mark) {
+        let host = &mut self.hosts[number];
+        for store in [StoreName::local(), STORE.clone()] {
+            let progress = host.index.log.of(&store);
+            progress.location = host.settings.place_of(&store).unwrap();
+            progress.error =
+                (!store.is_local() && !self.is_store_up).then(|| "it is down".to_owned());
+            progress.reached = if progress.error.is_none() { Some(end) } else { progress.reached };
+        }
+        let progress = host.index.log.of(&STORE);
+        for name in host.disk.log.segments.keys().filter(|_| self.is_store_up) {
+            if !progress.was_sent(name) {
+                self.store
+                    .log
+                    .timelines
+                    .insert(name.timeline, host.disk.log.timelines[&name.timeline].clone());
+                self.store.put_segment(*name, host.disk.recorded_from[name]);
+                progress.sent.insert(name.timeline, name.end);
+            }
+        }
+    }
+}
