@@ -98,7 +98,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     drop(turn);
     hooks::after(&catalog, &request, &outcome, &stop).await;
     // Without a daemon, nobody else would write it.
-    if let Err(error) = (View { settings, index: catalog.index_state() }).write_textfile().await {
+    let view = View { settings, index: catalog.index_state() };
+    if let Err(error) = view.write_textfile(Some(&catalog)).await {
         warn!("{error:#}");
     }
     exit

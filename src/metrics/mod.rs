@@ -32,15 +32,22 @@ struct Sample {
 
 impl View {
     async fn sample(&self) -> anyhow::Result<Sample> {
-        let index = Catalog::open(Arc::clone(&self.settings)).await?.with_local_listing().await;
+        self.sample_of(&Catalog::open(Arc::clone(&self.settings)).await?).await
+    }
+
+    async fn sample_of(&self, catalog: &Catalog) -> anyhow::Result<Sample> {
+        let index = catalog.with_local_listing().await;
         let report = Report::new(&index, self.index, &self.settings, Timestamp::now());
         Ok(Sample { text: render::render(&report, &index, &self.settings)?, report })
     }
 
-    /// Does nothing unless one is configured.
-    pub async fn write_textfile(&self) -> anyhow::Result<()> {
+    /// Does nothing unless one is configured. A catalog that is open saves reading the index again.
+    pub async fn write_textfile(&self, open: Option<&Catalog>) -> anyhow::Result<()> {
         let Some(path) = self.settings.metrics.textfile.clone() else { return Ok(()) };
-        let text = self.sample().await?.text;
+        let text = match open {
+            Some(catalog) => self.sample_of(catalog).await?.text,
+            None => self.sample().await?.text,
+        };
         blocking(move || {
             // One that we made would be closed to node_exporter.
             let folder = durable::parent(&path);

@@ -71,7 +71,7 @@ async fn keep_writing(mut views: watch::Receiver<View>) {
     let mut last_error = None;
     loop {
         let view = views.borrow_and_update().clone();
-        let error = view.write_textfile().await.err().map(|error| format!("{error:#}"));
+        let error = view.write_textfile(None).await.err().map(|error| format!("{error:#}"));
         if let Some(error) = error.as_ref().filter(|_| error != last_error) {
             error!("{error}");
         }
