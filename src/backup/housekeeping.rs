@@ -72,10 +72,13 @@ pub(super) async fn reconcile(context: Context<'_>, stores: &[StoreName]) {
         tidy(context.catalog, &local).await;
     }
     context.catalog.save().await;
-    // Whoever noticed these first may have been a command, whose output reaches no journal.
-    for error in
-        health::lasting_errors(&context.catalog.index().await, context.catalog.settings(), &[])
-    {
+    log_lasting_errors(context.catalog).await;
+}
+
+/// Logs lost snapshots and a shared folder. Whoever noticed them first may have been a command,
+/// whose output reaches no journal.
+pub async fn log_lasting_errors(catalog: &Catalog) {
+    for error in health::lasting_errors(&catalog.index().await, catalog.settings(), &[]) {
         error!("{error}");
     }
 }

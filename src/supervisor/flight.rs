@@ -119,7 +119,9 @@ async fn fly(settings: Arc<Settings>, task: Task, stop: CancellationToken, cues:
         Task::Housekeeping => {
             let context =
                 Context { catalog: &catalog, turn: &turn, progress: &Silent, stop: &stop };
-            match housekeeping::catch_up(context, &settings.store_names()).await {
+            let ending = housekeeping::catch_up(context, &settings.store_names()).await;
+            housekeeping::log_lasting_errors(&catalog).await;
+            match ending {
                 Ending::Finished => Landed::Tidied,
                 Ending::GaveWay => Landed::GaveWay,
             }
