@@ -211,12 +211,10 @@ impl Index {
             {
                 state.succeeded(newest);
             }
-            let is_owed = |store: &StoreName| {
-                of_job().any(|record| record.status == Status::Pending && record.store == *store)
-            };
-            state.upload_errors.retain(|store, _| is_owed(store));
         }
         for (job, state) in &mut self.jobs {
+            let owed = own().filter(|copy| copy.is_of_job(job) && copy.status == Status::Pending);
+            state.upload_errors.retain(|store, _| owed.clone().any(|copy| copy.store == *store));
             if let Some(job) = settings.jobs.get(job) {
                 state.forget_removed_hooks(&job.recipe.hooks);
             }
