@@ -11,7 +11,7 @@ use super::turn::PATIENCE;
 use super::{Context, included, outgoing};
 use crate::durable::blocking;
 use crate::index::{self, Confirmation, Event, Trouble};
-use crate::model::{Damage, Facts, Manifest, Record, Scope, StoreName, text};
+use crate::model::{Damage, Facts, Manifest, NodeName, Record, Scope, StoreName, text};
 use crate::space;
 use crate::store::{self, Fault, FaultKind, Store};
 
@@ -148,6 +148,8 @@ enum Owner {
     Nobody,
     /// An earlier attempt wrote this very manifest. A store with locks would refuse it again.
     We,
+    /// Another node of this cluster, which saved in the same second.
+    Peer(NodeName),
     Other(String),
 }
 
@@ -163,6 +165,10 @@ async fn stake(store: &Store, manifest: &Manifest, mut owner: Owner) -> Result<(
         }
     }
     match owner {
+        Owner::Peer(node) => Err(Fault::other(format!(
+            "another snapshot of that name is there, which node {node} took of this cluster in the same second; `etcd-snapshotd delete {} --store local` gives this one up",
+            manifest.name
+        ))),
         Owner::Other(why) => {
             Err(Fault::other(format!("{why}; give each cluster a `folder` of its own")))
         }
@@ -183,7 +189,10 @@ async fn owner_of(store: &Store, ours: &Manifest) -> Result<Owner, store::Error>
             if theirs.facts.sha256 != ours.facts.sha256
                 || theirs.facts.other_cluster(ours.facts.cluster_name.as_ref()).is_some() =>
         {
-            Owner::Other("another snapshot of that name is there".to_owned())
+            peer_of(&theirs.facts, &ours.facts).map_or_else(
+                || Owner::Other("another snapshot of that name is there".to_owned()),
+                Owner::Peer,
+            )
         }
         Some(Err(error)) if error.is_newer() => Owner::Other(error.to_string()),
         None if store.size(&ours.name.to_string()).await?.is_some() => {
@@ -191,4 +200,14 @@ async fn owner_of(store: &Store, ours: &Manifest) -> Result<Owner, store::Error>
         }
         Some(_) | None => Owner::Nobody,
     })
+}
+
+/// The node that took `theirs`, if that is another node of the same history.
+fn peer_of(theirs: &Facts, ours: &Facts) -> Option<NodeName> {
+    let (there, here) = theirs.history.as_ref().zip(ours.history.as_ref())?;
+    let is_one_cluster = theirs.cluster_name == ours.cluster_name
+        && theirs.cluster_id == ours.cluster_id
+        && there.peers == here.peers
+        && there.position.fits(&here.position);
+    theirs.node_name.clone().filter(|_| is_one_cluster && theirs.node_name != ours.node_name)
 }
