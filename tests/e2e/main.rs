@@ -18,6 +18,7 @@ mod drills;
 mod encryption;
 mod formats;
 mod gentleness;
+mod histories;
 mod hooks;
 mod index;
 mod inspect;

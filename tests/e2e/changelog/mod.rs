@@ -1,7 +1,7 @@
 //! The change log, and restores to any point of it.
 
 mod breaks;
-mod gate;
+pub mod gate;
 mod model;
 mod proofs;
 mod stores;

@@ -1,0 +1,136 @@
+//! No wall clock decides what is newest, or costs a snapshot.
+
+use std::fs;
+
+use super::{LOG, Offsite, alarms, job, put_offsite, run_job};
+use crate::changelog::{Recording, revision_at, segments};
+use crate::lab::{self, Etcd, Node};
+
+const HOUR: i64 = 3600;
+
+/// A node whose wall clock follows [`set_clock`].
+fn node_with_a_clock(name: &str, etcd: &Etcd, config: &str, offset: i64) -> Node {
+    let mut node = Node::named(name, etcd.url(), config);
+    node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
+    node.set_env("FAKETIME_TIMESTAMP_FILE", node.path("clock").to_str().unwrap());
+    for flag in ["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"] {
+        node.set_env(flag, "1");
+    }
+    set_clock(&node, offset);
+    node
+}
+
+/// In seconds from the true time.
+fn set_clock(node: &Node, offset: i64) {
+    fs::write(node.path("clock.new"), format!("{offset:+}")).unwrap();
+    fs::rename(node.path("clock.new"), node.path("clock")).unwrap();
+}
+
+fn recording(config: &str, offset: i64) -> Recording {
+    let etcd = Etcd::start();
+    let node = node_with_a_clock("cp-1", &etcd, config, offset);
+    Recording::of(etcd, node)
+}
+
+fn blank(config: &str) -> Node {
+    Node::named("spare", "unix://none", config)
+}
+
+#[test]
+fn latest_is_the_highest_revision_after_the_clock_is_set_back() {
+    let (etcd, offsite) = (Etcd::start(), Offsite::new());
+    let config = offsite.config("keep = 1");
+    let node = node_with_a_clock("cp-1", &etcd, &config, 0);
+    etcd.put("/key", "");
+    run_job(&node);
+    set_clock(&node, -600);
+    etcd.fill(30, |_| Vec::new());
+    run_job(&node);
+    assert_eq!([&node, &blank(&config)].map(|node| revision_at(node, "latest")), [32, 32]);
+
+    set_clock(&node, 0);
+    node.ok("prune");
+    assert_eq!((revision_at(&node, "latest"), alarms(&node)), (32, vec![]));
+}
+
+#[test]
+fn the_end_is_the_highest_revision_after_the_clock_was_ahead_for_a_moment() {
+    let offsite = Offsite::new();
+    let config = offsite.config(LOG);
+    let mut rig = recording(&config, 0);
+    set_clock(&rig.node, 2 * HOUR);
+    put_offsite(&rig, "/key", "ahead");
+    run_job(&rig.node);
+    set_clock(&rig.node, 0);
+    rig.etcd.fill(20, |_| Vec::new());
+    let end = put_offsite(&rig, "/key", "right");
+    lab::wait_until("a base for the log", || rig.node.run("status").code == Some(0));
+    rig.stop();
+
+    for node in [&rig.node, &blank(&config)] {
+        assert_eq!(revision_at(node, "latest --to-revision end"), end);
+    }
+    assert_eq!(alarms(&rig.node), [""; 0]);
+}
+
+#[test]
+fn a_dead_node_whose_clock_was_ahead_has_neither_the_latest_nor_the_end() {
+    let offsite = Offsite::new();
+    let config = offsite.config(LOG);
+    let mut dead = recording(&config, 180);
+    put_offsite(&dead, "/key", "early");
+    dead.stop();
+    dead.etcd.fill(20, |_| Vec::new());
+
+    let node = Node::named("cp-2", dead.etcd.url(), &config);
+    let mut rig = Recording::of(dead.etcd, node);
+    let (latest, end) = (rig.etcd.revision(), put_offsite(&rig, "/key", "late"));
+    rig.stop();
+    for node in [&rig.node, &blank(&config)] {
+        assert_eq!(revision_at(node, "latest"), latest);
+        assert_eq!(revision_at(node, "latest --to-revision end"), end);
+    }
+    assert_eq!(alarms(&rig.node), [""; 0]);
+}
+
+fn a_year_ahead_costs_nothing(config: &str, stores: &[&str]) {
+    let mut rig = recording(config, 0);
+    let mut revisions = Vec::new();
+    // Small steps, so that no run waits for a second of its own.
+    for number in 1..8 {
+        revisions.push(rig.put("/key", "real"));
+        set_clock(&rig.node, number);
+        run_job(&rig.node);
+    }
+    let (real, log) = (rig.node.files(), segments(&rig.node));
+    assert_eq!(real.len(), 8);
+    rig.stop();
+
+    set_clock(&rig.node, 365 * 24 * HOUR);
+    rig.resume();
+    rig.daemon().wait_for_log(" saved ", 1);
+    rig.put("/key", "ahead");
+    rig.node.ok("save --job main").says("the clock has jumped");
+    rig.node.run("status").says("the clock has jumped");
+    rig.stop();
+
+    assert!(log.iter().all(|(.., segment)| segment.exists()));
+    for store in stores {
+        assert_eq!(rig.node.listed(store, "successful")[..8], real);
+        let from_the_first = format!("{} --from {store} --to-revision {}", real[0], revisions[6]);
+        assert_eq!(revision_at(&rig.node, &from_the_first), revisions[6]);
+    }
+}
+
+const KEEP: &str = "keep = { last = 2, within = '48h' }";
+
+#[test]
+fn a_clock_that_is_a_year_ahead_costs_no_snapshot_and_no_log_in_any_store() {
+    let offsite = Offsite::new();
+    a_year_ahead_costs_nothing(&offsite.config(&format!("{KEEP}\n{LOG}")), &["local", "offsite"]);
+}
+
+#[test]
+fn a_clock_that_is_a_year_ahead_costs_nothing_on_a_node_without_a_store() {
+    a_year_ahead_costs_nothing(&job(&format!("{KEEP}\n{LOG}")), &["local"]);
+}
