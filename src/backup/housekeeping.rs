@@ -72,9 +72,14 @@ pub(super) async fn reconcile(context: Context<'_>, stores: &[StoreName]) {
         tidy(context.catalog, &local).await;
     }
     context.catalog.save().await;
-    // Whoever noticed these first may have been a command, whose output reaches no journal.
-    let index = context.catalog.index().await;
-    for error in health::lasting_errors(&index, &index.lineage(context.catalog.settings(), &[])) {
+    log_lasting_errors(context.catalog).await;
+}
+
+/// Logs lost snapshots and a shared folder. Whoever noticed them first may have been a command,
+/// whose output reaches no journal.
+pub async fn log_lasting_errors(catalog: &Catalog) {
+    let index = catalog.index().await;
+    for error in health::lasting_errors(&index, &index.lineage(catalog.settings(), &[])) {
         error!("{error}");
     }
 }
