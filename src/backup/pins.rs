@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::{Context, remove};
 use crate::index::{Catalog, Event, Index};
-use crate::model::{Pin, PinState, SnapshotName, StoreName};
+use crate::model::{Owner, Pin, PinState, Record, SnapshotName, StoreName};
 use crate::store::{self, Store};
 
 /// For a delete that another node had sent just before the pin arrived.
@@ -94,11 +94,17 @@ pub(super) async fn spread(
             }
             continue;
         }
-        // A node notes each alarm on its disk, which is also how it raises each only once.
+        // A node notes each alarm on its disk, which is also how it raises each only once. One on a
+        // snapshot that may be another cluster's stays in the stores that have that.
+        let is_raised_here = |pinned: &Record| {
+            store.name().is_local() == (pinned.standing.owner == Owner::ThisCluster)
+        };
         let alarm =
-            alarms.iter().find(|(pinned, _)| pinned.name == *name && store.name().is_local());
+            alarms.iter().find(|(pinned, _)| pinned.name == *name && is_raised_here(pinned));
         let alarm = alarm.and_then(|(pinned, text)| Some((pinned.facts.job.as_ref()?, text)));
-        if own == Some(pin) || !(alarm.is_some() || concerns(index, store, name)) {
+        if own == Some(pin)
+            || !((alarm.is_some() && store.name().is_local()) || concerns(index, store, name))
+        {
             continue;
         }
         if let Some((job, alarm)) = alarm {

@@ -5,7 +5,7 @@ use tracing::warn;
 
 use super::{Context, adopt, prune_log, remove};
 use crate::index::{Catalog, Event, Inventory, Reconciled, Retention, Trouble};
-use crate::model::{JobName, Progress, Record, StoreName};
+use crate::model::{JobName, Progress, Record, StoreName, text};
 use crate::retention::{Keep, Reason};
 use crate::store::{self, Store};
 
@@ -211,7 +211,8 @@ fn announce(
 ) {
     let held = staying.iter().filter(|(_, reason)| *reason == Reason::ClockJump).count();
     if let (1.., store) = (held, inventory.store()) {
-        warn!(%job, %store, "job {job}: the clock has jumped, so retention holds {held} snapshots in store {store} that only look old; check the clock");
+        let held = text::count(held, "snapshot");
+        warn!(%job, %store, "job {job}: the clock has jumped, so retention holds {held} in store {store} that would go by its time; check the clock");
     }
     for copy in going {
         for store in inventory.owed_to(copy) {

@@ -5,7 +5,7 @@ use anyhow::{anyhow, bail};
 use super::{Filter, Reconciled, Selector};
 use crate::changelog::{Chart, Listing};
 use crate::lineage::{LiveEtcd, Viewpoint};
-use crate::model::{Record, SnapshotName, Status, StoreName, text};
+use crate::model::{Pin, Record, SnapshotName, Status, StoreName, text};
 use crate::settings::Settings;
 
 const SEE_LIST: &str = "`etcd-snapshotd list` shows what there is";
@@ -168,11 +168,19 @@ impl<'a> Chooser<'a> {
             )
         }));
         // The newest snapshot may be of the very disaster that it is wanted for.
+        let is_undone = |pinned: &Record| {
+            self.found
+                .index
+                .pins
+                .get(&pinned.name)
+                .and_then(Pin::end)
+                .is_some_and(|at| at.is_recovery)
+        };
         let mut alarms = self
             .found
             .index
             .alarms(self.settings)
-            .filter(|(pinned, _)| pinned.order() < copy.order());
+            .filter(|(pinned, _)| pinned.order() < copy.order() && !is_undone(pinned));
         warnings.extend(
             alarms.next_back().map(|(_, alarm)| format!("`latest` may lack data: {alarm}")),
         );

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Index;
-use crate::model::{Record, SnapshotName, Status, StoreName, text};
+use crate::model::{Record, Sha256, SnapshotName, Status, StoreName, text};
 use crate::retention::{self, Reason};
 use crate::settings::Settings;
 
@@ -18,6 +18,7 @@ pub type Losses = BTreeMap<SnapshotName, Loss>;
 pub struct Loss {
     pub at: Timestamp,
     pub store: StoreName,
+    pub sha256: Option<Sha256>,
 }
 
 impl Index {
@@ -50,13 +51,16 @@ impl Index {
             )
         };
         for lost in gone.into_iter().filter(would_stay) {
-            self.losses.insert(lost.name.clone(), Loss { at: now, store: lost.store.clone() });
+            self.losses.insert(
+                lost.name.clone(),
+                Loss { at: now, store: lost.store.clone(), sha256: lost.facts.sha256 },
+            );
         }
     }
 
     /// What to tell the operator, if anything is lost.
     pub fn describe_losses(&self) -> Option<String> {
-        let (newest, Loss { at, store }) = self.losses.last_key_value()?;
+        let (newest, Loss { at, store, .. }) = self.losses.last_key_value()?;
         let what = match self.losses.len() - 1 {
             0 => format!("{newest} is"),
             others => format!("{newest} and {others} more are"),

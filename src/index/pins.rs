@@ -14,6 +14,9 @@ use crate::settings::Settings;
 /// Enough for the first release, which compares only neighbours.
 const MAX_DATED_LATER: usize = 32;
 
+const ON_OTHER_MACHINES: &str =
+    "lets this cluster prune that history, so do neither if it still runs on its own machines";
+
 pub type Pins = BTreeMap<SnapshotName, Pin>;
 
 /// The pin that counts for each snapshot that has one, lifted pins included.
@@ -24,6 +27,7 @@ pub fn in_force(index: &Index, lineage: &Lineage<'_>, settings: &Settings) -> Pi
             pins.insert(name.clone(), pin.clone());
         }
     }
+    lift_mistaken_alarms(&mut pins, lineage);
     let good = || index.records.iter().filter(|copy| copy.status == Status::Successful);
     let file = |copy: &Record| (copy.name.taken(), copy.facts.sha256);
     let anywhere: BTreeSet<_> = good().map(file).collect();
@@ -55,16 +59,27 @@ pub fn in_force(index: &Index, lineage: &Lineage<'_>, settings: &Settings) -> Pi
         let last_ones = [snapshots.last(), snapshots.iter().rfind(goes_off_site)];
         for last in last_ones.into_iter().flatten() {
             let first = lineage[next].first();
-            raise(
-                &mut pins,
-                own,
-                (last, first),
-                &change_of_history(last, first),
-                break_after(own, last),
-            );
+            let is_recovery = keys_fell(first, last).is_some();
+            let at = Break { is_recovery, ..break_after(own, last) };
+            raise(&mut pins, own, (last, first), &change_of_history(last, first), at);
         }
     }
     pins
+}
+
+/// A clone takes its original for ended, and pins its last snapshot, until the original goes on.
+fn lift_mistaken_alarms(pins: &mut Pins, lineage: &Lineage<'_>) {
+    let has_gone_on = |at: Break| {
+        let mut own = lineage.all().filter(|history| lineage[*history].is_called(at.history));
+        own.any(|history| {
+            !at.after.covers(lineage[history].head()) && lineage.has_outlived_a_clone(history)
+        })
+    };
+    for pin in pins.values_mut().filter(|pin| pin.state == PinState::Alarm) {
+        if pin.end().is_some_and(has_gone_on) {
+            *pin = Pin::chosen(PinState::Unpinned, None, Some(pin), Timestamp::UNIX_EPOCH);
+        }
+    }
 }
 
 /// Whether an operator of this cluster has pinned or unpinned the last snapshot of a history before
@@ -78,18 +93,16 @@ pub fn is_end_acknowledged(pins: &Pins, lineage: &Lineage<'_>, ended: HistoryRef
     };
     pins.values().any(|pin| {
         let is_end = |at: Break| {
-            history.is_called(at.history)
-                && at.keys_gone_by.is_none()
-                && at.after.revision >= history.head().revision
+            history.is_called(at.history) && at.after.revision >= history.head().revision
         };
-        pin.at.is_some_and(is_end) && pin.chosen_on.is_some_and(is_ours)
+        pin.end().is_some_and(is_end) && pin.chosen_on.is_some_and(is_ours)
     })
 }
 
 fn break_after(history: &History<'_>, snapshot: &Record) -> Break {
     let after =
         Head { revision: snapshot.facts.revision.unwrap_or(0), sequence: snapshot.sequence() };
-    Break { history: history.id(), after, keys_gone_by: None }
+    Break { history: history.id(), after, keys_gone_by: None, is_recovery: false }
 }
 
 /// Pins `before`, unless that has been done. Once the snapshot from just before a break is unpinned
@@ -176,7 +189,13 @@ impl Index {
                     && copy.facts.is_of_cluster(settings.cluster_name.as_ref())
                     && copy.standing.owner != Owner::OtherCluster
             };
-            Some((self.records.iter().find(is_ours)?, text))
+            let copy = self.records.iter().find(is_ours)?;
+            match copy.standing.owner {
+                // Then it is no news, but the work of a clone, which has an error of its own.
+                _ if pin.end().is_some() && self.shared_at == Some(copy.standing.rank) => None,
+                Owner::Unconfirmed => Some((copy, format!("{text}, and {ON_OTHER_MACHINES}"))),
+                _ => Some((copy, text)),
+            }
         })
     }
 }

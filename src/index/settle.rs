@@ -128,8 +128,10 @@ impl Index {
         self.settle_histories(settings);
         self.settle_store_times();
         let records = &self.records;
-        self.losses.retain(|name, _| {
-            !records.iter().any(|copy| copy.name == *name && copy.status.is_intact())
+        self.losses.retain(|name, loss| {
+            !records.iter().any(|copy| {
+                copy.name == *name && copy.facts.sha256 == loss.sha256 && copy.status.is_intact()
+            })
         });
         self.records.extend(owed::uploads(self, settings, now));
         self.records.sort_by(|a, b| {
@@ -158,6 +160,8 @@ impl Index {
             standing
         };
         let standings: Vec<_> = self.records.iter().map(standing).collect();
+        let shared = lineage.home().filter(|_| !lineage.other_clusters().is_empty());
+        self.shared_at = shared.map(|home| lineage.rank(home));
         for (record, standing) in self.records.iter_mut().zip(standings) {
             record.standing = standing;
             record.pinned = pins.get(&record.name).is_some_and(Pin::holds);

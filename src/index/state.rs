@@ -43,6 +43,9 @@ pub struct Index {
     /// Those that count, worked out from the rest.
     #[serde(skip)]
     pub pins: Pins,
+    /// The rank of this cluster's current history, if another cluster shares its folder.
+    #[serde(skip)]
+    pub(super) shared_at: Option<usize>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -45,7 +45,8 @@ impl Descent {
             }
         });
         let is_silent = |sighting: Sighting, earlier: HistoryRef| {
-            sighting.head.covers(histories[earlier.0].head())
+            !sighting.went_on
+                && sighting.head.covers(histories[earlier.0].head())
                 && sighting.log_end.is_none_or(|then| log_end(traces, earlier) <= Some(then))
         };
         let ancestors = closure(histories.len(), |later, earlier| {
@@ -106,7 +107,13 @@ fn sightings(own: &History<'_>, histories: &[History<'_>]) -> Vec<Option<Sightin
         ((own.is_unnamed() || other.is_unnamed()) && is_later && of(other, own).is_none()).then(
             || {
                 let (id, head) = (other.id(), other.head());
-                Sighting { id, head, replaced_at: is_one_cluster.then_some(head), log_end: None }
+                Sighting {
+                    id,
+                    head,
+                    replaced_at: is_one_cluster.then_some(head),
+                    log_end: None,
+                    went_on: false,
+                }
             },
         )
     };

@@ -142,13 +142,14 @@ pub(super) fn head_of(snapshots: &[&Record]) -> Head {
     snapshots.iter().map(own).fold(Head::default(), Head::max)
 }
 
-/// The later of what two sightings of one history say.
+/// The later of what two sightings of one history say, of which `b` is the newer.
 pub(super) fn merge(a: Sighting, b: &Sighting) -> Sighting {
     Sighting {
         id: a.id,
         head: a.head.max(b.head),
         replaced_at: a.replaced_at.into_iter().chain(b.replaced_at).reduce(Head::max),
         log_end: a.log_end.max(b.log_end),
+        went_on: b.went_on,
     }
 }
 

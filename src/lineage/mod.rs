@@ -15,6 +15,9 @@ mod naming;
 mod observe;
 mod trace;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use self::branch::Branch;
@@ -212,6 +215,17 @@ impl<'a> Lineage<'a> {
         let (a, b) = (&self[later], &self[earlier]);
         self.follows(later, earlier)
             || (later != earlier && a.shares_addresses_with(b) && !a.saw(b) && !b.saw(a))
+    }
+
+    /// Whether a history that seemed to follow this one has turned out to be another cluster's.
+    pub fn has_outlived_a_clone(&self, history: HistoryRef) -> bool {
+        let is_clone =
+            |other: HistoryRef| self[other].saw(&self[history]) && self[history].saw(&self[other]);
+        self.clusters().contains(&history) && self.other_than(history).any(is_clone)
+    }
+
+    fn other_than(&self, history: HistoryRef) -> impl Iterator<Item = HistoryRef> {
+        self.all().filter(move |other| *other != history && !self.follows(history, *other))
     }
 
     /// Whether the snapshot is of `history`, of one before it, or of none that is known.

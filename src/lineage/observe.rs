@@ -204,9 +204,12 @@ impl<'l, 'a> Witness<'l, 'a> {
                 Some(then) if !just_left(history) => Some(then),
                 _ => is_replaced(history).then_some(head),
             };
-            let now =
-                Sighting { id, head, replaced_at, log_end: log_end(&lineage.traces, history) };
-            saw.push(known.map_or(now, |known| merge(now, &known)));
+            let log_end = log_end(&lineage.traces, history);
+            let went_on = known.is_some_and(|known| {
+                !known.head.covers(head) || known.log_end.is_some_and(|then| Some(then) < log_end)
+            });
+            let now = Sighting { id, head, replaced_at, log_end, went_on };
+            saw.push(known.map_or(now, |known| merge(known, &now)));
         }
         let mut unlisted: Vec<_> = earlier.into_values().collect();
         unlisted.sort_by_key(|sighting| Reverse(sighting.head.sequence));

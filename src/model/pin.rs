@@ -41,6 +41,9 @@ pub struct Break {
     /// The revision by which most keys were gone. Without one, the history ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub keys_gone_by: Option<u64>,
+    /// The next history began with over twice the keys, as when a wipe is undone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_recovery: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -118,6 +121,11 @@ impl Pin {
         self.state != PinState::Unpinned
     }
 
+    /// Where its history ended, if that is why it was pinned.
+    pub fn end(&self) -> Option<Break> {
+        self.at.filter(|at| at.keys_gone_by.is_none())
+    }
+
     /// What to tell the operator, while it is an alarm.
     pub fn alarm_text(&self, name: &SnapshotName) -> Option<String> {
         let what = self.upheaval.as_deref().filter(|_| self.state == PinState::Alarm)?;
@@ -126,15 +134,17 @@ impl Pin {
             self.at.map_or(what.starts_with("etcd's keys fell"), |at| at.keys_gone_by.is_some());
         let remedy = if were_deleted {
             format!(
-                "`etcd-snapshotd recover --snapshot {name} --prefix= --apply` puts the missing keys back"
+                "if data was lost, `etcd-snapshotd recover --snapshot {name} --prefix= --apply` puts the missing keys back"
             )
+        } else if self.at.is_some_and(|at| at.is_recovery) {
+            "it has far fewer keys than what came after it".to_owned()
         } else {
             format!(
-                "`etcd-snapshotd restore {name} --to-revision end --dry-run` plans the way back"
+                "if data was lost, `etcd-snapshotd restore {name} --to-revision end --dry-run` plans the way back"
             )
         };
         Some(format!(
-            "{name} is pinned, since {}; if data was lost, {remedy}; `etcd-snapshotd pin {name}` or `etcd-snapshotd unpin {name}` ends this warning",
+            "{name} is pinned, since {}; {remedy}; `etcd-snapshotd pin {name}` or `etcd-snapshotd unpin {name}` ends this warning",
             super::text::one_line(what)
         ))
     }

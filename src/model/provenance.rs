@@ -123,6 +123,9 @@ pub struct Sighting {
     /// Where its change log ended, by its own nodes' clocks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_end: Option<Timestamp>,
+    /// It had come further since the snapshot before this one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub went_on: bool,
 }
 
 /// The `history` field of a manifest.

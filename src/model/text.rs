@@ -51,6 +51,11 @@ fn duration_parts(duration: Duration) -> Vec<String> {
         .collect()
 }
 
+/// Such as "1 segment" or "2 segments".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 pub fn bytes(count: u64) -> String {
     bytesize::ByteSize(count).display().iec().to_string()
 }

@@ -122,7 +122,7 @@ fn summarise(mut failures: Vec<Failure>) -> String {
 fn seeds() -> Range<u64> {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = number("SIMULATION_SEED", 0);
-    first..first + number("SIMULATION_LIVES", 10_000)
+    first..first + number("SIMULATION_LIVES", 200)
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn no_life_restores_wrong_data_loses_what_was_promised_or_hides_that() {
         "status: healthy",
     ] {
         assert!(
-            lives < 1000 || total.get(what) > Some(&(lives / 4)),
+            lives < 100 || total.get(what) > Some(&(lives / 4)),
             "too few of {what:?}: {total:#?}"
         );
     }

@@ -11,8 +11,8 @@ use super::truth::Taken;
 use crate::index::{Confirmation, Event, Reconciled, Retention};
 use crate::lineage::Observation;
 use crate::model::{
-    Compression, Facts, HistoryId, JobName, Origin, Pin, PinState, Record, Sha256, SnapshotName,
-    Status, StoreName,
+    Compression, Facts, HistoryId, JobName, Origin, Owner, Pin, PinState, Record, Sha256,
+    SnapshotName, Status, StoreName,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -183,7 +183,10 @@ impl World {
     fn spread_pins(&mut self, host: usize) {
         let host = &mut self.hosts[host];
         for (name, pin) in &host.index.pins {
-            let is_alarm = host.index.alarms(host.settings).any(|(copy, _)| copy.name == *name);
+            let is_alarm = host
+                .index
+                .alarms(host.settings)
+                .any(|(copy, _)| copy.name == *name && copy.standing.owner == Owner::ThisCluster);
             for (folder, is_due) in [(&mut host.disk, is_alarm)]
                 .into_iter()
                 .chain(self.is_store_up.then_some((&mut self.store, false)))

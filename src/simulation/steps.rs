@@ -31,7 +31,7 @@ pub enum Step {
     Rename,
     Rebuild,
     Reboot,
-    StepTheClock,
+    SetTheClock,
     ToggleTheStore,
     LoseTheIndex,
     Pin(PinState),
@@ -51,7 +51,7 @@ const WEIGHTS: [(Step, u32); 18] = [
     (Step::Rename, 1),
     (Step::Rebuild, 2),
     (Step::Reboot, 1),
-    (Step::StepTheClock, 4),
+    (Step::SetTheClock, 4),
     (Step::ToggleTheStore, 2),
     (Step::LoseTheIndex, 2),
     (Step::Pin(PinState::Pinned), 1),
@@ -132,8 +132,8 @@ impl World {
             }
             Step::Rebuild => self.hosts[host] = Host::new(cluster, setup, self.now),
             Step::Reboot => self.hosts[host].booted_at = self.now,
-            Step::StepTheClock => {
-                self.hosts[host].clock_error = *CLOCK_ERRORS.choose(&mut self.random).unwrap()
+            Step::SetTheClock => {
+                self.hosts[host].clock_error = *CLOCK_ERRORS.choose(&mut self.random).unwrap();
             }
             Step::ToggleTheStore => self.is_store_up = !self.is_store_up,
             Step::LoseTheIndex => self.hosts[host].lose_index(),

@@ -105,9 +105,9 @@ impl LogHealth {
     }
 }
 
-/// The copies that a restore from `store` can use. This node has every store beside its own disk.
-fn within_reach<'a>(index: &'a Index, store: &StoreName) -> impl Iterator<Item = &'a Record> {
-    index.records.iter().filter(move |copy| store.is_local() || copy.store == *store)
+/// Whether a restore from `store` can use the copy. This node has every store beside its own disk.
+fn is_within_reach(copy: &Record, store: &StoreName) -> bool {
+    store.is_local() || copy.store == *store
 }
 
 /// What a blank machine with only this store would get for `latest --to-revision end`, if that is
@@ -120,10 +120,15 @@ fn why_the_end_is_out_of_reach(
 ) -> Option<String> {
     // A log that has not begun is overdue instead.
     let sent = sent?;
-    let records: Vec<_> = within_reach(index, store).collect();
-    let is_good = |copy: &Record| copy.status == Status::Successful;
+    let records: Vec<_> = index.records.iter().collect();
+    let is_good = |copy: &Record| copy.status == Status::Successful && is_within_reach(copy, store);
     let chart =
         Chart::new(&[listing], &records, settings.viewpoint(), is_good).about_this_cluster();
+    if chart.newest_snapshot().is_none() {
+        return Some(format!(
+            "store {store} has no snapshot of the current history for the log to start from"
+        ));
+    }
     let why = match chart.routes_to_the_end().as_deref() {
         Err(refusal) => refusal.to_string(),
         Ok([best, ..]) if best.to >= sent.revision => best.doubt()?.to_string(),
@@ -138,6 +143,6 @@ fn why_the_end_is_out_of_reach(
 /// The same for those who cannot list the log, going by what the recorder has asked for.
 fn why_no_base(index: &Index, store: &StoreName, now: Timestamp) -> Option<String> {
     let need = index.log.base.as_ref()?;
-    (!within_reach(index, store).any(|copy| need.is_met_by(copy, now)))
+    (!index.records.iter().any(|copy| is_within_reach(copy, store) && need.is_met_by(copy, now)))
         .then(|| format!("store {store} cannot restore the newest revisions: their timeline has no snapshot to start from yet"))
 }

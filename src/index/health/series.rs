@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{PUT_ONLY, State, StoreHealth};
 use crate::index::{Index, Trouble};
-use crate::model::{JobName, Pin, Record, Scope, Status, StoreName};
+use crate::model::{JobName, Pin, Record, Scope, Status, StoreName, text};
 use crate::retention::{self, Keep, Reason};
 use crate::settings::{Job, Settings};
 
@@ -158,11 +158,14 @@ impl Series<'_> {
         let held = |reason: Reason| plan.iter().filter(|(_, why)| *why == reason).count();
         let (by_the_clock, unconfirmed) = (held(Reason::ClockJump), held(Reason::Unconfirmed));
         if by_the_clock > 0 {
-            warnings.push(format!("the clock has jumped, so retention holds {by_the_clock} snapshots that only look old"));
+            warnings.push(format!(
+                "the clock has jumped, so retention holds {} that would go by its time",
+                text::count(by_the_clock, "snapshot")
+            ));
         }
         if unconfirmed > 0 {
             warnings.push(format!(
-                "retention holds {unconfirmed} snapshots of a cluster on other machines that this one came after; if that cluster is gone, `pin` or `unpin` its last snapshot on this node to let them age out"
+                "retention holds {} of a cluster on other machines that this one came after; if that cluster is gone, `pin` or `unpin` its last snapshot on this node to let them age out", text::count(unconfirmed, "snapshot")
             ));
         }
         let meant = keep.count().max(by_rule) + by_the_clock + unconfirmed;
