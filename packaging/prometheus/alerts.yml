@@ -17,12 +17,16 @@ groups:
         annotations:
           summary: Job {{ $labels.backup_job }} keeps failing in store {{ $labels.store }}.
 
-      # What belongs to no job: an on-demand upload that fails, or an index that cannot be written.
+      # What has no alert of its own, such as an on-demand upload that fails, or an index that cannot
+      # be written. A skipped proof silences it only once its own alert fires, since it would
+      # otherwise hide all such trouble for hours.
       - alert: EtcdSnapshotdUnhealthy
         expr: >-
           etcd_snapshotd_healthy == 0
           unless on (instance) (etcd_snapshotd_failing == 1 or etcd_snapshotd_overdue == 1
-            or etcd_snapshotd_changelog_failing == 1 or etcd_snapshotd_changelog_proof_failing == 1)
+            or etcd_snapshotd_changelog_failing == 1 or etcd_snapshotd_changelog_proof_failing == 1
+            or etcd_snapshotd_snapshots_lost > 0 or etcd_snapshotd_folder_shared == 1
+            or ALERTS{alertname="EtcdChangeLogUnproved", alertstate="firing"})
         for: 15m
         labels:
           severity: warning
@@ -50,7 +54,21 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Job {{ $labels.backup_job }} saw etcd's revision go back, or most of its keys go.
+          summary: Job {{ $labels.backup_job }} has a snapshot pinned, since etcd was restored or replaced, or lost most of its keys.
+
+      - alert: EtcdSnapshotLost
+        expr: etcd_snapshotd_snapshots_lost > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Something other than etcd-snapshotd on {{ $labels.instance }} removed the last copy of a snapshot.
+
+      - alert: EtcdSnapshotFolderShared
+        expr: etcd_snapshotd_folder_shared == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: Another cluster writes to the folder of {{ $labels.instance }} under the same cluster_name.
 
       - alert: EtcdSnapshotDamaged
         expr: etcd_snapshotd_damaged > 0
@@ -88,3 +106,12 @@ groups:
           severity: critical
         annotations:
           summary: The change log of job {{ $labels.backup_job }} did not give etcd's hash.
+
+      # One proof may give way to another run, and the next snapshot's then clears this.
+      - alert: EtcdChangeLogUnproved
+        expr: etcd_snapshotd_changelog_proof_skipped == 1
+        for: 25h
+        labels:
+          severity: warning
+        annotations:
+          summary: The change log of job {{ $labels.backup_job }} could not be proved for over a day.

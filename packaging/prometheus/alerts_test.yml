@@ -63,7 +63,56 @@ tests:
         alertname: EtcdDataLossSuspected
         exp_alerts:
           - exp_labels: { severity: critical, backup_job: j }
-            exp_annotations: { summary: "Job j saw etcd's revision go back, or most of its keys go." }
+            exp_annotations: { summary: "Job j has a snapshot pinned, since etcd was restored or replaced, or lost most of its keys." }
+
+  - name: a lost snapshot and a shared folder alert at once, and only once
+    input_series:
+      - { series: 'etcd_snapshotd_snapshots_lost{instance="cp-1"}', values: 0 2x30 0 }
+      - { series: 'etcd_snapshotd_folder_shared{instance="cp-2"}', values: 0 1x30 0 }
+      - { series: 'etcd_snapshotd_snapshots_lost{instance="cp-3"}', values: 0x32 }
+      - { series: 'etcd_snapshotd_folder_shared{instance="cp-3"}', values: 0x32 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 1 0x30 1 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-2"}', values: 1 0x30 1 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-3"}', values: 1 0x30 1 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: EtcdSnapshotLost }
+      - { eval_time: 0m, alertname: EtcdSnapshotFolderShared }
+      - eval_time: 1m
+        alertname: EtcdSnapshotLost
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cp-1 }
+            exp_annotations: { summary: Something other than etcd-snapshotd on cp-1 removed the last copy of a snapshot. }
+      - eval_time: 1m
+        alertname: EtcdSnapshotFolderShared
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: cp-2 }
+            exp_annotations: { summary: Another cluster writes to the folder of cp-2 under the same cluster_name. }
+      - eval_time: 20m
+        alertname: EtcdSnapshotdUnhealthy
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp-3 }
+            exp_annotations: { summary: The status of etcd-snapshotd on cp-3 shows an error. }
+      - { eval_time: 32m, alertname: EtcdSnapshotLost }
+      - { eval_time: 32m, alertname: EtcdSnapshotFolderShared }
+
+  - name: skipped proofs alert after a day, and hide no other trouble until then
+    input_series:
+      - { series: 'etcd_snapshotd_changelog_proof_skipped{instance="cp-1", backup_job="j"}', values: 1x1560 }
+      - { series: 'etcd_snapshotd_changelog_proof_skipped{instance="cp-2", backup_job="j"}', values: 1x1440 0x119 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 0x1560 }
+    alert_rule_test:
+      - { eval_time: 24h, alertname: EtcdChangeLogUnproved }
+      - eval_time: 20m
+        alertname: EtcdSnapshotdUnhealthy
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp-1 }
+            exp_annotations: { summary: The status of etcd-snapshotd on cp-1 shows an error. }
+      - eval_time: 26h
+        alertname: EtcdChangeLogUnproved
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp-1, backup_job: j }
+            exp_annotations: { summary: The change log of job j could not be proved for over a day. }
+      - { eval_time: 26h, alertname: EtcdSnapshotdUnhealthy }
 
   - name: damage and a failed drill alert at once, and a missing drill once it has lasted
     input_series:
