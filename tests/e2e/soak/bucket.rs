@@ -2,6 +2,7 @@
 //! that the bucket is ever in, which polling would not.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 use std::sync::Mutex;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 
-use super::config::{KEEP, NODES, series_of, series_of_node};
+use super::config::{CLONE, CLONE_NODE, CLUSTER_JOB, KEEP, NODES, series_of, series_of_node};
 use super::restorer::Identity;
 use super::trap::Change;
 use crate::lab::Minio;
@@ -33,6 +34,19 @@ struct Ledger {
     /// The open multipart uploads that have a part, by their IDs.
     uploads: BTreeMap<String, Upload>,
     uploaded_in_parts: usize,
+    /// What each snapshot's last manifest said.
+    announced: BTreeMap<String, i64>,
+    /// The name and revision of every snapshot that the cluster has stored, in that order.
+    revisions: Vec<(String, i64)>,
+    /// A clone's snapshots are in these two, and in none of the above.
+    cloned: BTreeSet<String>,
+    ever_cloned: BTreeSet<Identity>,
+    /// An operator is deleting them.
+    is_clone_condemned: bool,
+    /// The deletes in the series that both write: the cluster's, and all clones'.
+    shared_prunes: [usize; 2],
+    /// What a clone and the cluster did to each other's backups.
+    trespasses: Vec<String>,
     offences: Vec<String>,
 }
 
@@ -98,15 +112,52 @@ impl Ledger {
                 self.uploaded_in_parts += usize::from(joined.is_some());
                 let identity = Identity::of(key, joined.as_ref().unwrap_or(request.body()));
                 self.ever_stored.insert(identity.clone());
+                if self.cloned.remove(key) {
+                    self.trespasses.push(format!("the cluster overwrote the clone's {key}"));
+                }
+                self.revisions.extend(self.announced.get(key).map(|at| (key.to_owned(), *at)));
                 self.snapshots.insert(key.to_owned(), identity);
             }
-            (Some(Change::DeleteSnapshot), _) => drop(self.snapshots.remove(key)),
-            (Some(Change::PutManifest), Some(name)) => drop(self.manifests.insert(name.to_owned())),
+            (Some(Change::DeleteSnapshot), _) => {
+                let was_there = self.snapshots.remove(key).is_some();
+                self.shared_prunes[0] += usize::from(was_there && key.starts_with(CLUSTER_JOB));
+                if self.cloned.remove(key) && !self.is_clone_condemned {
+                    self.trespasses.push(format!("the cluster deleted the clone's {key}"));
+                }
+            }
+            (Some(Change::PutManifest), Some(name)) => {
+                let manifest: serde_json::Value = serde_json::from_slice(request.body()).unwrap();
+                self.announced.insert(name.to_owned(), manifest["revision"].as_i64().unwrap());
+                self.manifests.insert(name.to_owned());
+            }
             (None, Some(name)) => drop(self.manifests.remove(name)),
             _ => {}
         }
         if self.count(series) < before.min(KEEP) {
             self.offences.push(format!("without {key}, the bucket's series is below its keep"));
+        }
+    }
+
+    fn apply_for_clone(&mut self, request: &Request<Bytes>) {
+        let (key, is_delete) = (key_of(request), request.method() == Method::DELETE);
+        let name = subject_of_manifest(key).unwrap_or(key);
+        // A clone records no change log, so all of that is the cluster's.
+        if self.snapshots.contains_key(name) || (is_delete && key.starts_with(".changelog/")) {
+            self.trespasses
+                .push(format!("the clone sent {} for the cluster's {key}", request.method()));
+        }
+        match change_of(request) {
+            Some(Change::PutSnapshot) => {
+                self.cloned.insert(key.to_owned());
+                self.ever_cloned.insert(Identity::of(key, request.body()));
+            }
+            Some(Change::DeleteSnapshot) => {
+                let was_there = self.cloned.remove(key);
+                self.shared_prunes[1] += usize::from(was_there && key.starts_with(CLUSTER_JOB));
+                self.snapshots.remove(key);
+            }
+            None if is_delete => drop(self.manifests.remove(name)),
+            _ => {}
         }
     }
 }
@@ -132,14 +183,19 @@ impl Bucket {
         if [Method::GET, Method::HEAD].contains(request.method()) {
             return self.send(request).await;
         }
-        if !self.may_change(node, key_of(&request)) {
-            let offence = format!("{} touched the foreign {}", NODES[node], request.uri());
+        if !self.may_change(node, key_of(&request)) && !self.is_condemned(key_of(&request)) {
+            let offence = format!(
+                "{} touched the foreign {}",
+                NODES.get(node).unwrap_or(&"the clone"),
+                request.uri()
+            );
             self.ledger.lock().unwrap().offences.push(offence);
         }
         let _alone = self.changing.lock().await;
         let response = self.send(request.clone()).await?;
         if response.status().is_success() {
-            self.ledger.lock().unwrap().apply(&request);
+            let apply = if node == CLONE { Ledger::apply_for_clone } else { Ledger::apply };
+            apply(&mut self.ledger.lock().unwrap(), &request);
         }
         Ok(response)
     }
@@ -148,7 +204,28 @@ impl Bucket {
     fn may_change(&self, node: usize, key: &str) -> bool {
         let name = subject_of_manifest(key).unwrap_or(key);
         !self.foreign.contains(key)
-            && (name.starts_with('.') || series_of_node(node).contains(&series_of(name).to_owned()))
+            && (name.starts_with('.')
+                || node == CLONE
+                || series_of_node(node).contains(&series_of(name).to_owned()))
+    }
+
+    fn is_condemned(&self, key: &str) -> bool {
+        let name = subject_of_manifest(key).unwrap_or(key);
+        self.ledger.lock().unwrap().is_clone_condemned && name.contains(CLONE_NODE)
+    }
+
+    /// Lets the cluster's nodes delete the clone's snapshots while `delete` runs.
+    pub fn condemn_the_clone<T>(&self, delete: impl FnOnce() -> T) -> T {
+        self.ledger.lock().unwrap().is_clone_condemned = true;
+        let result = delete();
+        self.ledger.lock().unwrap().is_clone_condemned = false;
+        result
+    }
+
+    /// How many of its own snapshots the cluster has deleted from the series that a clone shares, and
+    /// how many the clones have.
+    pub fn shared_prunes(&self) -> [usize; 2] {
+        self.ledger.lock().unwrap().shared_prunes
     }
 
     async fn send(&self, mut request: Request<Bytes>) -> anyhow::Result<Response<Bytes>> {
@@ -182,6 +259,41 @@ impl Bucket {
         let ledger = self.ledger.lock().unwrap();
         let mut keys = ledger.uploads.values().map(|upload| &upload.key);
         keys.find(|key| self.may_change(node, key)).cloned()
+    }
+
+    /// The snapshots of `series` that were ever stored with at least this revision, oldest first.
+    pub fn stored_since(&self, series: &str, revision: i64) -> Vec<String> {
+        let ledger = self.ledger.lock().unwrap();
+        let since = ledger
+            .revisions
+            .iter()
+            .filter(|(name, at)| series_of(name) == series && *at >= revision);
+        since.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// A series whose retention may not yet have come to every snapshot from before `revision`.
+    pub fn series_not_renewed_since(&self, revision: i64) -> Option<String> {
+        let mut all = (0..NODES.len()).flat_map(series_of_node);
+        all.find(|series| self.stored_since(series, revision).len() <= KEEP)
+    }
+
+    /// Among the snapshots that the cluster has ever stored.
+    pub fn highest_revision(&self, within: impl RangeBounds<i64>) -> i64 {
+        let ledger = self.ledger.lock().unwrap();
+        ledger.revisions.iter().map(|(_, at)| *at).filter(|at| within.contains(at)).max().unwrap()
+    }
+
+    /// The clone's snapshots that are in the bucket now.
+    pub fn of_the_clone(&self) -> BTreeSet<String> {
+        self.ledger.lock().unwrap().cloned.clone()
+    }
+
+    pub fn ever_cloned(&self) -> BTreeSet<Identity> {
+        self.ledger.lock().unwrap().ever_cloned.clone()
+    }
+
+    pub fn trespasses(&self) -> Vec<String> {
+        self.ledger.lock().unwrap().trespasses.clone()
     }
 
     pub fn uploaded_in_parts(&self) -> usize {

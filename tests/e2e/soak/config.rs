@@ -11,6 +11,9 @@ pub const SURVIVOR: usize = 0;
 pub const ENCRYPTING: usize = 1;
 /// Its member's database is so large that [`PLAIN_JOB`] uploads it in parts.
 pub const BULKY: usize = 2;
+/// The number of a clone's node, which is none of [`NODES`].
+pub const CLONE: usize = NODES.len();
+pub const CLONE_NODE: &str = "staging";
 pub const KEEP: usize = 2;
 pub const CLUSTER_JOB: &str = "shared";
 pub const LOG_JOB: &str = "a";

@@ -77,6 +77,18 @@ impl Folder {
             .unwrap()
     }
 
+    /// Removes the newest snapshot of `series` behind the daemon's back, and returns its name.
+    pub fn steal_newest(&mut self, series: &str) -> String {
+        let name = self.snapshots.keys().rfind(|name| series_of(name) == series).unwrap().clone();
+        fs::remove_file(self.path.join(&name)).unwrap();
+        self.snapshots.remove(&name);
+        name
+    }
+
+    pub fn count(&self, series: &str) -> usize {
+        self.snapshots.keys().filter(|name| series_of(name) == series).count()
+    }
+
     /// Whether a snapshot has appeared since the last check.
     pub fn has_news(&self) -> bool {
         self.names().iter().any(|name| !self.snapshots.contains_key(name))

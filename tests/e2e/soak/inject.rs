@@ -138,6 +138,9 @@ impl Lane<'_> {
                     self.next_hook()
                 });
             }
+            Kind::Restore => self.restore_the_cluster(),
+            Kind::Clone => self.clone_the_cluster(),
+            Kind::Loss => self.lose_a_snapshot(),
             Kind::ClockForward | Kind::ClockBack => {
                 self.host.set_clock(fault.clock_step().unwrap());
                 hold.release(None);

@@ -10,9 +10,11 @@ use serde_json::Value;
 use super::config::{KEEP, NODES, SURVIVOR};
 use super::flat::Samples;
 use super::folder::Folder;
+use super::histories::SHARED_FOLDER;
 use super::hooks::{Call, Hook};
 use super::host::{Daemon, Host};
 use super::plan::Fault;
+use super::reports::errors;
 use super::trap::Event;
 use super::{World, reports};
 use crate::lab::wait_for;
@@ -31,6 +33,8 @@ pub struct Lane<'a> {
     pub samples: Samples,
     /// The job whose run has begun, and not ended.
     pub running: Option<String>,
+    /// The snapshot that a fault has removed, until that is acknowledged.
+    pub stolen: Option<String>,
     events: Receiver<Event>,
     pub epitaph: Epitaph,
 }
@@ -57,7 +61,7 @@ impl<'a> Lane<'a> {
         let folder = Folder::new(&host.node, &world.foreign);
         let daemon = host.start_daemon();
         let samples = Samples::default();
-        Self { world, daemon, host, folder, samples, running: None, events, epitaph }
+        Self { world, daemon, host, folder, samples, running: None, stolen: None, events, epitaph }
     }
 
     pub fn next_event(&mut self) -> Event {
@@ -92,6 +96,11 @@ impl<'a> Lane<'a> {
         std::iter::repeat_with(|| self.next_hook()).find(|call| call.hook == Hook::Before).unwrap()
     }
 
+    /// The daemon waits after a run, without the run lock, until the result is dropped.
+    pub fn next_pause(&mut self) -> Call {
+        std::iter::repeat_with(|| self.next_hook()).find(|call| call.hook != Hook::Before).unwrap()
+    }
+
     /// Until `obstacle` finds none at the start of a run.
     pub fn run_until_clear(&mut self, obstacle: impl Fn(&Self) -> Option<String>) {
         let start = Instant::now();
@@ -116,6 +125,7 @@ impl<'a> Lane<'a> {
             self.daemon.forget_log();
             let index = self.host.node.index();
             self.world.restorer.note_listed(&index["records"]);
+            self.check_losses(&index);
             if self.host.number == SURVIVOR {
                 self.samples.take(self.daemon.id(), &self.host.node, index);
             }
@@ -134,6 +144,9 @@ impl<'a> Lane<'a> {
             return Some(format!("parts of {name} are left in the bucket"));
         }
         let status = self.host.node.run("status --json").json();
+        if let Some(error) = errors(&status).find(|error| error.contains(SHARED_FOLDER)) {
+            return Some(error.to_owned());
+        }
         let is_amiss = |job: &&Value| {
             let stores = || job["stores"].as_array().unwrap().iter();
             let count = |store: &Value, field: &str| store[field].as_u64().unwrap();

@@ -12,11 +12,13 @@ mod folder;
 mod foreign;
 mod gateway;
 mod hash_kv;
+mod histories;
 mod hooks;
 mod host;
 mod inject;
 mod lane;
 mod link;
+mod losses;
 mod plan;
 mod replay;
 mod reports;
@@ -49,6 +51,8 @@ struct World {
     source: Source,
     bucket: Arc<Bucket>,
     foreign: Foreign,
+    /// A machine without etcd, which reads the bucket past the faults.
+    operator: Node,
     key: Key,
     restorer: Restorer,
     tally: Tally,
@@ -79,6 +83,7 @@ fn three_daemons_keep_their_promises_under_faults() {
         bucket: Arc::new(Bucket::new(&minio, foreign.names())),
         restorer: Restorer::start(source.hashes(), key.clone()),
         key,
+        operator,
         source,
         foreign,
         tally: Tally::default(),
@@ -93,12 +98,16 @@ fn three_daemons_keep_their_promises_under_faults() {
     });
 
     check_what_is_left(world, &hosts, &minio);
-    let restored = world.restorer.finish(&world.bucket.ever_stored());
+    let restored = world.restorer.finish(&world.bucket.ever_stored(), &world.bucket.ever_cloned());
     println!("{}{restored}\n{}", world.tally, samples[SURVIVOR]);
     println!("uploaded in parts: {}", world.bucket.uploaded_in_parts());
     let pins = |host: &Host| entries(&host.node.snapshot(".pins"));
     let pins: BTreeSet<_> = hosts.iter().flat_map(pins).collect();
-    println!("needless pins: {pins:?}\ntook {} s", start.elapsed().as_secs());
+    println!("pin files left: {}\ntook {} s", pins.len(), start.elapsed().as_secs());
+    for trespass in world.bucket.trespasses() {
+        world.tally.note_broken(trespass);
+    }
+    world.tally.assert_none_broken();
     samples[SURVIVOR].assert_flat();
 }
 
@@ -113,6 +122,7 @@ fn live(world: &World, node: usize, faults: &[Fault], runs: usize) -> (Host, Sam
         lane.replay("local");
     }
     meet(&mut lane, &world.injecting);
+    lane.end_alarms();
     lane.run_until_clear(|lane| lane.aftermath().or_else(|| lane.replay("offsite")));
     // Only its own node removes a stray manifest of the shared series.
     meet(&mut lane, &world.recovering);

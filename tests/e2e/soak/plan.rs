@@ -21,6 +21,12 @@ pub enum Kind {
     LeaderChange,
     /// `kill -9` of the node's own etcd member, which is started again once the run has ended.
     KillMember,
+    /// etcd is stopped, restored to a recent snapshot, and started again.
+    Restore,
+    /// A second etcd, restored from a backup, saves into the same bucket.
+    Clone,
+    /// Something else removes the only copy of a snapshot.
+    Loss,
     ClockForward,
     ClockBack,
     Reload,
@@ -48,7 +54,7 @@ const STORE: &[Stage] = &[Stage::Upload, Stage::Retention];
 const ANY: &[Stage] = &[Stage::Snapshot, Stage::Compress, Stage::Upload, Stage::Retention];
 
 /// Shuffled and dealt again and again, so that one pass has every kind, and a kill at every stage.
-pub const DECK: [(Kind, &[Stage]); 24] = [
+pub const DECK: [(Kind, &[Stage]); 27] = [
     (Kind::Kill, &[Stage::Snapshot]),
     (Kind::Kill, &[Stage::Compress]),
     (Kind::Kill, &[Stage::Index]),
@@ -68,6 +74,9 @@ pub const DECK: [(Kind, &[Stage]); 24] = [
     (Kind::ServerError, &[Stage::Retention]),
     (Kind::LeaderChange, ETCD),
     (Kind::KillMember, ETCD),
+    (Kind::Restore, &[Stage::Anywhere]),
+    (Kind::Clone, &[Stage::Anywhere]),
+    (Kind::Loss, &[Stage::Anywhere]),
     (Kind::ClockForward, ANY),
     (Kind::ClockBack, ANY),
     (Kind::Reload, ETCD),
@@ -145,6 +154,7 @@ pub fn deal(seed: u64, count: usize) -> [Vec<Fault>; NODES.len()] {
         let stage = *stages.choose(&mut random).unwrap();
         let node = match (kind, stage) {
             (_, Stage::Part) => Some(BULKY),
+            (Kind::Restore | Kind::Clone | Kind::Loss, _) => Some(SURVIVOR),
             (Kind::Kill, _) => mortals.next(),
             _ => anyone.next(),
         };

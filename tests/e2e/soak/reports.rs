@@ -3,6 +3,7 @@
 use super::config::{CLUSTER_JOB, LOCAL_JOBS};
 use super::hooks::{Call, Hook};
 use super::lane::Lane;
+use crate::lab::Node;
 
 /// The daemon is waiting in `on_success` or `on_failure`.
 pub fn check(lane: &mut Lane, call: &Call) {
@@ -36,10 +37,34 @@ pub fn check(lane: &mut Lane, call: &Call) {
     // On a full disk that is all it can know.
     let is_shown = status["jobs"].as_array().unwrap().iter().any(is_failing)
         || status["errors"].to_string().contains("the index cannot be written");
-    assert!(
-        (is_shown && ran.code == Some(1)) || call.snapshot.as_ref().is_some_and(is_settled),
-        "a failure that `status` does not show: {call:?}\n{status}"
-    );
+    if !(is_shown && ran.code == Some(1) || call.snapshot.as_ref().is_some_and(is_settled)) {
+        let ledger = std::fs::read_to_string(lane.host.node.path("state/ledger.json"));
+        eprintln!("{status}\nledger.json: {ledger:?}");
+        let (node, fault) = (&lane.host.node.name, lane.epitaph.last_fault);
+        lane.world.tally.note_broken(format!(
+            "`status` on {node} does not show that job {} failed, after {fault:?}: {}",
+            call.job, call.error
+        ));
+    }
+}
+
+/// Those of `status --json` that belong to no job.
+pub fn errors(status: &serde_json::Value) -> impl Iterator<Item = &str> {
+    status["errors"].as_array().unwrap().iter().map(|error| error.as_str().unwrap())
+}
+
+/// The error of `status` that has these `words`. It must make `status` fail.
+pub fn error_with(node: &Node, words: &str) -> Option<String> {
+    let ran = node.run("status --json");
+    let error = errors(&ran.json()).find(|error| error.contains(words))?.to_owned();
+    assert_eq!(ran.code, Some(1), "{error}");
+    Some(error)
+}
+
+/// The arguments of the command that a message advises.
+pub fn advice(message: &str) -> &str {
+    let (_, rest) = message.split_once("`etcd-snapshotd ").expect(message);
+    rest.split_once('`').expect(message).0
 }
 
 /// The store was down from a run's first delete to its end.

@@ -76,12 +76,14 @@ impl Restorer {
         }
     }
 
-    /// Requires that all that was ever listed or `stored` is among the restored. Returns a summary.
-    pub fn finish(&self, stored: &BTreeSet<Identity>) -> String {
+    /// Requires that all that was ever listed or `stored` is among the restored, but for what clones
+    /// wrote. Returns a summary.
+    pub fn finish(&self, stored: &BTreeSet<Identity>, cloned: &BTreeSet<Identity>) -> String {
         self.orders.send(None).ok();
         let worker = self.worker.lock().unwrap().take().unwrap();
         let restored = worker.join().expect("a restore has failed");
-        let listed = self.listed.lock().unwrap();
+        let mut listed = self.listed.lock().unwrap();
+        listed.retain(|(identity, _)| !cloned.contains(identity));
         for (identity, revision) in listed.iter() {
             assert_eq!(
                 restored.get(identity),

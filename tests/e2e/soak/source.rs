@@ -1,14 +1,16 @@
 //! The cluster, the writes to it, and its own `HashKV` at every revision.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::fs;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use etcd_client::{Client, CompactionOptions, DeleteOptions, Txn, TxnOp};
+use etcd_client::{Client, CompactionOptions, DeleteOptions, HashKvResponse, Txn, TxnOp};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::config::{BULKY, NODES};
 use crate::lab::{Etcd, RUNTIME, Version, noise, wait_for, wait_until};
@@ -27,10 +29,20 @@ pub struct HashKv {
     pub compacted: i64,
 }
 
+impl From<HashKvResponse> for HashKv {
+    fn from(reply: HashKvResponse) -> Self {
+        Self { hash: reply.hash(), compacted: reply.compact_version() }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Hashes(Arc<Mutex<BTreeMap<i64, HashKv>>>);
 
 impl Hashes {
+    fn insert(&self, revision: i64, reply: HashKvResponse) {
+        self.0.lock().unwrap().insert(revision, reply.into());
+    }
+
     pub fn at(&self, revision: i64) -> HashKv {
         wait_for("the source's HashKV", || self.0.lock().unwrap().get(&revision).copied())
     }
@@ -42,7 +54,29 @@ pub struct Source {
     urls: Vec<String>,
     clients: Mutex<Vec<Client>>,
     hashes: Hashes,
-    writer: JoinHandle<()>,
+    seed: u64,
+    writer: Mutex<Writer>,
+}
+
+/// The task that writes to one history of the cluster.
+struct Writer {
+    /// The compacted revision at which that history began.
+    began: i64,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl Writer {
+    fn start(client: Client, seed: u64, began: i64, hashes: Hashes) -> Self {
+        let stop = CancellationToken::new();
+        Self { began, task: RUNTIME.spawn(write(client, seed, began, hashes, stop.clone())), stop }
+    }
+}
+
+/// The ID of the cluster that answers at `url`.
+pub fn cluster_id(url: &str) -> u64 {
+    let mut client = connect(url);
+    insist(async || client.status().await).header().unwrap().cluster_id()
 }
 
 pub fn connect(url: &str) -> Client {
@@ -105,8 +139,8 @@ impl Source {
         let mut client = clients[0].clone();
         insist(async || client.put("/ballast", vec![b'x'; 48 << 10], None).await);
         let hashes = Hashes::default();
-        let writer = RUNTIME.spawn(write(client, seed, compacted, hashes.clone()));
-        Self { etcd: Mutex::new(etcd), urls, clients: Mutex::new(clients), hashes, writer }
+        let writer = Mutex::new(Writer::start(client, seed, compacted, hashes.clone()));
+        Self { etcd: Mutex::new(etcd), urls, clients: Mutex::new(clients), hashes, seed, writer }
     }
 
     pub fn url(&self, member: usize) -> &str {
@@ -124,6 +158,34 @@ impl Source {
         let result = meanwhile();
         etcd.restart(member);
         result
+    }
+
+    /// The revision at which the cluster was last restored, or else began.
+    pub fn began(&self) -> i64 {
+        self.writer.lock().unwrap().began
+    }
+
+    /// Stops every member, has `restore` write each one's data by these flags, and starts them again.
+    /// It must bump the revision past all that there have been.
+    pub fn restore(&self, restore: impl Fn(&str)) {
+        let (mut etcd, mut writer) = (self.etcd.lock().unwrap(), self.writer.lock().unwrap());
+        writer.stop.cancel();
+        wait_until("the last hashes", || writer.task.is_finished());
+        etcd.stop_all();
+        for member in 0..NODES.len() {
+            fs::remove_dir_all(&etcd.members[member].data_dir).unwrap();
+            restore(&etcd.restore_flags(member));
+        }
+        etcd.start_all();
+
+        let clients: Vec<_> = self.urls.iter().map(|url| connect(url)).collect();
+        shrink_the_others(&clients);
+        let mut client = clients[0].clone();
+        let first = insist(async || client.hash_kv(0).await);
+        let began = first.header().unwrap().revision();
+        self.hashes.insert(began, first);
+        let seed = self.seed ^ began.unsigned_abs();
+        *writer = Writer::start(client, seed, began, self.hashes());
     }
 
     pub fn change_leader(&self) {
@@ -149,16 +211,22 @@ impl Source {
 
 impl Drop for Source {
     fn drop(&mut self) {
-        self.writer.abort();
+        self.writer.get_mut().unwrap_or_else(PoisonError::into_inner).task.abort();
     }
 }
 
 /// A snapshot can only be hashed under a compaction that is no older than its own. So a revision is
 /// hashed once a later write has followed it, when no further compaction can get into a snapshot of it.
-async fn write(mut client: Client, seed: u64, mut compacted: i64, hashes: Hashes) {
+async fn write(
+    mut client: Client,
+    seed: u64,
+    mut compacted: i64,
+    hashes: Hashes,
+    stop: CancellationToken,
+) {
     let mut random = StdRng::seed_from_u64(seed);
     let mut hashed = compacted;
-    loop {
+    while !stop.is_cancelled() {
         sleep(PAUSE).await;
         if hashed - compacted > COMPACT_EVERY {
             if !compact(&mut client, hashed).await {
@@ -181,8 +249,15 @@ async fn write(mut client: Client, seed: u64, mut compacted: i64, hashes: Hashes
             && let Some(reply) = answer(client.hash_kv(hashed + 1)).await
         {
             hashed += 1;
-            let hash = HashKv { hash: reply.hash(), compacted: reply.compact_version() };
-            hashes.0.lock().unwrap().insert(hashed, hash);
+            hashes.insert(hashed, reply);
+        }
+    }
+    // No compaction follows, so the last revisions can be hashed too.
+    let revision = |read: etcd_client::GetResponse| read.header().unwrap().revision();
+    while answer(client.get("/ballast", None)).await.map(revision) != Some(hashed) {
+        if let Some(reply) = answer(client.hash_kv(hashed + 1)).await {
+            hashed += 1;
+            hashes.insert(hashed, reply);
         }
     }
 }
