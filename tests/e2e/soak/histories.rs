@@ -57,9 +57,10 @@ impl Staging {
         Self { node: Node::named(CLONE_NODE, etcd.url(), &config), etcd, revision }
     }
 
+    /// Its revision can still rise, when the lease of a slot's claim that was in the backup expires.
     fn hash_at(&self, revision: i64) -> HashKv {
-        assert_eq!(revision, self.revision, "the clone's last revision");
-        RUNTIME.block_on(source::connect(self.etcd.url()).hash_kv(0)).unwrap().into()
+        assert!(revision >= self.revision, "revision {revision} lacks the clone's write");
+        RUNTIME.block_on(source::connect(self.etcd.url()).hash_kv(revision)).unwrap().into()
     }
 
     fn save(&self, job: &str) {

@@ -34,8 +34,10 @@ impl Tally {
 
     /// Notes a broken promise that the soak can go on after, so that one run shows them all.
     pub fn note_broken(&self, promise: String) {
-        if self.broken.lock().unwrap().insert(promise.clone()) {
+        let mut broken = self.broken.lock().unwrap();
+        if !broken.contains(&promise) {
             eprintln!("broken: {promise}");
+            broken.insert(promise);
         }
     }
 
