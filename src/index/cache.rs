@@ -18,8 +18,8 @@ pub struct Cache {
     index: Index,
     /// Of the file that `index` was read from or written to.
     version: Option<Version>,
-    /// As it stands in that file.
-    ledger: Ledger,
+    /// As it stands in its own file.
+    ledger: Option<Ledger>,
     /// They are in `index`, and are applied again if the file changes.
     unsaved: Vec<Event>,
     /// Why the file must not be written.
@@ -31,20 +31,20 @@ pub struct Cache {
 impl Cache {
     pub fn open(settings: Arc<Settings>) -> Result<Self, LoadError> {
         let file = IndexFile::new(&settings.state_dir);
-        let (index, version, read_error) = match file.load() {
-            Ok(Some((index, version))) => (index, Some(version), None),
-            Ok(None) => (file.load_ledger()?, None, None),
+        let (loaded, read_error) = match file.load() {
+            Ok(loaded) => (loaded, None),
             Err(error @ LoadError::Newer { .. }) => return Err(error),
             Err(error @ LoadError::Damaged { .. }) => {
                 warn!("{error}; rebuilding it from the stores");
-                (file.load_ledger()?, None, None)
+                (None, None)
             }
             // The first write reports it.
-            Err(error @ LoadError::Io(_)) => (Index::default(), None, Some(error)),
+            Err(error @ LoadError::Io(_)) => (None, Some(error)),
         };
-        let (ledger, unsaved, state) = (Ledger::from(&index), Vec::new(), IndexState::Saved);
+        let (index, version, ledger, unsaved) = Default::default();
+        let state = IndexState::Saved;
         let mut cache = Self { settings, file, index, version, ledger, unsaved, read_error, state };
-        cache.replay();
+        cache.adopt(loaded)?;
         Ok(cache)
     }
 
@@ -101,33 +101,37 @@ impl Cache {
             return Err(io::Error::other(error));
         }
         let ledger = Ledger::from(&self.index);
-        if ledger != self.ledger || !self.file.has_ledger() {
+        if !self.ledger.take().is_some_and(|written| ledger.says_the_same_as(written)) {
             self.file.save_ledger(&ledger)?;
         }
         self.index.updated_at = Timestamp::now();
-        self.version = Some(self.file.save(&self.index)?);
-        self.ledger = ledger;
+        (self.version, self.ledger) = (Some(self.file.save(&self.index)?), Some(ledger));
         self.unsaved.clear();
         Ok(())
     }
 
     /// What is in memory stays if the file has been removed or damaged, since it is the better one.
     fn reload(&mut self) {
-        if self.state == IndexState::Unwritable || self.file.is_at(self.version.as_ref()) {
+        if self.state == IndexState::Unwritable || self.file.version() == self.version {
             return;
         }
-        match self.file.load() {
-            Ok(Some((index, version))) => {
-                (self.ledger, self.index) = (Ledger::from(&index), index);
-                (self.version, self.read_error) = (Some(version), None);
-                self.replay();
-            }
-            Ok(None) | Err(LoadError::Damaged { .. }) => self.read_error = None,
-            Err(error) => self.read_error = Some(error),
-        }
+        self.read_error = match self.file.load() {
+            Ok(None) | Err(LoadError::Damaged { .. }) => None,
+            loaded => loaded.and_then(|loaded| self.adopt(loaded)).err(),
+        };
     }
 
-    fn replay(&mut self) {
+    /// The ledger counts if the index is lost, or if the write that followed the ledger's failed.
+    fn adopt(&mut self, loaded: Option<(Index, Version)>) -> Result<(), LoadError> {
+        self.ledger = self.file.load_ledger()?;
+        let (index, version) = loaded.unzip();
+        let is_ahead =
+            |ledger: &Ledger| index.as_ref().is_none_or(|index| index.updated_at == ledger.follows);
+        (self.index, self.version) = match self.ledger.clone().filter(is_ahead) {
+            Some(ledger) => (ledger.restore_into(index.unwrap_or_default()), version),
+            None => (index.unwrap_or_default(), version),
+        };
+
         let now = Timestamp::now();
         self.index.align(&self.settings);
         self.index.settle(&self.settings, now);
@@ -135,5 +139,6 @@ impl Cache {
             self.index.apply(event.clone(), &self.settings, now);
             self.index.settle(&self.settings, now);
         }
+        Ok(())
     }
 }

@@ -36,10 +36,18 @@ pub struct IndexFile {
     ledger: PathBuf,
 }
 
-/// One writing of the index. The file is kept open, so that no later one can get its inode number.
+/// Tells one writing of the index from another.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Version {
-    _file: File,
-    metadata: fs::Metadata,
+    inode: u64,
+    size: u64,
+    modified: Option<SystemTime>,
+}
+
+impl From<fs::Metadata> for Version {
+    fn from(file: fs::Metadata) -> Self {
+        Self { inode: file.ino(), size: file.len(), modified: file.modified().ok() }
+    }
 }
 
 impl IndexFile {
@@ -57,15 +65,9 @@ impl IndexFile {
         fs::metadata(&self.path).and_then(|metadata| metadata.modified()).ok()
     }
 
-    /// Whether the file is still `version`, or without one, still missing.
-    pub(super) fn is_at(&self, version: Option<&Version>) -> bool {
-        let identity = |file: &fs::Metadata| (file.ino(), file.len(), file.modified().ok());
-        let now = fs::metadata(&self.path).ok();
-        now.as_ref().map(identity) == version.map(|version| identity(&version.metadata))
-    }
-
-    pub(super) fn has_ledger(&self) -> bool {
-        self.ledger.exists()
+    /// `None` if it is missing.
+    pub(super) fn version(&self) -> Option<Version> {
+        fs::metadata(&self.path).ok().map(Version::from)
     }
 
     pub(super) fn load(&self) -> Result<Option<(Index, Version)>, LoadError> {
@@ -73,30 +75,30 @@ impl IndexFile {
         read_whole(&self.path)?.map(read).transpose()
     }
 
-    /// What is left of a lost index. Fails only on a ledger from a newer release.
-    pub(super) fn load_ledger(&self) -> Result<Index, LoadError> {
-        let decode = |(json, _): (Vec<u8>, _)| decode::<Ledger>(&json, &self.ledger);
+    /// Fails only on a ledger from a newer release.
+    pub(super) fn load_ledger(&self) -> Result<Option<Ledger>, LoadError> {
+        let decode = |(json, _): (Vec<u8>, _)| decode(&json, &self.ledger, Ledger::is_plausible);
         match read_whole(&self.ledger).and_then(|file| file.map(decode).transpose()) {
-            Err(error @ LoadError::Newer { .. }) => Err(error),
-            Err(error) => {
-                warn!("{error}; earlier failures and losses are no longer on record");
-                Ok(Index::default())
+            Err(error @ (LoadError::Damaged { .. } | LoadError::Io(_))) => {
+                warn!("{error}; it is written anew from the index");
+                Ok(None)
             }
-            Ok(index) => Ok(index.unwrap_or_default()),
+            result => result,
         }
     }
 
     pub fn parse(&self, json: &[u8]) -> Result<Index, LoadError> {
-        decode::<Index>(json, &self.path)
+        decode(json, &self.path, |index: &Index| index.jobs.values().all(JobState::is_plausible))
     }
 
-    /// Only under the lock.
     pub(super) fn save(&self, index: &Index) -> io::Result<Version> {
         let mut staged = Staged::new(&self.path)?;
         staged.write_all(&Self::encode(index)?)?;
-        let file = staged.file().try_clone().cannot("write", &self.path)?;
-        staged.publish()?;
-        Ok(Version { metadata: file.metadata().cannot("write", &self.path)?, _file: file })
+        // The kernel's own stamp is too coarse to tell two quick writes apart.
+        let stamped =
+            staged.file().set_modified(SystemTime::now()).and_then(|()| staged.file().metadata());
+        let version = stamped.cannot("write", &self.path)?.into();
+        staged.publish().map(|()| version)
     }
 
     pub(super) fn save_ledger(&self, ledger: &Ledger) -> io::Result<()> {
@@ -122,18 +124,21 @@ fn read_whole(path: &Path) -> Result<Option<(Vec<u8>, Version)>, LoadError> {
     let size = usize::try_from(metadata.len()).unwrap_or(usize::MAX);
     versioned::check_size(size, MAX_SIZE).map_err(|cause| refusal(path, cause))?;
     let mut json = Vec::with_capacity(size);
-    (&file).take(size as u64).read_to_end(&mut json).cannot("read", path)?;
-    Ok(Some((json, Version { _file: file, metadata })))
+    file.take(size as u64).read_to_end(&mut json).cannot("read", path)?;
+    Ok(Some((json, metadata.into())))
 }
 
-fn decode<T: DeserializeOwned + Into<Index>>(json: &[u8], path: &Path) -> Result<Index, LoadError> {
-    let contents: T =
+fn decode<T: DeserializeOwned>(
+    json: &[u8],
+    path: &Path,
+    is_plausible: impl Fn(&T) -> bool,
+) -> Result<T, LoadError> {
+    let contents =
         versioned::read(json, VERSION, MAX_SIZE).map_err(|cause| refusal(path, cause))?;
-    let index: Index = contents.into();
-    if !index.jobs.values().all(JobState::is_plausible) {
+    if !is_plausible(&contents) {
         return Err(refusal(path, FormatError::Damaged("it holds an impossible count".to_owned())));
     }
-    Ok(index)
+    Ok(contents)
 }
 
 fn refusal(path: &Path, cause: FormatError) -> LoadError {

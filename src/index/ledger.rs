@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::history::JobState;
@@ -11,9 +12,11 @@ use super::{Index, SkippedProof};
 use crate::model::{DrillReport, JobName, Proof, Record, SnapshotName, Status, StoreName};
 
 /// The part of the index that records events. A run that goes well leaves it as it is.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Ledger {
+    /// The `updated_at` of the index that it was written after. Any later index has all that it has.
+    pub follows: Timestamp,
     failed_runs: Vec<Record>,
     jobs: BTreeMap<JobName, JobState>,
     stores: BTreeMap<StoreName, Marks>,
@@ -24,7 +27,7 @@ pub struct Ledger {
 }
 
 /// The fields of [`StoreState`] that have the same names.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Marks {
     place: String,
@@ -50,6 +53,7 @@ impl From<&Index> for Ledger {
         let jobs = index.jobs.iter().map(|(job, state)| (job.clone(), state.events()));
         let failed = index.records.iter().filter(|record| record.status == Status::Failed);
         Self {
+            follows: index.updated_at,
             failed_runs: failed.cloned().collect(),
             jobs: jobs.filter(|(_, state)| *state != JobState::default()).collect(),
             stores: index.stores.iter().filter_map(marks).collect(),
@@ -61,18 +65,31 @@ impl From<&Index> for Ledger {
     }
 }
 
-/// An index that has yet to list anything.
-impl From<Ledger> for Index {
-    fn from(ledger: Ledger) -> Self {
-        let Ledger { failed_runs, jobs, stores, drills, proof, skipped_proof, losses } = ledger;
-        let state = |(store, Marks { place, withdrawn, damaged, bad_structure })| {
-            (
-                store,
-                StoreState { place, withdrawn, damaged, bad_structure, ..StoreState::default() },
-            )
-        };
-        let stores = stores.into_iter().map(state).collect();
-        let records = failed_runs;
-        Self { records, jobs, stores, drills, proof, skipped_proof, losses, ..Self::default() }
+impl Ledger {
+    /// Whether both record the same events.
+    pub fn says_the_same_as(&self, other: Self) -> bool {
+        *self == Self { follows: self.follows, ..other }
+    }
+
+    /// Puts its events in place of those that `index` has.
+    pub fn restore_into(self, mut index: Index) -> Index {
+        let Self { failed_runs, jobs, stores, drills, proof, skipped_proof, losses, .. } = self;
+        index.records.retain(|record| record.status != Status::Failed);
+        index.records.extend(failed_runs);
+        for (store, Marks { place, withdrawn, damaged, bad_structure }) in stores {
+            let cached = index
+                .stores
+                .remove(&store)
+                .filter(|cached| cached.place == place)
+                .unwrap_or_default();
+            index
+                .stores
+                .insert(store, StoreState { place, withdrawn, damaged, bad_structure, ..cached });
+        }
+        Index { jobs, drills, proof, skipped_proof, losses, ..index }
+    }
+
+    pub(super) fn is_plausible(&self) -> bool {
+        self.jobs.values().all(JobState::is_plausible)
     }
 }

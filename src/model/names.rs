@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -24,18 +25,25 @@ fn is_valid_name(text: &str) -> bool {
         && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '_' | '-'))
 }
 
+// Every record repeats a few names, so they are shared.
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        pub struct $name(String);
+        #[serde(try_from = "String", into = "String")]
+        pub struct $name(Arc<str>);
+
+        impl From<$name> for String {
+            fn from(name: $name) -> Self {
+                name.to_string()
+            }
+        }
 
         impl TryFrom<String> for $name {
             type Error = InvalidName;
 
             fn try_from(text: String) -> Result<Self, InvalidName> {
-                if is_valid_name(&text) { Ok(Self(text)) } else { Err(InvalidName(text)) }
+                if is_valid_name(&text) { Ok(Self(text.into())) } else { Err(InvalidName(text)) }
             }
         }
 
@@ -75,18 +83,18 @@ name! {
 impl JobName {
     /// The job that runs when the configuration names none. k3s's default is the same.
     pub fn default_job() -> Self {
-        Self("etcd-snapshot".to_owned())
+        Self("etcd-snapshot".into())
     }
 
     pub fn on_demand() -> Self {
-        Self("on-demand".to_owned())
+        Self("on-demand".into())
     }
 }
 
 impl ClusterName {
     /// In cluster scope it takes the node's place in a snapshot's name.
     pub fn as_node(&self) -> NodeName {
-        NodeName(self.0.clone())
+        NodeName(Arc::clone(&self.0))
     }
 }
 
@@ -94,11 +102,11 @@ impl StoreName {
     const LOCAL: &str = "local";
 
     pub fn local() -> Self {
-        Self(Self::LOCAL.to_owned())
+        Self(Self::LOCAL.into())
     }
 
     pub fn is_local(&self) -> bool {
-        self.0 == Self::LOCAL
+        &*self.0 == Self::LOCAL
     }
 }
 
@@ -138,7 +146,7 @@ const ENCRYPTED_SUFFIX: &str = ".age";
 pub struct SnapshotName {
     taken: Timestamp,
     /// `<job>-<node>`. Both may hold hyphens, so only a manifest says where one ends.
-    series: String,
+    series: Arc<str>,
     compression: Compression,
     is_encrypted: bool,
 }
@@ -153,7 +161,7 @@ impl SnapshotName {
     pub fn new(job: &JobName, node: &NodeName, now: Timestamp, compression: Compression) -> Self {
         Self {
             taken: Timestamp::from_second(now.as_second().max(0)).unwrap_or(now),
-            series: format!("{job}-{node}"),
+            series: format!("{job}-{node}").into(),
             compression,
             is_encrypted: false,
         }
@@ -193,11 +201,11 @@ impl SnapshotName {
     }
 
     pub fn node_if_job_is(&self, job: &JobName) -> Option<NodeName> {
-        self.series.strip_prefix(&job.0)?.strip_prefix('-')?.parse().ok()
+        self.series.strip_prefix(&*job.0)?.strip_prefix('-')?.parse().ok()
     }
 
     pub fn job_if_node_is(&self, node: &NodeName) -> Option<JobName> {
-        self.series.strip_suffix(&node.0)?.strip_suffix('-')?.parse().ok()
+        self.series.strip_suffix(&*node.0)?.strip_suffix('-')?.parse().ok()
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -218,7 +226,7 @@ impl SnapshotName {
             && !series.starts_with('.')
             && !series.contains(|c: char| c == '/' || c.is_control());
         let taken = Timestamp::from_second(seconds).ok()?;
-        well_formed.then(|| Self { taken, series: series.to_owned(), compression, is_encrypted })
+        well_formed.then(|| Self { taken, series: series.into(), compression, is_encrypted })
     }
 }
 

@@ -8,7 +8,7 @@ use super::host::SPAN_SECONDS;
 use super::run::Series;
 use super::truth::Etcd;
 use crate::changelog::SegmentName;
-use crate::model::{Pin, Record, SnapshotName, StoreName};
+use crate::model::{Pin, PinState, Record, SnapshotName, StoreName};
 
 impl World {
     fn folders(&self, host: usize) -> impl Iterator<Item = &Folder> + Clone {
@@ -53,9 +53,11 @@ impl World {
 
         let pins = self.folders(host).filter_map(|folder| folder.pins.get(&copy.name));
         let pin = pins.reduce(|a, b| if b.outranks(a) { b } else { a });
+        // An alarm on the end of a history was a mistake if that history has a later snapshot.
+        let is_last = self.is_last_of_its_history(host, copy);
+        let pin = pin.filter(|pin| pin.state != PinState::Alarm || pin.end().is_none() || is_last);
         assert!(!pin.is_some_and(Pin::holds), "pinned: {what}");
-        let is_needed =
-            self.has_standing_alarm(host, &taken.etcd) && self.is_last_of_its_history(host, copy);
+        let is_needed = self.has_standing_alarm(host, &taken.etcd) && is_last;
         assert!(!is_needed, "the last of its history: {what}");
 
         let job = copy.facts.job.as_ref().unwrap();

@@ -73,7 +73,7 @@ impl World {
         host.index.log.base =
             Some(BaseNeeded { revision: timeline.began.revision, timeline: timeline.clone() });
         host.recorder.tip = Some((timeline, end, etcd.history));
-        self.truth.observe(etcd);
+        self.truth.observe(etcd, |_| false);
         self.ship(number, end);
     }
 

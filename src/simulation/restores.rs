@@ -74,9 +74,8 @@ impl<'a> View<'a> {
         ranges.retain(|history, (low, high)| {
             self.cluster_of(*history) == cluster && (*low..=*high).contains(&revision)
         });
-        // A log is known to be the cluster's only by a snapshot with its cluster ID.
-        let id = |history: HistoryNumber| truth.histories[history].cluster_id;
-        ranges.retain(|history, _| self.snapshots().any(|(known, _)| id(known) == id(*history)));
+        // Only a snapshot shows for certain that a history is another, and this cluster's.
+        ranges.retain(|history, _| self.snapshots().any(|(known, _)| known == *history));
         ranges.keys().map(|history| truth.data(*history, revision)).collect()
     }
 

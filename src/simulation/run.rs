@@ -113,7 +113,9 @@ impl World {
             [&host.disk.log].into_iter().chain(wants_all_logs.then_some(&self.store.log)).collect();
         index.lineage(settings, &logs).describe(&mut facts, &observation);
 
-        self.truth.observe(&etcd);
+        let known = index.records.iter().map(|copy| self.truth.taken(copy).etcd.history);
+        let known: BTreeSet<_> = known.collect();
+        self.truth.observe(&etcd, |history| !known.contains(&history));
         self.truth.snapshots.insert(sha256, Taken { etcd, at: self.now });
         let (host, local) = (&mut self.hosts[number], StoreName::local());
         let record = host.disk.put(

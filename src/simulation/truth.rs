@@ -16,7 +16,6 @@ pub struct Data(pub HistoryNumber, pub u64);
 
 pub struct History {
     pub cluster: usize,
-    pub cluster_id: u64,
     /// The revision at which it began, and its data then.
     pub start: (u64, Data),
     /// Whether it still has the revisions before its start.
@@ -105,7 +104,6 @@ impl Truth {
         let data = from.map_or(Data(history, 1), |from| self.data(from.history, from.revision));
         self.histories.push(History {
             cluster,
-            cluster_id,
             start: (revision, data),
             has_past: from.is_some() && bump == 0,
         });
@@ -160,7 +158,8 @@ impl Truth {
 
     /// Notes that the product looks at `etcd`. A restore that kept the cluster ID, and after which
     /// every number that etcd gives has passed what was seen before, leaves no sign of itself.
-    pub fn observe(&mut self, etcd: &Etcd) {
+    /// Nor does one that looks like the past of a history that the observer is `unaware_of`.
+    pub fn observe(&mut self, etcd: &Etcd, unaware_of: impl Fn(HistoryNumber) -> bool) {
         let numbers = |etcd: &Etcd| {
             [i128::from(etcd.revision), etcd.raft_lead().into(), etcd.raft_term.into()]
         };
@@ -170,7 +169,8 @@ impl Truth {
         let hides = |other: &Etcd| {
             other.history != etcd.history
                 && other.cluster_id == etcd.cluster_id
-                && has_passed(etcd, other)
+                && (has_passed(etcd, other)
+                    || (has_passed(other, etcd) && unaware_of(other.history)))
         };
         self.has_hidden_restore |= self.seen.iter().any(hides);
         self.seen.push(etcd.clone());

@@ -57,3 +57,20 @@ fn the_error_of_a_hook_clears_once_the_hook_is_removed() {
     run_job(&node);
     assert!(hook_error().is_null());
 }
+
+#[test]
+fn a_failure_that_reached_the_ledger_but_not_the_index_shows() {
+    let mut etcd = Etcd::start();
+    let node = Node::new(etcd.url(), &job(""));
+    run_job(&node);
+    let (index, before) = (node.path("state/index.json"), node.index());
+    etcd.stop(0);
+    node.run("save --job main").exits(1);
+    // As if the disk had filled between the two files.
+    fs::write(&index, before.to_string()).unwrap();
+    node.run("status").exits(1).says("Connection refused");
+
+    etcd.restart(0);
+    run_job(&node);
+    node.ok("status");
+}
