@@ -116,9 +116,14 @@ async fn remove_orphan(
         return Ok(());
     }
     let manifest = index::read_manifest(store, name).await?.and_then(Result::ok);
-
+    // So may a second instance on this node, which has the same name.
+    let is_own = |manifest: &Manifest| {
+        let instance = manifest.facts.history.as_ref().map(|history| history.instance);
+        settings.owns(&manifest.facts)
+            && instance.is_none_or(|own| own == settings.viewpoint().instance)
+    };
     // A listing can lag behind a write, so ask for the file itself.
-    if let Some(manifest) = manifest.filter(|manifest| settings.owns(&manifest.facts))
+    if let Some(manifest) = manifest.filter(is_own)
         && store.size(&name.to_string()).await?.is_none()
     {
         remove::companions(store, name, &manifest.facts).await?;

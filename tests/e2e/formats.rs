@@ -236,3 +236,34 @@ fn a_newer_segment_or_timeline_is_refused_and_stays() {
     node.daemon().wait_for_log(REFUSAL, 1);
     assert_eq!(fs::read(open).unwrap(), newer);
 }
+
+/// A wipe between two snapshots, the loss of a third, and no index.
+fn ledger_of_version_1() -> Node {
+    let (node, samples) =
+        (Node::without_etcd("[jobs.hourly]"), repository("tests/data/formats/v1-ledger"));
+    output_of(Command::new("cp").arg("-r").arg(samples).arg(node.path("state")));
+    node
+}
+
+#[test]
+fn a_ledger_of_version_1_keeps_a_loss_and_manifests_keep_their_histories() {
+    const BEFORE: &str = "hourly-cp-1-1798236079.zst";
+    let node = ledger_of_version_1();
+    node.run("status")
+        .exits(1)
+        .says("hourly-cp-1-1798236078.zst is lost")
+        .says(&format!("restore {BEFORE}"));
+    assert_eq!(node.ok("verify latest --json").json()["revision"], 1);
+    assert_eq!(node.ok("verify latest --cluster-id 5a88d5570ec90a09 --json").name(), BEFORE);
+    let mut manifest = read(&node, "state/snapshots/.manifests/hourly-cp-1-1798236080.zst.json");
+    manifest.as_object_mut().unwrap().remove("version");
+    assert_holds(&node.ok("list --json").json()[1], &manifest, "record");
+}
+
+#[test]
+fn a_newer_ledger_is_refused_and_stays() {
+    let node = ledger_of_version_1();
+    fs::write(node.path("state/ledger.json"), NEWER).unwrap();
+    node.run("list").exits(1).says("ledger.json").says(REFUSAL);
+    assert_eq!(fs::read_to_string(node.path("state/ledger.json")).unwrap(), NEWER);
+}

@@ -179,3 +179,14 @@ fn a_run_of_a_clone_reports_the_original_whose_log_goes_on() {
     wait_for_metric(&staging.node, "folder_shared", 1);
     wait_for_metric(&staging.node, "healthy", 0);
 }
+
+#[test]
+fn a_second_instance_leaves_the_manifest_of_an_upload_that_is_under_way() {
+    let (etcds, offsite) = ([Etcd::start(), Etcd::start()], Offsite::new());
+    let [first, second] = etcds.each_ref().map(|etcd| Node::new(etcd.url(), &offsite.config("")));
+    let name = run_job(&first);
+    std::fs::remove_file(offsite.path(&name)).unwrap();
+    super::wait_for_the_second_after(&name);
+    run_job(&second);
+    assert!(offsite.has(&format!(".manifests/{name}.json")));
+}
