@@ -18,7 +18,8 @@ impl<'a> History<'a> {
     pub(super) fn join(branches: Vec<Branch<'a>>) -> Vec<Self> {
         let sighted: BTreeSet<_> = branches.iter().flat_map(Branch::sighted_ids).collect();
         let mut branches = branches;
-        // Those that are tied to others by a sighting go first. The rest then join the nearest.
+        // Those that are tied to others by a sighting go first. The rest join the one that they
+        // fit. One that fits several stays apart, until its node's next snapshot tells.
         branches.sort_by_cached_key(|branch| {
             let seen = branch.sighted_ids().collect::<BTreeSet<_>>().len();
             let is_loose = seen == 0 && branch.ids.is_disjoint(&sighted);
@@ -26,12 +27,9 @@ impl<'a> History<'a> {
         });
         let mut histories = Vec::<Self>::new();
         for branch in branches {
-            let fitting = histories.iter_mut().filter(|history| history.can_hold(&branch));
-            let distance = |history: &&mut Self| {
-                let leads = history.branches.iter().map(Branch::raft_lead);
-                leads.map(|lead| lead.abs_diff(branch.raft_lead())).min()
-            };
-            if let Some(history) = fitting.min_by_key(distance) {
+            let mut fitting: Vec<_> =
+                histories.iter_mut().filter(|history| history.can_hold(&branch)).collect();
+            if let [history] = &mut fitting[..] {
                 history.snapshots.extend(&branch.snapshots);
                 history.snapshots.sort_by_key(|copy| (revision(copy), copy.sequence(), &copy.name));
                 history.branches.push(branch);

@@ -91,7 +91,7 @@ impl Position {
 pub struct Sample(pub u64, pub u16);
 
 /// The newest snapshot of a history, as far as somebody knew.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
 pub struct Head {
     pub revision: u64,
     pub sequence: u64,

@@ -61,14 +61,21 @@ impl World {
         assert!(!is_needed, "the last of its history: {what}");
 
         let job = copy.facts.job.as_ref().unwrap();
+        // Of two histories that have ended, nothing may say which came first.
+        let own = taken.etcd.history;
+        let has_no_order = |other: &Etcd| {
+            let has_ended = self.clusters.iter().all(|live| live.history != own);
+            has_ended && other.history != own && !self.truth.met.contains(&(own, other.history))
+        };
         let is_newer = |other: &&Record| {
             let later = self.truth.taken(other);
             other.name.has_same_series(&copy.name)
                 && (copy.facts.for_log || !other.facts.for_log)
                 && self.truth.cluster_of(&later.etcd) == self.hosts[host].cluster
                 && other.name != copy.name
-                && (later.etcd.history, later.etcd.revision)
+                && ((later.etcd.history, later.etcd.revision)
                     >= (taken.etcd.history, taken.etcd.revision)
+                    || has_no_order(&later.etcd))
         };
         let newer: Vec<_> = self.folder(host, &copy.store).records().filter(is_newer).collect();
         let keep = self.hosts[host].settings.jobs[job].keep_in(&copy.store).count();

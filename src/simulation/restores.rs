@@ -158,18 +158,18 @@ impl World {
 
         let near = points().nth(usize::try_from(pick >> 8).unwrap() % points().count()).unwrap().1;
         let revision = (near + 1).saturating_sub(pick % 4).max(1);
-        let at = chart.routes_to(revision).ok().map(|routes| view.follow(&routes[0]));
-        if let Some(data) = at {
-            let mut all = view.at(cluster, revision);
-            // A clone's past is its original's, and the original may also have gone silent.
-            all.extend(
-                all.is_empty().then_some(data).filter(|data| view.cluster_of(data.0) < cluster),
-            );
+        let at = chart.routes_to(revision).ok();
+        if let Some(route) = at.as_ref().map(|routes| &routes[0]) {
+            let (data, all) = (view.follow(route), view.at(cluster, revision));
+            // A cluster that has fallen silent looks like a predecessor, so that comes with a warning.
+            let may_be =
+                view.cluster_of(data.0) <= cluster || chart.is_of_an_earlier_history(route.base);
             assert!(
-                all == BTreeSet::from([data]),
+                all == BTreeSet::from([data]) || (all.is_empty() && may_be),
                 "wrong revision: {data:?} among {all:?} for {asked}"
             );
         }
+        let has_revision = at.is_some();
 
         // A name stays on its own history.
         let files = || view.folders.iter().flat_map(|folder| folder.records());
@@ -201,7 +201,7 @@ impl World {
         }
         self.count("latest: given");
         self.count(if end.is_some() { "end: given" } else { "end: refused" });
-        self.count(if at.is_some() { "revision: given" } else { "revision: refused" });
+        self.count(if has_revision { "revision: given" } else { "revision: refused" });
     }
 
     /// If a host is healthy, a blank machine can restore all that the host has put in the store.

@@ -1,6 +1,6 @@
 //! The true tree of histories, and etcd as far as the product can ask it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -34,6 +34,8 @@ pub struct Taken {
 pub struct Truth {
     pub histories: Vec<History>,
     pub snapshots: BTreeMap<Sha256, Taken>,
+    /// Each history, and another that a node knew of as it took a snapshot of the first.
+    pub met: BTreeSet<(HistoryNumber, HistoryNumber)>,
     /// The snapshots that an operator has unpinned.
     pub released: Vec<Etcd>,
     /// See [`Self::observe`].
