@@ -43,8 +43,11 @@ impl Index {
             let Some((name, job)) = job.and_then(|job| settings.jobs.get_key_value(job)) else {
                 return true;
             };
-            let series = before.series(settings, name, &lost.store);
-            retention::plan(series, job.keep_in(&lost.store), now, None).iter().any(
+            let series = || before.series(settings, name, &lost.store);
+            // One of them may have a clock that is ahead of this node's.
+            let of_others = series().filter(|copy| !copy.is_of_node(&settings.node_name));
+            let now = of_others.map(|copy| copy.name.taken()).fold(now, Timestamp::max);
+            retention::plan(series(), job.keep_in(&lost.store), now, None).iter().any(
                 |(copy, why)| {
                     copy.name == lost.name && matches!(why, Reason::Kept(_) | Reason::KeepsAll)
                 },

@@ -8,7 +8,9 @@ use jiff::Timestamp;
 
 use super::Index;
 use crate::lineage::{History, HistoryRef, Lineage, are_most_keys_gone};
-use crate::model::{Break, Head, JobName, Owner, Pin, PinState, Record, SnapshotName, Status};
+use crate::model::{
+    Break, Head, JobName, Owner, Pin, PinState, Record, SnapshotName, Status, StoreName,
+};
 use crate::settings::Settings;
 
 /// Enough for the first release, which compares only neighbours.
@@ -20,21 +22,26 @@ const ON_OTHER_MACHINES: &str =
 pub type Pins = BTreeMap<SnapshotName, Pin>;
 
 /// The pin that counts for each snapshot that has one, lifted pins included.
-pub fn in_force(index: &Index, lineage: &Lineage<'_>, settings: &Settings) -> Pins {
+pub fn in_force<'a>(index: &Index, lineage: &Lineage<'a>, settings: &Settings) -> Pins {
     let mut pins = Pins::new();
     for (name, pin) in index.stores.values().flat_map(|store| &store.pins) {
-        if pins.get(name).is_none_or(|known| pin.outranks(known)) {
-            pins.insert(name.clone(), pin.clone());
-        }
+        let merged = pins.get(name).map_or_else(|| pin.clone(), |known| known.merge(pin));
+        pins.insert(name.clone(), merged);
     }
     lift_mistaken_alarms(&mut pins, lineage);
     let good = || index.records.iter().filter(|copy| copy.status == Status::Successful);
     let file = |copy: &Record| (copy.name.taken(), copy.facts.sha256);
     let anywhere: BTreeSet<_> = good().map(file).collect();
-    let off_site: BTreeSet<_> = good().filter(|copy| !copy.store.is_local()).map(file).collect();
-    let goes_off_site = |copy: &&&Record| {
-        let has_stores = |job: &JobName| settings.stores_of(job).len() > 1;
-        off_site.contains(&file(copy)) || copy.facts.job.as_ref().is_some_and(has_stores)
+    let stored: BTreeSet<_> = good().map(|copy| (&copy.store, file(copy))).collect();
+    // The last of all may be of a job that stays on this disk, or that goes to another store.
+    let last_ones = |snapshots: &[&'a Record]| {
+        let goes_to = |store: &StoreName, copy: &Record| {
+            let has_store = |job: &JobName| settings.stores_of(job).contains(store);
+            stored.contains(&(store, file(copy))) || copy.facts.job.as_ref().is_some_and(has_store)
+        };
+        let in_stores = (settings.stores.keys())
+            .filter_map(|store| snapshots.iter().rfind(|copy| goes_to(store, copy)));
+        snapshots.last().into_iter().chain(in_stores).copied().collect::<Vec<_>>()
     };
 
     let is_ours = |history: &HistoryRef| {
@@ -45,8 +52,12 @@ pub fn in_force(index: &Index, lineage: &Lineage<'_>, settings: &Settings) -> Pi
         let snapshots: Vec<_> = own.snapshots.iter().copied().filter(is_good).collect();
         let counted: Vec<_> =
             snapshots.iter().copied().filter(|copy| copy.facts.keys.is_some()).collect();
-        for (before, after) in counted.iter().zip(counted.iter().skip(1)) {
-            if let Some(what) = mass_deletion(before, after) {
+        for (number, after) in counted.iter().enumerate().skip(1) {
+            if mass_deletion(counted[number - 1], after).is_none() {
+                continue;
+            }
+            for before in last_ones(&counted[..number]) {
+                let Some(what) = keys_fell(before, after) else { continue };
                 let at = Break { keys_gone_by: after.facts.revision, ..break_after(own, before) };
                 raise(&mut pins, own, (before, after), &what, at);
             }
@@ -55,10 +66,11 @@ pub fn in_force(index: &Index, lineage: &Lineage<'_>, settings: &Settings) -> Pi
         else {
             continue;
         };
-        // The last may be of a job that stays on this disk.
-        let last_ones = [snapshots.last(), snapshots.iter().rfind(goes_off_site)];
-        for last in last_ones.into_iter().flatten() {
-            let first = lineage[next].first();
+        for last in last_ones(&snapshots) {
+            // A history that was taken up again has snapshots from before this one too.
+            let mut later = lineage[next].snapshots.iter().copied();
+            let first = later.find(|copy| copy.sequence() > last.sequence());
+            let first = first.unwrap_or(lineage[next].first());
             let is_recovery = keys_fell(first, last).is_some();
             let at = Break { is_recovery, ..break_after(own, last) };
             raise(&mut pins, own, (last, first), &change_of_history(last, first), at);
@@ -77,7 +89,7 @@ fn lift_mistaken_alarms(pins: &mut Pins, lineage: &Lineage<'_>) {
     };
     for pin in pins.values_mut().filter(|pin| pin.state == PinState::Alarm) {
         if pin.end().is_some_and(has_gone_on) {
-            *pin = Pin::chosen(PinState::Unpinned, None, Some(pin), Timestamp::UNIX_EPOCH);
+            *pin = pin.lifted();
         }
     }
 }
@@ -117,7 +129,7 @@ fn raise(
     let is_same_break = |name: &SnapshotName, pin: &Pin| match pin.at {
         Some(known) => {
             history.is_called(known.history)
-                && known.after.revision >= at.after.revision
+                && known.after >= at.after
                 && known.keys_gone_by.is_some() == at.keys_gone_by.is_some()
                 && at.keys_gone_by.is_none_or(|gone_by| known.after.revision < gone_by)
         }

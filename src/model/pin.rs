@@ -29,6 +29,9 @@ pub struct Pin {
     /// The history that the node was on whose operator pinned or unpinned it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chosen_on: Option<HistoryId>,
+    /// An operator had pinned the snapshot before this alarm, so it stays if the alarm is lifted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    was_pinned: bool,
 }
 
 /// The place in a history at which data may have been lost.
@@ -72,8 +75,10 @@ impl Pin {
         earlier: Option<&Self>,
         noticed_at: Timestamp,
     ) -> Self {
+        let was_pinned = earlier.is_some_and(Self::is_wanted);
         let earlier = earlier.filter(|pin| pin.upheaval.is_some());
         Self {
+            was_pinned,
             upheaval: Some(upheaval),
             at: Some(at),
             ..Self::chosen(PinState::Alarm, None, earlier, noticed_at)
@@ -98,7 +103,26 @@ impl Pin {
             upheaval,
             chosen_on,
             at: earlier.and_then(|pin| pin.at),
+            was_pinned: false,
         }
+    }
+
+    /// What is left of an alarm that was a mistake.
+    pub fn lifted(&self) -> Self {
+        let state = if self.was_pinned { PinState::Pinned } else { PinState::Unpinned };
+        Self::chosen(state, None, Some(self), Timestamp::UNIX_EPOCH)
+    }
+
+    /// The one that counts of two stores' files for one snapshot.
+    pub fn merge(&self, other: &Self) -> Self {
+        let (winner, loser) = if other.outranks(self) { (other, self) } else { (self, other) };
+        let hides_a_pin = winner.state == PinState::Alarm && loser.is_wanted();
+        Self { was_pinned: winner.was_pinned || hides_a_pin, ..winner.clone() }
+    }
+
+    /// Whether an operator has pinned it.
+    fn is_wanted(&self) -> bool {
+        self.state == PinState::Pinned || self.was_pinned
     }
 
     /// Never fails: whatever else lies under a pin's name is no reason to delete a snapshot.
@@ -110,6 +134,7 @@ impl Pin {
             upheaval: None,
             at: None,
             chosen_on: None,
+            was_pinned: false,
         })
     }
 
@@ -143,8 +168,9 @@ impl Pin {
                 "if data was lost, `etcd-snapshotd restore {name} --to-revision end --dry-run` plans the way back"
             )
         };
+        let before = if self.was_pinned { "; it had been pinned by hand before" } else { "" };
         Some(format!(
-            "{name} is pinned, since {}; {remedy}; `etcd-snapshotd pin {name}` or `etcd-snapshotd unpin {name}` ends this warning",
+            "{name} is pinned, since {}; {remedy}{before}; `etcd-snapshotd pin {name}` or `etcd-snapshotd unpin {name}` ends this warning",
             super::text::one_line(what)
         ))
     }

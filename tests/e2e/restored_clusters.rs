@@ -112,7 +112,7 @@ fn by_default_the_revision_moves_on_and_old_watchers_are_told_to_resync() {
         node.ok(&format!("{first} --dry-run")).says("--bump-revision 2000000000");
         assert_eq!(node.ok(&format!("{first} --json")).json()["revision"], saved + 2 * BUMP);
         node.ok(&format!("{first} --bump-revision {BUMP}"))
-            .says("restore again with --replace --bump-revision 2000000000");
+            .says("restore again with --replace --bump-revision 3000000000");
     }
 }
 

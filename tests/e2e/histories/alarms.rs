@@ -140,3 +140,25 @@ fn a_restore_of_one_member_takes_the_bump_that_its_plan_names() {
     assert_eq!(node.ok(&restore).json()["revision"], planned);
     assert!(planned > remembered);
 }
+
+#[test]
+fn each_store_keeps_its_own_last_snapshot_from_before_a_loss() {
+    let delete_all = |etcd: &mut Etcd| drop(etcd.ctl("del / --prefix"));
+    for lose in [wipe, delete_all] {
+        let (mut etcd, near, far) = (Etcd::start(), Offsite::new(), Offsite::new());
+        let config = format!(
+            "{}[jobs.rare]\nschedule = '@yearly'\nkeep = 1\nstores = ['far']\n{}",
+            near.config("keep = 1\nstores = ['offsite']"),
+            format_args!("[stores.far]\ntype = 'dir'\npath = '{}'\n", far.path("").display())
+        );
+        let node = Node::new(etcd.url(), &config);
+        etcd.fill(20, |_| Vec::new());
+        let in_far = node.save("--job rare");
+        etcd.put("/key", "");
+        let in_near = run_job(&node);
+        lose(&mut etcd);
+        run_job(&node);
+        node.save_times(2, "--job rare");
+        assert!(near.has(&in_near) && far.has(&in_far));
+    }
+}

@@ -134,3 +134,16 @@ fn a_clock_that_is_a_year_ahead_costs_no_snapshot_and_no_log_in_any_store() {
 fn a_clock_that_is_a_year_ahead_costs_nothing_on_a_node_without_a_store() {
     a_year_ahead_costs_nothing(&job(&format!("{KEEP}\n{LOG}")), &["local"]);
 }
+
+#[test]
+fn what_a_node_with_a_fast_clock_prunes_is_no_loss() {
+    let (etcd, offsite) = (Etcd::start(), Offsite::new());
+    let config = offsite.config("keep = 1\nremote_keep = 2\nscope = 'cluster'");
+    let node = Node::named("cp-1", etcd.url(), &config);
+    let fast = node_with_a_clock("cp-2", &etcd, &config, HOUR);
+    let first = super::run_job_times(&node, 2).remove(0);
+    etcd.put("/key", "");
+    run_job(&fast);
+    assert!(!offsite.has(&first));
+    assert!(!node.run("status").stdout.contains("lost"));
+}

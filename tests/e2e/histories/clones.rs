@@ -190,3 +190,20 @@ fn a_second_instance_leaves_the_manifest_of_an_upload_that_is_under_way() {
     run_job(&second);
     assert!(offsite.has(&format!(".manifests/{name}.json")));
 }
+
+#[test]
+fn a_pin_by_hand_outlasts_the_alarm_that_a_clone_raises_on_it() {
+    let (etcd, offsite) = (Etcd::start(), Offsite::new());
+    let config = offsite.config("keep = 1");
+    let prod = Node::named("prod-1", etcd.url(), &config);
+    let pinned = run_job(&prod);
+    prod.ok(&format!("pin {pinned}"));
+    let clone = restore_elsewhere(&prod, "latest");
+    let staging = Node::named("staging-1", clone.url(), &config);
+    staging.ok("save --job main").says("it had been pinned by hand before");
+
+    etcd.put("/who", "prod");
+    run_job_times(&prod, 3);
+    assert!(offsite.has(&pinned) && prod.files().contains(&pinned));
+    assert_eq!(alarms(&prod), [""; 0]);
+}
