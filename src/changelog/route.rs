@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::chart::{Extent, mark_of};
-use super::{Chart, Doubt, Line, Mark, Refusal, SegmentName};
+use super::{Chart, Doubt, Line, Mark, Overlap, Refusal, SegmentName};
 use crate::lineage::{HistoryRef, Placement};
 use crate::model::{Record, Target};
 
@@ -34,17 +34,17 @@ impl Chart {
         };
         let extent = &self.histories[&subject];
         let is_unplaced = |line: &&Line| line.placement.history().is_none();
-        // The first release wrote down too little for raft to tell what is left from an older history.
-        let is_left_over = |line: &Line| {
-            (newest.facts.history.is_none() || line.timeline.position.is_none())
-                && line.end().at < extent.dates.0
-        };
+        // The first release wrote down too little for raft to tell, so then the clocks must.
+        let is_released =
+            |line: &Line| newest.facts.history.is_none() || line.timeline.position.is_none();
+        let is_left_over = |line: &Line| is_released(line) && line.end().at < extent.dates.0;
         let is_relevant = |line: &&Line| !is_unplaced(line) || !is_left_over(line);
         let mut lines: Vec<_> = self.lines_of(Some(subject)).filter(is_relevant).collect();
         let is_later_history = |line: &&Line| {
             !line.placement.allows(subject)
                 && self.after(line).is_none()
-                && (line.end().at > extent.dates.1 || self.goes_back_to(line, subject))
+                && ((is_released(line) && line.end().at > extent.dates.1)
+                    || self.goes_back_to(line, subject))
         };
         let later: Vec<_> =
             self.lines.iter().filter(is_unplaced).filter(is_later_history).collect();
@@ -79,8 +79,10 @@ impl Chart {
             return Err(Refusal::Ambiguous { target, timelines });
         }
         let witness = |line: &&'_ Line| {
-            let mut segments = line.segments.iter();
-            segments.rfind(|name| (name.after.at..=name.end.at).contains(&time)).copied()
+            let segments = line.segments.iter().rev();
+            // One that was recorded again after a rollback spans a time that it did not see.
+            let covering = segments.filter(|name| (name.after.at..=name.end.at).contains(&time));
+            covering.min_by_key(|name| (name.end.at == time, name.end.at)).copied()
         };
         let placed = lines.iter().filter(|line| line.placement.history().is_some());
         let found = placed.filter_map(|line| Some((*line, witness(line)?))).collect();
@@ -217,6 +219,13 @@ impl<'a> Route<'a> {
 
     pub fn doubt(&self) -> Option<Doubt> {
         self.line?.doubts.iter().copied().find(|doubt| doubt.touches(self.from(), self.to))
+    }
+
+    /// The first revision on the way that may have been recorded twice, with other contents.
+    pub fn recorded_twice(&self) -> Option<u64> {
+        let mut overlaps = Overlap::find(&self.line?.segments).into_iter();
+        let found = overlaps.find(|at| at.touches(self.from(), self.to) && !at.is_one_segment());
+        Some(found?.revisions.0 + 1)
     }
 
     pub fn from(&self) -> u64 {

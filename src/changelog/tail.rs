@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::route::cover;
-use super::{Broken, Line, Listings, Segment, SegmentName};
+use super::{Broken, Line, Listings, Overlap, Segment, SegmentName};
 use crate::archive::Keys;
 use crate::durable::{self, blocking};
 use crate::model::{Progress, Revision};
@@ -35,6 +35,9 @@ impl Tail {
         (folder, reserve): (&Path, Reserve),
         progress: &dyn Progress,
     ) -> anyhow::Result<Self> {
+        for overlap in Overlap::find(&line.segments).iter().filter(|at| at.touches(from, to)) {
+            overlap.check(listings, keys, to).await?;
+        }
         let file = durable::nameless(folder)?;
         let mut spool = Spool::new(&file, folder, reserve, Cache::Keep)?;
         let size = cover(&line.segments, from, to).iter().map(|name| listings.size_of(name)).sum();

@@ -50,6 +50,7 @@ pub enum Cause {
     ClockSetBack,
     TooLarge,
     Silent,
+    RolledBack,
 }
 
 impl Timeline {
@@ -167,6 +168,7 @@ impl fmt::Display for Cause {
             Self::ClockSetBack => "the clock was set back",
             Self::TooLarge => "a revision or a backlog was too large to record",
             Self::Silent => "etcd's watch kept falling silent",
+            Self::RolledBack => "the node's disk was rolled back",
         })
     }
 }

@@ -11,12 +11,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::Shared;
 use super::lag::{Clocks, Lag};
 use super::leases::Leases;
 use super::pace::Pace;
 use super::scribe::Order;
-use crate::changelog::{Batch, Cause, Digest, Digester, Flush, Mark, TimelineId, Tip};
+use super::{Phase, Shared};
+use crate::changelog::{BaseNeeded, Batch, Cause, Digest, Digester, Flush, Mark, TimelineId, Tip};
 use crate::etcd::{Asker, CallError, Member, Watch, WatchError};
 use crate::model::{Revision, StoreName, text};
 
@@ -70,6 +70,8 @@ pub struct Follower<'a> {
     lag: Lag,
     timeline: TimelineId,
     replay: Replay,
+    /// Until it has been announced.
+    need: Option<BaseNeeded>,
     /// etcd's revision at the last probe.
     head: Option<u64>,
     /// When the watch last sent something, or was last known to owe nothing.
@@ -86,7 +88,7 @@ impl<'a> Follower<'a> {
         shared: &'a Shared,
         digester: &'a Digester,
         asker: Asker,
-        tip: &Tip,
+        (tip, need): (&Tip, BaseNeeded),
         orders: mpsc::Sender<Order>,
     ) -> Self {
         let follows_a_failed_read = matches!(tip.timeline.cause, Cause::TooLarge | Cause::Silent)
@@ -101,6 +103,7 @@ impl<'a> Follower<'a> {
             lag: Lag::new(probe_interval(shared) + MAX_DELAY),
             timeline: tip.timeline.id,
             replay: if follows_a_failed_read { Replay::Skipped } else { Replay::Awaited },
+            need: Some(need),
             head: None,
             heard: Instant::now(),
             received: (tip.mark, tip.digest),
@@ -159,6 +162,10 @@ impl<'a> Follower<'a> {
         let mut watch = self.open(member).await?;
         let mut probes = Box::pin(probes(self.asker.clone(), probe_interval(self.shared)));
         loop {
+            // Not before etcd is known to be on this timeline, or a snapshot would be tied to it.
+            if let Some(need) = self.need.take_if(|_| self.replay != Replay::Awaited) {
+                self.shared.enter(Phase::Recording(Box::new(need)));
+            }
             let (due, is_swamped) = (self.pace.next(), self.leases.is_swamped());
             tokio::select! {
                 biased;
@@ -252,6 +259,10 @@ impl<'a> Follower<'a> {
         self.lag.probed(head, asked);
         if self.replay != Replay::Awaited {
             self.shared.silences().reached(self.received.0.revision);
+        }
+        let (rollback, known) = (*self.shared.rollback.borrow(), self.received.0.revision);
+        if let Some(cause) = rollback.and_then(|found| found.ends(self.timeline, head.max(known))) {
+            return Err(Halt::Broke(cause));
         }
         let (now, behind) = (Instant::now(), head.saturating_sub(self.received.0.revision));
         if behind > self.shared.options.max_backlog {

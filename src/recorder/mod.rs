@@ -7,11 +7,13 @@ mod lag;
 mod leases;
 mod owed;
 mod pace;
+mod rollback;
 mod scribe;
 mod session;
 mod ship;
 mod silence;
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -22,6 +24,7 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use self::rollback::Rollback;
 use self::silence::Silences;
 use crate::changelog::{self, BaseNeeded, LogProgress, SegmentName, StoreProgress};
 use crate::durable::blocking;
@@ -58,6 +61,8 @@ struct Shared {
     progress: watch::Sender<LogProgress>,
     /// The newest segment that some store will never get.
     lost: watch::Sender<Option<SegmentName>>,
+    /// What an uploader found in its store.
+    rollback: watch::Sender<Option<Rollback>>,
     /// Kept here because the count goes on from one watch to the next.
     silences: Arc<Mutex<Silences>>,
 }
@@ -76,6 +81,7 @@ pub async fn record(settings: Arc<Settings>, link: Arc<Link>, stop: &Cancellatio
         link,
         progress,
         lost: watch::Sender::new(None),
+        rollback: watch::Sender::new(None),
         silences: Arc::default(),
     };
 
@@ -126,6 +132,11 @@ impl Shared {
             change(progress);
             *progress != before
         })
+    }
+
+    /// Where uploads are noted: apart from the runs' notes, or a run would abort what is being sent.
+    fn journals(&self) -> PathBuf {
+        self.settings.state_dir.join("uploads/.changelog")
     }
 
     fn silences(&self) -> MutexGuard<'_, Silences> {

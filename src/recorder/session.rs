@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::follow::{Follower, Halt};
 use super::scribe::Scribe;
-use super::{Phase, Shared};
+use super::{Phase, Shared, rollback};
 use crate::changelog::{BaseNeeded, Cause, Digester, Listing, SegmentName, Timeline, Tip, Writer};
 use crate::durable::blocking;
 use crate::etcd::{self, Asker, Freshness, Member};
@@ -42,11 +42,14 @@ pub async fn keep_up(
     let (mut log, mut broke, mut delay) = (None, None, RETRY_DELAY.0);
     while !stop.is_cancelled() {
         let start = Instant::now();
+        let is_first = *shared.link.phase.borrow() == Phase::Starting;
+        let (sealed, has_followed) = (&sealed, false);
         let mut session =
-            Session { shared, sealed: &sealed, broke: &mut broke, stop, has_followed: false };
+            Session { shared, sealed, broke: &mut broke, stop, is_first, has_followed };
         let result = Box::pin(session.run(&mut log)).await;
         let has_worked = session.has_followed && start.elapsed() >= WORKED;
         delay = if has_worked { RETRY_DELAY.0 } else { (delay * 2).min(RETRY_DELAY.1) };
+        let is_break = matches!(result, Err(Halt::Broke(_)));
         match result {
             Ok(()) => {}
             Err(Halt::Broke(cause)) => broke = Some(cause),
@@ -57,7 +60,10 @@ pub async fn keep_up(
                 shared.report(&StoreName::local(), Some(text::one_line(&format!("{error:#}"))));
             }
         }
-        shared.enter(Phase::Idle);
+        // At the start, the first run waits for the timeline that is about to begin.
+        if !(is_first && is_break) {
+            shared.enter(Phase::Idle);
+        }
         stop.run_until_cancelled(tokio::time::sleep(delay)).await;
     }
 }
@@ -68,6 +74,7 @@ struct Session<'a> {
     /// What an earlier session found.
     broke: &'a mut Option<Cause>,
     stop: &'a CancellationToken,
+    is_first: bool,
     has_followed: bool,
 }
 
@@ -100,10 +107,10 @@ impl Session<'_> {
         let (Log { mut scribe, digester, whole_since, .. }, tip) =
             self.resume(log, &member, &position).await?;
         let need = BaseNeeded { timeline: tip.timeline.clone(), revision: whole_since };
-        self.shared.enter(Phase::Recording(Box::new(need)));
 
         let (orders, queue) = mpsc::channel(ORDERS_QUEUED);
-        let follower = Follower::new(self.shared, &digester, Asker::new(&member), &tip, orders);
+        let asker = Asker::new(&member);
+        let follower = Follower::new(self.shared, &digester, asker, (&tip, need), orders);
         let write = blocking(move || scribe.serve(tip, queue).map(|tip| (scribe, tip)));
         let (followed, written) = tokio::join!(follower.run(&member, self.stop), write);
         let (scribe, tip) = match written {
@@ -133,10 +140,14 @@ impl Session<'_> {
 
         let settings = &self.shared.settings;
         let folder = store::Options::Folder(settings.snapshot_dir.clone());
-        let listing =
-            Listing::list(&Store::open(StoreName::local(), &folder, &settings.state_dir)).await?;
-        let cluster = settings.cluster_name.clone();
-        let newest = listing.newest(&settings.node_name, cluster.as_ref()).cloned();
+        let local = Store::open(StoreName::local(), &folder, &settings.state_dir);
+        let mut listing = Listing::list(&local).await?;
+        let newest = listing.newest(&settings.node_name, settings.cluster_name.as_ref()).cloned();
+        if let Some(timeline) = newest.as_ref().filter(|_| self.is_first) {
+            let fetch = rollback::fetch_last_segment(self.shared, &local, &listing, timeline.id);
+            self.stop.run_until_cancelled(Box::pin(fetch)).await;
+            listing = Listing::list(&local).await?;
+        }
         let open = move || {
             let mut tip = newest.map(|timeline| scribe.writer.tip(&listing, &timeline));
             let mut whole_since = 0;

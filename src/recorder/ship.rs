@@ -13,6 +13,7 @@ use tracing::{debug, warn};
 
 use super::Shared;
 use super::owed::{self, Comparison};
+use super::rollback::Rollback;
 use crate::changelog::{Broken, Listing, Mark, SegmentName, Timeline, TimelineId};
 use crate::index::Catalog;
 use crate::model::{StoreName, text};
@@ -36,8 +37,7 @@ struct Shipper<'a> {
 /// Ends when no more segments can come, and all have been sent.
 pub async fn to(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentName>) {
     let Some(remote) = shared.settings.stores.get(name) else { return };
-    // Apart from the runs' notes, or a run would abort what is being sent here.
-    let journals = shared.settings.state_dir.join("uploads/.changelog");
+    let journals = shared.journals();
     let folder = store::Options::Folder(shared.settings.snapshot_dir.clone());
     let mut delay = RETRY_DELAY.0;
     loop {
@@ -96,6 +96,12 @@ impl Shipper<'_> {
         };
         if let Err(error) = self.store.clear_leftovers().await {
             debug!("change log: {error}");
+        }
+        let settings = &self.shared.settings;
+        let current = here.newest(&settings.node_name, settings.cluster_name.as_ref());
+        let both = current.zip(there.as_ref());
+        if let Some(found) = both.and_then(|(own, there)| Rollback::find(own.id, &here, there)) {
+            self.shared.rollback.send_replace(Some(found));
         }
         self.described =
             there.iter().flat_map(|listing| listing.timelines.keys()).copied().collect();

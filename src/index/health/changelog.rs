@@ -120,18 +120,24 @@ fn why_the_end_is_out_of_reach(
 ) -> Option<String> {
     // A log that has not begun is overdue instead.
     let sent = sent?;
-    let records: Vec<_> = index.records.iter().collect();
-    let is_good = |copy: &Record| copy.status == Status::Successful && is_within_reach(copy, store);
+    let records: Vec<_> =
+        index.records.iter().filter(|copy| is_within_reach(copy, store)).collect();
+    let is_good = |copy: &Record| copy.status == Status::Successful;
     let chart =
         Chart::new(&[listing], &records, settings.viewpoint(), is_good).about_this_cluster();
     if chart.newest_snapshot().is_none() {
         return Some(format!(
-            "store {store} has no snapshot of the current history for the log to start from"
+            "store {store} has no snapshot to start from, or has those of several clusters"
         ));
     }
     let why = match chart.routes_to_the_end().as_deref() {
         Err(refusal) => refusal.to_string(),
-        Ok([best, ..]) if best.to >= sent.revision => best.doubt()?.to_string(),
+        Ok([best, ..]) if best.to >= sent.revision => match best.recorded_twice() {
+            Some(revision) => format!(
+                "those from {revision} on were recorded twice, and may differ; the next snapshot fixes that"
+            ),
+            None => best.doubt()?.to_string(),
+        },
         Ok(_) => format!(
             "it was sent revision {}, but no snapshot and segments there lead to it",
             sent.revision

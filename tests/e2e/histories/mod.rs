@@ -10,6 +10,7 @@ mod log;
 mod losses;
 mod namesakes;
 mod released;
+mod rollbacks;
 mod strangers;
 
 use std::fs;

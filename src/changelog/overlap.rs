@@ -1,0 +1,95 @@
+//! Revisions that one timeline recorded twice.
+//!
+//! A node whose disk is rolled back goes on with its timeline from an earlier point. If etcd was
+//! rolled back with it, the two records differ, and only their contents show that.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::StreamExt;
+use prost::Message;
+
+use super::{Broken, Listings, OpenError, Segment, SegmentName};
+use crate::archive::Keys;
+use crate::durable::blocking;
+use crate::model::Fingerprint;
+
+/// Segments of one timeline that share revisions, in order.
+#[derive(Debug, PartialEq)]
+pub struct Overlap {
+    pub segments: Vec<SegmentName>,
+    /// They hold the revisions after the first, up to the second.
+    pub revisions: (u64, u64),
+}
+
+impl Overlap {
+    /// Those in one timeline's sorted `segments`.
+    pub fn find<'a>(segments: impl IntoIterator<Item = &'a SegmentName>) -> Vec<Self> {
+        let mut rows = Vec::<Self>::new();
+        for name in segments.into_iter().filter(|name| name.after.revision < name.end.revision) {
+            let (after, end) = (name.after.revision, name.end.revision);
+            match rows.last_mut().filter(|row| after < row.revisions.1) {
+                Some(row) => {
+                    row.segments.push(*name);
+                    row.revisions.1 = end.max(row.revisions.1);
+                }
+                None => rows.push(Self { segments: vec![*name], revisions: (after, end) }),
+            }
+        }
+        rows.retain(|row| row.segments.len() > 1);
+        rows
+    }
+
+    /// Whether replaying the revisions after `from` up to `to` would use any of it.
+    pub fn touches(&self, from: u64, to: u64) -> bool {
+        self.revisions.0 < to && from < self.revisions.1
+    }
+
+    /// Whether it looks like one segment that was seen again as it grew.
+    pub fn is_one_segment(&self) -> bool {
+        let grew = |a: &SegmentName, b: &SegmentName| a.after == b.after && a.end.at <= b.end.at;
+        self.segments.is_sorted_by(grew)
+    }
+
+    /// Fails if two segments give a revision up to `to` different contents. One that cannot be read
+    /// is left to the replay, which may not need it.
+    pub(super) async fn check(
+        &self,
+        listings: &Listings<'_>,
+        keys: &Arc<Keys>,
+        to: u64,
+    ) -> anyhow::Result<()> {
+        let needed = self.segments.iter().filter(|name| name.after.revision < to);
+        let mut reads = listings.read_all(needed.copied().collect());
+        let mut seen = BTreeMap::new();
+        while let Some((name, segment)) = reads.next().await {
+            let segment = match segment {
+                Err(error) if error.is::<Broken>() => continue,
+                segment => segment?,
+            };
+            let keys = Arc::clone(keys);
+            seen = seen.split_off(&name.after.revision);
+            for (revision, contents) in blocking(move || fingerprints(&segment, &keys)).await? {
+                let (known, first) = *seen.entry(revision).or_insert((contents, name));
+                anyhow::ensure!(
+                    known == contents || revision > to,
+                    "revision {revision} is ambiguous, since etcd was rolled back together with a node's disk: the segments {first} and {name} differ in it; restore a snapshot without the log, or stop at revision {}",
+                    revision - 1
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Of what each revision changed.
+fn fingerprints(segment: &Segment, keys: &Keys) -> Result<Vec<(u64, Fingerprint)>, OpenError> {
+    let mut all = Vec::new();
+    for batch in segment.batches(keys) {
+        all.extend(batch?.revisions.into_iter().map(|revision| {
+            let changes = revision.changes.iter().flat_map(Message::encode_length_delimited_to_vec);
+            (revision.number, Fingerprint::of(&changes.collect::<Vec<_>>()))
+        }));
+    }
+    Ok(all)
+}

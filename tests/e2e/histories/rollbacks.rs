@@ -1,0 +1,103 @@
+//! A node's disk goes back to an earlier state, as with the snapshot of a virtual machine.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{LOG, Offsite, alarm_on, alarms, put_offsite, record, who};
+use crate::changelog::{Recording, export, timelines};
+use crate::lab::{Etcd, Node};
+
+fn copy(from: &Path, to: &Path) {
+    fs::remove_dir_all(to).ok();
+    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
+}
+
+/// Records three revisions and rolls them back, in etcd too if `with_etcd`. The daemon is left stopped.
+/// Returns the last of them.
+fn roll_back(rig: &mut Recording, with_etcd: bool) -> u64 {
+    put_offsite(rig, "/who", "common");
+    let mut folders = vec![rig.node.path("state"), rig.node.snapshot("")];
+    folders.extend(with_etcd.then(|| rig.etcd.members[0].data_dir.clone()));
+    let image = tempfile::tempdir().unwrap();
+    let mut pairs: Vec<(PathBuf, PathBuf)> = (folders.into_iter().enumerate())
+        .map(|(number, folder)| (folder, image.path().join(number.to_string())))
+        .collect();
+    let transfer = |rig: &mut Recording, pairs: &[(PathBuf, PathBuf)]| {
+        rig.stop();
+        rig.etcd.stop(0);
+        for (from, to) in pairs {
+            copy(from, to);
+        }
+        rig.etcd.restart(0);
+    };
+    transfer(rig, &pairs);
+    rig.resume();
+    let end = ["old-1", "old-2", "old-3"].map(|value| put_offsite(rig, "/who", value))[2];
+    pairs = pairs.into_iter().map(|(live, saved)| (saved, live)).collect();
+    transfer(rig, &pairs);
+    end
+}
+
+fn start(offsite: &Offsite) -> (Recording, Node) {
+    let config = offsite.config(LOG);
+    (record(Etcd::start(), "cp-1", &config), Node::named("spare", "unix://none", &config))
+}
+
+#[test]
+fn a_rollback_of_etcd_and_the_disk_ends_the_history_and_keeps_its_log() {
+    let offsite = Offsite::new();
+    let (mut rig, blank) = start(&offsite);
+    let (base, end) = (rig.node.files().remove(0), roll_back(&mut rig, true));
+    for value in ["new-1", "new-2", "new-3", "new-4"] {
+        rig.etcd.put("/who", value);
+    }
+    rig.resume();
+    rig.daemon().wait_for_log("since the cluster was restored or replaced", 1);
+    rig.daemon().wait_for_log(" saved ", 1);
+    put_offsite(&rig, "/who", "new-5");
+
+    alarm_on(&rig.node, &base);
+    for node in [&rig.node, &blank] {
+        assert_eq!(who(node, "latest --to-revision end"), "new-5");
+        assert_eq!(who(node, &format!("{base} --to-revision end")), "old-3");
+        export(node, &format!("latest --to-revision {end}")).exits(1).says("ambiguous");
+    }
+}
+
+#[test]
+fn a_rollback_of_the_disk_alone_breaks_nothing() {
+    let offsite = Offsite::new();
+    let (mut rig, blank) = start(&offsite);
+    let end = roll_back(&mut rig, false);
+    rig.resume();
+    put_offsite(&rig, "/who", "later");
+
+    assert_eq!((timelines(&rig.node), alarms(&rig.node)), (1, vec![]));
+    assert_eq!(who(&blank, "latest --to-revision end"), "later");
+    assert_eq!(who(&blank, &format!("latest --to-revision {end}")), "old-3");
+}
+
+#[test]
+fn two_records_of_a_revision_are_never_mixed_when_the_store_was_down_at_the_rollback() {
+    let offsite = Offsite::new();
+    let (mut rig, blank) = start(&offsite);
+    let (base, end) = (rig.node.files().remove(0), roll_back(&mut rig, true));
+    offsite.while_down(|| {
+        rig.resume();
+        for value in ["new-1", "new-2", "new-3", "new-4"] {
+            rig.put("/who", value);
+        }
+    });
+    rig.daemon().wait_for_log("since the node's disk was rolled back", 1);
+    rig.daemon().wait_for_log(" saved ", 1);
+    put_offsite(&rig, "/who", "new-5");
+
+    for node in [&rig.node, &blank] {
+        assert_eq!(who(node, "latest --to-revision end"), "new-5");
+        let refusal = export(node, &format!("{base} --to-revision {end}")).exits(1);
+        refusal.says("rolled back").says(&format!("stop at revision {}", end - 3));
+        assert_eq!(who(node, &format!("{base} --to-revision {}", end - 3)), "common");
+    }
+    rig.node.ok("status");
+}
