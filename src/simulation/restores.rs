@@ -56,8 +56,8 @@ impl<'a> View<'a> {
         Some(self.world.truth.data(history, revision))
     }
 
-    /// All that the cluster is on record to have had at `revision`.
-    fn at(&self, cluster: usize, revision: u64) -> BTreeSet<Data> {
+    /// All that the cluster is on record to have had at `revision`, as seen from its history `own`.
+    fn at(&self, (cluster, own): (usize, HistoryNumber), revision: u64) -> BTreeSet<Data> {
         let (truth, mut ranges) = (&self.world.truth, BTreeMap::new());
         let starts =
             self.snapshots().map(|(history, end)| (history, truth.histories[history].start.0, end));
@@ -76,6 +76,9 @@ impl<'a> View<'a> {
         });
         // Only a snapshot shows for certain that a history is another, and this cluster's.
         ranges.retain(|history, _| self.snapshots().any(|(known, _)| known == *history));
+        if ranges.contains_key(&own) {
+            ranges.retain(|history, _| truth.can_be_related(own, *history));
+        }
         ranges.keys().map(|history| truth.data(*history, revision)).collect()
     }
 
@@ -160,7 +163,7 @@ impl World {
         let revision = (near + 1).saturating_sub(pick % 4).max(1);
         let at = chart.routes_to(revision).ok();
         if let Some(route) = at.as_ref().map(|routes| &routes[0]) {
-            let (data, all) = (view.follow(route), view.at(cluster, revision));
+            let (data, all) = (view.follow(route), view.at((cluster, history), revision));
             // A cluster that has fallen silent looks like a predecessor, so that comes with a warning.
             let may_be =
                 view.cluster_of(data.0) <= cluster || chart.is_of_an_earlier_history(route.base);

@@ -144,6 +144,13 @@ impl Truth {
         self.histories[etcd.history].cluster
     }
 
+    /// Whether anything shows that two histories are of one cluster. Nothing does if it moved to
+    /// other machines, and those never saw a snapshot from before.
+    pub fn can_be_related(&self, a: HistoryNumber, b: HistoryNumber) -> bool {
+        let peers = |history| Some(self.seen.iter().find(|etcd| etcd.history == history)?.peers);
+        peers(a) == peers(b) || self.met.contains(&(a, b)) || self.met.contains(&(b, a))
+    }
+
     /// Fewer than a real snapshot has, so that raft has more to prove.
     pub fn samples(&self, etcd: &Etcd) -> Vec<Sample> {
         let sample = |revision| {
