@@ -25,10 +25,13 @@ fn two_gibibytes_under_writes_leave_etcd_before_the_upload_starts_in_flat_memory
     let node = Node::new(etcd.url(), &proxy.store());
     etcd.fill(2048, value);
 
-    let (url, at_first_request) = (etcd.url().to_owned(), Arc::new(OnceLock::new()));
-    let seen = Arc::clone(&at_first_request);
-    proxy.rule(move |_| {
-        seen.get_or_init(|| lab::etcd::counter(&url, FINISHED_STREAMS));
+    let (url, at_first_write) = (etcd.url().to_owned(), Arc::new(OnceLock::new()));
+    let seen = Arc::clone(&at_first_write);
+    proxy.rule(move |request| {
+        // A run lists the store before it takes the snapshot.
+        if !request.method.is_safe() {
+            seen.get_or_init(|| lab::etcd::counter(&url, FINISHED_STREAMS));
+        }
         Action::Trickle(4 << 20)
     });
     let done = AtomicBool::new(false);
@@ -46,7 +49,7 @@ fn two_gibibytes_under_writes_leave_etcd_before_the_upload_starts_in_flat_memory
         peak_mebibytes(daemon.process.child.id())
     });
 
-    assert_eq!(at_first_request.get(), Some(&1));
+    assert_eq!(at_first_write.get(), Some(&1));
     // Loose, since this is a debug build; a copy of the database or the file would not fit.
     assert!(peak < 96, "{peak} MiB");
     assert!(node.index()["records"][0]["databaseSize"].as_u64().unwrap() > 2 << 30);
