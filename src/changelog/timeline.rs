@@ -10,8 +10,6 @@ use crate::lineage::Trace;
 use crate::model::{ClusterName, NodeName, Position, Record, Status, TimelineId, versioned};
 
 const VERSION: u64 = 1;
-/// Only a restore's bump moves the revision this far.
-const BUMP: u64 = 100_000_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -89,7 +87,7 @@ impl Timeline {
     pub fn is_left_by(&self, end: u64, cluster_id: &str, position: &Position) -> bool {
         cluster_id != self.cluster_id
             || !position.can_follow(&self.position())
-            || position.revision.checked_sub(end).is_none_or(|behind| behind >= BUMP)
+            || position.revision.checked_sub(end).is_none_or(|behind| behind >= Position::BUMP)
     }
 
     /// Whether it is the same node's next timeline after `other`.

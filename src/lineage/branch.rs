@@ -9,8 +9,6 @@ use crate::model::{HistoryId, Position, Provenance, Record, Sample};
 
 /// Two nodes' clocks may differ by this much before a lower revision counts as a rollback.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
-/// Only a restore's bump moves the revision this far between two snapshots.
-const BUMP: u64 = 100_000_000;
 
 /// Snapshots that carry one history ID, or that carry none and follow each other without a break.
 pub struct Branch<'a> {
@@ -106,7 +104,7 @@ impl<'a> Branch<'a> {
         let mut higher =
             self.snapshots.iter().rev().take_while(|copy| revision(copy) > revision(next));
         !higher.any(|copy| went_back(copy, next))
-            && revision(next).saturating_sub(revision(last)) < BUMP
+            && revision(next).saturating_sub(revision(last)) < Position::BUMP
             && !traces.iter().any(is_restore)
     }
 

@@ -66,6 +66,9 @@ pub struct Position {
 }
 
 impl Position {
+    /// Only a restore's bump moves the revision this far between two looks at etcd.
+    pub const BUMP: u64 = 100_000_000;
+
     /// Of an etcd of which only the revision is known.
     pub fn at(revision: u64) -> Self {
         let lowest = 0i64.saturating_sub_unsigned(revision);

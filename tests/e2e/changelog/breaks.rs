@@ -153,10 +153,7 @@ fn snapshots_for_a_log_that_keeps_breaking_push_out_only_each_other() {
     let mut rig = Recording::start("keep = 1");
     let scheduled = rig.node.files().remove(0);
     for _ in 0..2 {
-        rig.stop();
-        rig.etcd.put("/key", "lost");
-        rig.etcd.ctl(&format!("compact {}", rig.etcd.put("/key", "compacted")));
-        rig.resume();
+        rig.break_by_compaction();
         rig.daemon().wait_for_log(" saved ", 1);
     }
     assert_eq!((rig.node.files().len(), rig.node.files().remove(0)), (2, scheduled));

@@ -53,6 +53,14 @@ impl Recording {
         self.daemon = Some(self.node.daemon());
     }
 
+    /// Restarts the daemon after etcd has compacted a revision that it missed.
+    pub fn break_by_compaction(&mut self) {
+        self.stop();
+        self.etcd.put("/key", "lost");
+        self.etcd.ctl(&format!("compact {}", self.etcd.put("/key", "compacted")));
+        self.resume();
+    }
+
     /// Returns its revision, once a complete segment ends with it.
     pub fn put(&self, key: &str, value: &str) -> u64 {
         let revision = self.etcd.put(key, value);

@@ -42,10 +42,7 @@ fn a_log_that_waits_for_its_base_is_unhealthy_until_it_can_be_restored() {
     let mut rig = record(Etcd::start(), "cp-1", &config);
     fs::write(&hold, "").unwrap();
     for _ in 0..6 {
-        rig.stop();
-        rig.etcd.put("/key", "lost");
-        rig.etcd.ctl(&format!("compact {}", rig.etcd.put("/key", "compacted")));
-        rig.resume();
+        rig.break_by_compaction();
         rig.daemon().wait_for_log("needs a snapshot to start from", 1);
     }
     let end = put_offsite(&rig, "/key", "after");

@@ -55,14 +55,20 @@ fn a_released_series_goes_on_with_new_snapshots_and_ages_out() {
     node.ok("status");
 }
 
-#[test]
-fn a_wipe_between_released_snapshots_is_found_and_pinned() {
+/// With the last snapshot from before the wipe.
+fn saved_around_a_wipe() -> (Etcd, Node, String) {
     let mut etcd = Etcd::start();
     let node = Node::new(etcd.url(), &job("keep = 5"));
     etcd.fill(20, |_| Vec::new());
     let [_, last] = ["a", "b"].map(|value| save_as(&node, &etcd, value));
     wipe(&mut etcd);
     save_as(&node, &etcd, "wiped");
+    (etcd, node, last)
+}
+
+#[test]
+fn a_wipe_between_released_snapshots_is_found_and_pinned() {
+    let (etcd, node, last) = saved_around_a_wipe();
     fs::remove_dir_all(node.snapshot(".pins")).unwrap();
     as_released(&node);
     assert_eq!(who(&node, "latest"), "wiped");
@@ -80,12 +86,7 @@ fn a_wipe_between_released_snapshots_is_found_and_pinned() {
 
 #[test]
 fn an_alarm_that_the_release_raised_and_an_operator_lifted_stays_lifted() {
-    let mut etcd = Etcd::start();
-    let node = Node::new(etcd.url(), &job("keep = 5"));
-    etcd.fill(20, |_| Vec::new());
-    let [_, last] = ["a", "b"].map(|value| save_as(&node, &etcd, value));
-    wipe(&mut etcd);
-    save_as(&node, &etcd, "wiped");
+    let (etcd, node, last) = saved_around_a_wipe();
     node.ok(&format!("unpin {last}"));
     as_released(&node);
 
