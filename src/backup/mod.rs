@@ -18,3 +18,4 @@ mod upload;
 pub use report::{Outcome, Saved};
 pub use request::Request;
 pub use run::run;
+pub use upload::upload_backlog;

@@ -63,7 +63,7 @@ impl Request {
             scope: settings.scope_of(&self.job),
             slot_end: self.slot.filter(|_| self.base_for.is_none()).map(|slot| slot.end),
             for_log: self.base_for.is_some(),
-            origin: Some(self.origin),
+            origin: self.origin,
             ..SnapshotInfo::default()
         }
     }

@@ -5,8 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::ensure;
 use futures::future::join_all;
 
+use super::Saved;
+use crate::model::Status;
 use crate::model::{Record, StoreName};
 use crate::repo::Context;
+use crate::repo::housekeeping;
 use crate::repo::index::Event;
 use crate::repo::upload::{Upload, UploadError, attempt};
 use crate::store::{FaultKind, Store};
@@ -43,4 +46,13 @@ pub async fn to_each(
         }
     }
     Ok(uploads)
+}
+
+/// Makes the pending uploads to the stores that a run reached. Without a daemon, nobody else would.
+pub async fn upload_backlog(context: Context<'_>, saved: &Saved) {
+    let index = context.repo.index().await;
+    let is_pending =
+        |store: &StoreName| index.in_store(store).any(|record| record.status == Status::Pending);
+    let stores: Vec<_> = saved.copies().map(|copy| copy.store.clone()).filter(is_pending).collect();
+    housekeeping::catch_up(context, &stores).await;
 }

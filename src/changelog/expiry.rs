@@ -167,7 +167,7 @@ impl Policy<'_> {
     /// from long ago, such as a pinned one, does not hold the log, or that would grow for ever.
     fn first_base(&self, line: &TimelineCoverage, horizon: Timestamp) -> Option<LogPosition> {
         let is_good = |base: &&Record| base.status == Status::Successful;
-        let is_routine = |base: &&Record| base.info.origin == Some(Origin::Job) && !base.pinned;
+        let is_routine = |base: &&Record| base.info.origin == Origin::Job && !base.pinned;
         // On a schedule that is slower than the window, these two are all that it has.
         let good = || line.bases.iter().rev().filter(is_good);
         let newest: Vec<_> = good().filter(is_routine).take(2).chain(good().take(1)).collect();

@@ -47,7 +47,7 @@ fn snapshots(revisions: &[u64]) -> Vec<Record> {
             mark(*revision).at,
             Compression::Zip,
         );
-        let (origin, cluster_id) = (Some(Origin::Job), Some("ab".to_owned()));
+        let (origin, cluster_id) = (Origin::Job, Some("ab".to_owned()));
         let info = SnapshotInfo {
             origin,
             cluster_id,

@@ -1,6 +1,5 @@
 //! `delete`
 
-use anyhow::Context as _;
 use serde::Serialize;
 use tracing::error;
 
@@ -8,9 +7,7 @@ use super::exit::{Exit, Usage};
 use super::output::table;
 use super::session::{self, Session};
 use crate::model::{JobName, NodeName, SnapshotName, Status, StoreName};
-use crate::repo::Context;
 use crate::repo::delete::{Selection, delete};
-use crate::sys::signals;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,14 +64,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         ))
         .into());
     }
-    let stop = signals::cancel_on_termination()?;
-    let run_lock = session::wait_for_run_lock(settings, &stop).await?;
-    let context =
-        Context { repo: &repo, run_lock: &run_lock, progress: &session.bars, stop: &stop };
-    let report = stop
-        .run_until_cancelled(delete(context, &selection, &stores))
-        .await
-        .context("interrupted")??;
+    let report =
+        repo.with_run_lock(&session.bars, async |cx| delete(cx, &selection, &stores).await).await?;
 
     let lines: Vec<_> = (report.copies.iter())
         .map(|(copy, result)| Line {

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::exit::Exit;
 use super::session::Session;
-use super::snapshot_arg::{Purpose, SnapshotArg};
+use super::snapshot_arg::SnapshotArg;
 use super::target_arg::TargetArg;
 use crate::db::{HASH_SIZE, HashCheck};
 use crate::repo::included;
-use crate::restore::{History, Reading};
+use crate::restore::{History, Purpose, Reading};
 use crate::sys::{durable, text};
 
 #[derive(clap::Args)]

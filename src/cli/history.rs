@@ -9,12 +9,13 @@ use serde_with::skip_serializing_none;
 use tracing::{info, warn};
 
 use super::exit::Exit;
-use super::keyspace_arg::{KeyspaceArg, OpenKeyspace, shown_value};
+use super::keyspace_arg::{KeyspaceArg, shown_value};
 use super::output::{cell, table_with_optional_end};
 use super::session::Session;
 use super::snapshot_arg::{SnapshotRef, as_option};
 use crate::changelog::TimelineId;
 use crate::restore::Finder;
+use crate::restore::inspect::OpenKeyspace;
 use crate::restore::inspect::history::{Change, History};
 use crate::sys::durable::blocking;
 use crate::sys::text;

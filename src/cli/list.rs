@@ -7,7 +7,7 @@ use tracing::{error, info};
 use super::exit::Exit;
 use super::output::{cell, table};
 use super::session::{self, Session};
-use crate::model::{ClusterName, JobName, Owner, Record, Status, StoreName};
+use crate::model::{ClusterName, JobName, Origin, Owner, Record, Status, StoreName};
 use crate::repo::index;
 use crate::sys::text;
 
@@ -73,7 +73,8 @@ fn render(records: &[&Record], cluster: Option<&ClusterName>) -> String {
             let next = notes.len() + 1;
             format!(" [{}]", notes.entry(note).or_insert(next))
         });
-        let is_unchecked = record.status == Status::Successful && record.info.origin.is_none();
+        let is_unchecked =
+            record.status == Status::Successful && record.info.origin == Origin::NoManifest;
         let status = if is_unchecked { "unchecked".to_owned() } else { record.status.to_string() };
         let marks = [(record.pinned, ",pinned"), (record.held.is_some(), ",held")]
             .map(|(applies, mark)| if applies { mark } else { "" });

@@ -1,14 +1,12 @@
 //! `pin` and `unpin`
 
-use anyhow::Context as _;
 use serde_json::json;
 use tracing::error;
 
 use super::exit::Exit;
-use super::session::{self, Session};
+use super::session::Session;
 use crate::model::{PinState, SnapshotName};
-use crate::repo::{Context, pins};
-use crate::sys::signals;
+use crate::repo::pins;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,12 +16,8 @@ pub struct Args {
 
 pub async fn run(Args { name }: Args, state: PinState, session: &Session) -> anyhow::Result<Exit> {
     let repo = session.repo().await?;
-    let stop = signals::cancel_on_termination()?;
-    let run_lock = session::wait_for_run_lock(repo.settings(), &stop).await?;
-    let context =
-        Context { repo: &repo, run_lock: &run_lock, progress: &session.bars, stop: &stop };
-    let set = stop.run_until_cancelled(Box::pin(pins::set(context, &name, state)));
-    let pins::Report { written, errors } = set.await.context("interrupted")??;
+    let pins::Report { written, errors } =
+        repo.with_run_lock(&session.bars, async |cx| pins::set(cx, &name, state).await).await?;
 
     let pinned = state == PinState::Pinned;
     session.output.print(&json!({"name": name, "pinned": pinned, "stores": written}), || {

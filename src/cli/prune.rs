@@ -1,6 +1,5 @@
 //! `prune`
 
-use anyhow::Context as _;
 use serde::Serialize;
 use tracing::error;
 
@@ -9,8 +8,8 @@ use super::output::table;
 use super::session::{self, Session};
 use crate::model::{JobName, Record, SnapshotName, StoreName};
 use crate::policy::retention::Keep;
+use crate::repo::index;
 use crate::repo::prune::{Foreign, Mode, Outcome, PruneTarget, Pruner, Verdict};
-use crate::repo::{Context, index};
 use crate::settings::Settings;
 use crate::sys::signals;
 
@@ -66,25 +65,15 @@ enum Action {
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let repo = session.repo().await?;
     let targets = args.targets(repo.settings())?;
-    let stop = signals::cancel_on_termination()?;
-    let run_lock = if args.dry_run {
-        None
+    let foreign = if args.adopt { Foreign::Adopt } else { Foreign::Leave };
+    let (repo, progress) = (&repo, &session.bars);
+    let prune =
+        async |mode: Mode<'_>| Ok(Pruner { repo, progress, foreign, mode }.prune(&targets).await);
+    let outcomes = if args.dry_run {
+        signals::unless_stopped(&signals::cancel_on_termination()?, prune(Mode::DryRun)).await?
     } else {
-        Some(session::wait_for_run_lock(repo.settings(), &stop).await?)
+        repo.with_run_lock(progress, async |cx| prune(Mode::Command(cx)).await).await?
     };
-    let (repo, progress, stop) = (&repo, &session.bars, &stop);
-    let mode = run_lock
-        .as_ref()
-        .map_or(Mode::DryRun, |run_lock| Mode::Command(Context { repo, run_lock, progress, stop }));
-    let pruner = Pruner {
-        repo,
-        progress,
-        foreign: if args.adopt { Foreign::Adopt } else { Foreign::Leave },
-        mode,
-    };
-    let outcomes = stop.run_until_cancelled(pruner.prune(&targets)).await;
-    repo.save().await;
-    let outcomes = outcomes.context("interrupted")?;
 
     let report: Vec<_> = targets
         .iter()

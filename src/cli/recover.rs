@@ -8,13 +8,14 @@ use serde::Serialize;
 use tracing::warn;
 
 use super::exit::Exit;
-use super::keyspace_arg::{KeyspaceArg, OpenKeyspace};
+use super::keyspace_arg::KeyspaceArg;
 use super::output::table;
 use super::session::Session;
 use super::snapshot_arg::as_option;
 use super::target_arg::TargetArg;
 use crate::etcd::{self, Freshness};
 use crate::kubernetes::{Namespace, NamespaceName};
+use crate::restore::inspect::OpenKeyspace;
 use crate::restore::recover::{Action, Item, Leased, Plan, Selection};
 use crate::sys::{signals, text};
 
@@ -78,16 +79,11 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         let live = etcd::pick(&options, Freshness::Proven).await?;
         anyhow::Ok((Plan::new((keyspace, revision), &selection, leased, &live).await?, live))
     };
-    let (mut plan, live) =
-        stop.run_until_cancelled(Box::pin(plan)).await.context("interrupted")??;
+    let (mut plan, live) = signals::unless_stopped(&stop, plan).await?;
 
     let mut result = Ok(());
     if args.apply {
-        result = stop
-            .run_until_cancelled(Box::pin(plan.apply(&live)))
-            .await
-            .context("interrupted")
-            .flatten();
+        result = signals::unless_stopped(&stop, plan.apply(&live)).await;
     } else if let Some(obstacle) = &plan.obstacle {
         warn!("{obstacle}");
     }

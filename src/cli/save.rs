@@ -12,7 +12,7 @@ use crate::backup::{self, Outcome, Request, Saved, hooks};
 use crate::etcd::Freshness;
 use crate::model::{JobName, Record, Status, StoreName, check_metadata};
 use crate::monitor::metrics::View;
-use crate::repo::{Context, Repository, RunLock, housekeeping};
+use crate::repo::{Context, Repository, RunLock};
 use crate::settings::Settings;
 use crate::sys::signals;
 
@@ -73,15 +73,13 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let repo = Repository::open(Arc::clone(&settings)).await?;
     let stop = signals::cancel_on_termination()?;
     let run_lock = if args.no_wait {
-        let Ok(run_lock) =
-            tokio::time::timeout(session::MOMENT, RunLock::wait(&repo.settings().state_dir)).await
-        else {
-            error!("busy: another run is under way; try again, or leave out --no-wait");
-            return Ok(Exit::Busy);
-        };
-        run_lock?
+        RunLock::unless_busy(&settings.state_dir).await?
     } else {
-        session::wait_for_run_lock(repo.settings(), &stop).await?
+        Some(RunLock::wait_aloud(&settings.state_dir, &stop).await?)
+    };
+    let Some(run_lock) = run_lock else {
+        error!("busy: another run is under way; try again, or leave out --no-wait");
+        return Ok(Exit::Busy);
     };
 
     let context =
@@ -90,7 +88,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let exit = match &outcome {
         Outcome::Saved(saved) => {
             let printed = print(saved, session);
-            upload_backlog(context, saved).await;
+            backup::upload_backlog(context, saved).await;
             printed.map(|()| exit(saved, request.freshness))
         }
         Outcome::Failed { message, .. } | Outcome::Skipped(message) => fail(message, session),
@@ -134,15 +132,6 @@ impl Args {
         }
         Ok(request)
     }
-}
-
-/// Without a daemon, nobody else would make the uploads that an outage left pending.
-async fn upload_backlog(context: Context<'_>, saved: &Saved) {
-    let index = context.repo.index().await;
-    let is_pending =
-        |store: &StoreName| index.in_store(store).any(|record| record.status == Status::Pending);
-    let stores: Vec<_> = saved.copies().map(|copy| copy.store.clone()).filter(is_pending).collect();
-    housekeeping::catch_up(context, &stores).await;
 }
 
 fn exit(saved: &Saved, freshness: Freshness) -> Exit {

@@ -2,22 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
-
-use anyhow::Context;
-use tokio_util::sync::CancellationToken;
-use tracing::info;
 
 use super::exit::Usage;
 use super::output::Output;
 use super::progress::Bars;
 use crate::config::{self, Config};
 use crate::model::{JobName, StoreName};
-use crate::repo::{Repository, RunLock};
+use crate::repo::Repository;
 use crate::settings::{Job, Settings};
-
-/// Housekeeping yields within this time, so only a real run counts as something to wait for.
-pub const MOMENT: Duration = Duration::from_millis(500);
 
 /// The global flags, and the way to the configuration and the repository.
 pub struct Session {
@@ -34,21 +26,6 @@ impl Session {
     pub async fn repo(&self) -> anyhow::Result<Repository> {
         Repository::open(Arc::new(self.config()?.settings)).await
     }
-}
-
-pub async fn wait_for_run_lock(
-    settings: &Settings,
-    stop: &CancellationToken,
-) -> anyhow::Result<RunLock> {
-    let wait = stop.run_until_cancelled(RunLock::wait(&settings.state_dir));
-    tokio::pin!(wait);
-    let run_lock = if let Ok(run_lock) = tokio::time::timeout(MOMENT, &mut wait).await {
-        run_lock
-    } else {
-        info!("waiting for the run that is under way");
-        wait.await
-    };
-    Ok(run_lock.context("interrupted")??)
 }
 
 pub fn configured_job<'a>(

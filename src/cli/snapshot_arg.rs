@@ -3,19 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use anyhow::Context;
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::exit::Usage;
 use super::session::{self, Session};
 use crate::archive::Keys;
-use crate::changelog::Refusal;
 use crate::config;
 use crate::db::Membership;
 use crate::model::{JobName, NodeName, StoreName, Target};
 use crate::repo::{Filter, Repository, Selector};
 use crate::restore::resolve::{Place, ResolvedSnapshot, resolve_path};
-use crate::restore::{Finder, Found};
+use crate::restore::{Finder, Purpose};
 use crate::sys::signals;
 
 #[derive(clap::Args)]
@@ -46,15 +44,6 @@ pub struct SnapshotArg {
 pub enum SnapshotRef {
     File(PathBuf),
     Stored(Selector),
-}
-
-/// Why a command wants a point in time.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// The database must end at the target.
-    Restore,
-    /// It only has to hold it.
-    Look,
 }
 
 /// For a command whose own argument is something else.
@@ -140,11 +129,6 @@ impl SnapshotArg {
         session: &Session,
     ) -> anyhow::Result<ResolvedSnapshot> {
         let Some(target) = target else { return self.resolve(session).await };
-        let in_history = if let (Target::Revision(revision), Purpose::Look) = (target, purpose) {
-            Some(revision)
-        } else {
-            None
-        };
         let local = StoreName::local();
         let (selector, from) = match self.reference()? {
             SnapshotRef::Stored(selector) => (selector, self.from.as_ref()),
@@ -155,7 +139,7 @@ impl SnapshotArg {
                         Selector::Named(record.name.clone()),
                         resolved.store_if_ambiguous().await.and(Some(&local)),
                     ),
-                    None if in_history.is_some() => return Ok(resolved),
+                    None if purpose.old_revision(target).is_some() => return Ok(resolved),
                     None => {
                         let advice = format!(
                             "a path has no change log to follow to {target}; give a snapshot's name, or \"latest\""
@@ -169,29 +153,9 @@ impl SnapshotArg {
         session::chosen_stores(repo.settings(), self.from.as_ref())?;
         let keys = self.keys(Some(&repo))?;
         let finder = Finder { repo: &repo, keys: &keys, from, progress: &session.bars };
-        let find = async {
-            let points = finder.points(&selector).await?;
-            match finder.find(&points, target).await {
-                Ok(Found { base, after_base }) => {
-                    info!(
-                        "reading {}, from {} in store {}",
-                        after_base.reached, base.name, base.store
-                    );
-                    anyhow::Ok((base, Some(after_base)))
-                }
-                Err(error) => {
-                    let is_unreachable =
-                        matches!(error.downcast_ref(), Some(Refusal::Unreachable { .. }));
-                    let holder = in_history
-                        .filter(|_| is_unreachable)
-                        .and_then(|at| points.coverage.first_after(at));
-                    Ok((holder.ok_or(error)?.clone(), None))
-                }
-            }
-        };
-        let stop = signals::cancel_on_termination()?;
-        let (base, after_base) =
-            stop.run_until_cancelled(Box::pin(find)).await.context("interrupted")??;
+        let (stop, find) =
+            (signals::cancel_on_termination()?, finder.base_for(&selector, target, purpose));
+        let (base, after_base) = signals::unless_stopped(&stop, find).await?;
         Ok(ResolvedSnapshot { place: Place::Stored(Box::new(base), repo), keys, after_base })
     }
 }

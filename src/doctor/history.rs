@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::Check;
 use crate::lineage::Lineage;
-use crate::model::{JobName, Status, StoreName};
+use crate::model::{JobName, Origin, Status, StoreName};
 use crate::policy::retention::Keep;
 use crate::repo::index::{Index, Reconciled};
 use crate::settings::{Job, Settings};
@@ -56,7 +56,7 @@ fn sharing(settings: &Settings, index: &Index, store: &StoreName) -> Check {
         others.map(ToString::to_string).collect::<BTreeSet<_>>().into_iter().collect();
     let foreign = index
         .in_store(store)
-        .filter(|record| record.status.has_file() && record.info.origin.is_none())
+        .filter(|record| record.status.has_file() && record.info.origin == Origin::NoManifest)
         .count();
     // k3s prunes by name alone, so it would count and delete ours.
     let away_from_k3s =

@@ -19,7 +19,7 @@ fn released(node: &str, minute: i64, cluster_id: &str, revision: u64) -> Record 
     let store = if node == *NODE { StoreName::local() } else { "offsite".parse().unwrap() };
     let info = SnapshotInfo {
         node_name: Some(node),
-        origin: Some(Origin::Job),
+        origin: Origin::Job,
         sha256: Some(Sha256::of(name.to_string().as_bytes())),
         revision: Some(revision),
         cluster_id: Some(cluster_id.to_owned()),

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::versioned::{self, FormatError};
-use super::{SnapshotInfo, SnapshotName, Status};
+use super::{Origin, SnapshotInfo, SnapshotName, Status};
 
 const VERSION: u64 = 1;
 
@@ -73,7 +73,7 @@ impl Manifest {
         let SnapshotInfo {
             job: Some(job),
             node_name: Some(_),
-            origin: Some(_),
+            origin: Origin::Job | Origin::OnDemand | Origin::Adopted,
             size: Some(_),
             sha256: Some(_),
             ..

@@ -72,10 +72,14 @@ pub enum Damage {
     Structure,
 }
 
-/// How a snapshot came to have a manifest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// What made a snapshot, as its manifest says.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Origin {
+    /// The file has no usable manifest, so its job and node are only guessed from its name.
+    #[default]
+    #[serde(skip)]
+    NoManifest,
     Job,
     OnDemand,
     Adopted,
@@ -166,8 +170,8 @@ pub struct SnapshotInfo {
     /// It was taken outside the schedule, for the change log to start from.
     #[serde(skip_serializing_if = "is_default")]
     pub for_log: bool,
-    /// Absent when the file has no manifest; its job and node are then guessed from its name.
-    pub origin: Option<Origin>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub origin: Origin,
     /// Of the stored file.
     pub size: Option<u64>,
     /// Of the stored file.
@@ -220,7 +224,7 @@ impl SnapshotInfo {
 
     /// Whether a manifest proves that this belongs to `cluster`.
     pub fn is_of_cluster(&self, cluster: Option<&ClusterName>) -> bool {
-        self.origin.is_some() && self.other_cluster(cluster).is_none()
+        self.origin != Origin::NoManifest && self.other_cluster(cluster).is_none()
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Context, remove};
 use crate::changelog::Listing;
 use crate::changelog::expiry::Expired;
 use crate::lineage::{HistoryRef, Lineage};
-use crate::model::{JobName, NodeName, Owner, Record, SnapshotName, StoreName};
+use crate::model::{JobName, NodeName, Origin, Owner, Record, SnapshotName, StoreName};
 use crate::repo;
 use crate::settings::Settings;
 use crate::store::{self, Store};
@@ -44,7 +44,7 @@ pub async fn delete(
         bail!("deleted nothing: {name} is pinned; run `etcd-snapshotd unpin {name}` first");
     }
     // A newer manifest may say that the copy is another cluster's, or has more files than we know.
-    for copy in chosen.iter().filter(|copy| copy.info.origin.is_none()) {
+    for copy in chosen.iter().filter(|copy| copy.info.origin == Origin::NoManifest) {
         let (store, name) = (context.repo.store(&copy.store)?, &copy.name);
         // A store that fails here will say so when it is asked to delete.
         if found.error_of(&copy.store).is_none()

@@ -35,7 +35,7 @@ pub fn snapshot(at: u8) -> Record {
         job: Some(job),
         node_name: Some(node),
         cluster_name: Some("prod".parse().unwrap()),
-        origin: Some(Origin::Job),
+        origin: Origin::Job,
         sha256: Some(Sha256::of(&[at])),
         revision: Some(u64::from(at) + 10),
         cluster_id: Some("ab".to_owned()),

@@ -8,12 +8,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::sys::durable::{Lock, blocking};
+use crate::sys::signals;
 
 /// After this, the queue is no longer respected: its head may have been suspended with Ctrl-Z.
 const MAX_QUEUEING: Duration = Duration::from_secs(2);
+/// Housekeeping yields within this time, so only a real run counts as something to wait for.
+const MOMENT: Duration = Duration::from_millis(500);
 /// A store that stays silent for longer than this yields to a run that waits.
 pub const PREEMPTION_GRACE: Duration = Duration::from_secs(5);
 
@@ -50,6 +53,22 @@ impl RunLock {
             run = out_of_order => run?,
         };
         Ok(Self { _run: run, queue, preemption: Preemption::default() })
+    }
+
+    /// Like [`Self::wait`], for a command: it says so if it has to wait, and can be interrupted.
+    pub async fn wait_aloud(state_dir: &Path, stop: &CancellationToken) -> anyhow::Result<Self> {
+        let wait = signals::unless_stopped(stop, async { Ok(Self::wait(state_dir).await?) });
+        tokio::pin!(wait);
+        if let Ok(run_lock) = tokio::time::timeout(MOMENT, &mut wait).await {
+            return run_lock;
+        }
+        info!("waiting for the run that is under way");
+        wait.await
+    }
+
+    /// `None` if a run is under way.
+    pub async fn unless_busy(state_dir: &Path) -> io::Result<Option<Self>> {
+        tokio::time::timeout(MOMENT, Self::wait(state_dir)).await.ok().transpose()
     }
 
     /// Resolves once a job is due or a command waits.

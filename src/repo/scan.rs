@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::index::pins::Pins;
 use super::index::{Index, drills};
 use crate::model::{
-    Damage, DrillReport, JobName, Manifest, ManifestError, Pin, Record, SnapshotInfo, SnapshotName,
-    Status, StoreName,
+    Damage, DrillReport, JobName, Manifest, ManifestError, Origin, Pin, Record, SnapshotInfo,
+    SnapshotName, Status, StoreName,
 };
 use crate::settings::Settings;
 use crate::store::{self, FaultKind, Object, Store};
@@ -82,7 +82,7 @@ pub async fn scan(store: &Store, settings: &Settings, known: &Index) -> Result<S
             old_fingerprints.and_then(|fingerprints| fingerprints.get(&name)) == Some(&fingerprint);
         match old_records.get(&name) {
             // A file that no manifest vouches for gets another look, in case that was a matter of rights.
-            Some(&record) if is_unchanged && record.info.origin.is_some() => {
+            Some(&record) if is_unchanged && record.info.origin != Origin::NoManifest => {
                 records.push(record.clone());
             }
             _ if manifest.is_some() => {

@@ -15,7 +15,7 @@ use std::io;
 
 pub use self::consistency::Inconclusive;
 pub use member::{Request, Restored, restore};
-pub use point::{Finder, Found, LogAfterBase, RestorePoints};
+pub use point::{Finder, Found, LogAfterBase, Purpose, RestorePoints};
 pub use reading::{BadStructure, History, Reading, ReplayMismatch, Suspect};
 use tokio_util::sync::CancellationToken;
 

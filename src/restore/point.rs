@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::archive::Keys;
 use crate::changelog::{
-    Cause, Coverage, FailedRange, Listings, LogPosition, RestorePlan, SegmentReader,
+    Cause, Coverage, FailedRange, Listings, LogPosition, Refusal, RestorePlan, SegmentReader,
 };
 use crate::model::{Record, StoreName, Target};
 use crate::repo::{Repository, Selector};
@@ -42,11 +42,53 @@ pub struct LogAfterBase {
     pub failed_range: Option<FailedRange>,
     /// The newest revision on record, which a client may remember.
     pub highest: u64,
-    /// Then other machines cannot reach the target.
+    /// True if a needed segment is in no remote store, so only this node can restore to the target.
     pub is_local_only: bool,
 }
 
+/// Why a command wants a point in time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The database must end at the target.
+    Restore,
+    /// It only has to hold it.
+    Look,
+}
+
+impl Purpose {
+    /// The target's revision, if a later snapshot that still holds its old versions will do.
+    pub fn old_revision(self, target: Target) -> Option<u64> {
+        if let (Self::Look, Target::Revision(revision)) = (self, target) {
+            Some(revision)
+        } else {
+            None
+        }
+    }
+}
+
 impl<'a> Finder<'a> {
+    /// The snapshot to read for `target`, and the log to replay onto it.
+    pub async fn base_for(
+        &self,
+        selector: &Selector,
+        target: Target,
+        purpose: Purpose,
+    ) -> anyhow::Result<(Record, Option<LogAfterBase>)> {
+        let points = self.points(selector).await?;
+        match self.find(&points, target).await {
+            Ok(Found { base, after_base }) => {
+                info!("reading {}, from {} in store {}", after_base.reached, base.name, base.store);
+                Ok((base, Some(after_base)))
+            }
+            Err(error) if matches!(error.downcast_ref(), Some(Refusal::Unreachable { .. })) => {
+                let later =
+                    purpose.old_revision(target).and_then(|at| points.coverage.first_after(at));
+                Ok((later.ok_or(error)?.clone(), None))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     pub async fn points(&self, selector: &Selector) -> anyhow::Result<RestorePoints<'a>> {
         let (listings, coverage) = selector.coverage(self.repo, self.from).await?;
         Ok(RestorePoints { listings, coverage })

@@ -10,8 +10,10 @@ use tracing::warn;
 
 use super::{LogAfterBase, Reading, Suspect};
 use crate::archive::Keys;
+use crate::changelog;
 use crate::db::HashCheck;
-use crate::model::{Damage, Owner, Record, SnapshotName, Status, StoreName};
+use crate::db::data_dir::DataDir;
+use crate::model::{Damage, Manifest, Owner, Record, SnapshotName, Status, StoreName};
 use crate::repo::index::Event;
 use crate::repo::source::{ReadError, Source};
 use crate::repo::{Repository, Selector};
@@ -80,7 +82,35 @@ impl ResolvedSnapshot {
         }
     }
 
-    pub async fn is_in_a_remote_store(&self) -> bool {
+    /// The highest revision that a client may remember: from the index, the log and the old member.
+    pub async fn highest_revision(&self, target: Option<&DataDir>) -> u64 {
+        let logged = self.after_base.as_ref().map(|after_base| after_base.highest);
+        let mut highest = target.and_then(DataDir::revision).max(logged);
+        if let Some(repo) = self.repo() {
+            let cluster = repo.settings().cluster_name.as_ref();
+            let index = repo.index().await;
+            let records = index.records.iter().filter(|record| record.info.is_of_cluster(cluster));
+            highest = highest.max(
+                records.filter_map(|record| record.info.revision).chain([index.log.head]).max(),
+            );
+        }
+        highest.unwrap_or(0)
+    }
+
+    /// The files that other members need from this disk, if they are to read from store `from`.
+    pub async fn local_only_files(&self, from: Option<&StoreName>) -> Vec<String> {
+        let mut files = Vec::new();
+        if from.is_some_and(StoreName::is_local) || !self.is_in_a_remote_store().await {
+            files.push(self.argument());
+            files.extend(self.record().map(|copy| Manifest::key(&copy.name)));
+        }
+        if self.after_base.as_ref().is_some_and(|after_base| after_base.is_local_only) {
+            files.push(changelog::FOLDER.to_owned());
+        }
+        files
+    }
+
+    async fn is_in_a_remote_store(&self) -> bool {
         let Place::Stored(record, repo) = &self.place else { return false };
         let is_remote_copy = |copy: &Record| {
             copy.is_copy_of(record) && !copy.store.is_local() && copy.status.is_intact()
@@ -151,8 +181,7 @@ impl ResolvedSnapshot {
             );
         }
         let stop = signals::cancel_on_termination()?;
-        let source =
-            stop.run_until_cancelled(self.open(progress)).await.context("interrupted")??;
+        let source = signals::unless_stopped(&stop, self.open(progress)).await?;
         let reserve = self.repo().map_or(Reserve::Bytes(0), |repo| repo.settings().min_free_space);
         let meter = source.meter(verb, progress);
         let reading = Reading {

@@ -153,7 +153,7 @@ impl Settings {
             Scope::Cluster => info.is_of_cluster(self.cluster_name.as_ref()),
         };
         // A job that later takes an on-demand series' name does not get to prune it.
-        let predates_job = info.origin == Some(Origin::OnDemand) && self.jobs.contains_key(job);
+        let predates_job = info.origin == Origin::OnDemand && self.jobs.contains_key(job);
         is_ours
             && record.standing.owner != Owner::OtherCluster
             && record.is_of_job(job)

@@ -86,7 +86,7 @@ impl World {
             node_name: Some(settings.node_name.clone()),
             cluster_name: settings.cluster_name.clone(),
             for_log: series == Series::ForLog,
-            origin: Some(if series == Series::OnDemand { Origin::OnDemand } else { Origin::Job }),
+            origin: if series == Series::OnDemand { Origin::OnDemand } else { Origin::Job },
             sha256: Some(sha256),
             revision: Some(etcd.revision),
             started_at: self.has_log.then_some(now),

@@ -20,12 +20,12 @@ use crate::model::{Record, Scope, StoreName};
 use crate::repo::index::Index;
 use crate::repo::prune::LogExpiry;
 use crate::settings::{Remote, Settings};
-use crate::sys::backoff::Backoff;
+use crate::sys::backoff::{Backoff, Delay};
 
 /// The first run waits this long for the timeline to begin, so that its snapshot is a base too.
 const HEAD_START: Duration = Duration::from_secs(3);
-/// Between the snapshots of a log that keeps breaking, each of which burdens etcd.
-const REST: (Duration, Duration) = (Duration::from_secs(1), Duration::from_hours(1));
+/// The longest rest between the snapshots of a log that keeps breaking, each of which burdens etcd.
+const MAX_REST: Duration = Duration::from_hours(1);
 
 /// The supervisor's handle on the recorder, which also asks for the snapshots that the log needs.
 pub struct Changelog {
@@ -41,7 +41,7 @@ pub struct Changelog {
     taken_for: Option<BaseNeeded>,
     is_taking: bool,
     retry: Backoff,
-    rest: Duration,
+    rest: Delay,
     rests_until: Instant,
 }
 
@@ -63,7 +63,7 @@ impl Changelog {
             taken_for: None,
             is_taking: false,
             retry: Backoff::default(),
-            rest: REST.0,
+            rest: Delay::new(Duration::from_secs(2), MAX_REST),
             rests_until: Instant::now(),
         }
     }
@@ -143,9 +143,8 @@ impl Changelog {
                     (None, Some(now + delay.unwrap_or_default()));
             }
             _ => {
-                let is_calm = now > self.rests_until + REST.1;
-                self.rest = if is_calm { REST.0 } else { (self.rest * 2).min(REST.1) };
-                (self.retry, self.rests_until) = (Backoff::default(), now + self.rest);
+                let rest = self.rest.next(now > self.rests_until + MAX_REST);
+                (self.retry, self.rests_until) = (Backoff::default(), now + rest);
             }
         }
     }

@@ -4,26 +4,48 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-const FIRST_DELAY: Duration = Duration::from_secs(1);
-/// How long a recovered etcd or store can go unnoticed.
-const MAX_DELAY: Duration = Duration::from_mins(5);
+/// The limit is how long a recovered etcd or store can go unnoticed.
+const RUN_DELAY: Delay = Delay::new(Duration::from_secs(1), Duration::from_mins(5));
 
-/// When to try again after failures in a row.
-#[derive(Debug, Default)]
+/// A wait that doubles each time that it is used, up to a limit.
+#[derive(Debug, Clone, Copy)]
+pub struct Delay {
+    first: Duration,
+    limit: Duration,
+    current: Duration,
+}
+
+impl Delay {
+    pub const fn new(first: Duration, limit: Duration) -> Self {
+        Self { first, limit, current: first }
+    }
+
+    /// The next wait. After progress, that is the shortest one again.
+    pub fn next(&mut self, made_progress: bool) -> Duration {
+        let delay = if made_progress { self.first } else { self.current };
+        self.current = (delay * 2).min(self.limit);
+        delay
+    }
+}
+
+/// When to retry a run, or housekeeping, that keeps failing.
+#[derive(Debug)]
 pub struct Backoff {
-    failures: u32,
+    delay: Delay,
     pub retry_at: Option<Instant>,
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self { delay: RUN_DELAY, retry_at: None }
+    }
 }
 
 impl Backoff {
     /// Plans the next attempt, and returns how far off it is. After a long attempt it rests at least
     /// as long, so that retries never keep etcd's read transaction open most of the time.
     pub fn failed(&mut self, now: Instant, attempt_took: Duration) -> Duration {
-        let delay = FIRST_DELAY
-            .saturating_mul(2u32.saturating_pow(self.failures))
-            .min(MAX_DELAY)
-            .max(attempt_took);
-        self.failures = self.failures.saturating_add(1);
+        let delay = self.delay.next(false).max(attempt_took);
         self.retry_at = Some(now + delay);
         delay
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use anyhow::Context;
 use futures::StreamExt;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tokio_util::sync::CancellationToken;
@@ -41,4 +42,12 @@ pub fn cancel_on_termination() -> io::Result<CancellationToken> {
         cancel.cancel();
     });
     Ok(token)
+}
+
+/// Runs `work`, and fails with "interrupted" if `stop` is cancelled first.
+pub async fn unless_stopped<T>(
+    stop: &CancellationToken,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    stop.run_until_cancelled(Box::pin(work)).await.context("interrupted")?
 }

@@ -19,11 +19,12 @@ use crate::changelog::{
 use crate::etcd::{self, Freshness, Member, StatusClient};
 use crate::model::{Position, StoreName, TimelineId};
 use crate::store::{self, Store};
+use crate::sys::backoff::Delay;
 use crate::sys::durable::blocking;
 use crate::sys::text;
 
 const ORDERS_QUEUED: usize = 8;
-const RETRY_DELAY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(5));
+const RETRY_DELAY: Delay = Delay::new(Duration::from_millis(100), Duration::from_secs(5));
 /// A watch that lasted this long has worked, so its end is an election or the like, and no error yet.
 const WORKED: Duration = Duration::from_secs(2);
 /// Without room for this much, catching up would only burden etcd.
@@ -43,7 +44,7 @@ pub async fn keep_up(
     sealed: broadcast::Sender<SegmentName>,
     stop: &CancellationToken,
 ) {
-    let (mut log, mut broke, mut delay) = (None, None, RETRY_DELAY.0);
+    let (mut log, mut broke, mut delay) = (None, None, RETRY_DELAY);
     while !stop.is_cancelled() {
         let start = Instant::now();
         let is_first = *shared.link.phase.borrow() == Phase::Starting;
@@ -52,7 +53,6 @@ pub async fn keep_up(
             Session { shared, sealed, broke: &mut broke, stop, is_first, has_followed };
         let result = Box::pin(session.run(&mut log)).await;
         let has_worked = session.has_followed && start.elapsed() >= WORKED;
-        delay = if has_worked { RETRY_DELAY.0 } else { (delay * 2).min(RETRY_DELAY.1) };
         let is_break = matches!(result, Err(Halt::Broke(_)));
         match result {
             Ok(()) => {}
@@ -68,7 +68,7 @@ pub async fn keep_up(
         if !(is_first && is_break) {
             shared.enter(Phase::Idle);
         }
-        stop.run_until_cancelled(tokio::time::sleep(delay)).await;
+        stop.run_until_cancelled(tokio::time::sleep(delay.next(has_worked))).await;
     }
 }
 

@@ -16,12 +16,13 @@ use super::{Destination, Shared};
 use crate::changelog::{Broken, Listing, LogPosition, SegmentName, Timeline, TimelineId};
 use crate::model::StoreName;
 use crate::store::{self, FaultKind, Store};
+use crate::sys::backoff::Delay;
 use crate::sys::text;
 
 const UPLOADS_AT_ONCE: usize = 3;
 /// This finds segments that the store has lost, and reads its credentials anew.
 const SCAN_INTERVAL: Duration = Duration::from_mins(15);
-const RETRY_DELAY: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(30));
+const RETRY_DELAY: Delay = Delay::new(Duration::from_millis(250), Duration::from_secs(30));
 
 struct Uploader<'a> {
     shared: &'a Shared,
@@ -37,7 +38,7 @@ pub async fn to(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentN
     let Some(remote) = shared.settings.stores.get(name) else { return };
     let journals = shared.journals();
     let folder = store::Options::Folder(shared.settings.snapshot_dir.clone());
-    let mut delay = RETRY_DELAY.0;
+    let mut delay = RETRY_DELAY;
     loop {
         let mut uploader = Uploader {
             shared,
@@ -59,8 +60,7 @@ pub async fn to(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentN
                     return;
                 }
                 let has_moved = shared.place(name).reached != before;
-                delay = if has_moved { RETRY_DELAY.0 } else { (delay * 2).min(RETRY_DELAY.1) };
-                tokio::time::sleep(delay).await;
+                tokio::time::sleep(delay.next(has_moved)).await;
             }
         }
     }

@@ -6,13 +6,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::{Args, highest_revision, summary};
-use crate::changelog;
+use super::{Args, summary};
 use crate::cli::exit::Usage;
 use crate::cli::session::Session;
 use crate::db::data_dir::{Contents, DataDir};
 use crate::db::{HashCheck, Member, Membership};
-use crate::model::{Manifest, PeerUrl, Sha256, StoreName};
+use crate::model::{PeerUrl, Sha256, StoreName};
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{Reading, plan};
 use crate::sys::text;
@@ -81,7 +80,7 @@ impl Plan {
         if let Some(target) = target {
             target.check_wal_is_known()?;
         }
-        let highest = highest_revision(resolved, target).await;
+        let highest = resolved.highest_revision(target).await;
         let bump = args.bump(highest).for_snapshot(&checked);
         // What the other hosts hold cannot be seen from here.
         let replace = args.replace
@@ -159,15 +158,7 @@ async fn what_to_copy(
     resolved: &ResolvedSnapshot,
     from: Option<&StoreName>,
 ) -> Vec<String> {
-    let mut files = Vec::new();
-    let is_from_disk = from.is_some_and(StoreName::is_local);
-    if is_from_disk || !resolved.is_in_a_remote_store().await {
-        files.push(resolved.argument());
-        files.extend(resolved.record().map(|copy| Manifest::key(&copy.name)));
-    }
-    if resolved.after_base.as_ref().is_some_and(|after_base| after_base.is_local_only) {
-        files.push(changelog::FOLDER.to_owned());
-    }
+    let files = resolved.local_only_files(from).await;
     let place = if resolved.record().is_some() { "in snapshot_dir " } else { "" };
     let copy = format!(
         "No store serves all of this, so copy {} to the same place {place}on every member.",

@@ -11,12 +11,11 @@ use self::args::DEFAULT_TOKEN;
 use self::dry_run::Plan;
 use super::exit::{Exit, Usage};
 use super::session::Session;
-use super::snapshot_arg::Purpose;
 use crate::db::data_dir::{Contents, DataDir};
 use crate::model::Target;
 use crate::repo::NoSnapshots;
 use crate::restore::resolve::ResolvedSnapshot;
-use crate::restore::{self, History, Reading, Request, plan};
+use crate::restore::{self, History, Purpose, Reading, Request, plan};
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     args.default_to(crate::node::discover());
@@ -60,7 +59,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         }
         resolved => resolved?,
     };
-    let highest = highest_revision(&resolved, Some(target)).await;
+    let highest = resolved.highest_revision(Some(target)).await;
     mention_the_log(&resolved);
 
     info!("restoring {resolved} to {}", target.path().display());
@@ -126,18 +125,4 @@ fn mention_the_log(resolved: &ResolvedSnapshot) {
             "this is the snapshot alone; --to-revision end or --to-time follows the change log beyond it"
         );
     }
-}
-
-/// The highest revision that a client may remember: from the index, the log and the old member.
-async fn highest_revision(resolved: &ResolvedSnapshot, target: Option<&DataDir>) -> u64 {
-    let logged = resolved.after_base.as_ref().map(|after_base| after_base.highest);
-    let mut highest = target.and_then(DataDir::revision).max(logged);
-    if let Some(repo) = resolved.repo() {
-        let cluster = repo.settings().cluster_name.as_ref();
-        let index = repo.index().await;
-        let records = index.records.iter().filter(|record| record.info.is_of_cluster(cluster));
-        highest = highest
-            .max(records.filter_map(|record| record.info.revision).chain([index.log.head]).max());
-    }
-    highest.unwrap_or(0)
 }

@@ -87,9 +87,10 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
 /// The table is of this node's own series, and would make it seem that all backups are gone.
 fn for_a_blank_host(index: &Index, settings: &Settings) -> Option<String> {
     let cluster = settings.cluster_name.as_ref();
-    let copies = index.records.iter().filter(|copy| {
-        copy.status.has_file() && copy.info.origin.is_some() && copy.info.is_of_cluster(cluster)
-    });
+    let copies = index
+        .records
+        .iter()
+        .filter(|copy| copy.status.has_file() && copy.info.is_of_cluster(cluster));
     let is_own = |copy: &Record| {
         settings.owns(&copy.info)
             || settings.jobs.keys().any(|job| settings.is_in_series(copy, job))

@@ -18,9 +18,9 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
             index.in_store(store).map(|record| (&record.name, record)).collect();
         // Another node's or another cluster's snapshot may have the name.
         let is_present = |record: &Record| {
-            present
-                .get(&record.name)
-                .is_some_and(|there| there.info.origin.is_none() || there.is_copy_of(record))
+            present.get(&record.name).is_some_and(|there| {
+                there.info.origin == Origin::NoManifest || there.is_copy_of(record)
+            })
         };
         let withdrawn = index.stores.get(store).map(|state| &state.withdrawn);
         let is_missing = |record: &&Record| {
@@ -33,9 +33,7 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
 
         let mut pending: Vec<_> = index
             .in_store(&local)
-            .filter(|record| {
-                settings.owns(&record.info) && record.info.origin == Some(Origin::OnDemand)
-            })
+            .filter(|record| settings.owns(&record.info) && record.info.origin == Origin::OnDemand)
             .filter(is_missing)
             .collect();
         for (name, job) in

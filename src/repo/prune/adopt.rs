@@ -25,7 +25,7 @@ pub async fn adopt(
         node_name: Some(settings.node_name.clone()),
         cluster_name: settings.cluster_name.clone(),
         scope: settings.scope_of(job),
-        origin: Some(Origin::Adopted),
+        origin: Origin::Adopted,
         size: Some(verified.size),
         sha256: Some(verified.sha256),
         database_size: Some(verified.checked.database_size),

@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::index::{Event, Inventory, Reconciled, RecordedError, Retention};
 use super::{Context, Repository, remove};
-use crate::model::{JobName, Record, StoreName};
+use crate::model::{JobName, Origin, Record, StoreName};
 use crate::policy::retention::{Keep, Reason};
 use crate::store::{self, Store};
 use crate::sys::{Progress, text};
@@ -202,16 +202,17 @@ impl Pruner<'_> {
         let mut rest = Vec::new();
         for copy in files.filter(is_outside).cloned().collect::<Vec<_>>() {
             let why = match (copy.info.origin, self.foreign) {
-                (Some(_), _) => "its manifest names another cluster or series".to_owned(),
-                (None, Foreign::Leave) => copy.message.clone().unwrap_or_default(),
-                (None, Foreign::Adopt) => match adopt::adopt(self, store, &target.job, &copy).await
-                {
-                    Ok(adopted) => {
-                        found.adopt(adopted, settings, Timestamp::now());
-                        continue;
+                (Origin::NoManifest, Foreign::Leave) => copy.message.clone().unwrap_or_default(),
+                (Origin::NoManifest, Foreign::Adopt) => {
+                    match adopt::adopt(self, store, &target.job, &copy).await {
+                        Ok(adopted) => {
+                            found.adopt(adopted, settings, Timestamp::now());
+                            continue;
+                        }
+                        Err(error) => format!("not adopted: {error:#}"),
                     }
-                    Err(error) => format!("not adopted: {error:#}"),
-                },
+                }
+                _ => "its manifest names another cluster or series".to_owned(),
             };
             rest.push((copy, Verdict::NotOurs(why)));
         }

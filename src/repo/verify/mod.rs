@@ -1,6 +1,7 @@
 //! `verify --all`: reads every copy again, and `--repair` replaces the bad ones.
 
-pub mod log;
+mod all;
+mod log;
 
 use std::sync::Arc;
 
@@ -137,7 +138,7 @@ impl Verifier<'_> {
     }
 
     /// Replaces what is wrong with `bad` from another of `copies` that proves good now.
-    pub async fn repair(
+    async fn repair(
         &self,
         context: Context<'_>,
         bad: &Record,

@@ -2,4 +2,7 @@
 
 pub mod diff;
 pub mod history;
+mod open;
 pub mod sums;
+
+pub use self::open::OpenKeyspace;
