@@ -1,5 +1,6 @@
 //! The run: a file for each of its stages, its hooks, and the slot that nodes share in cluster scope.
 
+pub mod cluster_scope;
 mod compress;
 mod consistency;
 mod heartbeat;

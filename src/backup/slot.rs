@@ -1,29 +1,14 @@
-//! Cluster scope: decides whether this node takes a slot's snapshot.
-//!
-//! The claim in etcd only keeps nodes from running together. Whether a slot is filled is read from
-//! the stores, so a claimant that dies or fails at any point leaves the slot to the next.
+//! The time that one snapshot of a job in cluster scope stands for.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tracing::{debug, info, warn};
 
-use super::Request;
-use crate::etcd::{self, Claim, Freshness, Member, PickError};
-use crate::model::{Record, Status};
 use crate::policy::schedule::Schedule;
-use crate::repo::Context;
-use crate::repo::index::Event;
 
 /// For the followers, once their jitter has passed.
 const HEAD_START: Duration = Duration::from_secs(2);
-const MAX_POLL: Duration = Duration::from_secs(5);
-/// etcd grants no less than the first; the second rides out an election.
-const LEASE_SECONDS: (u32, u32) = (2, 10);
-/// Without a claim, nodes spread out over this long, so that the later ones find the slot filled.
-const MAX_STAGGER: Duration = Duration::from_secs(10);
-/// A store that says nothing for this long is taken not to have the snapshot.
-const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const MAX_POLL: Duration = Duration::from_secs(5);
 
 /// One scheduled time of a job in cluster scope, for which only one node takes a snapshot.
 #[derive(Debug, Clone, Copy)]
@@ -31,18 +16,8 @@ pub struct Slot {
     /// When the next begins. It names this one, on every node alike.
     pub(super) end: Timestamp,
     /// The schedule's pace, which shortens every wait on a tight one.
-    gap: Duration,
-    leader_waits_until: Timestamp,
-}
-
-/// What this node does about a [`Slot`].
-pub enum Decision {
-    /// Without a claim if none could be written.
-    Take(Option<Claim>),
-    Filled,
-    Unable(PickError),
-    /// Ask again after this long; or not at all, since the next slot comes sooner.
-    StandBy(Option<Duration>),
+    pub(super) gap: Duration,
+    pub(super) leader_waits_until: Timestamp,
 }
 
 impl Slot {
@@ -58,78 +33,4 @@ impl Slot {
     pub fn at_once() -> Self {
         Self { end: Timestamp::MAX, gap: MAX_POLL * 8, leader_waits_until: Timestamp::UNIX_EPOCH }
     }
-
-    fn stand_by(self, delay: Duration) -> Decision {
-        let left: Duration =
-            Timestamp::now().duration_until(self.end).try_into().unwrap_or_default();
-        Decision::StandBy(Some(delay).filter(|delay| *delay < left))
-    }
-}
-
-pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
-    let Some(slot) = request.slot else { return Decision::Take(None) };
-    let (job, settings) = (&request.job, context.repo.settings());
-    let member = match etcd::pick(&settings.etcd, Freshness::Proven).await {
-        Ok(member) => member,
-        Err(refusal) => return Decision::Unable(refusal),
-    };
-    if let Ok(wait) = Timestamp::now().duration_until(slot.leader_waits_until).try_into()
-        && member.is_leader
-        && member.peers().await.names.len() > 1
-    {
-        debug!(%job, "job {job}: leaving the slot to a follower for now");
-        return slot.stand_by(wait);
-    }
-
-    let name = format!("{}/{job}", settings.name_in_series(job));
-    let seconds = u32::try_from(slot.gap.as_secs() / 4).unwrap_or(u32::MAX);
-    let seconds = seconds.clamp(LEASE_SECONDS.0, LEASE_SECONDS.1);
-    let claim = match Claim::take(&member, &name, &settings.node_name.to_string(), seconds).await {
-        Ok(None) => return slot.stand_by(MAX_POLL.min(slot.gap / 16)),
-        Ok(claim) => claim,
-        Err(error) => {
-            warn!(%job, "job {job}: going on without a claim on the slot, so several nodes may fill it: {error}");
-            tokio::time::sleep(MAX_STAGGER.min(slot.gap / 3).mul_f64(rand::random())).await;
-            None
-        }
-    };
-    let Some(Record { name: snapshot, info, .. }) =
-        snapshot_of(context, request, slot, &member).await
-    else {
-        return Decision::Take(claim);
-    };
-    if let Some(claim) = claim {
-        claim.release().await;
-    }
-    let node = info.node_name.map(|node| node.to_string()).unwrap_or_default();
-    info!(%job, %snapshot, "job {job}: node {node} has filled this slot with {snapshot}");
-    context.repo.record(Event::SlotFilled(job.clone())).await;
-    Decision::Filled
-}
-
-async fn snapshot_of(
-    context: Context<'_>,
-    request: &Request,
-    slot: Slot,
-    member: &Member,
-) -> Option<Record> {
-    let repo = context.repo;
-    let index = repo.refresh(&request.options.stores, LISTING_TIMEOUT).await;
-    let (etcd, position, now) =
-        (member.cluster_id(), member.position().await.ok(), Timestamp::now());
-    // A member that came back as a cluster of its own does not back up this one, nor does a clone.
-    let is_of_this_etcd = |record: &Record| {
-        let both = position.zip(record.info.history.as_ref());
-        record.info.cluster_id.as_ref() == Some(&etcd)
-            && both.is_none_or(|(now, then)| now.can_follow(&then.position))
-    };
-    index.records.into_iter().find(|record| {
-        record.status == Status::Successful
-            && request
-                .base_for
-                .as_ref()
-                .map_or(record.info.slot_end == Some(slot.end), |need| need.is_met_by(record, now))
-            && is_of_this_etcd(record)
-            && repo.settings().is_in_series(record, &request.job)
-    })
 }

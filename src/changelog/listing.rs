@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::frame::{Frame, FrameError, MAGIC};
 use super::segment::{Scan, scan};
-use super::writer::OPEN;
 use super::{FOLDER, FailedRange, LogPosition, Segment, SegmentName, Timeline, TimelineId};
 use crate::model::{ClusterName, NodeName};
 use crate::store::{self, Fault, FaultKind, Store};
@@ -12,6 +11,8 @@ use crate::sys::durable::blocking;
 
 /// Looked at in an open segment that is damaged, so that the search stays linear.
 const MAX_FRAMES_AFTER_DAMAGE: usize = 16;
+/// The segment that the recorder is still appending to.
+pub(super) const OPEN: &str = ".changelog/open";
 
 /// The timelines, segments and failed ranges that one store holds.
 #[derive(Clone, Default)]

@@ -8,13 +8,12 @@ use std::path::{Path, PathBuf};
 use tracing::warn;
 
 use super::frame::{Frame, FrameError};
+use super::listing::OPEN;
 use super::segment::{Scan, scan};
 use super::{Batch, Digest, FOLDER, Listing, LogPosition, Segment, SegmentName, Timeline};
 use crate::archive::Recipients;
 use crate::sys::durable::{self, IoContext, if_present};
 use crate::sys::space::{self, Disk, Reserve};
-
-pub(super) const OPEN: &str = ".changelog/open";
 
 /// Where the log ends.
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::error;
 
-use crate::backup::slot::{self, Decision};
+use crate::backup::cluster_scope::{self, Decision};
 use crate::backup::{self, Outcome, Request, hooks};
 use crate::repo::housekeeping::{self, Ending};
 use crate::repo::{Context, IndexState, Preemption, Repository, RunLock};
@@ -161,7 +161,8 @@ async fn run(
     stop: &CancellationToken,
 ) -> TaskOutcome {
     let context = Context { repo, run_lock: &run_lock, progress: &Silent, stop };
-    let decision = stop.run_until_cancelled(Box::pin(slot::decide(context, &request))).await;
+    let decision =
+        stop.run_until_cancelled(Box::pin(cluster_scope::decide(context, &request))).await;
     let claim = match decision {
         Some(Decision::Unable(refusal)) => {
             request.refusal = Some(refusal);
