@@ -40,11 +40,6 @@ impl Overlap {
         rows
     }
 
-    /// Whether replaying the revisions after `from` up to `to` would use any of it.
-    pub fn touches(&self, from: u64, to: u64) -> bool {
-        self.revisions.0 < to && from < self.revisions.1
-    }
-
     /// Whether it looks like one segment that was seen again as it grew.
     pub fn is_one_segment(&self) -> bool {
         let grew = |a: &SegmentName, b: &SegmentName| a.after == b.after && a.end.at <= b.end.at;
@@ -62,7 +57,7 @@ impl Overlap {
     ) -> anyhow::Result<()> {
         let overlaps = Self::find(segments);
         let was_recorded_twice = !overlaps.iter().all(Self::is_one_segment);
-        for overlap in overlaps.iter().filter(|overlap| overlap.touches(0, to)) {
+        for overlap in overlaps.iter().filter(|overlap| overlap.revisions.0 < to) {
             let damage = overlap.compare(listings, keys, (from, to)).await?;
             if let Some(damage) = damage.filter(|_| was_recorded_twice) {
                 anyhow::bail!(

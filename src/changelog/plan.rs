@@ -239,10 +239,11 @@ impl<'a> RestorePlan<'a> {
             .find(|failed_range| failed_range.touches(self.from(), self.to))
     }
 
-    /// The first revision on the way that may have been recorded twice, with other contents.
+    /// The first revision up to the target that may have been recorded twice, with other contents.
+    /// As in [`Overlap::check_all`], one before the base counts too.
     pub fn recorded_twice(&self) -> Option<u64> {
         let mut overlaps = Overlap::find(&self.line?.segments).into_iter();
-        let found = overlaps.find(|at| at.touches(self.from(), self.to) && !at.is_one_segment());
+        let found = overlaps.find(|at| at.revisions.0 < self.to && !at.is_one_segment());
         Some(found?.revisions.0 + 1)
     }
 

@@ -87,6 +87,16 @@ fn expired(
     policy.expired(listing, &coverage(listing, snapshots)).segments
 }
 
+#[test]
+fn a_plan_reports_revisions_that_were_recorded_twice_before_its_base() {
+    let twice = |spans: &[(u64, u64)]| {
+        let coverage = coverage(&listing(spans), &snapshots(&[20]));
+        coverage.plans_to_the_end().unwrap()[0].recorded_twice()
+    };
+    assert_eq!(twice(&[(1, 9), (5, 5), (10, 20)]), Some(2));
+    assert_eq!(twice(&[(1, 5), (1, 9), (10, 20)]), None);
+}
+
 fn spans() -> impl Strategy<Value = Vec<(u64, u64)>> {
     prop::collection::vec((1..60u64, 0..12u64), 1..20)
 }
