@@ -112,6 +112,13 @@ impl Coverage {
         self.unless_empty(plans(&lines, revision), Target::Time(time), &lines)
     }
 
+    /// The revision that `plan` reaches, and the last time at which etcd was seen at it.
+    pub fn end_of(&self, plan: &RestorePlan<'_>) -> LogPosition {
+        let lines = self.lines.iter().filter(|line| line.bases.contains(plan.base));
+        let ends = lines.map(TimelineCoverage::end).filter(|end| end.revision == plan.to);
+        ends.max().unwrap_or(position_of(plan.base))
+    }
+
     /// The snapshot most likely to hold `revision` among its own old versions.
     pub fn first_after(&self, revision: u64) -> Option<&Record> {
         let history = self.history_with(revision).ok()?.or(self.subject)?;

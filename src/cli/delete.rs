@@ -18,19 +18,25 @@ pub struct Args {
     #[arg(long)]
     store: Option<StoreName>,
     /// The series to delete with --all
-    #[arg(long, group = "whole", requires = "all")]
+    #[arg(long, group = "whole", requires = "all", help_heading = "A whole series or cluster")]
     job: Option<JobName>,
     /// The node whose series it is, or in cluster scope the cluster [default: this one]
-    #[arg(long, requires = "job")]
+    #[arg(long, requires = "job", help_heading = "A whole series or cluster")]
     node: Option<NodeName>,
     /// Another cluster in this folder to delete with --all, as `status` names it
-    #[arg(long, value_name = "ID", group = "whole", requires = "all")]
+    #[arg(
+        long,
+        value_name = "ID",
+        group = "whole",
+        requires = "all",
+        help_heading = "A whole series or cluster"
+    )]
     cluster_id: Option<String>,
     /// Delete every snapshot of the series, or of the cluster with its change log
-    #[arg(long, requires = "whole")]
+    #[arg(long, requires = "whole", help_heading = "A whole series or cluster")]
     all: bool,
     /// Confirm --all
-    #[arg(long)]
+    #[arg(long, help_heading = "A whole series or cluster")]
     yes: bool,
 }
 

@@ -3,13 +3,14 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use console::Color;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::exit::{Exit, Usage};
 use super::keys::Shown;
 use super::keyspace_arg::KeyspaceArg;
-use super::output::{cell, table_with_optional_end};
+use super::output::{Cell, Layout, cell};
 use super::session::Session;
 use super::target_arg;
 use crate::model::{SnapshotName, Target};
@@ -30,9 +31,11 @@ pub struct Args {
     /// Only keys that begin with this
     #[arg(long, default_value = "", hide_default_value = true)]
     prefix: OsString,
-    /// Show the values too, which may be secrets
+    /// Show the values too, which may be secrets; implies --wide
     #[arg(long)]
     values: bool,
+    #[command(flatten)]
+    pub layout: Layout,
 }
 
 #[skip_serializing_none]
@@ -61,11 +64,12 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         let after = after.map(|entry| show(entry, &new)).transpose()?;
         lines.push(Line { key: text::escaped(key), change: kind, before, after });
     }
-    session.output.print(&lines, || render(&lines))?;
+    session.output.print(&lines, || render(&lines, &args))?;
     let count = |kind| lines.iter().filter(|line| line.change == kind).count();
     let [added, changed, deleted] = [Kind::Added, Kind::Changed, Kind::Deleted].map(count);
     tracing::info!(
-        "from revision {from} to {to}: {added} keys added, {changed} changed, {deleted} deleted"
+        "from revision {from} to {to}: {} added, {changed} changed, {deleted} deleted",
+        text::count(added, "key")
     );
     Ok(Exit::Done)
 }
@@ -89,20 +93,20 @@ fn point(written: &Path) -> Result<(PathBuf, Option<Target>), Usage> {
     }
 }
 
-fn render(lines: &[Line]) -> String {
+fn render(lines: &[Line], args: &Args) -> String {
+    let wide = args.layout.wide || args.values;
     let row = |Line { key, change, before, after }: &Line| {
-        let size = |side: &Option<Shown>| cell(side.as_ref().map(|shown| shown.size));
-        let values: Vec<_> = [before, after]
-            .into_iter()
-            .flatten()
-            .filter_map(|shown| shown.value.as_deref())
-            .collect();
-        let cells = [format!("{change:?}").to_lowercase(), key.clone(), size(before), size(after)];
-        (cells, (!values.is_empty()).then(|| values.join(" -> ")))
+        let size = |side: &Option<Shown>| cell(side.as_ref().map(|shown| shown.size)).into();
+        let sides = [before, after].into_iter().flatten();
+        let values: Vec<_> = sides.filter_map(|shown| shown.value.as_deref()).collect();
+        let change = match change {
+            Kind::Added => Cell::coloured("added", Color::Green),
+            Kind::Changed => Cell::coloured("changed", Color::Yellow),
+            Kind::Deleted => Cell::coloured("deleted", Color::Red),
+        };
+        [change, Cell::unbroken(key), size(before), size(after), values.join(" -> ").into()]
     };
-    table_with_optional_end(
-        ["CHANGE", "KEY", "BYTES BEFORE", "AFTER"],
-        "VALUE",
-        lines.iter().map(row),
-    )
+    let [before, after] = ["BYTES BEFORE", "AFTER"].map(|title| wide.then_some(title));
+    let header = [Some("CHANGE"), Some("KEY"), before, after, args.values.then_some("VALUE")];
+    Layout { wide }.table(header, lines.iter().map(row))
 }

@@ -5,8 +5,14 @@ use std::process::ExitCode;
 use crate::config;
 use crate::model::StoreName;
 
-pub const HELP: &str = "Exit codes: 0 done; 1 failed; 2 bad usage or configuration; \
-    3 partly done (the local snapshot is safe, but a store failed; or a drill booted no etcd); 4 busy, with --no-wait.";
+pub const HELP: &str = "Run `etcd-snapshotd COMMAND --help` for a command's options and examples.
+
+Exit codes:
+  0  done
+  1  failed
+  2  bad usage or configuration
+  3  partly done: a store failed, or a drill could not start etcd
+  4  another run is under way, and --no-wait was given";
 
 /// The process's exit code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

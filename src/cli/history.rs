@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::exit::Exit;
 use super::keyspace_arg::{KeyspaceArg, shown_value};
-use super::output::{cell, table_with_optional_end};
+use super::output::{Cell, Layout, cell};
 use super::session::Session;
 use super::snapshot_arg::{SnapshotRef, as_option};
 use crate::changelog::TimelineId;
@@ -108,14 +108,12 @@ fn render(lines: &[Line]) -> String {
         let time =
             line.time.map(|at| format!("{}{}", if line.late { "by " } else { "" }, text::time(at)));
         let change = format!("{:?}", line.change).to_lowercase();
-        (
-            [line.revision.to_string(), cell(time), change, cell(line.size), cell(line.timeline)],
-            line.value.clone(),
-        )
+        let (size, value) = (cell(line.size), cell(line.value.as_ref()));
+        [line.revision.to_string(), cell(time), change, size, cell(line.timeline), value]
+            .map(Cell::from)
     };
-    table_with_optional_end(
-        ["REVISION", "TIME", "CHANGE", "BYTES", "TIMELINE"],
-        "VALUE",
-        lines.iter().map(row),
-    )
+    let values = lines.iter().any(|line| line.value.is_some()).then_some("VALUE");
+    let header =
+        [Some("REVISION"), Some("TIME"), Some("CHANGE"), Some("BYTES"), Some("TIMELINE"), values];
+    Layout::WIDE.table(header, lines.iter().map(row))
 }

@@ -8,7 +8,7 @@ use serde_with::skip_serializing_none;
 
 use super::exit::Exit;
 use super::keyspace_arg::{KeyspaceArg, shown_value};
-use super::output::{Output, cell, table, table_with_optional_end};
+use super::output::{Cell, Layout, Output, cell, table};
 use super::session::Session;
 use super::target_arg::TargetArg;
 use crate::db::{Entries, Entry, Keyspace};
@@ -96,21 +96,18 @@ fn print_keys(entries: &Entries, values: Option<&Keyspace>, output: Output) -> a
     };
     let keys = entries.iter().map(key).collect::<std::io::Result<Vec<_>>>()?;
     let row = |Key { key, shown }: &Key| {
-        let cells = [
-            key.clone(),
-            shown.size.to_string(),
-            shown.mod_revision.to_string(),
-            cell(shown.lease.as_ref()),
-        ];
-        (cells, shown.value.clone())
+        let Shown { size, mod_revision, lease, value, .. } = shown;
+        [
+            Cell::from(key),
+            size.into(),
+            mod_revision.into(),
+            cell(lease.as_ref()).into(),
+            cell(value.as_ref()).into(),
+        ]
     };
-    output.print(&keys, || {
-        table_with_optional_end(
-            ["KEY", "BYTES", "REVISION", "LEASE"],
-            "VALUE",
-            keys.iter().map(row),
-        )
-    })
+    let header =
+        [Some("KEY"), Some("BYTES"), Some("REVISION"), Some("LEASE"), values.and(Some("VALUE"))];
+    output.print(&keys, || Layout::WIDE.table(header, keys.iter().map(row)))
 }
 
 fn print_sums(

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use console::Color;
+use jiff::Timestamp;
 use tracing::{error, info};
 
 use super::exit::Exit;
-use super::output::{cell, table};
+use super::output::{Cell, Layout, cell};
 use super::session::{self, Session};
 use crate::model::{ClusterName, JobName, Origin, Owner, Record, Status, StoreName};
 use crate::repo::index;
@@ -19,6 +21,8 @@ pub struct Args {
     /// Only this job or on-demand series
     #[arg(long)]
     job: Option<JobName>,
+    #[command(flatten)]
+    pub layout: Layout,
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
@@ -34,7 +38,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         })
         .collect();
 
-    session.output.print(&records, || render(&records, repo.settings().cluster_name.as_ref()))?;
+    let cluster = repo.settings().cluster_name.as_ref();
+    session.output.print(&records, || render(&records, cluster, args.layout))?;
     for error in &found.unlisted {
         if found.failure_of(&error.store).is_some() {
             error!("{error}; showing what it held when it was last listed");
@@ -49,50 +54,57 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
 }
 
 /// Notes go below the table, and once each: they are long, and often the same for many rows.
-fn render(records: &[&Record], cluster: Option<&ClusterName>) -> String {
+fn render(records: &[&Record], cluster: Option<&ClusterName>, layout: Layout) -> String {
     if records.is_empty() {
         return String::new();
     }
-    let mut notes = BTreeMap::new();
-    let mut row = |record: &Record| {
-        let other = record
-            .info
-            .other_cluster(cluster)
-            .map(|other| format!("it belongs to cluster {other}"));
-        let other = other.or_else(|| {
-            let id = record
-                .info
-                .cluster_id
-                .as_ref()
-                .filter(|_| record.standing.owner == Owner::OtherCluster)?;
-            Some(format!(
-                "it is of cluster ID {id}, and several clusters share this folder; see `status`"
-            ))
-        });
-        let note = other.or_else(|| record.message.clone().or(record.held.clone())).map(|note| {
+    let (mut notes, now) = (BTreeMap::new(), Timestamp::now());
+    let row = |record: &&Record| {
+        let note = note(record, cluster).map(|note| {
             let next = notes.len() + 1;
             format!(" [{}]", notes.entry(note).or_insert(next))
         });
-        let is_unchecked =
-            record.status == Status::Successful && record.info.origin == Origin::NoManifest;
-        let status = if is_unchecked { "unchecked".to_owned() } else { record.status.to_string() };
-        let marks = [(record.pinned, ",pinned"), (record.held.is_some(), ",held")]
-            .map(|(applies, mark)| if applies { mark } else { "" });
+        let taken = record.name.taken();
         [
-            record.name.to_string(),
-            record.store.to_string(),
-            text::time(record.name.taken()),
-            cell(record.info.size.map(text::bytes)),
-            cell(record.info.revision),
-            status + &marks.concat() + &note.unwrap_or_default(),
+            (&record.name).into(),
+            (&record.store).into(),
+            text::time(taken).into(),
+            if taken > now { "future".into() } else { text::between(taken, now).into() },
+            cell(record.info.size.map(text::bytes)).into(),
+            cell(record.info.revision).into(),
+            status(record).then(&note.unwrap_or_default()),
         ]
     };
-    let table = table(
-        ["NAME", "STORE", "CREATED", "SIZE", "REVISION", "STATUS"],
-        records.iter().map(|record| row(record)),
-    );
+    let [created, revision] = ["CREATED", "REVISION"].map(|title| layout.wide.then_some(title));
+    let age = (!layout.wide).then_some("AGE");
+    let header =
+        [Some("NAME"), Some("STORE"), created, age, Some("SIZE"), revision, Some("STATUS")];
+    let table = layout.table(header, records.iter().map(row));
     let notes: BTreeMap<_, _> = notes.into_iter().map(|(note, number)| (number, note)).collect();
     let notes: Vec<_> =
-        notes.iter().map(|(number, note)| format!("[{number}] {}", text::one_line(note))).collect();
+        notes.iter().map(|(number, note)| layout.paragraph(format!("[{number}] {note}"))).collect();
     format!("{table}\n\n{}", notes.join("\n"))
+}
+
+fn status(record: &Record) -> Cell {
+    let status = match record.status {
+        Status::Successful if record.info.origin == Origin::NoManifest => {
+            Cell::coloured("unchecked", Color::Yellow)
+        }
+        Status::Successful => Cell::coloured(&record.status, Color::Green),
+        Status::Pending | Status::Suspect => Cell::coloured(&record.status, Color::Yellow),
+        Status::Failed | Status::Damaged => Cell::coloured(&record.status, Color::Red),
+    };
+    let mark = |applies, mark| if applies { mark } else { "" };
+    status.then(mark(record.pinned, ",pinned")).then(mark(record.held.is_some(), ",held"))
+}
+
+fn note(record: &Record, cluster: Option<&ClusterName>) -> Option<String> {
+    match (record.info.other_cluster(cluster), &record.info.cluster_id) {
+        (Some(other), _) => Some(format!("it belongs to cluster {other}")),
+        (None, Some(id)) if record.standing.owner == Owner::OtherCluster => Some(format!(
+            "it belongs to cluster ID {id}, and several clusters share this folder; see `status`"
+        )),
+        _ => record.message.clone().or(record.held.clone()),
+    }
 }

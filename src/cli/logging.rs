@@ -12,16 +12,16 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
+use super::output::Layout;
 use super::progress::Bars;
-use crate::sys::text;
 
 /// Who reads the log: the journal of a daemon, or a person at a terminal.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Audience {
     /// Lines carry a time and a level.
     Log,
     /// Somebody is watching a command.
-    Person,
+    Person(Layout),
 }
 
 pub fn install(audience: Audience, verbose: bool, bars: Bars) {
@@ -66,9 +66,9 @@ impl<S: Subscriber> Layer<S> for Stderr {
         let level = *event.metadata().level();
         let mut line = match (self.audience, level) {
             (Audience::Log, _) => format!("{:.3} {level:5} ", Timestamp::now()),
-            (Audience::Person, Level::ERROR) => "error: ".to_owned(),
-            (Audience::Person, Level::WARN) => "warning: ".to_owned(),
-            (Audience::Person, _) => String::new(),
+            (Audience::Person(_), Level::ERROR) => "error: ".to_owned(),
+            (Audience::Person(_), Level::WARN) => "warning: ".to_owned(),
+            (Audience::Person(_), _) => String::new(),
         };
         // There is nowhere left to report a failure to log.
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
@@ -76,7 +76,9 @@ impl<S: Subscriber> Layer<S> for Stderr {
                 write!(line, "{value:?}").ok();
             }
         });
-        let line = text::one_line(&line) + "\n";
+        let layout =
+            if let Audience::Person(layout) = self.audience { layout } else { Layout::WIDE };
+        let line = layout.paragraph(line) + "\n";
         self.bars.suspend(|| io::stderr().write_all(line.as_bytes()).ok());
     }
 }

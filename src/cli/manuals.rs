@@ -3,11 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::Cli;
 use super::exit::Exit;
+use super::help;
 use crate::sys::durable::IoContext;
 
 pub fn run(folder: &Path) -> anyhow::Result<Exit> {
@@ -15,7 +14,7 @@ pub fn run(folder: &Path) -> anyhow::Result<Exit> {
     for folder in [&man, &completions] {
         fs::create_dir_all(folder).cannot("create", folder)?;
     }
-    let mut command = Cli::command();
+    let mut command = help::command();
     clap_mangen::generate_to(command.clone(), &man).cannot("write in", &man)?;
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         clap_complete::generate_to(shell, &mut command, env!("CARGO_PKG_NAME"), &completions)

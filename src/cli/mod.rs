@@ -9,6 +9,7 @@ mod drill;
 mod exec_child;
 mod exit;
 mod export;
+mod help;
 mod history;
 mod keys;
 mod keyspace_arg;
@@ -33,29 +34,31 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use self::exit::Exit;
 use self::logging::Audience;
-use self::output::Output;
+use self::output::{Layout, Output};
 use self::progress::Bars;
 use self::session::Session;
 use crate::model::PinState;
 use crate::sys::heap;
 use crate::{config, supervisor};
 
+const GLOBAL: &str = "Global options";
+
 /// Scheduled, verified etcd snapshots, kept on disk and off-site.
 #[derive(Parser)]
 #[command(version, after_help = exit::HELP)]
 struct Cli {
-    #[arg(long, short, global = true, env = "ETCD_SNAPSHOTD_CONFIG", value_name = "FILE")]
+    #[arg(long, short, global = true, help_heading = GLOBAL, env = "ETCD_SNAPSHOTD_CONFIG", value_name = "FILE")]
     #[arg(help = format!("The configuration file [default: {}]", config::DEFAULT_PATH))]
     config: Option<PathBuf>,
     /// Print the result as JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = GLOBAL)]
     json: bool,
-    /// Log each member's answer and each retry too
-    #[arg(long, short, global = true)]
+    /// Also log each etcd member's answer, and each retry
+    #[arg(long, short, global = true, help_heading = GLOBAL)]
     verbose: bool,
     #[command(subcommand)]
     command: Command,
@@ -67,29 +70,23 @@ enum Command {
     Run,
     /// Take one snapshot now
     Save(save::Args),
+    /// Show what you would lose now; exit 1 if a backup is failing
+    Status(status::Args),
     /// List the snapshots on disk and in every store
     List(list::Args),
-    /// Apply retention, and say why each snapshot stays or goes
-    Prune(prune::Args),
-    /// Delete snapshots by name, or a whole series
-    Delete(delete::Args),
-    /// Exempt a snapshot from retention, on every node
-    Pin(pin::Args),
-    /// Let retention have a pinned snapshot again
-    Unpin(pin::Args),
+    /// Test etcd, the disk and each store, and say how to fix a fault
+    Doctor(Layout),
+    /// Check the configuration offline, and show the settings in effect
+    CheckConfig,
     /// Check a snapshot's hash and structure
     Verify(verify::Args),
-    /// Rehearse a restore: boot a private etcd on a copy, and check what it serves
+    /// Test a restore, by starting a private etcd on a copy
     Drill(drill::Args),
-    /// Show how each job and store is doing; exit 1 if one is overdue or failing
-    Status(status::Args),
-    /// Check the configuration offline, and show the effective settings and the next runs
-    CheckConfig,
-    /// Check etcd, certificates, the disk and each right on each store, and say how to fix what fails
-    Doctor,
-    /// Write an etcd data directory, from a snapshot or any point in the change log
+    /// Write an etcd data directory, from a snapshot or a point in time
     Restore(Box<restore::Args>),
-    /// Write the plain snapshot, as `etcdctl snapshot save` would have
+    /// Put deleted keys or a namespace back into the running cluster
+    Recover(recover::Args),
+    /// Write a plain snapshot, as `etcdctl snapshot save` does
     Export(export::Args),
     /// List the keys of a snapshot, or sum them up by prefix
     Keys(keys::Args),
@@ -97,9 +94,15 @@ enum Command {
     Diff(diff::Args),
     /// Show when a key was created, changed and deleted
     History(history::Args),
-    /// Put deleted keys, or a Kubernetes namespace, back into the live cluster
-    Recover(recover::Args),
-    /// Look at the cluster's members, and make the repairs that need no restore
+    /// Protect a snapshot from retention, on every node
+    Pin(pin::Args),
+    /// Remove a snapshot's protection from retention
+    Unpin(pin::Args),
+    /// Apply retention, and say why each snapshot stays or goes
+    Prune(prune::Args),
+    /// Delete snapshots by name, or a whole series
+    Delete(delete::Args),
+    /// Show etcd's members, and replace or remove one without a restore
     Cluster(cluster::Args),
     /// Write the man pages and shell completions
     #[command(hide = true)]
@@ -111,13 +114,29 @@ enum Command {
     ExecChild(exec_child::Args),
 }
 
+impl Cli {
+    /// The commands that fit their results into 80 columns do the same with their messages.
+    fn audience(&self) -> Audience {
+        Audience::Person(match &self.command {
+            Command::Run => return Audience::Log,
+            _ if self.json => Layout::WIDE,
+            Command::Status(status::Args { layout, .. })
+            | Command::List(list::Args { layout, .. })
+            | Command::Prune(prune::Args { layout, .. })
+            | Command::Diff(diff::Args { layout, .. })
+            | Command::Doctor(layout) => *layout,
+            _ => Layout::WIDE,
+        })
+    }
+}
+
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     heap::tune();
-    let cli = Cli::parse();
+    let cli =
+        Cli::from_arg_matches(&help::grouped().get_matches()).unwrap_or_else(|error| error.exit());
     let bars = Bars::default();
-    let audience =
-        if matches!(cli.command, Command::Run) { Audience::Log } else { Audience::Person };
-    logging::install(audience, cli.verbose, bars.clone());
+    logging::install(cli.audience(), cli.verbose, bars.clone());
 
     let session = Session {
         config_path: cli.config,
@@ -144,7 +163,7 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::ExecChild(args) => exec_child::run(&args),
         Command::Status(args) => status::run(args, session).await,
         Command::CheckConfig => check_config::run(session),
-        Command::Doctor => Box::pin(doctor::run(session)).await,
+        Command::Doctor(layout) => Box::pin(doctor::run(layout, session)).await,
         Command::Manuals { folder } => manuals::run(&folder),
         Command::Restore(args) => Box::pin(restore::run(*args, session)).await,
         Command::Export(args) => Box::pin(export::run(args, session)).await,

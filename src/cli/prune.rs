@@ -1,17 +1,21 @@
 //! `prune`
 
+use console::Color;
 use serde::Serialize;
 use tracing::error;
 
 use super::exit::{Exit, Usage};
-use super::output::table;
+use super::output::{Cell, Layout};
 use super::session::{self, Session};
 use crate::model::{JobName, Record, SnapshotName, StoreName};
 use crate::policy::retention::Keep;
 use crate::repo::index;
 use crate::repo::prune::{Foreign, Mode, Outcome, PruneTarget, Pruner, Verdict};
 use crate::settings::Settings;
-use crate::sys::signals;
+use crate::sys::{signals, text};
+
+const EXTRA: &str = "An extra snapshot was taken for the change log to start from. These are \
+    counted separately, so they never cause a scheduled one to be pruned.";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +31,8 @@ pub struct Args {
     /// Only say what would happen
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    pub layout: Layout,
 }
 
 #[derive(Serialize)]
@@ -41,7 +47,7 @@ struct Series<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
     snapshots: Vec<Line<'a>>,
-    /// Of the change log, that go.
+    /// How many segments of the change log are deleted.
     segments: usize,
 }
 
@@ -50,6 +56,9 @@ struct Line<'a> {
     name: &'a SnapshotName,
     action: Action,
     reason: String,
+    /// It was taken outside the schedule, for the change log to start from.
+    #[serde(skip)]
+    is_extra: bool,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -80,9 +89,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         .zip(&outcomes)
         .map(|(target, outcome)| Series::new(target, outcome, &args))
         .collect();
-    session
-        .output
-        .print(&report, || report.iter().map(Series::render).collect::<Vec<_>>().join("\n\n"))?;
+    let render = |series: &Series<'_>| series.render(args.layout);
+    session.output.print(&report, || report.iter().map(render).collect::<Vec<_>>().join("\n\n"))?;
     let mut errors: Vec<_> = outcomes.iter().flat_map(Outcome::errors).collect();
     errors.sort_by_key(ToString::to_string);
     errors.dedup_by_key(|error| error.to_string());
@@ -147,33 +155,38 @@ impl<'a> Series<'a> {
         }
     }
 
-    fn render(&self) -> String {
+    fn render(&self, layout: Layout) -> String {
+        let delete = if self.dry_run { "would delete" } else { "deleted" };
         let row = |line: &Line<'_>| {
             let action = match line.action {
-                Action::Keep => "keep",
-                Action::Delete if self.dry_run => "would delete",
-                Action::Delete => "deleted",
-                Action::Failed => "failed",
-                Action::Held => "held",
-                Action::Ignore => "ignore",
+                Action::Keep => Cell::coloured("keep", Color::Green),
+                Action::Delete => Cell::coloured(delete, Color::Yellow),
+                Action::Failed => Cell::coloured("failed", Color::Red),
+                Action::Held => "held".into(),
+                Action::Ignore => "ignore".into(),
             };
-            [line.name.to_string(), action.to_owned(), line.reason.clone()]
+            let extra = if line.is_extra { " (extra)" } else { "" };
+            [line.name.into(), action, Cell::from(&line.reason).then(extra)]
         };
-        let body = match &self.message {
-            Some(message) => message.clone(),
-            None if self.snapshots.is_empty() => "no snapshots".to_owned(),
-            None => table(["NAME", "ACTION", "REASON"], self.snapshots.iter().map(row)),
-        };
-        let log = match (self.segments, self.dry_run) {
-            (0, _) => String::new(),
-            (count, true) => format!(
-                "\nwould delete {count} segments of the change log, which no kept snapshot needs"
-            ),
-            (count, false) => format!(
-                "\ndeleted {count} segments of the change log, which no kept snapshot needs"
-            ),
-        };
-        format!("job {}, store {}: {}\n{body}{log}", self.job, self.store, self.policy)
+        let mut lines = vec![
+            layout.paragraph(format!("job {}, store {}: {}", self.job, self.store, self.policy)),
+            match &self.message {
+                Some(message) => layout.paragraph(message),
+                None if self.snapshots.is_empty() => "no snapshots".to_owned(),
+                None => layout
+                    .table(["NAME", "ACTION", "REASON"].map(Some), self.snapshots.iter().map(row)),
+            },
+        ];
+        if self.snapshots.iter().any(|line| line.is_extra) {
+            lines.push(layout.paragraph(EXTRA));
+        }
+        if self.segments > 0 {
+            let segments = text::count(self.segments, "segment");
+            lines.push(layout.paragraph(format!(
+                "{delete} {segments} of the change log, which no kept snapshot needs"
+            )));
+        }
+        lines.join("\n")
     }
 }
 
@@ -186,6 +199,6 @@ impl<'a> Line<'a> {
             Verdict::Held(why) => (Action::Held, why.clone()),
             Verdict::NotOurs(why) => (Action::Ignore, why.clone()),
         };
-        Self { name: &copy.name, action, reason }
+        Self { name: &copy.name, action, reason, is_extra: copy.info.for_log }
     }
 }

@@ -16,24 +16,26 @@ use crate::restore::resolve::{Place, ResolvedSnapshot, resolve_path};
 use crate::restore::{Finder, Purpose};
 use crate::sys::signals;
 
+const WHICH: &str = "Which snapshot";
+
 #[derive(clap::Args)]
 pub struct SnapshotArg {
     /// A path, an exact name, or "latest": this cluster's newest successful snapshot from any node
     pub snapshot: PathBuf,
     /// The store whose copy to read; the snapshot folder is called "local"
-    #[arg(long, value_name = "STORE")]
+    #[arg(long, value_name = "STORE", help_heading = WHICH)]
     pub from: Option<StoreName>,
     /// With "latest": only this job's snapshots
-    #[arg(long)]
+    #[arg(long, help_heading = WHICH)]
     job: Option<JobName>,
     /// With "latest": only this node's snapshots
-    #[arg(long)]
+    #[arg(long, help_heading = WHICH)]
     pub node: Option<NodeName>,
     /// With "latest": which of several clusters in one folder, as `status` names them
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", help_heading = WHICH)]
     cluster_id: Option<String>,
     /// A file of age or SSH private keys, beside the configured ones; may be repeated
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", help_heading = WHICH)]
     pub identity: Vec<PathBuf>,
     /// Read once, since the file may be a pipe.
     #[arg(skip)]

@@ -10,10 +10,15 @@ use crate::sys::text;
 #[derive(clap::Args)]
 pub struct TargetArg {
     /// Follow the change log up to this revision, or to its "end"
-    #[arg(long, value_name = "REVISION", value_parser = Target::revision)]
+    #[arg(long, value_name = "REVISION", value_parser = Target::revision, help_heading = "Point in time")]
     to_revision: Option<Target>,
     /// Follow the change log up to this time: RFC 3339, a local 14:02, or "10m ago"
-    #[arg(long, value_name = "TIME", conflicts_with = "to_revision")]
+    #[arg(
+        long,
+        value_name = "TIME",
+        conflicts_with = "to_revision",
+        help_heading = "Point in time"
+    )]
     to_time: Option<String>,
 }
 

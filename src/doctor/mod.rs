@@ -8,8 +8,6 @@ mod recovery;
 mod rights;
 mod stores;
 
-use std::fmt;
-
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -24,16 +22,6 @@ pub enum Grade {
     /// Backups work, but something is unwise or will soon go wrong.
     Warning,
     Failed,
-}
-
-impl fmt::Display for Grade {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Failed => "FAILED",
-        })
-    }
 }
 
 /// One line of `doctor`'s report, with the fix if it did not pass.

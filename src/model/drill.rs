@@ -82,6 +82,12 @@ impl DrillDetails {
         self.snapshot.as_ref()?.parse().ok()
     }
 
+    /// What was drilled, such as "NAME in store offsite".
+    pub fn subject(&self) -> String {
+        let store = self.store.as_ref().map(|store| format!("in store {store}"));
+        self.snapshot.iter().cloned().chain(store).collect::<Vec<_>>().join(" ")
+    }
+
     pub fn damage(&self) -> Option<Damage> {
         let is_hash_right = self.level >= Some(Level::Hash);
         self.damaged.then_some(if is_hash_right { Damage::Structure } else { Damage::Bytes })
@@ -143,17 +149,17 @@ impl fmt::Display for DrillReport {
             DrillResult::NotBooted => "not booted",
             DrillResult::Failed => "failed",
         };
-        let parts =
-            [
-                Some(format!("drill {result}:")),
-                details.snapshot.as_ref().map(|snapshot| format!(" {snapshot}")),
-                details.store.as_ref().map(|store| format!(" in store {store}")),
-                Some(details.level.map_or(" reached no level".to_owned(), |level| {
-                    format!(" reached level {level}")
-                })),
-                details.restore_seconds.map(|seconds| format!(", restored in {seconds:.1}s")),
-                details.message.as_ref().map(|message| format!(": {message}")),
-            ];
-        f.write_str(&crate::sys::text::one_line(&parts.into_iter().flatten().collect::<String>()))
+        let time = details.restore_seconds.map(|seconds| format!(" in {seconds:.1}s"));
+        let proved = details.level.map(|level| match level {
+            Level::Hash => "its hash is right".to_owned(),
+            Level::Structure => "its hash and structure are right".to_owned(),
+            Level::Booted => {
+                format!("restored{}, and etcd started on it", time.unwrap_or_default())
+            }
+        });
+        let findings: Vec<_> = proved.into_iter().chain(details.message.clone()).collect();
+        let mut parts = vec![format!("drill {result}"), details.subject(), findings.join("; ")];
+        parts.retain(|part| !part.is_empty());
+        f.write_str(&crate::sys::text::one_line(&parts.join(": ")))
     }
 }

@@ -2,3 +2,7 @@
 
 pub mod health;
 pub mod metrics;
+mod recovery_point;
+pub mod status;
+
+pub use self::recovery_point::RecoveryPoint;

@@ -101,7 +101,8 @@ impl<'a> Chooser<'a> {
 
     /// The highest revision of the cluster's current history.
     fn latest(&self, filter: &Filter) -> anyhow::Result<Choice<'a>> {
-        if let Some(error) = self.found.unlisted.first() {
+        let is_asked = |store: &StoreName| self.from.is_none_or(|from| from == store);
+        if let Some(error) = self.found.unlisted.iter().find(|error| is_asked(&error.store)) {
             return Err(match self.from {
                 Some(_) => error.clone().into(),
                 None => anyhow!(

@@ -41,7 +41,8 @@ fn it_is_found_on_the_path_or_as_the_running_member_and_else_nothing_is_booted()
     assert_eq!(binary(&node), Version::V3_5.binary());
 
     node.set_env("PATH", "/nowhere");
-    let ran = node.run("drill").exits(3).says("not booted").says("reached level structure");
+    let ran =
+        node.run("drill").exits(3).says("not booted").says("its hash and structure are right");
     assert!(!ran.stdout.contains("passed"));
     node.run("drill --etcd-binary ./absent").exits(2).says("not a program");
 }

@@ -39,7 +39,7 @@ fn a_drill_passes_on_each_etcd_with_history_leases_encryption_and_auth() {
         node.configure(&format!("username = 'root'\npassword = 'hunter2'\n{rest}"));
         let name = node.save("");
         node.configure(&rest);
-        let keyless = node.run("drill").exits(3).says("not booted").says("reached level hash");
+        let keyless = node.run("drill").exits(3).says("not booted").says("its hash is right;");
         assert!(!keyless.stdout.contains("passed"));
 
         let report = node.ok("drill --identity key --json").json();
@@ -141,7 +141,7 @@ fn a_drill_stays_above_the_reserve_and_a_bad_structure_reaches_only_the_hash() {
     database[2 * 4096..].fill(0);
     let hash = <sha2::Sha256 as sha2::Digest>::digest(&database);
     fs::write(node.path("bad.db"), [&database[..], &hash].concat()).unwrap();
-    node.run("drill ./bad.db").exits(1).says("reached level hash");
+    node.run("drill ./bad.db").exits(1).says("its hash is right;");
 
     fs::write(node.path("good.db"), samples::raw()).unwrap();
     node.set_env("ETCD_SNAPSHOTD_MIN_FREE_SPACE", "1000TB");

@@ -35,6 +35,7 @@ mod restore_sources;
 mod restored_clusters;
 mod retention;
 mod schedule;
+mod screens;
 mod snapshots;
 mod soak;
 mod store_command;

@@ -33,6 +33,6 @@ fn uploads_work_and_what_is_off_is_said() {
 
     proxy.heal();
     node.save("--job j");
-    assert!(!node.ok("status").stdout.contains(OFF));
+    assert!(!node.ok("status").has(OFF));
     assert_eq!(minio.snapshots().len(), 3);
 }

@@ -103,7 +103,11 @@ impl Node {
 
     #[track_caller]
     pub fn run(&self, arguments: &str) -> Ran {
-        self.command(arguments).output().unwrap().into()
+        let ran = Ran::from(self.command(arguments).output().unwrap());
+        let has = |words: &[&str]| arguments.split(' ').any(|word| words.contains(&word));
+        let is_narrow = has(&["status", "list", "doctor", "prune", "diff"])
+            && !has(&["--wide", "--json", "--values"]);
+        if is_narrow { ran.fits_80_columns() } else { ran }
     }
 
     #[track_caller]
@@ -275,15 +279,25 @@ impl Ran {
         self
     }
 
-    /// On stdout or stderr.
+    /// On stdout or stderr, wherever lines were wrapped.
+    pub fn has(&self, text: &str) -> bool {
+        let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        [&self.stdout, &self.stderr].iter().any(|all| unwrapped(all).contains(&unwrapped(text)))
+    }
+
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(
-            self.stdout.contains(text) || self.stderr.contains(text),
-            "no {text:?} in:\n{}{}",
-            self.stdout,
-            self.stderr
-        );
+        assert!(self.has(text), "no {text:?} in:\n{}{}", self.stdout, self.stderr);
+        self
+    }
+
+    /// Only a single word, or a command that must be pasted, may stick out.
+    #[track_caller]
+    fn fits_80_columns(self) -> Self {
+        for line in self.stdout.lines().chain(self.stderr.lines()) {
+            let is_whole = !line.trim().contains(' ') || line.trim().starts_with('`');
+            assert!(line.chars().count() <= 80 || is_whole, "too wide: {line}\n{self:?}");
+        }
         self
     }
 

@@ -14,6 +14,8 @@ use crate::restore::plan::Bump;
 pub const DEFAULT_NAME: &str = "default";
 const DEFAULT_PEER_URL: &str = "http://localhost:2380";
 pub const DEFAULT_TOKEN: &str = "etcd-cluster";
+const MEMBERS: &str = "The new cluster";
+const CHECKS: &str = "Checks";
 
 #[derive(clap::Args)]
 #[expect(clippy::struct_excessive_bools, reason = "they are flags")]
@@ -32,26 +34,26 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     pub wal_dir: Option<PathBuf>,
     /// This member's name [default: the local etcd's, or else "default"]
-    #[arg(long)]
+    #[arg(long, help_heading = MEMBERS)]
     pub name: Option<String>,
     /// Every member of the new cluster [default: this one alone]
-    #[arg(long, value_name = "NAME=URL,...", value_delimiter = ',', value_parser = peer)]
+    #[arg(long, value_name = "NAME=URL,...", value_delimiter = ',', value_parser = peer, help_heading = MEMBERS)]
     pub initial_cluster: Vec<(String, PeerUrl)>,
-    #[arg(long, value_name = "URL,...", value_delimiter = ',')]
+    #[arg(long, value_name = "URL,...", value_delimiter = ',', help_heading = MEMBERS)]
     #[arg(help = format!("This member's peer URLs [default: its entry in --initial-cluster, the local etcd's, or {DEFAULT_PEER_URL}]"))]
     pub initial_advertise_peer_urls: Vec<PeerUrl>,
     /// The same on every member [default: etcd-cluster]
-    #[arg(long, value_name = "TOKEN")]
+    #[arg(long, value_name = "TOKEN", help_heading = MEMBERS)]
     pub initial_cluster_token: Option<String>,
     /// Raise the revision by N and mark it compacted, so that watchers resync; 0 keeps the revision
     /// and its history [default: enough billions to pass every known revision; required for several members]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", help_heading = MEMBERS)]
     pub bump_revision: Option<u64>,
     /// Accepted as etcdutl takes it; a bump always marks the revision compacted
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = MEMBERS)]
     mark_compacted: Option<bool>,
     /// Take a copied member/snap/db, which has no hash; the structure is still checked
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true)]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = CHECKS)]
     skip_hash_check: Option<bool>,
     /// Replace a member that is there, and keep it beside the new one
     #[arg(long)]
@@ -63,10 +65,10 @@ pub struct Args {
     #[arg(long)]
     pub dry_run: bool,
     /// Refuse unless the data has this digest, which --dry-run prints in each command
-    #[arg(long, value_name = "DIGEST")]
+    #[arg(long, value_name = "DIGEST", help_heading = CHECKS)]
     pub expect: Option<Sha256>,
     /// Take a snapshot that is marked suspect, or fails the structure check
-    #[arg(long)]
+    #[arg(long, help_heading = CHECKS)]
     pub allow_suspect: bool,
 }
 

@@ -203,7 +203,7 @@ fn a_full_disk_stops_the_log_and_loses_nothing() {
     rig.daemon().reload();
     rig.daemon().wait_for_log("not enough space", 1);
     let revision = rig.etcd.put("/key", "meanwhile");
-    wait_until("status to say so", || rig.node.run("status").stdout.contains("not enough space"));
+    wait_until("status to say so", || rig.node.run("status").has("not enough space"));
     rig.node.run("status").exits(1);
     assert!(rig.node.logged("local")["revision"].as_u64() < Some(revision));
 

@@ -30,7 +30,7 @@ fn a_store_gets_what_it_missed_and_serves_a_blank_host() {
 
     let blank = Node::named("spare", "unix://none", &minio.store());
     assert_eq!(revision_at(&blank, "latest --to-revision end"), last);
-    blank.run("status").says(&format!("to {last}"));
+    blank.run("status --wide").says(&format!("to {last}"));
 
     // A bad copy gives way to a good one, and is mended from it.
     minio.damage(&key_of(&rig, missed));

@@ -1,12 +1,13 @@
 //! Results, on stdout.
 
+mod layout;
+
 use std::io::{self, Write};
 
 use anyhow::Context;
-use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use crate::sys::text;
+pub use self::layout::{Cell, Layout};
 
 /// Whether results are printed as text or as JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,36 +37,12 @@ impl Output {
     }
 }
 
-/// Aligned columns without borders, so that `grep` and `awk` work on them.
+/// A table that is never wrapped, so that `grep` and `awk` work on it.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell))));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt()
-}
-
-/// The last column may be of any length, so it is not padded. It is left out if no row has it.
-pub fn table_with_optional_end<const N: usize>(
-    header: [&str; N],
-    last: &str,
-    rows: impl IntoIterator<Item = ([String; N], Option<String>)>,
-) -> String {
-    let (rows, ends): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
-    let table = table(header, rows);
-    if ends.iter().all(Option::is_none) {
-        return table;
-    }
-    let width = table.lines().map(|line| line.chars().count()).max().unwrap_or(0);
-    let ends = std::iter::once(last).chain(ends.iter().map(|end| end.as_deref().unwrap_or("-")));
-    let lines: Vec<_> =
-        table.lines().zip(ends).map(|(line, end)| format!("{line:width$}  {end}")).collect();
-    lines.join("\n")
+    Layout::WIDE.table(header.map(Some), rows.into_iter().map(|row| row.map(Cell::from)))
 }
 
 /// A cell for a value that may be unknown.

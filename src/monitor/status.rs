@@ -1,0 +1,143 @@
+//! Gathers what `status` shows: it asks the stores and etcd, and has the answers judged.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde::Serialize;
+use tracing::info;
+
+use super::RecoveryPoint;
+use super::health::{self, Answers, Logs};
+use crate::changelog::{Coverage, Listing, LogRange};
+use crate::model::{Record, Status, StoreName};
+use crate::repo::Repository;
+use crate::repo::index::{Event, Index};
+use crate::settings::Settings;
+use crate::store::Store;
+
+/// Monitoring calls this, and must get an answer even from behind a store that hangs.
+const STORE_DEADLINE: Duration = Duration::from_secs(8);
+/// A change log has thousands of files.
+const LOG_DEADLINE: Duration = Duration::from_secs(10);
+
+/// What to do with the record of lost snapshots.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Losses {
+    Report,
+    Acknowledge,
+}
+
+/// The state of the backups, as the stores show it now.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    #[serde(flatten)]
+    pub health: health::Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recovery_point: Option<RecoveryPoint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<StoreRange>,
+    pub warnings: Vec<String>,
+}
+
+/// A range that one store's change log can restore, or a gap in it.
+#[derive(Serialize)]
+pub struct StoreRange {
+    pub store: StoreName,
+    #[serde(flatten)]
+    pub range: LogRange,
+}
+
+pub async fn gather(repo: &Repository, losses: Losses) -> Report {
+    let settings = repo.settings();
+    let mut found = repo.reconcile_within(&settings.store_names(), Some(STORE_DEADLINE)).await;
+    if losses == Losses::Acknowledge {
+        acknowledge(repo, &mut found.index).await;
+    }
+    let index = &found.index;
+    let logs = if index.has_log(settings) { list_logs(repo, index).await } else { Logs::new() };
+    let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
+    let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
+    let health = health::Report::with_answers(index, repo.index_state(), settings, &answers, now);
+    let is_judged = |store: &StoreName| {
+        health.changelog.iter().flat_map(|log| &log.stores).any(|own| own.name == *store)
+    };
+    let unlisted = answers
+        .logs
+        .iter()
+        .filter(|(store, _)| !is_judged(store))
+        .filter_map(|(_, log)| log.as_ref().err());
+    let mut warnings: Vec<_> = unlisted.cloned().collect();
+    let is_shown = |copy: &Record| settings.jobs.keys().any(|job| settings.is_in_series(copy, job));
+    warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
+        format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
+    }));
+    warnings.extend(for_a_blank_host(index, settings));
+    Report {
+        recovery_point: RecoveryPoint::find(settings, &found, &answers),
+        timeline: ranges(&answers.logs, index, settings),
+        health,
+        warnings,
+    }
+}
+
+/// What each store alone can restore.
+fn ranges(logs: &Logs, index: &Index, settings: &Settings) -> Vec<StoreRange> {
+    let (records, mut rows): (Vec<_>, _) = (index.records.iter().collect(), Vec::new());
+    for store in settings.store_names() {
+        let Some(Ok(listing)) = logs.get(&store) else { continue };
+        let is_base = |copy: &Record| copy.store == store && copy.status == Status::Successful;
+        let ranges =
+            Coverage::new(&[listing], &records, settings.viewpoint(), is_base).ranges_and_gaps();
+        rows.extend(ranges.into_iter().map(|range| StoreRange { store: store.clone(), range }));
+    }
+    rows
+}
+
+/// A hint for a new machine, whose own series are empty although the cluster has backups.
+fn for_a_blank_host(index: &Index, settings: &Settings) -> Option<String> {
+    let cluster = settings.cluster_name.as_ref();
+    let copies = index
+        .records
+        .iter()
+        .filter(|copy| copy.status.has_file() && copy.info.is_of_cluster(cluster));
+    let is_own = |copy: &Record| {
+        settings.owns(&copy.info)
+            || settings.jobs.keys().any(|job| settings.is_in_series(copy, job))
+    };
+    let names: BTreeSet<_> = copies.clone().map(|copy| &copy.name).collect();
+    (!names.is_empty() && !copies.clone().any(is_own)).then(|| {
+        format!(
+            "this node has no snapshot, but other nodes have {}; `etcd-snapshotd list` shows them",
+            names.len()
+        )
+    })
+}
+
+async fn acknowledge(repo: &Repository, index: &mut Index) {
+    let names: Vec<_> = std::mem::take(&mut index.losses).into_keys().collect();
+    for name in &names {
+        info!("acknowledged the loss of {name}");
+    }
+    repo.record(Event::LossesAcknowledged(names)).await;
+}
+
+/// A store that is failing has an error of its own, and is not asked again.
+async fn list_logs(repo: &Repository, index: &Index) -> Logs {
+    let answers = |store: &&Store| {
+        index.stores.get(store.name()).is_none_or(|state| state.error.is_none() && !state.put_only)
+    };
+    let list = async |store: &Store| {
+        let too_slow =
+            |_| Err(format!("store {} is too slow to list its change log", store.name()));
+        let listing = tokio::time::timeout(LOG_DEADLINE, Listing::list(store)).await;
+        (
+            store.name().clone(),
+            listing.map_or_else(too_slow, |listing| listing.map_err(|error| error.to_string())),
+        )
+    };
+    let listings: Vec<_> = repo.stores().filter(answers).map(list).collect();
+    join_all(listings).await.into_iter().collect()
+}
