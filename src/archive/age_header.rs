@@ -24,10 +24,8 @@ pub fn check(mut file: impl BufRead + Seek) -> Result<(), UnpackError> {
             return Ok(file.rewind()?);
         }
     }
-    Err(UnpackError::Damaged {
-        what: "age".to_owned(),
-        cause: format!("its header is longer than {} KiB or {MAX_LINES} lines", MAX_SIZE >> 10),
-    })
+    let cause = format!("its header is longer than {} KiB or {MAX_LINES} lines", MAX_SIZE >> 10);
+    Err(UnpackError::damaged("age", cause))
 }
 
 #[cfg(test)]

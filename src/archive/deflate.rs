@@ -13,12 +13,10 @@ use flate2::{Compress, Crc, FlushCompress};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::effort::{Effort, Governor, Times};
-use super::incompressible;
+use super::incompressible::{self, WINDOW};
 
 /// An empty final block.
 pub const END: [u8; 2] = [0x03, 0x00];
-/// How far back Deflate can refer.
-pub const WINDOW: usize = 32 << 10;
 
 /// The Deflate output for one block of input.
 pub struct Piece {

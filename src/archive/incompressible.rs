@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use super::deflate::WINDOW;
-
+/// How far back Deflate can refer.
+pub const WINDOW: usize = 32 << 10;
 const CHUNK: usize = 128;
 /// Each such part ends a Deflate block, and the next needs a new code table.
 const MIN_LENGTH: usize = 8 * CHUNK;

@@ -71,10 +71,7 @@ impl Keys {
         opened.map_err(|error| match error {
             DecryptError::NoMatchingKeys => UnpackError::Locked,
             DecryptError::Io(error) if error.raw_os_error().is_some() => error.into(),
-            error => UnpackError::Damaged {
-                what: "age".to_owned(),
-                cause: text::one_line(&error.to_string()),
-            },
+            error => UnpackError::damaged("age", text::one_line(&error.to_string())),
         })
     }
 }

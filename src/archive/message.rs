@@ -22,7 +22,7 @@ pub fn unpack(message: &[u8], keys: Option<&Keys>, limit: usize) -> Result<Vec<u
     };
     let mut plain = Vec::new();
     let read = zstd::Decoder::new(packed)?.take(limit as u64 + 1).read_to_end(&mut plain);
-    let damaged = |cause| UnpackError::Damaged { what: "zstd".to_owned(), cause };
+    let damaged = |cause| UnpackError::damaged("zstd", cause);
     match read {
         Ok(length) if length <= limit => Ok(plain),
         Ok(_) => Err(damaged(format!("it expands beyond {limit} bytes"))),

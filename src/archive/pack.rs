@@ -4,11 +4,10 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 
-use jiff::Timestamp;
 use zstd::zstd_safe::CParameter;
 
 use super::deflate::Levels;
-use super::zip_writer::ZipWriter;
+use super::zip_writer::{Entry, ZipWriter};
 use crate::model::Compression;
 
 /// zstd's default of four windows for each job would take most of the memory budget.
@@ -80,13 +79,6 @@ impl Options {
             Compression::None => None,
         }
     }
-}
-
-/// The one file in an archive.
-pub struct Entry {
-    pub name: String,
-    pub size: u64,
-    pub modified: Timestamp,
 }
 
 /// Only [`Packer::finish`] ends an archive, so a dropped one never looks whole.

@@ -5,8 +5,7 @@ use std::io::{self, BufReader, Read, Seek};
 
 use serde::Serialize;
 
-use super::{Keys, zip_reader};
-use crate::sys::text;
+use super::{Keys, UnpackError, zip_reader};
 
 const BLOCK_SIZE: usize = 256 << 10;
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
@@ -29,35 +28,6 @@ impl fmt::Display for Format {
             Self::Gzip => "gzip",
             Self::Raw => "raw",
         })
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum UnpackError {
-    #[error("the {what} data is damaged or cut short: {cause}")]
-    Damaged { what: String, cause: String },
-    #[error("it is encrypted, and none of the given private keys opens it")]
-    Locked,
-    #[error("the zip holds {0} files, where a snapshot is one; unpack it and name the snapshot")]
-    NotOneEntry(usize),
-    #[error(
-        "the zip's directory is far too long, where a snapshot is one file; unpack it and name the snapshot"
-    )]
-    LongDirectory,
-    /// The file could not be read. This says nothing about its contents.
-    #[error(transparent)]
-    Io(#[from] io::Error),
-}
-
-impl UnpackError {
-    /// Only the system's errors say nothing about the contents.
-    pub(super) fn reading(what: impl fmt::Display, error: io::Error) -> Self {
-        match error.raw_os_error() {
-            Some(_) => Self::Io(error),
-            None => {
-                Self::Damaged { what: what.to_string(), cause: text::brief(&error.to_string()) }
-            }
-        }
     }
 }
 

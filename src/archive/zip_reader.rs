@@ -8,7 +8,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::{Format, UnpackError};
+use super::UnpackError;
 
 /// In bytes read. A snapshot's directory takes 200, and the search for it up to a tenth of this.
 const ALLOWANCE: u64 = 1 << 20;
@@ -20,7 +20,7 @@ pub fn with_only_file<T, E: From<UnpackError>>(
     mut file: impl Read + Seek,
     read: impl FnOnce(&mut dyn Read) -> Result<T, E>,
 ) -> Result<T, E> {
-    let unreadable = |error: ZipError| UnpackError::reading(Format::Zip, error.into());
+    let unreadable = |error: ZipError| UnpackError::reading("zip", error.into());
     let length = file.seek(SeekFrom::End(0)).map_err(|error| unreadable(error.into()))?;
     let left = Cell::new(ALLOWANCE);
     let listed =

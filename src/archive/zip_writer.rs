@@ -7,9 +7,9 @@ use std::io::{self, Write};
 
 use bytes::BufMut;
 use flate2::Crc;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::Entry;
 use super::deflate::{self, Deflater, Levels, Piece};
 
 /// From here on a zip64 entry is written. Deflate can grow its input, by an eighth at worst.
@@ -21,6 +21,13 @@ const FLAGS: u16 = 0x0808;
 const DEFLATE: u16 = 8;
 const MADE_ON_UNIX: u16 = 3 << 8;
 const PRIVATE_FILE: u32 = 0o100_600 << 16;
+
+/// The one file in an archive.
+pub struct Entry {
+    pub name: String,
+    pub size: u64,
+    pub modified: Timestamp,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Totals {
@@ -199,7 +206,7 @@ mod tests {
         ) {
             let join = |block: &Vec<(prop::sample::Index, usize)>| block.iter().flat_map(|(part, times)| part.get(&parts).repeat(*times)).collect();
             let blocks: Vec<Vec<u8>> = blocks.iter().map(join).collect();
-            let entry = Entry { name: "é".to_owned(), size: announced_size, modified: jiff::Timestamp::UNIX_EPOCH };
+            let entry = Entry { name: "é".to_owned(), size: announced_size, modified: Timestamp::UNIX_EPOCH };
             let mut writer = ZipWriter::new(Vec::new(), entry, Levels { usual: level, fast: level }, 2).unwrap();
             for block in &blocks {
                 writer.write(block.clone()).unwrap();
