@@ -3,8 +3,8 @@
 use std::io;
 
 use super::Edit;
-use super::file::{Item, Node};
-use super::format::{ELEMENT_SIZE, HEADER_SIZE};
+use super::file::{Item, Node, Records, entry_size, node_size};
+use super::format::HEADER_SIZE;
 
 /// With fewer, a leaf of large values would waste much of its last page.
 const MIN_ELEMENTS: usize = 4;
@@ -26,14 +26,9 @@ struct Level {
 
 impl Level {
     fn push(&mut self, (key, item): (Vec<u8>, Item)) {
-        self.size += size_of(&key, &item);
+        self.size += entry_size(&key, &item);
         self.node.push((key, item));
     }
-}
-
-/// The bytes that one entry takes in a node.
-pub(super) fn size_of(key: &[u8], item: &Item) -> usize {
-    ELEMENT_SIZE + key.len() + item.size()
 }
 
 impl Edge {
@@ -44,12 +39,26 @@ impl Edge {
 }
 
 impl Edit<'_> {
+    /// Creates the bucket if it is missing.
+    pub fn replace(&mut self, bucket: &str, records: Records) -> io::Result<()> {
+        let mut edge = Edge::empty(bucket);
+        records.into_iter().try_for_each(|(key, value)| self.push(&mut edge, key, value))?;
+        self.close(edge)
+    }
+
+    /// `key` must sort after every key in the bucket.
+    pub fn append(&mut self, bucket: &str, key: Vec<u8>, value: Vec<u8>) -> io::Result<()> {
+        let mut edge = self.edge(bucket)?;
+        self.push(&mut edge, key, value)?;
+        self.close(edge)
+    }
+
     pub fn edge(&self, bucket: &str) -> io::Result<Edge> {
         let level = |(height, mut node): (usize, Node)| {
             if height > 0 {
                 node.pop();
             }
-            Level { size: node.iter().map(|(key, item)| size_of(key, item)).sum(), node }
+            Level { size: node_size(&node), node }
         };
         let levels = self.bolt.right_edge(bucket)?.into_iter().rev().enumerate().map(level);
         Ok(Edge { bucket: bucket.into(), levels: levels.collect() })
@@ -88,7 +97,7 @@ impl Edit<'_> {
         let (level, page_size) = (&mut edge.levels[height], self.bolt.meta.page_size as usize);
         let pages = |size: usize| (HEADER_SIZE + size).div_ceil(page_size);
         let is_full = level.node.len() >= MIN_ELEMENTS
-            && pages(level.size + size_of(&key, &item)) > pages(level.size);
+            && pages(level.size + entry_size(&key, &item)) > pages(level.size);
         if is_full || (height == 0 && level.size > MAX_LEAF_SIZE) {
             let mut full = std::mem::take(level).node;
             // etcd panics in a later compaction if a branch has only one child.

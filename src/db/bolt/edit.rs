@@ -10,9 +10,7 @@ use std::os::unix::fs::FileExt;
 
 use bytes::BufMut;
 
-use super::Edge;
-use super::edge::size_of;
-use super::file::{BoltFile, Extent, Item, Node, Records};
+use super::file::{BoltFile, Extent, Item, Node, node_size};
 use super::format::{ELEMENT_SIZE, HEADER_SIZE, Header, Kind, Meta};
 
 /// A value that was left on disk is copied in pieces of this size.
@@ -32,20 +30,6 @@ impl<'a> Edit<'a> {
     pub fn create(file: &'a File, model: &BoltFile<'_>) -> Self {
         let meta = Meta { pages: 2, ..model.meta };
         Self::new(BoltFile { file, meta, buckets: BTreeMap::new() })
-    }
-
-    /// Creates the bucket if it is missing.
-    pub fn replace(&mut self, bucket: &str, records: Records) -> io::Result<()> {
-        let mut edge = Edge::empty(bucket);
-        records.into_iter().try_for_each(|(key, value)| self.push(&mut edge, key, value))?;
-        self.close(edge)
-    }
-
-    /// `key` must sort after every key in the bucket.
-    pub fn append(&mut self, bucket: &str, key: Vec<u8>, value: Vec<u8>) -> io::Result<()> {
-        let mut edge = self.edge(bucket)?;
-        self.push(&mut edge, key, value)?;
-        self.close(edge)
     }
 
     /// Points both meta pages at the new tree, and cuts off whatever follows the database.
@@ -72,7 +56,7 @@ impl<'a> Edit<'a> {
     pub(super) fn write(&mut self, node: &Node) -> io::Result<u64> {
         let BoltFile { file, meta, .. } = &mut self.bolt;
         let (page_size, id) = (meta.page_size as usize, u64::from(meta.pages));
-        let size = HEADER_SIZE + node.iter().map(|(key, item)| size_of(key, item)).sum::<usize>();
+        let size = HEADER_SIZE + node_size(node);
         let pages = size.div_ceil(page_size);
         let kind = if matches!(node.first(), Some((_, Item::Child(_)))) {
             Kind::Branch

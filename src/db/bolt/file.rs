@@ -44,6 +44,16 @@ impl Item {
     }
 }
 
+/// The bytes that one entry takes in a node.
+pub(super) fn entry_size(key: &[u8], item: &Item) -> usize {
+    ELEMENT_SIZE + key.len() + item.size()
+}
+
+/// The bytes that a node takes after its header.
+pub(super) fn node_size(node: &Node) -> usize {
+    node.iter().map(|(key, item)| entry_size(key, item)).sum()
+}
+
 /// Where a value lies in the file.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {

@@ -3,12 +3,18 @@
 use super::format::{
     BUCKET_HEADER_SIZE, ELEMENT_SIZE, Element, HEADER_SIZE, Header, Kind, Payload, u64_at,
 };
-use super::summaries::prefix;
 use super::{Fault, Tally};
 
 /// Above etcd's default request limit of 1.5 MiB. Only larger values are not looked into, and so
 /// no node, whatever size it claims, makes the scanner hold more than this.
 const MAX_VALUE_HELD: u32 = 2 << 20;
+
+/// Keys are remembered up to this length. Cutting keeps their order, but can make two of them equal.
+pub const KEY_PREFIX: usize = 64;
+
+pub fn prefix(key: &[u8]) -> &[u8] {
+    &key[..key.len().min(KEY_PREFIX)]
+}
 
 /// The part of the stream that is still in memory.
 #[derive(Clone, Copy)]

@@ -3,15 +3,8 @@
 use std::collections::HashMap;
 
 use super::format::{Header, Kind, PageId};
-use super::node::{Contents, NamedBucket};
+use super::node::{Contents, NamedBucket, prefix};
 use super::{Fault, Tally};
-
-/// Keys are remembered up to this length. Cutting keeps their order, but can make two of them equal.
-pub const KEY_PREFIX: usize = 64;
-
-pub fn prefix(key: &[u8]) -> &[u8] {
-    &key[..key.len().min(KEY_PREFIX)]
-}
 
 pub struct Summary {
     pub page: PageId,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::format::{Kind, MAX_DEPTH, Meta};
-use super::node::BucketRoot;
-use super::summaries::{KEY_PREFIX, Summaries, Summary};
+use super::node::{BucketRoot, KEY_PREFIX, prefix};
+use super::summaries::{Summaries, Summary};
 use super::{Error, Fault, Tally};
 
 /// What the structure check found in one bucket.
@@ -146,8 +146,7 @@ impl<'a, T: Tally> Walk<'a, T> {
                 }
                 BucketRoot::Inline(inline) => {
                     nested.own.records = inline.records.into();
-                    nested.own.last_key =
-                        inline.last_key.iter().take(KEY_PREFIX).copied().collect();
+                    nested.own.last_key = prefix(&inline.last_key).to_vec();
                     nested.own.tally.add(&inline.tally);
                 }
             }

@@ -1,5 +1,6 @@
 //! etcd's data directory: what it holds, whether etcd is using it, and replacing its member.
 
+mod owner;
 mod staging;
 mod swap;
 
@@ -12,7 +13,8 @@ use anyhow::{bail, ensure};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 use serde::Serialize;
 
-pub use self::staging::{Owner, StagingDir};
+pub use self::owner::Owner;
+pub use self::staging::StagingDir;
 use crate::db;
 use crate::sys::durable::{IoContext, if_present};
 

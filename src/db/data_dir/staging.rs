@@ -2,55 +2,16 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, lchown};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use serde::Serialize;
 use tracing::warn;
 
-use super::{DataDir, Kept, Replace, entries, swap};
+use super::{DataDir, Kept, Owner, Replace, swap};
 use crate::sys::durable::{self, IoContext, Lock, if_present};
 
 const STAGING: &str = ".etcd-snapshotd-restore";
-
-/// The user and group that a restored member's files get.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub struct Owner {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl Owner {
-    /// Whoever etcd ran as owns its files. Failing those, the nearest folder tells.
-    fn of(target: &DataDir) -> io::Result<Self> {
-        let us = Self {
-            uid: rustix::process::geteuid().as_raw(),
-            gid: rustix::process::getegid().as_raw(),
-        };
-        // Only root can give files away, and what anybody else can write is theirs.
-        if us.uid != 0 {
-            return Ok(us);
-        }
-        let nearest = target.database().ancestors().find_map(|path| path.metadata().ok());
-        let nearest = nearest.ok_or(io::ErrorKind::NotFound).cannot("find", &target.path)?;
-        Ok(Self { uid: nearest.uid(), gid: nearest.gid() })
-    }
-
-    pub(super) fn take(self, path: &Path) -> io::Result<()> {
-        if path.symlink_metadata().cannot("read", path)?.uid() != self.uid {
-            lchown(path, Some(self.uid), Some(self.gid)).cannot("change the owner of", path)?;
-        }
-        Ok(())
-    }
-
-    /// Takes and syncs everything in `path`.
-    fn settle(self, path: &Path) -> io::Result<()> {
-        entries(path)?.iter().try_for_each(|entry| self.settle(entry))?;
-        self.take(path)?;
-        File::open(path).and_then(|file| file.sync_all()).cannot("sync", path)
-    }
-}
 
 /// Dropping it leaves the target as it was.
 pub struct StagingDir {
@@ -100,7 +61,7 @@ impl StagingDir {
             folder.ancestors().take_while(|path| !path.exists()).map(Path::to_owned).collect();
         self.created.splice(..0, missing.iter().cloned());
         durable::create_dir(folder)?;
-        missing.iter().try_for_each(|folder| self.owner.take(folder))
+        missing.iter().try_for_each(|folder| self.owner.chown(folder))
     }
 
     /// Old data never gets these names, so whatever has them is safe to remove.
@@ -127,8 +88,8 @@ impl StagingDir {
 
     /// Syncs the new member and swaps it in.
     pub fn install(mut self, replace: Replace) -> anyhow::Result<Vec<Kept>> {
-        self.owner.settle(&self.member)?;
-        self.owner.settle(&self.wal)?;
+        self.owner.chown_and_sync(&self.member)?;
+        self.owner.chown_and_sync(&self.wal)?;
         // The kubelet may have started etcd while the database was being written.
         self.target.check(replace)?;
         self.created.clear();

@@ -79,7 +79,7 @@ fn block(target: &DataDir, owner: Owner) -> io::Result<String> {
     let aside = beside(&live, &stamp);
     durable::write(&aside, format!("{BLOCKER}{stamp}\n").as_bytes())?;
     // A second attempt learns the owner from it.
-    owner.take(&aside)?;
+    owner.chown(&aside)?;
     if live.symlink_metadata().is_ok() { exchange(&aside, &live) } else { rename(&aside, &live) }?;
     Ok(stamp)
 }
