@@ -11,13 +11,9 @@ use toml::de::DeTable;
 use tracing::warn;
 
 use super::error::{Error, Place, suggest};
-use super::section::Section;
 use super::{DEFAULT_PATH, TOP_LEVEL_KEYS, etcd, metrics, nesting};
-use crate::model::versioned::FormatError;
 use crate::sys::{text, text_file};
 
-/// Of the file's format. A file need not state it.
-const VERSION: u64 = 1;
 const VARIABLE_PREFIX: &str = "ETCD_SNAPSHOTD_";
 
 /// The configuration's raw values, from the file and the environment.
@@ -25,7 +21,7 @@ const VARIABLE_PREFIX: &str = "ETCD_SNAPSHOTD_";
 pub struct Document {
     path: PathBuf,
     text: String,
-    values: Dict,
+    pub(super) values: Dict,
     /// The environment variable behind each key that has one.
     variables: BTreeMap<String, String>,
 }
@@ -70,19 +66,7 @@ impl Document {
         document.values = layers
             .extract()
             .map_err(|_| document.error(&[], "it holds a value of an unknown kind"))?;
-        document.take_version()?;
         Ok(document)
-    }
-
-    /// Comes before all else, since a newer format explains whatever keys are unknown.
-    fn take_version(&mut self) -> Result<(), Error> {
-        self.root().with("version", |text| match text.parse() {
-            Ok(1..=VERSION) => Ok(()),
-            Ok(newer) if newer > VERSION => Err(format!("the file {}", FormatError::Newer(newer))),
-            _ => Err(format!("is that of the file's format; write {VERSION}, or remove it")),
-        })?;
-        self.values.remove("version");
-        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -92,10 +76,6 @@ impl Document {
     /// Where relative paths start.
     pub fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new("/"))
-    }
-
-    pub fn root(&self) -> Section<'_> {
-        Section::new(self, Vec::new(), self.values.clone())
     }
 
     fn read_environment(&mut self) -> Result<BTreeMap<String, String>, Error> {

@@ -20,12 +20,15 @@ pub use self::document::Document;
 pub use self::error::{Error, suggest};
 use self::section::Section;
 use crate::archive::Threads;
+use crate::model::versioned::FormatError;
 use crate::model::{NodeName, StoreName};
 use crate::node::discover;
 use crate::settings::Settings;
 use crate::sys::space::Reserve;
 
 pub const DEFAULT_PATH: &str = "/etc/etcd-snapshotd.toml";
+/// The version of the file's format. A file need not state it.
+const VERSION: u64 = 1;
 const DEFAULT_STATE_DIR: &str = "/var/lib/etcd-snapshotd";
 const DEFAULT_RESERVE: Reserve = Reserve::Bytes(1 << 30);
 
@@ -46,7 +49,7 @@ impl Config {
 
     /// Discovers the local etcd anew.
     pub fn from_document(document: Document) -> Result<Self, Error> {
-        Ok(Self { settings: settings(document.root())?, document })
+        Ok(Self { settings: settings(Section::root(&document))?, document })
     }
 
     pub fn path(&self) -> &Path {
@@ -55,6 +58,9 @@ impl Config {
 }
 
 fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
+    // The version comes first, since a newer format explains whatever keys are unknown.
+    root.with("version", check_version)?;
+    root.remove("version");
     root.allow(&TOP_LEVEL_KEYS)?;
     let state_dir = root.path("state_dir")?.unwrap_or_else(|| PathBuf::from(DEFAULT_STATE_DIR));
     let cluster_name = root.parsed("cluster_name")?;
@@ -108,6 +114,14 @@ const TOP_LEVEL_KEYS: [&str; 13] = [
     "stores",
     "metrics",
 ];
+
+fn check_version(text: &str) -> Result<(), String> {
+    match text.parse() {
+        Ok(1..=VERSION) => Ok(()),
+        Ok(newer) if newer > VERSION => Err(format!("the file {}", FormatError::Newer(newer))),
+        _ => Err(format!("is that of the file's format; write {VERSION}, or remove it")),
+    }
+}
 
 fn host_name() -> Result<NodeName, String> {
     let system = rustix::system::uname();

@@ -26,8 +26,9 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    pub fn new(document: &'a Document, path: Vec<String>, values: Dict) -> Self {
-        Self { document, path, values }
+    /// The top level of the file.
+    pub fn root(document: &'a Document) -> Self {
+        Self { document, path: Vec::new(), values: document.values.clone() }
     }
 
     pub fn error(&self, key: &str, problem: impl Into<String>) -> Error {
@@ -41,6 +42,10 @@ impl<'a> Section<'a> {
 
     pub fn keys(&self) -> Vec<String> {
         self.values.keys().cloned().collect()
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.values.remove(key);
     }
 
     /// Call this first: a misspelt key explains a missing one better than the other way round.
@@ -71,13 +76,16 @@ impl<'a> Section<'a> {
     /// An absent table is an empty one.
     pub fn section(&mut self, key: &str) -> Result<Self, Error> {
         let path = [self.path.as_slice(), &[key.to_owned()]].concat();
-        match self.values.remove(key) {
-            None => Ok(Self::new(self.document, path, Dict::new())),
-            Some(Value::Dict(_, values)) => Ok(Self::new(self.document, path, values)),
+        let values = match self.values.remove(key) {
+            None => Dict::new(),
+            Some(Value::Dict(_, values)) => values,
             Some(_) => {
-                Err(self.error(key, format!("must be a table, such as [{}]", path.join("."))))
+                return Err(
+                    self.error(key, format!("must be a table, such as [{}]", path.join(".")))
+                );
             }
-        }
+        };
+        Ok(Self { document: self.document, path, values })
     }
 
     /// A table of named tables, such as `[jobs.<name>]`.

@@ -8,10 +8,8 @@ use etcd_client::{Compare, CompareOp, LeaseClient, PutOptions, Txn, TxnOp};
 use tokio::task::JoinSet;
 use tracing::debug;
 
-use super::Member;
 use super::connect::{CallError, call};
-
-pub(super) const PREFIX: &str = "/etcd-snapshotd/";
+use super::{KEY_PREFIX, Member};
 
 /// A key in etcd that this node holds for as long as it renews its lease.
 pub struct Claim {
@@ -29,7 +27,7 @@ impl Claim {
         holder: &str,
         seconds: u32,
     ) -> Result<Option<Self>, CallError> {
-        let key = format!("{PREFIX}claims/{name}");
+        let key = format!("{KEY_PREFIX}claims/{name}");
         let (mut keys, mut leases) = (member.client.kv_client(), member.client.lease_client());
         // Waiting for a claim then writes nothing.
         if call(keys.get(key.as_str(), None)).await?.count() > 0 {

@@ -30,6 +30,9 @@ pub use watch::{StatusClient, Watch, WatchError};
 
 use crate::sys::Secret;
 
+/// The start of every key that this program writes for itself.
+const KEY_PREFIX: &str = "/etcd-snapshotd/";
+
 /// How to reach etcd and log in to it.
 #[derive(Debug, Clone)]
 pub struct Options {

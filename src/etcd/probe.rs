@@ -9,7 +9,7 @@ use tracing::{debug, warn};
 
 use super::choose::{self, Answer, Condition, Ids};
 use super::connect::{CallError, call, connect};
-use super::{Endpoint, Freshness, Options, PickError, Security, claim};
+use super::{Endpoint, Freshness, KEY_PREFIX, Options, PickError, Security};
 use crate::model::{Fingerprint, MemberId};
 
 const KUBERNETES_EVENTS: &str = "/registry/events/";
@@ -74,7 +74,7 @@ impl Member {
             )
         };
         let lasting =
-            count("").await? - count(KUBERNETES_EVENTS).await? - count(claim::PREFIX).await?;
+            count("").await? - count(KUBERNETES_EVENTS).await? - count(KEY_PREFIX).await?;
         Some(lasting.try_into().unwrap_or(0))
     }
 

@@ -8,7 +8,7 @@ use etcd_client::{Client, GetOptions};
 use super::connect::{CallError, call, connect};
 use super::endpoint::Address;
 use super::hash::hash_at;
-use super::{Endpoint, Options, Security, claim};
+use super::{Endpoint, KEY_PREFIX, Options, Security};
 use crate::model::HashKv;
 
 /// A connection to the private etcd of a drill.
@@ -59,7 +59,7 @@ impl Trial {
     }
 
     pub async fn write(&mut self) -> anyhow::Result<()> {
-        let (key, value) = (format!("{}drill", claim::PREFIX), rand::random::<[u8; 16]>());
+        let (key, value) = (format!("{KEY_PREFIX}drill"), rand::random::<[u8; 16]>());
         self.client.put(key.as_str(), value, None).await.map_err(CallError::from)?;
         let read = self.client.get(key, None).await.map_err(CallError::from)?;
         ensure!(
