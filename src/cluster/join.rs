@@ -16,7 +16,7 @@ use crate::sys::text;
 pub struct Plan {
     pub name: String,
     pub peer_urls: Vec<PeerUrl>,
-    pub stage: JoinStep,
+    pub step: JoinStep,
     /// As etcd's `--initial-cluster` takes it.
     pub initial_cluster: String,
 }
@@ -32,11 +32,8 @@ pub enum JoinStep {
 
 /// Without `peer_urls`, the old membership's are used again.
 pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyhow::Result<Plan> {
-    let shares_a_url = |member: &MemberInfo, urls: &[PeerUrl]| {
-        member.peer_urls.iter().any(|url| urls.contains(url))
-    };
     let is_ours = |member: &&MemberInfo| {
-        if member.has_started() { member.name == name } else { shares_a_url(member, peer_urls) }
+        if member.has_started() { member.name == name } else { member.has_any_url(peer_urls) }
     };
     let (ours, others): (Vec<_>, Vec<_>) = member_list.members.iter().partition(is_ours);
     ensure!(
@@ -54,10 +51,10 @@ pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyh
         (given, _) => given.to_vec(),
     };
     peer_urls.sort();
-    if let Some(other) = others.iter().find(|other| shares_a_url(other, &peer_urls)) {
+    if let Some(other) = others.iter().find(|other| other.has_any_url(&peer_urls)) {
         bail!("member {other} has that peer URL; if it is this node, give its name with --name");
     }
-    let stage = match own {
+    let step = match own {
         Some(own) if own.answers() && own.is_learner => JoinStep::Learning,
         Some(own) if own.answers() => {
             bail!("this node's member {own} still answers; if it must rejoin, stop it first")
@@ -70,7 +67,7 @@ pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyh
     quorum::require(member_list)?;
     // etcd would refuse the learner, and by then the old membership would be gone.
     if let (JoinStep::Outside(_), Some(other)) =
-        (&stage, others.iter().find(|other| other.is_learner || other.health != Health::Healthy))
+        (&step, others.iter().find(|other| other.is_learner || other.health != Health::Healthy))
     {
         let state = if other.is_learner { "is a learner" } else { "is not healthy" };
         bail!(
@@ -85,7 +82,7 @@ pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyh
     let peers: Vec<_> = peers
         .flat_map(|(name, urls)| urls.iter().map(move |url| format!("{name}={url}")))
         .collect();
-    Ok(Plan { name: name.to_owned(), initial_cluster: peers.join(","), peer_urls, stage })
+    Ok(Plan { name: name.to_owned(), initial_cluster: peers.join(","), peer_urls, step })
 }
 
 impl Plan {
@@ -96,7 +93,7 @@ impl Plan {
         data: &DataDir,
         replace: Replace,
     ) -> anyhow::Result<Vec<Kept>> {
-        if let JoinStep::Outside(Some(stale)) = &self.stage {
+        if let JoinStep::Outside(Some(stale)) = &self.step {
             admin.apply(&Change::Remove(stale.id)).await?;
             info!("removed the old membership {stale}");
         }
@@ -104,21 +101,18 @@ impl Plan {
         for old in &kept {
             info!("moved {} to {}", old.from.display(), old.to.display());
         }
-        if let JoinStep::Outside(_) = self.stage {
-            let again = || {
-                format!(
-                    "this node is no member now; run the join again with --peer-urls {}",
-                    PeerUrl::join(&self.peer_urls)
-                )
-            };
-            admin.apply(&Change::AddLearner(self.peer_urls.clone())).await.with_context(again)?;
+        if let JoinStep::Outside(_) = self.step {
+            let urls = PeerUrl::join(&self.peer_urls);
+            admin.apply(&Change::AddLearner(self.peer_urls.clone())).await.with_context(|| {
+                format!("this node is no member now; run the join again with --peer-urls {urls}")
+            })?;
             info!("added {} as a learner", self.name);
         }
         Ok(kept)
     }
 
     /// Waits until the learner has started and caught up, and makes it a voter.
-    pub async fn promote(&self, options: &etcd::Options, patience: Duration) -> anyhow::Result<()> {
+    pub async fn promote(&self, options: &etcd::Options, timeout: Duration) -> anyhow::Result<()> {
         let mut obstacle = "it has not started".to_owned();
         let attempts = async {
             while let Err(error) = self.try_to_promote(options).await {
@@ -127,20 +121,18 @@ impl Plan {
                 tokio::time::sleep(POLL).await;
             }
         };
-        tokio::time::timeout(patience, Box::pin(attempts)).await.ok().with_context(|| {
-            format!(
-                "{} is still a learner after {}: {obstacle}; to go on waiting, run this again with --peer-urls {}", self.name, text::duration(patience), PeerUrl::join(&self.peer_urls))
-        })
+        let (waited, urls) = (text::duration(timeout), PeerUrl::join(&self.peer_urls));
+        ensure!(
+            tokio::time::timeout(timeout, Box::pin(attempts)).await.is_ok(),
+            "{} is still a learner after {waited}: {obstacle}; to go on waiting, run this again with --peer-urls {urls}",
+            self.name
+        );
+        Ok(())
     }
 
     async fn try_to_promote(&self, options: &etcd::Options) -> anyhow::Result<()> {
         let admin = Admin::connect(options).await?;
-        let member = admin
-            .member_list
-            .members
-            .iter()
-            .find(|member| member.name == self.name)
-            .context("it has not started")?;
+        let member = admin.member_list.named(&self.name).context("it has not started")?;
         if member.is_learner {
             if let Health::Unreachable(cause) | Health::Unhealthy(cause) = &member.health {
                 bail!("it does not answer ({cause})");
@@ -163,14 +155,14 @@ mod tests {
     #[test]
     fn the_old_membership_is_found_by_name_or_else_by_an_unused_url() {
         let by_name = plan(&member_list("HHD"), "m2", &[]).unwrap();
-        assert!(matches!(&by_name.stage, JoinStep::Outside(Some(stale)) if stale.name == "m2"));
+        assert!(matches!(&by_name.step, JoinStep::Outside(Some(stale)) if stale.name == "m2"));
         assert_eq!(
             by_name.initial_cluster,
             "m0=http://m0:2380,m1=http://m1:2380,m2=http://m2:2380"
         );
         let by_url =
             plan(&member_list("HHu"), "new", &["http://m2:2380".parse().unwrap()]).unwrap();
-        assert!(matches!(by_url.stage, JoinStep::Added));
+        assert!(matches!(by_url.step, JoinStep::Added));
     }
 
     #[test]

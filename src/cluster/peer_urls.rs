@@ -39,13 +39,9 @@ pub fn plan<'a>(
     urls: &[PeerUrl],
 ) -> anyhow::Result<&'a MemberInfo> {
     let member = match name {
-        Some(name) => {
-            member_list.members.iter().find(|member| member.name == name).with_context(|| {
-                format!(
-                    "no member is called {name}; `etcd-snapshotd cluster members` shows the names"
-                )
-            })?
-        }
+        Some(name) => member_list.named(name).with_context(|| {
+            format!("no member is called {name}; `etcd-snapshotd cluster members` shows the names")
+        })?,
         None => member_list
             .own
             .and_then(|own| member_list.member(own))
@@ -56,15 +52,13 @@ pub fn plan<'a>(
         !member.is_learner,
         "{member} is a learner; stop it, and run `cluster join` with the new URLs"
     );
-    let is_taken = |other: &&MemberInfo| {
-        other.id != member.id && other.peer_urls.iter().any(|url| urls.contains(url))
-    };
+    let is_taken = |other: &&MemberInfo| other.id != member.id && other.has_any_url(urls);
     if let Some(other) = member_list.members.iter().find(is_taken) {
         bail!("member {other} already has that peer URL");
     }
     quorum::require(member_list)?;
     // Until it is restarted on the new URLs, the others can reach it only by one that it keeps.
-    if !member.peer_urls.iter().any(|url| urls.contains(url)) {
+    if !member.has_any_url(urls) {
         quorum::require_without(listening, member)
             .context("keep one of its present URLs in the list until it listens on the new")?;
     }
@@ -79,13 +73,8 @@ mod tests {
     #[test]
     fn a_member_that_the_quorum_needs_must_stay_reachable() {
         let allowed = |members, name, urls: &[&str]| {
-            plan(
-                &member_list(members),
-                &member_list(members),
-                Some(name),
-                &urls.iter().map(|url| url.parse().unwrap()).collect::<Vec<_>>(),
-            )
-            .is_ok()
+            let urls: Vec<_> = urls.iter().map(|url| url.parse().unwrap()).collect();
+            plan(&member_list(members), &member_list(members), Some(name), &urls).is_ok()
         };
         assert!(allowed("H", "m0", &["https://new:2380"]));
         assert!(allowed("HHH", "m0", &["https://new:2380"]));

@@ -26,11 +26,9 @@ impl Expected {
 
     /// Probably misspelt, which would leave a real member unprotected.
     pub fn unknown<'a>(&'a self, member_list: &MemberList) -> Vec<&'a str> {
-        self.0
-            .iter()
-            .map(String::as_str)
-            .filter(|word| !member_list.members.iter().any(|member| Self::means(word, member)))
-            .collect()
+        let is_known =
+            |word: &str| member_list.members.iter().any(|member| Self::means(word, member));
+        self.0.iter().map(String::as_str).filter(|word| !is_known(word)).collect()
     }
 }
 
@@ -101,14 +99,8 @@ mod tests {
         let expected =
             Expected(vec!["m4".to_owned(), "http://m6:2380".to_owned(), "m9".to_owned()]);
         let seven = member_list("HHHDDlu");
-        assert_eq!(
-            candidates(&seven, &expected)
-                .unwrap()
-                .iter()
-                .map(|member| member.id.0)
-                .collect::<Vec<_>>(),
-            [3]
-        );
+        let dead = candidates(&seven, &expected).unwrap();
+        assert_eq!(dead.iter().map(|member| member.id.0).collect::<Vec<_>>(), [3]);
         assert_eq!(expected.unknown(&seven), ["m9"]);
         assert!(candidates(&member_list("HDD"), &expected).is_err());
     }

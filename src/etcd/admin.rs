@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{bail, ensure};
 use etcd_client::{Client, MemberAddOptions, StatusResponse};
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::connect::{CallError, call};
 use super::probe::{Replies, advertised, alarm, ask};
@@ -79,7 +80,7 @@ impl Admin {
 
     /// `Ok(false)` if a learner has not caught up enough to be promoted.
     pub async fn apply(&self, change: &Change) -> anyhow::Result<bool> {
-        let give_up = tokio::time::Instant::now() + SETTLING_TIME;
+        let give_up = Instant::now() + SETTLING_TIME;
         loop {
             match self.send(change).await {
                 Ok(()) => return Ok(true),
@@ -87,8 +88,7 @@ impl Admin {
                     return Ok(false);
                 }
                 Err(CallError::Other(cause))
-                    if cause.contains("unhealthy cluster")
-                        && tokio::time::Instant::now() < give_up =>
+                    if cause.contains("unhealthy cluster") && Instant::now() < give_up =>
                 {
                     tokio::time::sleep(SETTLING_POLL).await;
                 }
@@ -103,11 +103,10 @@ impl Admin {
         let mut cluster = self.client.cluster_client();
         let texts = |urls: &[PeerUrl]| urls.iter().map(ToString::to_string).collect::<Vec<_>>();
         match change {
-            Change::AddLearner(urls) => call(
-                cluster.member_add(texts(urls), Some(MemberAddOptions::new().with_is_learner())),
-            )
-            .await
-            .map(drop),
+            Change::AddLearner(urls) => {
+                let as_learner = MemberAddOptions::new().with_is_learner();
+                call(cluster.member_add(texts(urls), Some(as_learner))).await.map(drop)
+            }
             Change::Promote(id) => call(cluster.member_promote(id.0)).await.map(drop),
             Change::Remove(id) => call(cluster.member_remove(id.0)).await.map(drop),
             Change::SetPeerUrls(id, urls) => {
@@ -155,10 +154,10 @@ async fn list_members(
             Err(error) => causes.push(format!("{endpoint}: {error}")),
         }
     }
-    Err(anyhow!(
+    bail!(
         "cannot list etcd's members: {}; name a running voter with --endpoints",
         causes.join("; ")
-    ))
+    )
 }
 
 fn health(replies: &Replies) -> Health {

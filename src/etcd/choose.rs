@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::Endpoint;
+use super::{CallError, Endpoint};
 
 /// Whether a member must prove that it is up to date.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,24 +23,17 @@ pub struct Ids {
 /// How a member answered when it was probed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Condition {
-    InSync {
-        ids: Ids,
-    },
-    /// It answers, but cannot prove that it is current.
-    Stale {
-        ids: Ids,
-        cause: String,
-    },
-    Learner,
-    Denied(String),
-    Down(String),
+    InSync(Ids),
+    /// It answers, but cannot prove that it is current, for this reason.
+    Stale(Ids, String),
+    Failed(CallError),
 }
 
 impl Condition {
     pub fn ids(&self) -> Option<Ids> {
         match self {
-            Self::InSync { ids } | Self::Stale { ids, .. } => Some(*ids),
-            Self::Learner | Self::Denied(_) | Self::Down(_) => None,
+            Self::InSync(ids) | Self::Stale(ids, _) => Some(*ids),
+            Self::Failed(_) => None,
         }
     }
 }
@@ -48,10 +41,9 @@ impl Condition {
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::InSync { .. } => write!(f, "in sync"),
-            Self::Stale { cause, .. } => write!(f, "not in sync with a quorum ({cause})"),
-            Self::Learner => write!(f, "a learner"),
-            Self::Denied(cause) | Self::Down(cause) => write!(f, "{cause}"),
+            Self::InSync(_) => write!(f, "in sync"),
+            Self::Stale(_, cause) => write!(f, "not in sync with a quorum ({cause})"),
+            Self::Failed(error) => write!(f, "{error}"),
         }
     }
 }
@@ -92,18 +84,17 @@ pub fn choose(answers: &[Answer], freshness: Freshness) -> Result<usize, PickErr
             |condition: &Condition| Some(format!("cluster {:x}", condition.ids()?.cluster));
         return Err(PickError::MixedClusters(describe(answers, cluster)));
     }
-    let in_sync = conditions().position(|condition| matches!(condition, Condition::InSync { .. }));
-    let stale = conditions().position(|condition| matches!(condition, Condition::Stale { .. }));
+    let in_sync = conditions().position(|condition| matches!(condition, Condition::InSync(_)));
+    let stale = conditions().position(|condition| matches!(condition, Condition::Stale(..)));
     let details = || describe(answers, |condition| Some(condition.to_string()));
+    let is_learner = |condition: &Condition| *condition == Condition::Failed(CallError::Learner);
+    let is_denied =
+        |condition: &Condition| matches!(condition, Condition::Failed(CallError::Denied(_)));
     match (in_sync, stale, freshness) {
         (Some(first), ..) | (None, Some(first), Freshness::AllowStale) => Ok(first),
         (None, Some(_), Freshness::Proven) => Err(PickError::NoQuorum(details())),
-        _ if conditions().all(|condition| *condition == Condition::Learner) => {
-            Err(PickError::OnlyLearners)
-        }
-        _ if conditions().any(|condition| matches!(condition, Condition::Denied(_))) => {
-            Err(PickError::Denied(details()))
-        }
+        _ if conditions().all(is_learner) => Err(PickError::OnlyLearners),
+        _ if conditions().any(is_denied) => Err(PickError::Denied(details())),
         _ => Err(PickError::NoMember(details())),
     }
 }
@@ -111,7 +102,7 @@ pub fn choose(answers: &[Answer], freshness: Freshness) -> Result<usize, PickErr
 /// Checks that `needed` distinct members of `cluster` are in sync.
 pub fn require(answers: &[Answer], cluster: u64, needed: usize) -> Result<(), PickError> {
     let in_sync = answers.iter().filter_map(|(_, condition)| match condition {
-        Condition::InSync { ids } if ids.cluster == cluster => Some(ids.member),
+        Condition::InSync(ids) if ids.cluster == cluster => Some(ids.member),
         _ => None,
     });
     let available = in_sync.collect::<BTreeSet<_>>().len();
@@ -127,12 +118,14 @@ mod tests {
     use super::*;
     use crate::etcd::Security;
 
+    const LEARNER: Condition = Condition::Failed(CallError::Learner);
+
     fn in_sync(cluster: u64, member: u64) -> Condition {
-        Condition::InSync { ids: Ids { cluster, member } }
+        Condition::InSync(Ids { cluster, member })
     }
 
     fn stale() -> Condition {
-        Condition::Stale { ids: Ids { cluster: 1, member: 9 }, cause: "no leader".to_owned() }
+        Condition::Stale(Ids { cluster: 1, member: 9 }, "no leader".to_owned())
     }
 
     fn answers(conditions: &[Condition]) -> Vec<Answer> {
@@ -144,14 +137,15 @@ mod tests {
 
     #[test]
     fn the_first_member_in_sync_wins_even_when_stale_ones_are_allowed() {
-        let answers = answers(&[Condition::Learner, stale(), in_sync(1, 1), in_sync(1, 2)]);
+        let answers = answers(&[LEARNER, stale(), in_sync(1, 1), in_sync(1, 2)]);
         assert_eq!(choose(&answers, Freshness::Proven), Ok(2));
         assert_eq!(choose(&answers, Freshness::AllowStale), Ok(2));
     }
 
     #[test]
     fn a_learner_is_no_excuse_when_other_members_are_down() {
-        let answers = answers(&[Condition::Learner, Condition::Down("refused".to_owned())]);
+        let answers =
+            answers(&[LEARNER, Condition::Failed(CallError::Other("refused".to_owned()))]);
         assert!(matches!(choose(&answers, Freshness::Proven), Err(PickError::NoMember(_))));
     }
 

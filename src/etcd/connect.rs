@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use etcd_client::{Channel, Client, ConnectOptions};
+use etcd_client::{Channel, Client, ConnectOptions, GetOptions};
 use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
 use tokio::net::UnixStream;
@@ -19,9 +19,10 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// Large enough that the stream never waits for an acknowledgement on a LAN.
 const HTTP2_WINDOW: u32 = 2 << 20;
 
-#[derive(Debug, Clone, thiserror::Error)]
+/// Why a call to a member failed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
-    #[error("is a learner")]
+    #[error("it is a learner")]
     Learner,
     /// The member answered, but we lack the rights.
     #[error("{0}")]
@@ -34,16 +35,12 @@ impl CallError {
     /// In TLS 1.3 a client certificate is refused after the handshake, and the server's reason can
     /// lose the race with its closing the connection.
     pub fn explain_hang_up(self, security: Security) -> Self {
-        let is_hang_up = |message: &str| {
-            ["closed", "cancel", "reset", "pipe", "not ready"]
-                .iter()
-                .any(|sign| message.contains(sign))
-        };
+        let signs = ["closed", "cancel", "reset", "pipe", "not ready"];
+        let is_hang_up = |message: &str| signs.iter().any(|sign| message.contains(sign));
+        let advice = "if it wants a client certificate, check cert_file and key_file";
         match self {
             Self::Other(message) if security == Security::Tls && is_hang_up(&message) => {
-                Self::Other(format!(
-                    "{message} (if it wants a client certificate, check cert_file and key_file)"
-                ))
+                Self::Other(format!("{message} ({advice})"))
             }
             other => other,
         }
@@ -90,6 +87,13 @@ pub async fn call<T, E: Into<CallError>>(
     let silent =
         || CallError::Other(format!("no answer within {}", text::duration(ANSWER_TIMEOUT)));
     tokio::time::timeout(ANSWER_TIMEOUT, request).await.map_err(|_| silent())?.map_err(Into::into)
+}
+
+/// etcd's newest revision, by a linearizable read of revision `at`. 0 means the newest.
+pub async fn read_head(client: &Client, at: u64) -> Result<u64, CallError> {
+    let options = GetOptions::new().with_count_only().with_revision(at.cast_signed());
+    let read = call(client.kv_client().get("health", Some(options))).await?;
+    Ok(read.header().map_or(0, |header| header.revision().unsigned_abs()))
 }
 
 /// Reads certificates and the password anew, so that rotating them needs no reload.

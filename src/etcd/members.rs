@@ -52,6 +52,10 @@ impl MemberInfo {
         !matches!(self.health, Health::Unreachable(_))
     }
 
+    pub fn has_any_url(&self, urls: &[PeerUrl]) -> bool {
+        self.peer_urls.iter().any(|url| urls.contains(url))
+    }
+
     pub fn has_started(&self) -> bool {
         !self.name.is_empty()
     }
@@ -70,17 +74,18 @@ impl MemberList {
         self.members.iter().find(|member| member.id == id)
     }
 
+    pub fn named(&self, name: &str) -> Option<&MemberInfo> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
     pub fn voters(&self) -> impl Iterator<Item = &MemberInfo> {
         self.members.iter().filter(|member| !member.is_learner)
     }
 
     /// Raft entries that the cluster has committed and `member` has not applied.
     pub fn lag(&self, member: &MemberInfo) -> Option<u64> {
-        let committed = self
-            .members
-            .iter()
-            .filter_map(|member| Some(member.status.as_ref()?.committed_index))
-            .max()?;
+        let statuses = self.members.iter().filter_map(|member| member.status.as_ref());
+        let committed = statuses.map(|status| status.committed_index).max()?;
         Some(committed.saturating_sub(member.status.as_ref()?.applied_index))
     }
 }

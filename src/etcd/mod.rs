@@ -34,7 +34,7 @@ use crate::sys::Secret;
 const KEY_PREFIX: &str = "/etcd-snapshotd/";
 
 /// How to reach etcd and log in to it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Options {
     /// In order of preference.
     pub endpoints: Vec<Endpoint>,

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tracing::{debug, warn};
 
 use super::choose::{self, Answer, Condition, Ids};
-use super::connect::{CallError, call, connect};
+use super::connect::{CallError, call, connect, read_head};
 use super::{Endpoint, Freshness, KEY_PREFIX, Options, PickError, Security};
 use crate::model::{Fingerprint, MemberId};
 
@@ -63,19 +63,18 @@ impl Member {
     pub async fn count_keys(&self) -> Option<u64> {
         let count = async |prefix: &str| {
             let options = GetOptions::new().with_prefix().with_count_only().with_serializable();
-            let range = call(self.client.kv_client().get(prefix, Some(options))).await;
-            Some(
-                range
-                    .inspect_err(|error| {
-                        warn!("cannot count the keys, so their loss would go unnoticed: {error}");
-                    })
-                    .ok()?
-                    .count(),
+            call(self.client.kv_client().get(prefix, Some(options)))
+                .await
+                .map(|range| range.count())
+        };
+        let lasting = async {
+            Ok::<_, CallError>(
+                count("").await? - count(KUBERNETES_EVENTS).await? - count(KEY_PREFIX).await?,
             )
         };
-        let lasting =
-            count("").await? - count(KUBERNETES_EVENTS).await? - count(KEY_PREFIX).await?;
-        Some(lasting.try_into().unwrap_or(0))
+        let report =
+            |error| warn!("cannot count the keys, so their loss would go unnoticed: {error}");
+        Some(lasting.await.map_err(report).ok()?.try_into().unwrap_or(0))
     }
 
     /// Its status lists other errors among them.
@@ -168,24 +167,23 @@ pub(super) struct Replies {
 }
 
 pub(super) async fn ask(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
-    question(endpoint, options).await.map_err(|error| error.explain_hang_up(endpoint.security))
+    ask_status_and_read(endpoint, options)
+        .await
+        .map_err(|error| error.explain_hang_up(endpoint.security))
 }
 
-async fn question(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
+async fn ask_status_and_read(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
     let mut client = connect(endpoint, options).await?;
     let status = call(client.status()).await;
     let read = match &status {
         Ok(status) if status.is_learner() => Err(CallError::Learner),
         Ok(status) if status.leader() == 0 => Err(CallError::Other("it has no leader".to_owned())),
-        Ok(_) | Err(CallError::Denied(_)) => {
-            match call(client.get("health", Some(GetOptions::new().with_count_only()))).await {
-                Err(CallError::Other(cause)) => {
-                    Err(CallError::Other(format!("a linearizable read failed: {cause}")))
-                }
-                read => read
-                    .map(|read| read.header().map_or(0, |header| header.revision().unsigned_abs())),
+        Ok(_) | Err(CallError::Denied(_)) => match read_head(&client, 0).await {
+            Err(CallError::Other(cause)) => {
+                Err(CallError::Other(format!("a linearizable read failed: {cause}")))
             }
-        }
+            read => read,
+        },
         Err(error) => return Err(error.clone()),
     };
     Ok(Replies { client, status, read })
@@ -196,23 +194,20 @@ pub(super) fn advertised(
     member: &etcd_client::Member,
     security: Security,
 ) -> impl Iterator<Item = Endpoint> {
-    let endpoints = member
+    let parse = move |url: &String| Endpoint::parse(url, security, Path::new("/")).ok();
+    member
         .client_urls()
         .iter()
-        .filter_map(move |url| Endpoint::parse(url, security, Path::new("/")).ok());
-    endpoints.filter(move |endpoint| endpoint.security >= security)
+        .filter_map(parse)
+        .filter(move |endpoint| endpoint.security >= security)
 }
 
 fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec<Answer> {
     let answer = |(endpoint, member): (&Endpoint, &Result<Member, CallError>)| {
         let condition = match member {
-            Ok(Member { ids, freshness: Ok(_), .. }) => Condition::InSync { ids: *ids },
-            Ok(Member { ids, freshness: Err(cause), .. }) => {
-                Condition::Stale { ids: *ids, cause: cause.clone() }
-            }
-            Err(CallError::Learner) => Condition::Learner,
-            Err(CallError::Denied(cause)) => Condition::Denied(cause.clone()),
-            Err(CallError::Other(cause)) => Condition::Down(cause.clone()),
+            Ok(Member { ids, freshness: Ok(_), .. }) => Condition::InSync(*ids),
+            Ok(Member { ids, freshness: Err(cause), .. }) => Condition::Stale(*ids, cause.clone()),
+            Err(error) => Condition::Failed(error.clone()),
         };
         debug!("{endpoint}: {condition}");
         (endpoint.clone(), condition)
@@ -224,8 +219,6 @@ fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec
 /// and then leave the ID out.
 pub(super) fn alarm(text: &str) -> Option<(MemberId, String)> {
     let field = |name| text.split_whitespace().find_map(|word| word.strip_prefix(name));
-    Some((
-        MemberId(field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0)),
-        field("alarm:")?.to_owned(),
-    ))
+    let member = field("memberID:").and_then(|id| id.parse().ok()).unwrap_or(0);
+    Some((MemberId(member), field("alarm:")?.to_owned()))
 }

@@ -7,13 +7,13 @@ use etcd_client::{SnapshotResponse, SnapshotStreaming};
 
 use super::Member;
 use super::connect::CallError;
+use crate::db::HASH_SIZE;
 use crate::sys::text;
 
 /// etcd has no deadline of its own, and a stalled stream keeps it from reusing pages.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Eight of etcd's messages: worth handing to another thread, and still in the CPU's cache.
 const BLOCK_SIZE: usize = 256 << 10;
-const HASH_SIZE: u64 = 32;
 
 pub struct SnapshotStream {
     messages: SnapshotStreaming,
@@ -24,10 +24,10 @@ pub struct SnapshotStream {
 
 impl SnapshotStream {
     pub async fn open(member: &Member) -> anyhow::Result<Self> {
-        let mut messages = patiently(member.client.maintenance_client().snapshot()).await?;
+        let mut messages = with_timeout(member.client.maintenance_client().snapshot()).await?;
         let first =
-            patiently(messages.message()).await?.ok_or_else(|| anyhow!("it sent no data"))?;
-        let size = first.remaining_bytes().saturating_add(first.blob().len() as u64 + HASH_SIZE);
+            with_timeout(messages.message()).await?.ok_or_else(|| anyhow!("it sent no data"))?;
+        let size = first.remaining_bytes().saturating_add((first.blob().len() + HASH_SIZE) as u64);
         Ok(Self { messages, first: first.blob().to_vec(), size, received: 0 })
     }
 
@@ -41,35 +41,25 @@ impl SnapshotStream {
         let mut block = Vec::with_capacity(BLOCK_SIZE);
         block.append(&mut self.first);
         while block.len() < BLOCK_SIZE {
-            let message = patiently(self.messages.message()).await?;
+            let message = with_timeout(self.messages.message()).await?;
             let Some(blob) = message.as_ref().map(SnapshotResponse::blob) else { break };
             block.extend_from_slice(blob);
         }
         self.received += block.len() as u64;
-        ensure!(
-            self.received <= self.size,
-            "it sent more than the {} bytes it announced",
-            self.size
-        );
+        let (received, size) = (self.received, self.size);
+        ensure!(received <= size, "it sent more than the {size} bytes it announced");
         if block.is_empty() {
-            ensure!(
-                self.received == self.size,
-                "the stream ended after {} of {} bytes",
-                self.received,
-                self.size
-            );
+            ensure!(received == size, "the stream ended after {received} of {size} bytes");
             return Ok(None);
         }
         Ok(Some(block))
     }
 }
 
-async fn patiently<T>(
+async fn with_timeout<T>(
     answer: impl Future<Output = Result<T, etcd_client::Error>>,
 ) -> anyhow::Result<T> {
     let stalled = |_| anyhow!("it sent nothing for {}", text::duration(IDLE_TIMEOUT));
-    Ok(tokio::time::timeout(IDLE_TIMEOUT, answer)
-        .await
-        .map_err(stalled)?
-        .map_err(CallError::from)?)
+    let answer = tokio::time::timeout(IDLE_TIMEOUT, answer).await.map_err(stalled)?;
+    Ok(answer.map_err(CallError::from)?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use etcd_client::{Client, GetOptions};
 
-use super::connect::{CallError, call, connect};
+use super::connect::{CallError, call, connect, read_head};
 use super::endpoint::Address;
 use super::hash::hash_at;
 use super::{Endpoint, KEY_PREFIX, Options, Security};
@@ -31,16 +31,8 @@ impl Trial {
     /// Fails until that etcd serves.
     pub async fn connect(socket: PathBuf) -> Result<Self, CallError> {
         let endpoint = Endpoint { address: Address::Unix(socket), security: Security::Plain };
-        let options = Options {
-            endpoints: Vec::new(),
-            ca_file: None,
-            identity: None,
-            login: None,
-            min_available: None,
-        };
-        let mut client = connect(&endpoint, &options).await?;
-        let read = call(client.get("health", Some(GetOptions::new().with_count_only()))).await?;
-        let revision = read.header().map_or(0, |header| header.revision().unsigned_abs());
+        let mut client = connect(&endpoint, &Options::default()).await?;
+        let revision = read_head(&client, 0).await?;
         let version = call(client.status()).await?.version().to_owned();
         Ok(Self { client, version, revision })
     }

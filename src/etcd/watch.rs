@@ -6,12 +6,12 @@
 use std::collections::VecDeque;
 
 use etcd_client::proto::{PbEvent, PbWatchResponse};
-use etcd_client::{Client, EventType, GetOptions, WatchClient, WatchOptions, WatchStream};
+use etcd_client::{Client, EventType, WatchClient, WatchOptions, WatchStream};
 use futures::future::{FutureExt, RemoteHandle};
 use prost::Message;
 
 use super::Member;
-use super::connect::{CallError, call};
+use super::connect::{CallError, call, read_head};
 use crate::model::{KeyValue, Revision};
 use crate::sys::text;
 
@@ -67,15 +67,8 @@ impl Watch {
     /// It starts with revision `from` itself.
     pub async fn open(member: &Member, from: u64) -> Result<Self, CallError> {
         let client = member.client.watch_client().max_decoding_message_size(MAX_RESPONSE);
-        let stream = stream_from(client.clone(), from).await?;
-        Ok(Self {
-            client,
-            stream,
-            ahead: VecDeque::new(),
-            reached: from,
-            head: 0,
-            has_large_buffer: false,
-        })
+        let (stream, ahead) = (stream_from(client.clone(), from).await?, VecDeque::new());
+        Ok(Self { client, stream, ahead, reached: from, head: 0, has_large_buffer: false })
     }
 
     /// Perhaps none or repeated ones, and without their times. Dropping the future loses nothing.
@@ -174,12 +167,12 @@ impl StatusClient {
 
     /// By a linearizable read, which also fails on a member that is cut off and whose watch is silent.
     pub async fn head(&self) -> Result<u64, CallError> {
-        self.read(0).await
+        read_head(&self.0, 0).await
     }
 
     /// Then a replay of `revision` may lack its deletions.
     pub async fn is_compacted_at(&self, revision: u64) -> Result<bool, CallError> {
-        match self.read(revision.saturating_sub(1)).await {
+        match read_head(&self.0, revision.saturating_sub(1)).await {
             Err(CallError::Other(cause)) if cause.contains("compacted") => Ok(true),
             read => read.map(|_| false),
         }
@@ -189,12 +182,6 @@ impl StatusClient {
     pub async fn ttl(self, lease: i64) -> Result<Option<i64>, CallError> {
         let answer = call(self.0.lease_client().time_to_live(lease, None)).await?;
         Ok(Some(answer.granted_ttl()).filter(|ttl| *ttl > 0))
-    }
-
-    async fn read(&self, revision: u64) -> Result<u64, CallError> {
-        let options = GetOptions::new().with_count_only().with_revision(revision.cast_signed());
-        let read = call(self.0.kv_client().get("health", Some(options))).await?;
-        Ok(read.header().map_or(0, |header| header.revision().unsigned_abs()))
     }
 }
 

@@ -80,7 +80,7 @@ pub async fn run(
         &args.peer_urls
     };
     let plan = join::plan(&admin.member_list, &name, peer_urls)?;
-    let is_running = matches!(plan.stage, JoinStep::Learning);
+    let is_running = matches!(plan.step, JoinStep::Learning);
     if is_running {
         ensure!(
             args.wait,
@@ -131,13 +131,13 @@ pub async fn run(
 
 fn steps(plan: &Plan, data: &DataDir, wait: bool) -> anyhow::Result<Vec<String>> {
     let mut steps = Vec::new();
-    if let JoinStep::Outside(Some(stale)) = &plan.stage {
+    if let JoinStep::Outside(Some(stale)) = &plan.step {
         steps.push(format!("remove the old membership {stale}"));
     }
-    if !matches!(plan.stage, JoinStep::Learning) && data.contents()? == Contents::Member {
+    if !matches!(plan.step, JoinStep::Learning) && data.contents()? == Contents::Member {
         steps.push(format!("move the old data in {} aside", data.path().display()));
     }
-    if let JoinStep::Outside(_) = plan.stage {
+    if let JoinStep::Outside(_) = plan.step {
         steps.push(format!("add {} as a learner at {}", plan.name, PeerUrl::join(&plan.peer_urls)));
     }
     steps.extend(wait.then(|| format!("make {} a voter once it has caught up", plan.name)));
