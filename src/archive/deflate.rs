@@ -65,10 +65,8 @@ impl Deflater {
                 while let Some(Work { effort, before, block, done }) = next() {
                     let compress = if effort == Effort::Usual { &mut usual } else { &mut fast };
                     let (start, piece) = (cpu_time(), deflate(compress, &before, &block));
-                    if done
-                        .send(piece.map(|piece| (piece, cpu_time().saturating_sub(start))))
-                        .is_err()
-                    {
+                    let timed = piece.map(|piece| (piece, cpu_time().saturating_sub(start)));
+                    if done.send(timed).is_err() {
                         break;
                     }
                 }
@@ -142,8 +140,8 @@ fn squeeze(compress: &mut Compress, mut rest: &[u8], bytes: &mut Vec<u8>) -> io:
         bytes.reserve(rest.len() + rest.len() / 8 + 64);
         let read_so_far = compress.total_in();
         compress.compress_vec(rest, bytes, FlushCompress::Sync)?;
-        rest = &rest
-            [usize::try_from(compress.total_in() - read_so_far).map_err(io::Error::other)?..];
+        let read = usize::try_from(compress.total_in() - read_so_far).map_err(io::Error::other)?;
+        rest = &rest[read..];
         // Room left over proves that the flush is complete.
         if rest.is_empty() && bytes.len() < bytes.capacity() {
             return Ok(());

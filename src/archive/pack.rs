@@ -47,11 +47,8 @@ pub struct Options {
 impl Options {
     /// At the fastest level that is within a tenth of the format's usual size.
     pub fn new(compression: Compression) -> Self {
-        Self {
-            compression,
-            level: if compression == Compression::Zip { 4 } else { 1 },
-            fast_level: 1,
-        }
+        let level = if compression == Compression::Zip { 4 } else { 1 };
+        Self { compression, level, fast_level: 1 }
     }
 
     pub fn with_level(self, level: usize) -> Result<Self, String> {

@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io;
 
 use super::bolt::{BoltFile, Edge, Edit};
-use super::keyspace::Live;
-use super::records::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, revision_key};
-use super::revision_of;
+use super::keyspace::{Live, revision_of};
+use super::records::{COMPACTIONS, revision_key};
 
 /// The copy is what a compaction at the newest revision and a defragmentation would leave. `pace` is
 /// told of each record's size before it is written.
@@ -31,7 +30,7 @@ pub fn compact(
         edit.close(edge)?;
     }
     let (mut meta, revision) = (bolt.records("meta")?, revision_key(revision_of(original)?));
-    for compaction in [FINISHED_COMPACTION, SCHEDULED_COMPACTION] {
+    for compaction in COMPACTIONS {
         meta.insert(compaction.to_vec(), revision.clone());
     }
     edit.replace("meta", meta)?;

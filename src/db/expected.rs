@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io;
 
 use super::bolt::{BoltFile, Edit};
-use super::keyspace::{Live, REVISION_SIZE};
-use super::records::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, main_revision};
-use super::revision_of;
+use super::keyspace::{Live, REVISION_SIZE, revision_of};
+use super::records::{COMPACTIONS, main_revision};
 use crate::model::HashKv;
 
 /// What an etcd that runs on a database must report.
@@ -35,8 +34,7 @@ impl Expected {
     ) -> io::Result<Self> {
         let bolt = BoltFile::open(database)?;
         let (live, meta) = (Live::of(&bolt, &check)?, bolt.records("meta")?);
-        let own = [FINISHED_COMPACTION, SCHEDULED_COMPACTION]
-            .map(|compaction| meta.get(compaction).and_then(|revision| main_revision(revision)));
+        let own = COMPACTIONS.map(|key| main_revision(meta.get(key)?));
         let mut hashes = Vec::<Hash>::new();
         for compacted_at in own.into_iter().chain(later.map(Some)) {
             if hashes.iter().all(|hash| hash.compacted_at != compacted_at) {

@@ -8,7 +8,7 @@ use std::io;
 use prost::Message;
 
 use super::bolt::BoltFile;
-use super::records::{FINISHED_COMPACTION, Lease, SCHEDULED_COMPACTION, main_revision};
+use super::records::{COMPACTIONS, Lease, main_revision};
 use crate::model::{KeyValue, Sha256};
 
 /// A tombstone's revision has a `t` after these.
@@ -53,24 +53,16 @@ impl Keyspace {
             if main > revision || !wanted(&change.key) {
                 return Ok(());
             }
-            match position.try_into() {
-                Ok(position) => {
-                    let KeyValue { key, create_revision, mod_revision, version, value, lease } =
-                        change;
-                    let (size, digest) = (value.len() as u64, Sha256::of(&value));
-                    let entry = Entry {
-                        create_revision,
-                        mod_revision,
-                        version,
-                        lease,
-                        size,
-                        digest,
-                        position,
-                    };
-                    entries.insert(key, entry)
-                }
-                Err(_tombstone) => entries.remove(&change.key),
+            let KeyValue { key, create_revision, mod_revision, version, value, lease } = change;
+            // Only a tombstone's position is longer.
+            let Ok(position) = position.try_into() else {
+                entries.remove(&key);
+                return Ok(());
             };
+            let (size, digest) = (value.len() as u64, Sha256::of(&value));
+            let entry =
+                Entry { create_revision, mod_revision, version, lease, size, digest, position };
+            entries.insert(key, entry);
             Ok(())
         })?;
         Ok(entries)
@@ -85,17 +77,24 @@ impl Keyspace {
     /// In seconds, as it was granted.
     pub fn lease_ttl(&self, lease: i64) -> io::Result<Option<i64>> {
         let record = BoltFile::open(&self.0)?.get("lease", &lease.to_be_bytes())?;
-        Ok(record
-            .map(|record| Lease::decode(record.as_slice()))
-            .transpose()?
-            .map(|lease| lease.ttl))
+        record.map(|record| Ok(Lease::decode(record.as_slice())?.ttl)).transpose()
     }
+}
+
+/// The revision that an etcd on this database would report.
+pub fn revision_of(database: &File) -> io::Result<u64> {
+    Ok(revisions(&BoltFile::open(database)?)?.1)
+}
+
+/// The last revision that was written, and the database's own, which a compaction may put higher.
+pub(super) fn revisions(bolt: &BoltFile<'_>) -> io::Result<(u64, u64)> {
+    let last_written = bolt.last_key("key")?.and_then(|key| main_revision(&key)).unwrap_or(0);
+    Ok((last_written, last_written.max(compacted_at(bolt)?.unwrap_or(0)).max(1)))
 }
 
 pub(super) fn compacted_at(bolt: &BoltFile<'_>) -> io::Result<Option<u64>> {
     let meta = bolt.records("meta")?;
-    let compactions = [FINISHED_COMPACTION, SCHEDULED_COMPACTION].into_iter();
-    Ok(compactions.filter_map(|key| main_revision(meta.get(key)?)).max())
+    Ok(COMPACTIONS.into_iter().filter_map(|key| main_revision(meta.get(key)?)).max())
 }
 
 /// Without the keyless entry that a revision bump leaves.

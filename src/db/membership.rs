@@ -59,9 +59,9 @@ impl Membership {
     }
 
     pub fn cluster_id(&self) -> u64 {
-        short_hash(
-            &self.members.iter().flat_map(|member| member.id.0.to_be_bytes()).collect::<Vec<_>>(),
-        )
+        let ids: Vec<_> =
+            self.members.iter().flat_map(|member| member.id.0.to_be_bytes()).collect();
+        short_hash(&ids)
     }
 
     /// The new log holds one entry for each member, so this is the index of its last.

@@ -17,10 +17,8 @@ pub struct ConfState {
 
 impl ConfState {
     pub fn of(membership: &Membership) -> Self {
-        Self {
-            voters: membership.members().iter().map(|member| member.id.0).collect(),
-            auto_leave: false,
-        }
+        let voters = membership.members().iter().map(|member| member.id.0).collect();
+        Self { voters, auto_leave: false }
     }
 
     /// As the database's `meta` bucket holds it.

@@ -8,8 +8,9 @@ use super::Member;
 use super::bolt::{self, Bucket, Tally};
 use crate::model::Sample;
 
-pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
+/// The keys of the `meta` bucket that hold the revision of a compaction.
+pub const COMPACTIONS: [&[u8]; 2] = [b"finishedCompactRev", SCHEDULED_COMPACTION];
 
 /// A history's first writes are sampled, which tells a wiped etcd from the one before.
 const FIRST_SAMPLED: u64 = 64;
@@ -58,7 +59,7 @@ impl Tally for Records {
             return self.samples.extend(sample(key, value));
         }
         let value = value.unwrap_or_default();
-        if matches!(key, FINISHED_COMPACTION | SCHEDULED_COMPACTION) {
+        if COMPACTIONS.contains(&key) {
             self.compacted_at = self.compacted_at.max(main_revision(value).unwrap_or(0));
         }
         if key == b"clusterVersion" {

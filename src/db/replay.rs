@@ -8,9 +8,8 @@ use std::io;
 use prost::Message;
 
 use super::bolt::{BoltFile, Edge, Edit, Records};
-use super::keyspace::{changes, compacted_at};
+use super::keyspace::{changes, compacted_at, revision_of};
 use super::records::Lease;
-use super::revision_of;
 use crate::model::{KeyValue, Revision};
 use crate::sys::text;
 

@@ -1,16 +1,15 @@
 //! Turns a snapshot's database into that of a new cluster. Keys, leases and auth stay as they are.
 
 use std::fs::File;
-use std::io;
 
 use anyhow::Context;
 use prost::Message;
 
 use super::Membership;
 use super::bolt::{BoltFile, Edit, Records};
-use super::keyspace::compacted_at;
+use super::keyspace::revisions;
 use super::raft::{ConfState, TERM};
-use super::records::{SCHEDULED_COMPACTION, main_revision, revision_key};
+use super::records::{SCHEDULED_COMPACTION, revision_key};
 
 /// What turning a snapshot into a new cluster's database has changed.
 pub struct Reset {
@@ -41,25 +40,15 @@ pub fn reset(database: &File, membership: &Membership, bump: u64) -> anyhow::Res
         .and_modify(|stale| *stale = ConfState::of(membership).to_json());
     edit.replace("meta", meta)?;
 
-    let members = membership
-        .members()
-        .iter()
-        .map(|member| Ok((member.id.to_string().into_bytes(), serde_json::to_vec(member)?)));
-    edit.replace("members", members.collect::<serde_json::Result<_>>()?)?;
+    let mut members = Records::new();
+    for member in membership.members() {
+        members.insert(member.id.to_string().into_bytes(), serde_json::to_vec(member)?);
+    }
+    edit.replace("members", members)?;
     edit.replace("members_removed", Records::new())?;
     edit.replace("alarm", Records::new())?;
     edit.commit()?;
     Ok(Reset { snapshot_revision, revision, cleared_alarms })
-}
-
-pub fn revision_of(database: &File) -> io::Result<u64> {
-    Ok(revisions(&BoltFile::open(database)?)?.1)
-}
-
-/// The last one that was written, and the database's.
-fn revisions(bolt: &BoltFile<'_>) -> io::Result<(u64, u64)> {
-    let last_written = bolt.last_key("key")?.and_then(|key| main_revision(&key)).unwrap_or(0);
-    Ok((last_written, last_written.max(compacted_at(bolt)?.unwrap_or(0)).max(1)))
 }
 
 fn bumped(last_written: u64, revision: u64, bump: u64) -> anyhow::Result<u64> {
@@ -119,10 +108,8 @@ mod tests {
         for bump in [0, 1000] {
             let contents = reset_sample(SAMPLE, bump).unwrap();
             assert_eq!(contents.revision, 204 + bump);
-            assert_eq!(
-                contents.members.iter().map(|member| &member.name).collect::<Vec<_>>(),
-                ["new"]
-            );
+            let names: Vec<_> = contents.members.iter().map(|member| &member.name).collect();
+            assert_eq!(names, ["new"]);
         }
         assert!(reset_sample(SAMPLE, u64::MAX).is_err());
     }

@@ -25,10 +25,9 @@ fn v2_store(membership: &Membership) -> Value {
             ("raftAttributes", json!({"peerURLs": member.peer_urls})),
             ("attributes", json!({"name": member.name})),
         ];
-        folder(
-            &path,
-            files.map(|(name, value)| node(&format!("{path}/{name}"), &value.to_string(), None)),
-        )
+        let files =
+            files.map(|(name, value)| node(&format!("{path}/{name}"), &value.to_string(), None));
+        folder(&path, files)
     });
     let (_, root) = folder("/", [folder("/0", [folder("/0/members", members)]), folder("/1", [])]);
     json!({"Root": root, "CurrentIndex": membership.last_index(), "CurrentVersion": 2})

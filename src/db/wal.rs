@@ -22,23 +22,15 @@ pub fn wal_file(membership: &Membership, own: &Member) -> serde_json::Result<Raf
     wal.put(Kind::Metadata, &Metadata { member: own.id.0, cluster: membership.cluster_id() });
     wal.put(Kind::Snapshot, &Snapshot::default());
     for (member, index) in membership.members().iter().zip(1..) {
-        let add = ConfChange {
-            id: 0,
-            kind: ADD_NODE,
-            member: member.id.0,
-            context: serde_json::to_vec(member)?,
-        };
-        wal.put(
-            Kind::Entry,
-            &Entry { kind: CONF_CHANGE, term: TERM, index, data: add.encode_to_vec() },
-        );
+        let context = serde_json::to_vec(member)?;
+        let add = ConfChange { id: 0, kind: ADD_NODE, member: member.id.0, context };
+        let entry = Entry { kind: CONF_CHANGE, term: TERM, index, data: add.encode_to_vec() };
+        wal.put(Kind::Entry, &entry);
     }
     let vote = membership.members().first().map_or(0, |member| member.id.0);
     wal.put(Kind::State, &HardState { term: TERM, vote, commit: last });
-    wal.put(
-        Kind::Snapshot,
-        &Snapshot { index: last, term: TERM, conf_state: Some(ConfState::of(membership)) },
-    );
+    let conf_state = Some(ConfState::of(membership));
+    wal.put(Kind::Snapshot, &Snapshot { index: last, term: TERM, conf_state });
     Ok(RaftFile { name: format!("{0:016x}-{0:016x}.wal", 0), contents: wal.bytes })
 }
 

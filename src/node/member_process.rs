@@ -6,6 +6,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::entries;
 use crate::etcd::Endpoint;
 
 const LISTENING: &str = "0A";
@@ -38,8 +39,4 @@ fn listening_on(port: u16) -> Vec<PathBuf> {
         _ => None,
     };
     tables.iter().flatten().flat_map(|table| table.lines()).filter_map(socket).collect()
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -3,7 +3,7 @@
 pub mod discovery;
 pub mod member_process;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::discovery::discover;
 use crate::etcd;
@@ -23,4 +23,9 @@ pub struct LocalEtcd {
     pub wal_dir: Option<PathBuf>,
     /// Files that might have said more, each with why it did not.
     pub unreadable: Vec<String>,
+}
+
+/// The paths in `folder`, without any that cannot be read.
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -58,11 +58,8 @@ impl<'a> Edit<'a> {
         let (page_size, id) = (meta.page_size as usize, u64::from(meta.pages));
         let size = HEADER_SIZE + node_size(node);
         let pages = size.div_ceil(page_size);
-        let kind = if matches!(node.first(), Some((_, Item::Child(_)))) {
-            Kind::Branch
-        } else {
-            Kind::Leaf
-        };
+        let is_branch = matches!(node.first(), Some((_, Item::Child(_))));
+        let kind = if is_branch { Kind::Branch } else { Kind::Leaf };
         let header = Header { id, kind, count: narrow(node.len())?, overflow: narrow(pages - 1)? };
 
         // `bytes` is what has yet to be written at `offset`.

@@ -277,11 +277,10 @@ fn newest_meta(file: &File) -> io::Result<Meta> {
     let meta_at =
         |offset, page| io::Result::Ok(Meta::parse(&read(file, offset, META_SIZE as u64)?, page)?);
     let first = meta_at(0, 0);
-    let page_sizes = (0..=14)
+    let mut page_sizes = (0..=14)
         .map(|shift| 512 << shift)
         .filter(|size| first.as_ref().map_or(true, |first| first.page_size == *size));
     let second = page_sizes
-        .into_iter()
         .find_map(|size| meta_at(size.into(), 1).ok().filter(|meta| meta.page_size == size));
     match (first, second) {
         (Ok(first), Some(second)) if first.txid >= second.txid => Ok(first),

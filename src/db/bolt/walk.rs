@@ -124,11 +124,8 @@ impl<'a, T: Tally> Walk<'a, T> {
         let (first, last) = self.summaries.bounds(leaf);
         // bbolt removes a leaf that it has emptied, unless that is the root.
         if first.is_empty() {
-            return if range.from.is_empty() {
-                Ok(())
-            } else {
-                Err(Fault::EmptyLeaf.at(leaf.page))
-            };
+            let is_root = range.from.is_empty();
+            return if is_root { Ok(()) } else { Err(Fault::EmptyLeaf.at(leaf.page)) };
         }
         if !range.allows(first) || !range.allows(last) {
             return Err(Fault::OutOfRange.at(leaf.page));

@@ -4,8 +4,9 @@ mod owner;
 mod staging;
 mod swap;
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,7 @@ use serde::Serialize;
 pub use self::owner::Owner;
 pub use self::staging::StagingDir;
 use crate::db;
-use crate::sys::durable::{IoContext, if_present};
+use crate::sys::durable::{IoContext, Lock, if_present};
 
 /// etcd's data directory, and its WAL directory.
 #[derive(Debug, Clone)]
@@ -74,11 +75,8 @@ impl DataDir {
         let wal_is_named = wal.is_some();
         // Even if it is a link to another disk, since the link moves away with the old member.
         let is_usual = |wal: &Path| {
-            wal.ends_with("member/wal")
-                && wal
-                    .ancestors()
-                    .nth(2)
-                    .is_some_and(|dir| resolve(&dir.join(".")).is_ok_and(|dir| dir == path))
+            let data_dir = wal.ancestors().nth(2).filter(|_| wal.ends_with("member/wal"));
+            data_dir.is_some_and(|dir| resolve(&dir.join(".")).is_ok_and(|dir| dir == path))
         };
         let wal = wal.filter(|wal| !is_usual(wal)).map(resolve).transpose()?;
         if let Some(wal) = &wal {
@@ -170,19 +168,13 @@ impl DataDir {
     /// etcd holds `flock` on its database, except for a moment in a defragmentation, and a record
     /// lock on its current WAL file.
     fn is_in_use(&self) -> io::Result<bool> {
-        let open = |path: &Path| if_present(File::open(path)).cannot("open", path);
-        match open(&self.database())?.map(|database| database.try_lock_shared()) {
-            Some(Err(TryLockError::WouldBlock)) => return Ok(true),
-            Some(Err(TryLockError::Error(error))) => {
-                return Err(error).cannot("lock", &self.database());
-            }
-            Some(Ok(())) | None => {}
+        if Lock::is_held(&self.database())? {
+            return Ok(true);
         }
+        let write_lock = Flock::from(FlockType::WriteLock);
         for path in self.wal_files()? {
-            if let Some(file) = open(&path)?
-                && fcntl_getlk(file, &Flock::from(FlockType::WriteLock))
-                    .cannot("lock", &path)?
-                    .is_some()
+            if let Some(file) = if_present(File::open(&path)).cannot("open", &path)?
+                && fcntl_getlk(file, &write_lock).cannot("lock", &path)?.is_some()
             {
                 return Ok(true);
             }
@@ -212,10 +204,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     let absolute = std::path::absolute(path).cannot("find", path)?;
     for ancestor in absolute.ancestors() {
         if let Some(real) = if_present(ancestor.canonicalize()).cannot("find", path)? {
-            return Ok(real
-                .components()
-                .chain(absolute.components().skip(ancestor.components().count()))
-                .collect());
+            let missing = absolute.components().skip(ancestor.components().count());
+            return Ok(real.components().chain(missing).collect());
         }
     }
     Ok(absolute)
@@ -223,13 +213,9 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
 
 /// Nothing, if there is no such folder.
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-    {
-        Err(error)
-            if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) =>
-        {
-            Ok(Vec::new())
-        }
+    let paths = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
+    match paths {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(Vec::new()),
         result => result.cannot("list", folder),
     }
 }

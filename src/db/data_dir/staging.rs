@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::ensure;
 use tracing::warn;
 
 use super::{DataDir, Kept, Owner, Replace, swap};
@@ -27,32 +27,21 @@ pub struct StagingDir {
 impl StagingDir {
     pub fn new(target: &DataDir) -> anyhow::Result<Self> {
         let member = target.path.join(STAGING);
-        let wal = target
-            .wal
-            .as_deref()
-            .map_or_else(|| member.join("wal"), |wal| swap::beside(wal, STAGING));
-        let mut stage = Self {
-            target: target.clone(),
-            owner: Owner::of(target)?,
-            member,
-            wal,
-            created: Vec::new(),
-            lock: None,
-        };
-        stage.create_lasting(&target.path)?;
-        let lock = Lock::try_on_folder(&target.path)?;
-        stage.lock =
-            Some(lock.with_context(|| {
-                format!("another restore is working on {}", target.path.display())
-            })?);
+        let separate_wal = target.separate_wal().map(|wal| swap::beside(wal, STAGING));
+        let wal = separate_wal.unwrap_or_else(|| member.join("wal"));
+        let (owner, created) = (Owner::of(target)?, Vec::new());
+        let mut staging = Self { target: target.clone(), owner, member, wal, created, lock: None };
+        staging.create_lasting(&target.path)?;
+        staging.lock = Lock::try_on_folder(&target.path)?;
+        ensure!(staging.lock.is_some(), "another restore is working on {}", target.path.display());
 
         if let Some(parent) = target.wal.as_deref().and_then(Path::parent) {
-            stage.create_lasting(parent)?;
+            staging.create_lasting(parent)?;
         }
-        stage.clear()?;
-        durable::create_dir(&stage.member.join("snap"))?;
-        durable::create_dir(&stage.wal)?;
-        Ok(stage)
+        staging.clear()?;
+        durable::create_dir(&staging.member.join("snap"))?;
+        durable::create_dir(&staging.wal)?;
+        Ok(staging)
     }
 
     /// Creates a folder that stays if the restore succeeds.
@@ -111,11 +100,6 @@ impl Drop for StagingDir {
 }
 
 fn create(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
-        .read(true)
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)
-        .cannot("create", path)
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create_new(true).mode(0o600).open(path).cannot("create", path)
 }

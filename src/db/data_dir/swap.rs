@@ -36,13 +36,9 @@ pub(super) fn install(
             if live_wal.exists() {
                 // If the old WAL is already kept, this one is from the restore that was interrupted.
                 let is_kept = beside(live_wal, &stamp).exists();
-                rename(
-                    live_wal,
-                    &beside(
-                        live_wal,
-                        &if is_kept { fresh_stamp(target, "interrupted") } else { stamp.clone() },
-                    ),
-                )?;
+                let ending =
+                    if is_kept { fresh_stamp(target, "interrupted") } else { stamp.clone() };
+                rename(live_wal, &beside(live_wal, &ending))?;
             }
             rename(wal, live_wal)?;
         }
@@ -138,9 +134,9 @@ fn exchange(new: &Path, live: &Path) -> io::Result<()> {
         // NFS and older ZFS cannot. There `live` is absent for an instant, but nothing is lost.
         Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {
             let parked = beside(new, PARKED);
-            [(new, parked.as_path()), (live, new), (&parked, live)]
-                .into_iter()
-                .try_for_each(|(from, to)| rename(from, to))
+            rename(new, &parked)?;
+            rename(live, new)?;
+            rename(&parked, live)
         }
         result => result.cannot("replace", live).and_then(|()| durable::sync_parent(live)),
     }

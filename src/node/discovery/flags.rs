@@ -9,6 +9,8 @@ use crate::etcd::{Endpoint, Identity, Security};
 use crate::node::LocalEtcd;
 use crate::sys::yaml;
 
+const QUOTES: [char; 2] = ['"', '\''];
+
 /// etcd's settings, under the names of its command-line flags.
 #[derive(Debug, Clone, Default)]
 pub struct Flags(BTreeMap<String, String>);
@@ -43,11 +45,11 @@ impl Flags {
         let tables =
             [&config, &config["client-transport-security"]].into_iter().filter_map(Yaml::as_hash);
         let entry = |(key, value): (&Yaml, &Yaml)| {
-            let text = value
-                .as_str()
-                .map(str::to_owned)
-                .or_else(|| value.as_i64().map(|number| number.to_string()));
-            Some((key.as_str()?.to_owned(), text?))
+            let text = match value {
+                Yaml::Integer(number) => number.to_string(),
+                other => other.as_str()?.to_owned(),
+            };
+            Some((key.as_str()?.to_owned(), text))
         };
         Ok(Self(tables.flatten().filter_map(entry).collect()))
     }
@@ -56,23 +58,17 @@ impl Flags {
     pub fn from_environment_or_yaml(text: &str) -> Result<Self, String> {
         let variable = |line: &str| {
             let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
-            let name = name
-                .trim()
-                .strip_prefix("ETCD")?
-                .trim_start_matches('_')
-                .to_lowercase()
-                .replace('_', "-");
-            Some((name, value.trim().trim_matches(['"', '\'']).to_owned()))
+            let name = name.trim().strip_prefix("ETCD")?.trim_start_matches('_');
+            Some((
+                name.to_lowercase().replace('_', "-"),
+                value.trim().trim_matches(QUOTES).to_owned(),
+            ))
         };
         let mut variables: BTreeMap<_, _> = text.lines().filter_map(variable).collect();
         // Debian's unit puts these on etcd's command line.
         let arguments = text.lines().filter_map(|line| line.trim().strip_prefix("DAEMON_ARGS="));
-        variables.extend(
-            Self::from_words(
-                arguments.flat_map(|words| words.trim_matches(['"', '\'']).split_whitespace()),
-            )
-            .0,
-        );
+        let words = arguments.flat_map(|words| words.trim_matches(QUOTES).split_whitespace());
+        variables.extend(Self::from_words(words).0);
         let has_settings =
             text.lines().map(str::trim).any(|line| !line.starts_with('#') && line.contains(": "));
         if variables.is_empty() && has_settings {
@@ -84,6 +80,10 @@ impl Flags {
 
     fn get(&self, flag: &str) -> Option<&str> {
         self.0.get(flag).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    fn list(&self, flag: &str) -> impl Iterator<Item = &str> {
+        self.get(flag).into_iter().flat_map(|items| items.split(','))
     }
 
     pub fn path(&self, flag: &str) -> Option<PathBuf> {
@@ -101,15 +101,14 @@ impl Flags {
     /// Loopback if it listens there by name. Otherwise the advertised address, which is the one
     /// that its certificate is sure to hold.
     pub fn endpoint(&self) -> Option<Endpoint> {
-        let urls = |flag| self.get(flag).into_iter().flat_map(|urls| urls.split(','));
         let is_loopback =
             |url: &&str| ["//127.", "//localhost", "//[::1]"].iter().any(|host| url.contains(host));
         let is_specific = |url: &&str| !url.contains("//0.0.0.0") && !url.contains("//[::]");
-        let listened = || urls("listen-client-urls");
+        let listened = || self.list("listen-client-urls");
         let url = listened()
             .find(is_loopback)
             .or(listened().find(is_specific))
-            .or(urls("advertise-client-urls").find(is_specific));
+            .or(self.list("advertise-client-urls").find(is_specific));
         let url = url
             .or(listened().next())?
             .replace("//0.0.0.0", "//127.0.0.1")
@@ -124,8 +123,7 @@ impl Flags {
         // With a trusted CA, etcd asks for a client certificate. Its own is usually good for that too.
         let own =
             || pair("cert-file", "key-file").filter(|_| self.get("trusted-ca-file").is_some());
-        let peer_urls =
-            self.get("initial-advertise-peer-urls").into_iter().flat_map(|urls| urls.split(','));
+        let peer_urls = self.list("initial-advertise-peer-urls");
         LocalEtcd {
             source: source.to_owned(),
             endpoint: self.endpoint().unwrap_or(Endpoint::loopback(Security::Plain)),

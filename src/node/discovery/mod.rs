@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use self::flags::Flags;
-use super::LocalEtcd;
+use super::{LocalEtcd, entries};
 use crate::etcd::{Endpoint, Identity, Security};
 
 const KUBEADM_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
@@ -89,12 +89,7 @@ impl Search {
     }
 
     fn service(&mut self) -> Option<LocalEtcd> {
-        let mut yaml_files: Vec<_> = std::fs::read_dir(SERVICE_FOLDER)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .collect();
+        let mut yaml_files: Vec<_> = entries(Path::new(SERVICE_FOLDER)).collect();
         yaml_files.retain(|path| path.extension().is_some_and(|end| end == "yml" || end == "yaml"));
         yaml_files.sort();
         let files = ENVIRONMENT_FILES.iter().map(PathBuf::from).chain(yaml_files);
