@@ -8,30 +8,26 @@ use crate::sys::text;
 
 const KEYS: [&str; 4] = ["flush", "upload", "window", "max_backlog"];
 /// Each flush syncs a disk that etcd may share.
-const MIN_FLUSH: Duration = Duration::from_millis(50);
-const MAX_PACE: Duration = Duration::from_hours(24);
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_INTERVAL: Duration = Duration::from_hours(24);
 
 pub fn read(job: &mut Section<'_>) -> Result<Option<Options>, Error> {
     let defaults = Options::default();
     if !job.is_table("changelog") {
-        let advice = |_| {
-            job.error(
-                "changelog",
-                r#"must be true, false, or a table such as { flush = "1s", upload = "10s" }"#,
-            )
-        };
-        return Ok(job.flag("changelog").map_err(advice)?.unwrap_or(false).then_some(defaults));
+        let problem = r#"must be true, false, or a table such as { flush = "1s", upload = "10s" }"#;
+        let is_on = job.flag("changelog").map_err(|_| job.error("changelog", problem))?;
+        return Ok(is_on.unwrap_or(false).then_some(defaults));
     }
     let table = job.section("changelog")?;
     table.allow(&KEYS)?;
-    let pace = |key| match table.duration(key)? {
-        Some(pace) if !(MIN_FLUSH..=MAX_PACE).contains(&pace) => {
-            let (least, most) = (text::duration(MIN_FLUSH), text::duration(MAX_PACE));
+    let interval = |key| match table.duration(key)? {
+        Some(interval) if !(MIN_INTERVAL..=MAX_INTERVAL).contains(&interval) => {
+            let (least, most) = (text::duration(MIN_INTERVAL), text::duration(MAX_INTERVAL));
             Err(table.error(key, format!("must be from {least} to {most}")))
         }
-        pace => Ok(pace),
+        interval => Ok(interval),
     };
-    let (flush, upload) = match (pace("flush")?, pace("upload")?) {
+    let (flush, upload) = match (interval("flush")?, interval("upload")?) {
         (Some(flush), Some(upload)) if upload < flush => {
             return Err(table.error("upload", "must not be shorter than flush"));
         }
@@ -43,10 +39,6 @@ pub fn read(job: &mut Section<'_>) -> Result<Option<Options>, Error> {
         Some(..100) => return Err(table.error("max_backlog", "must be at least 100")),
         count => count.map_or(defaults.max_backlog, |count| count as u64),
     };
-    Ok(Some(Options {
-        flush,
-        upload,
-        window: table.timeout("window")?.unwrap_or(defaults.window),
-        max_backlog,
-    }))
+    let window = table.timeout("window")?.unwrap_or(defaults.window);
+    Ok(Some(Options { flush, upload, window, max_backlog }))
 }

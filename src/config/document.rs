@@ -58,11 +58,10 @@ impl Document {
             etcd.retain(|key, _| !matches!(key, "password" | "password_file"));
         }
         // Variables are merged as text, which keeps a password such as 007 from becoming a number.
-        let layers = overrides
-            .iter()
-            .fold(Figment::from(Serialized::defaults(file)), |layers, (key, value)| {
-                layers.merge(Serialized::default(key, value))
-            });
+        let mut layers = Figment::from(Serialized::defaults(file));
+        for (key, value) in &overrides {
+            layers = layers.merge(Serialized::default(key, value));
+        }
         document.values = layers
             .extract()
             .map_err(|_| document.error(&[], "it holds a value of an unknown kind"))?;
@@ -92,17 +91,12 @@ impl Document {
         let mut overrides = BTreeMap::new();
         for (name, value) in std::env::vars_os() {
             let name = name.to_string_lossy().into_owned();
-            let Some(suffix) =
-                name.strip_prefix(VARIABLE_PREFIX).filter(|suffix| *suffix != "CONFIG")
-            else {
-                continue;
-            };
+            let suffix = name.strip_prefix(VARIABLE_PREFIX).filter(|suffix| *suffix != "CONFIG");
+            let Some(suffix) = suffix else { continue };
             // Others set such variables too: Kubernetes does, for a Service of this name.
             let Some(key) = known.get(suffix) else {
-                warn!(
-                    "ignoring the environment variable {name}; {}",
-                    suggest(suffix, &known.keys().collect::<Vec<_>>())
-                );
+                let advice = suggest(suffix, &known.keys().collect::<Vec<_>>());
+                warn!("ignoring the environment variable {name}; {advice}");
                 continue;
             };
             self.variables.insert(key.clone(), name);
@@ -121,12 +115,10 @@ impl Document {
 
     pub fn error(&self, key: &[&str], problem: impl Into<String>) -> Error {
         let dotted = text::one_line(&key.join("."));
+        let line = || self.offset_of(key).map(|offset| self.line_at(offset).0);
         let place = match self.variables.get(&dotted) {
             Some(variable) => Place::Variable(variable.clone()),
-            None => Place::File(
-                self.path.clone(),
-                self.offset_of(key).map(|offset| self.line_at(offset).0),
-            ),
+            None => Place::File(self.path.clone(), line()),
         };
         Error { place, key: text::brief(&dotted), problem: text::one_line(&problem.into()) }
     }
@@ -136,11 +128,9 @@ impl Document {
         let root = DeTable::parse(&self.text).ok()?;
         let (mut table, mut offset) = (Some(root.get_ref()), None);
         for part in key {
-            let Some((name, value)) =
-                table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == part))
-            else {
-                break;
-            };
+            let entry =
+                table.and_then(|table| table.iter().find(|(name, _)| name.get_ref() == part));
+            let Some((name, value)) = entry else { break };
             (table, offset) = (value.get_ref().as_table(), Some(name.span().start));
         }
         offset

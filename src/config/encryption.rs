@@ -19,17 +19,12 @@ pub fn read(root: &mut Section<'_>) -> Result<Option<Encryption>, Error> {
     for line in section.texts("recipients")?.iter().flat_map(|text| text.lines()).map(str::trim) {
         // An SSH key's comment may hold commas.
         let keys = line.split(|c| c == ',' && !line.starts_with("ssh-") && !line.starts_with('#'));
-        recipients.extend(
-            keys.map(str::trim)
-                .filter(|key| !key.is_empty() && !key.starts_with('#'))
-                .map(str::to_owned),
-        );
+        let keys = keys.map(str::trim).filter(|key| !key.is_empty() && !key.starts_with('#'));
+        recipients.extend(keys.map(str::to_owned));
     }
     if section.texts("identity_file")?.iter().any(|text| is_private_key(text)) {
-        return Err(section.error(
-            "identity_file",
-            "holds the key itself; put that in a file of mode 0600, and name the file",
-        ));
+        let problem = "holds the key itself; put that in a file of mode 0600, and name the file";
+        return Err(section.error("identity_file", problem));
     }
     let include = section.paths("include")?;
     if include.iter().any(|path| {

@@ -51,12 +51,10 @@ pub fn read(jobs: &mut Section<'_>, stores: &[StoreName]) -> Result<BTreeMap<Job
         if let Some((first, _)) =
             jobs.iter().find(|(_, other)| other.changelog.and(job.changelog).is_some())
         {
-            return Err(section.error(
-                "changelog",
-                format!(
-                    "is set for job {first} too; one log serves every job's snapshots, so keep one"
-                ),
-            ));
+            let problem = format!(
+                "is set for job {first} too; one log serves every job's snapshots, so keep one"
+            );
+            return Err(section.error("changelog", problem));
         }
         jobs.insert(name, job);
     }
@@ -132,12 +130,8 @@ fn archive(section: &Section<'_>, default: archive::Options) -> Result<archive::
     let kinds =
         [("zip", Compression::Zip), ("zstd", Compression::Zstd), ("none", Compression::None)];
     let options = section.choice("compression", &kinds)?.map_or(default, archive::Options::new);
-    match section.count("compression_level")? {
-        Some(level) => {
-            options.with_level(level).map_err(|problem| section.error("compression_level", problem))
-        }
-        None => Ok(options),
-    }
+    let Some(level) = section.count("compression_level")? else { return Ok(options) };
+    options.with_level(level).map_err(|problem| section.error("compression_level", problem))
 }
 
 fn chosen_stores(
@@ -153,10 +147,8 @@ fn chosen_stores(
             Ok(store) if store.is_local() => {}
             Ok(store) if configured.contains(&store) => drop(chosen.insert(store)),
             _ => {
-                return Err(section.error(
-                    "stores",
-                    format!("there is no [stores.{name}]; {}", suggest(&name, &known)),
-                ));
+                let problem = format!("there is no [stores.{name}]; {}", suggest(&name, &known));
+                return Err(section.error("stores", problem));
             }
         }
     }

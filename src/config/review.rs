@@ -7,8 +7,9 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 
 use super::{Config, Error};
-use crate::settings::{read_heartbeat_url, read_metadata_file};
-use crate::sys::{Secret, pem, text};
+use crate::etcd::{Identity, Login};
+use crate::settings::{Job, read_heartbeat_url, read_metadata_file};
+use crate::sys::{pem, text};
 
 impl Config {
     /// Reads every certificate, key and secret that the settings name.
@@ -24,20 +25,13 @@ impl Config {
     /// Only those without which no snapshot can be taken.
     pub fn check_etcd_files(&self) -> Result<(), Error> {
         let etcd = &self.settings.etcd;
-        let identity = etcd.identity.as_ref();
+        let certificate = |identity: &Identity| pem::Certificates::read(&identity.cert_file);
+        let key = |identity: &Identity| pem::read_key(&identity.key_file);
+        let password = |login: &Login| login.password.read();
         self.check(&["etcd", "ca_file"], etcd.ca_file.as_deref().map(pem::Certificates::read))?;
-        self.check(
-            &["etcd", "cert_file"],
-            identity.map(|identity| pem::Certificates::read(&identity.cert_file)),
-        )?;
-        self.check(
-            &["etcd", "key_file"],
-            identity.map(|identity| pem::read_key(&identity.key_file)),
-        )?;
-        self.check(
-            &["etcd", "password_file"],
-            etcd.login.as_ref().map(|login| &login.password).map(Secret::read),
-        )
+        self.check(&["etcd", "cert_file"], etcd.identity.as_ref().map(certificate))?;
+        self.check(&["etcd", "key_file"], etcd.identity.as_ref().map(key))?;
+        self.check(&["etcd", "password_file"], etcd.login.as_ref().map(password))
     }
 
     /// A file that was only discovered is no mistake in the configuration, and may yet appear.
@@ -63,12 +57,8 @@ impl Config {
     /// The same for drills, consistency checks and the metrics, which are no reason to stop.
     pub fn check_sandbox_for_extras(&self) -> Result<(), Error> {
         let folder = self.settings.metrics.textfile.as_deref().and_then(Path::parent);
-        if self
-            .settings
-            .jobs
-            .values()
-            .any(|job| job.drill_schedule.is_some() || job.changelog.is_some())
-        {
+        let needs_scratch = |job: &Job| job.drill_schedule.is_some() || job.changelog.is_some();
+        if self.settings.jobs.values().any(needs_scratch) {
             self.check_writable(&["scratch_dir"], &self.settings.scratch_dir)?;
         }
         folder.map_or(Ok(()), |folder| self.check_writable(&["metrics", "textfile"], folder))
@@ -103,11 +93,8 @@ impl Config {
         let included = self.settings.encryption.iter().flat_map(|encryption| &encryption.include);
         let named =
             included.chain(self.settings.identity_files()).chain(&self.settings.etcd_binary);
-        warnings.extend(
-            named
-                .filter(|path| !path.exists())
-                .map(|path| format!("{} does not exist", path.display())),
-        );
+        let missing = named.filter(|path| !path.exists());
+        warnings.extend(missing.map(|path| format!("{} does not exist", path.display())));
         for (name, job) in &self.settings.jobs {
             if let Some(reach) = job.reach(now).filter(|_| job.has_short_history(now)) {
                 let (schedule, keep, reach) =

@@ -96,15 +96,12 @@ impl<'a> Section<'a> {
         }
         let read = |key: String| {
             if !self.is_table(&key) {
-                return Err(self.error(
-                    &key,
-                    format!("belongs under a name, as in [{}.<name>]", self.path.join(".")),
-                ));
+                let problem =
+                    format!("belongs under a name, as in [{}.<name>]", self.path.join("."));
+                return Err(self.error(&key, problem));
             }
-            Ok((
-                key.parse().map_err(|error: N::Err| self.error(&key, error.to_string()))?,
-                self.section(&key)?,
-            ))
+            let name = key.parse().map_err(|error: N::Err| self.error(&key, error.to_string()))?;
+            Ok((name, self.section(&key)?))
         };
         keys.into_iter().map(read).collect()
     }

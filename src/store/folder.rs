@@ -15,13 +15,7 @@ use crate::sys::durable::{self, IoContext, Staged, blocking, if_present};
 const CHUNK_SIZE: usize = 256 << 10;
 
 pub struct Folder {
-    root: PathBuf,
-}
-
-impl Folder {
-    pub fn new(root: PathBuf) -> Self {
-        Self { root }
-    }
+    pub root: PathBuf,
 }
 
 #[async_trait]

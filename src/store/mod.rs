@@ -46,7 +46,7 @@ impl Store {
     pub fn open(name: StoreName, options: &Options, journal_dir: &Path) -> Self {
         let journal_dir = journal_dir.join(name.to_string());
         let backend: Box<dyn Backend> = match options {
-            Options::Folder(path) => Box::new(folder::Folder::new(path.clone())),
+            Options::Folder(path) => Box::new(folder::Folder { root: path.clone() }),
             Options::Cloud(options) => Box::new(cloud::Cloud::new(options, journal_dir)),
             Options::Dir(options) => Box::new(dir::Dir::new(options, &journal_dir)),
             Options::Command(options) => Box::new(command::Command::new(options, name.clone())),
@@ -120,7 +120,7 @@ impl Store {
 
     /// Treats the store as stalled from now on.
     pub fn give_up(&self, detail: String) -> Fault {
-        self.stalled.get_or_init(|| Fault { kind: FaultKind::Stalled, detail }).clone()
+        self.stalled.get_or_init(|| Fault::stalled(detail)).clone()
     }
 
     pub fn error(&self, verb: &str, subject: &str, fault: Fault) -> Error {

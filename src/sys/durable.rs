@@ -160,10 +160,7 @@ impl Lock {
     pub async fn poll_for(path: &Path) -> io::Result<Self> {
         loop {
             let path = path.to_owned();
-            let take = move || {
-                create_dir(parent(&path))?;
-                Self::try_on(open_for_lock(&path)?, &path)
-            };
+            let take = move || Self::try_on(open_for_lock(&path)?, &path);
             if let Some(lock) = blocking(take).await? {
                 return Ok(lock);
             }
@@ -173,7 +170,6 @@ impl Lock {
 
     /// Blocks its thread until the lock is free.
     pub fn wait(path: &Path) -> io::Result<Self> {
-        create_dir(parent(path))?;
         let file = open_for_lock(path)?;
         file.lock().cannot("lock", path)?;
         Ok(Self { _file: file })
@@ -231,6 +227,7 @@ fn was_taken(attempt: Result<(), TryLockError>, path: &Path) -> io::Result<bool>
 }
 
 fn open_for_lock(path: &Path) -> io::Result<File> {
+    create_dir(parent(path))?;
     let mut options = OpenOptions::new();
     options.write(true).create(true).truncate(false).mode(0o600).open(path).cannot("open", path)
 }

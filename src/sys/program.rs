@@ -159,12 +159,8 @@ impl Running {
         // Half a line could be half a secret, which nobody would know to hide.
         let is_cut = tail.len() == STDERR_BYTES;
         let tail = String::from_utf8_lossy(&tail);
-        let lines: Vec<_> = tail
-            .lines()
-            .skip(is_cut.into())
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .collect();
+        let whole_lines = tail.lines().skip(is_cut.into());
+        let lines: Vec<_> = whole_lines.map(str::trim).filter(|line| !line.is_empty()).collect();
         let last = lines[lines.len().saturating_sub(STDERR_LINES)..].join("; ");
         let colon = if last.is_empty() { "" } else { ": " };
         Failure(text::one_line(&format!("{} {outcome}{colon}{last}", self.name)))

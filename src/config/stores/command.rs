@@ -34,10 +34,8 @@ fn program(section: &Section<'_>, key: &str, given: &[&str]) -> Result<Program, 
     if given.contains(&KEY) && !has(KEY) {
         return Err(section.error(key, format!("needs {KEY} in an argument, for the file's name")));
     }
-    match [KEY, SIZE]
-        .into_iter()
-        .find(|placeholder| has(placeholder) && !given.contains(placeholder))
-    {
+    let is_misplaced = |placeholder: &&str| has(placeholder) && !given.contains(placeholder);
+    match [KEY, SIZE].into_iter().find(is_misplaced) {
         Some(placeholder) => Err(section.error(key, format!("is not given {placeholder}"))),
         None => Ok(program),
     }

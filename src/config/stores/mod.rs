@@ -40,10 +40,9 @@ pub fn read(
             .chain([(StoreName::local(), &local)])
             .find(|(_, other)| other.place() == options.place());
         if let Some((twin, _)) = twin {
-            return Err(section.error(
-                kind.place_key(),
-                format!("store {twin} is the same place; give each store a folder of its own"),
-            ));
+            let problem =
+                format!("store {twin} is the same place; give each store a folder of its own");
+            return Err(section.error(kind.place_key(), problem));
         }
         let prune = section.flag("prune")?.unwrap_or(true);
         let upload_limit = section.parsed("upload_limit")?;

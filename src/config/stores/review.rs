@@ -2,6 +2,7 @@
 
 use crate::config::{Config, Error};
 use crate::store::Options;
+use crate::store::cloud::Word;
 use crate::store::cloud::s3::Encryption;
 use crate::sys::pem;
 
@@ -9,10 +10,8 @@ impl Config {
     pub(in crate::config) fn check_store_files(&self) -> Result<(), Error> {
         for (name, remote) in &self.settings.stores {
             let (name, options) = (name.to_string(), &remote.options);
-            self.check(
-                &["stores", &name, "ca_file"],
-                options.ca_file().map(pem::Certificates::read),
-            )?;
+            let certificates = options.ca_file().map(pem::Certificates::read);
+            self.check(&["stores", &name, "ca_file"], certificates)?;
             for (key, secret) in options.secrets() {
                 self.check(&["stores", &name, &format!("{key}_file")], Some(secret.read()))?;
             }
@@ -38,19 +37,15 @@ fn warnings(options: &Options) -> Vec<&'static str> {
     let is_plain = cloud.endpoint.as_ref().is_some_and(|url| url.scheme() == "http");
     let sends_key = s3.is_some_and(|s3| matches!(s3.encryption, Some(Encryption::Customer { .. })));
     let class = s3.and_then(|s3| s3.storage_class.as_ref());
-    let warnings = [
-        (
-            cloud.skip_tls_verify,
-            "skip_tls_verify lets anyone on the path read the snapshots; prefer ca_file",
-        ),
-        (
-            is_plain && sends_key,
-            "sse_customer_key travels with each request; use an https endpoint",
-        ),
-        (
-            class.is_some_and(crate::store::cloud::Word::is_archive_class),
-            "with this storage_class, a snapshot must be thawed for hours before it can be restored",
-        ),
-    ];
-    warnings.into_iter().filter_map(|(applies, warning)| applies.then_some(warning)).collect()
+    let mut warnings = Vec::new();
+    if cloud.skip_tls_verify {
+        warnings.push("skip_tls_verify lets anyone on the path read the snapshots; prefer ca_file");
+    }
+    if is_plain && sends_key {
+        warnings.push("sse_customer_key travels with each request; use an https endpoint");
+    }
+    if class.is_some_and(Word::is_archive_class) {
+        warnings.push("with this storage_class, a snapshot must be thawed for hours before it can be restored");
+    }
+    warnings
 }

@@ -19,14 +19,10 @@ pub struct Upload {
 }
 
 pub struct Journal {
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 impl Journal {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder }
-    }
-
     /// The server chose the ID, so it is not fit to be a file name.
     fn path(&self, upload: &Upload) -> PathBuf {
         self.folder.join(hex::encode(sha2::Sha256::digest(&upload.id)))
@@ -46,10 +42,9 @@ impl Journal {
         let folder = self.folder.clone();
         blocking(move || {
             durable::sweep(&folder)?;
+            let entries = if_present(fs::read_dir(&folder)).cannot("list", &folder)?;
             let mut uploads = Vec::new();
-            for entry in
-                if_present(fs::read_dir(&folder)).cannot("list", &folder)?.into_iter().flatten()
-            {
+            for entry in entries.into_iter().flatten() {
                 let path = entry?.path();
                 match serde_json::from_slice(&fs::read(&path).cannot("read", &path)?) {
                     Ok(upload) => uploads.push(upload),

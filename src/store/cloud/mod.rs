@@ -43,11 +43,8 @@ pub struct Cloud {
 
 impl Cloud {
     pub(super) fn new(options: &Options, journal_dir: PathBuf) -> Self {
-        Self {
-            options: options.clone(),
-            journal: Journal::new(journal_dir),
-            client: OnceCell::new(),
-        }
+        let journal = Journal { folder: journal_dir };
+        Self { options: options.clone(), journal, client: OnceCell::new() }
     }
 
     async fn client(&self) -> Result<&Client, Fault> {

@@ -77,10 +77,8 @@ impl Call {
     pub async fn read(&mut self) -> Result<Option<Bytes>, Fault> {
         let Some(stdout) = &mut self.stdout else { return Ok(None) };
         let mut chunk = BytesMut::with_capacity(CHUNK_SIZE);
-        match timeout(self.timeout, stdout.read_buf(&mut chunk))
-            .await
-            .map_err(|_| self.stalled())?
-        {
+        let read = timeout(self.timeout, stdout.read_buf(&mut chunk)).await;
+        match read.map_err(|_| self.stalled())? {
             Ok(0) => self.finish().await.map(|()| None),
             Ok(_) => Ok(Some(chunk.freeze())),
             Err(error) => Err(self.fault(&format!("could not be read from ({error})"))),

@@ -92,10 +92,8 @@ fn is_metadata_service(target: &Uri) -> bool {
 }
 
 fn stalled(timeout: Duration) -> io::Error {
-    io::Error::new(
-        io::ErrorKind::TimedOut,
-        format!("timed out: no progress for {}", text::duration(timeout)),
-    )
+    let message = format!("timed out: no progress for {}", text::duration(timeout));
+    io::Error::new(io::ErrorKind::TimedOut, message)
 }
 
 impl Service<Uri> for Dialer {

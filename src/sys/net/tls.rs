@@ -28,10 +28,8 @@ pub fn config(trust: Trust<'_>) -> anyhow::Result<ClientConfig> {
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     if trust == Trust::Anyone {
         let verifier = Arc::new(AnyCertificate(algorithms));
-        return Ok(builder
-            .dangerous()
-            .with_custom_certificate_verifier(verifier)
-            .with_no_client_auth());
+        let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+        return Ok(builder.with_no_client_auth());
     }
     let system = rustls_native_certs::load_native_certs();
     for error in &system.errors {

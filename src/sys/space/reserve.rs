@@ -51,19 +51,16 @@ impl Reserve {
         if free.checked_sub(more).is_some_and(|left| left >= reserve) {
             return Ok(());
         }
-        let message = format!(
-            "not enough space in {} for {} more: {} is free{}",
-            folder.display(),
-            text::bytes(more),
-            text::bytes(free),
-            match reserve {
-                0 => "; free some space".to_owned(),
-                _ => format!(
-                    ", and min_free_space keeps {} of it; free some space, or lower min_free_space",
-                    text::bytes(reserve)
-                ),
-            },
-        );
+        let advice = match reserve {
+            0 => "; free some space".to_owned(),
+            _ => format!(
+                ", and min_free_space keeps {} of it; free some space, or lower min_free_space",
+                text::bytes(reserve)
+            ),
+        };
+        let (folder, more, free) = (folder.display(), text::bytes(more), text::bytes(free));
+        let message =
+            format!("not enough space in {folder} for {more} more: {free} is free{advice}");
         Err(io::Error::new(io::ErrorKind::StorageFull, message))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 use http::Request;
 use jiff::Timestamp;
 use object_store::aws::AwsCredentialProvider;
@@ -34,12 +34,8 @@ pub fn credentials(settings: &Settings, http: &Http) -> anyhow::Result<AwsCreden
         return temporary::configured(keys);
     }
     for names in KEY_VARIABLES {
-        match names.map(variable) {
-            [Some(id), Some(secret), token] => {
-                return Ok(temporary::fixed(&id, &secret, token.as_deref()));
-            }
-            [None, None, _] => {}
-            _ => bail!("{} and {} must be set together", names[0], names[1]),
+        if let Some(keys) = temporary::from_environment(names)? {
+            return Ok(keys);
         }
     }
     let http = http.clone();

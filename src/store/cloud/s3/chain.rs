@@ -47,12 +47,9 @@ type Found = anyhow::Result<AwsCredentialProvider>;
 
 impl Chain<'_> {
     fn first_found(&mut self) -> Found {
-        match ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"].map(variable) {
-            [Some(id), Some(secret), token] => {
-                return Ok(temporary::fixed(&id, &secret, token.as_deref()));
-            }
-            [None, None, _] => {}
-            _ => bail!("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must be set together"),
+        let names = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+        if let Some(keys) = temporary::from_environment(names)? {
+            return Ok(keys);
         }
         if let [Some(file), Some(role)] =
             ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"].map(variable)

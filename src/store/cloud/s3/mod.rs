@@ -52,9 +52,7 @@ impl Settings {
         let signer = SigV4::new(credentials.clone(), region, self, options)?;
         let signed = Signed::new(http, signer, if always { Md5::Always } else { Md5::OnceRefused });
         let builder = builder.with_credentials(credentials).with_skip_signature(true);
-        Ok(Client {
-            objects: Box::new(builder.with_http_connector(signed.clone()).build()?),
-            signed,
-        })
+        let objects = builder.with_http_connector(signed.clone()).build()?;
+        Ok(Client { objects: Box::new(objects), signed })
     }
 }

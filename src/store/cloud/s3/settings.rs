@@ -71,17 +71,13 @@ impl Settings {
                 || host.ends_with(".amazonaws.com")
                 || host.ends_with(".aliyuncs.com")
         };
+        let suits_endpoint =
+            options.endpoint.as_ref().is_none_or(|url| url.domain().is_some_and(prefers_it));
         match self.addressing {
             Addressing::Path => false,
             Addressing::Virtual => true,
             // A dot in the bucket's name would not match the provider's wildcard certificate.
-            Addressing::Auto => {
-                !options.bucket.0.contains('.')
-                    && options
-                        .endpoint
-                        .as_ref()
-                        .is_none_or(|url| url.domain().is_some_and(prefers_it))
-            }
+            Addressing::Auto => suits_endpoint && !options.bucket.0.contains('.'),
         }
     }
 

@@ -100,10 +100,8 @@ fn headers(encryption: &Encryption) -> anyhow::Result<HeaderMap> {
             )?;
             headers.insert(CUSTOMER_ALGORITHM, HeaderValue::from_static("AES256"));
             headers.insert(CUSTOMER_KEY, header(&BASE64_STANDARD.encode(&bytes))?);
-            headers.insert(
-                CUSTOMER_KEY_MD5,
-                header(&BASE64_STANDARD.encode(md5::Md5::digest(&bytes)))?,
-            );
+            let md5 = BASE64_STANDARD.encode(md5::Md5::digest(&bytes));
+            headers.insert(CUSTOMER_KEY_MD5, header(&md5)?);
         }
     }
     Ok(headers)

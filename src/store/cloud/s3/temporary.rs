@@ -17,6 +17,7 @@ use serde::Deserialize;
 use tokio::sync::Mutex;
 
 use super::Keys;
+use crate::store::cloud::client::variable;
 use crate::store::cloud::fault;
 use crate::store::cloud::http::Http;
 
@@ -41,6 +42,15 @@ pub fn fixed(key_id: &str, secret_key: &str, token: Option<&str>) -> AwsCredenti
         secret_key: secret_key.to_owned(),
         token: token.map(|token| token.trim().to_owned()),
     }))
+}
+
+/// The keys in the environment variables with these `names`: of the ID, the secret and the token.
+pub fn from_environment(names: [&str; 3]) -> anyhow::Result<Option<AwsCredentialProvider>> {
+    match names.map(variable) {
+        [Some(id), Some(secret), token] => Ok(Some(fixed(&id, &secret, token.as_deref()))),
+        [None, None, _] => Ok(None),
+        _ => bail!("{} and {} must be set together", names[0], names[1]),
+    }
 }
 
 pub fn configured(keys: &Keys) -> anyhow::Result<AwsCredentialProvider> {
