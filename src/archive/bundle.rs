@@ -35,7 +35,7 @@ fn add(tar: &mut tar::Builder<Vec<u8>>, path: &Path, is_named: bool) -> io::Resu
     let name = path.strip_prefix("/").map_err(io::Error::other)?;
     let room = MAX_SIZE.saturating_sub(tar.get_ref().len() as u64);
     let too_much =
-        || io::Error::other(format!("`include` may hold {} in all", text::bytes(MAX_SIZE)));
+        || io::Error::other(format!("`include` is limited to {} in total", text::bytes(MAX_SIZE)));
     let metadata = path.metadata()?;
     if metadata.len() > room || room == 0 {
         return Err(too_much());

@@ -41,7 +41,7 @@ impl Recipient {
         let post_quantum = || text.parse::<age::pq::Recipient>().ok().map(Self::new);
         let ssh = || words.parse::<age::ssh::Recipient>().ok().map(Self::new);
         native().or_else(post_quantum).or_else(ssh).ok_or(
-            "is not a whole public key of a kind that works: age1…, ssh-ed25519 …, or ssh-rsa … of 2048 to 4096 bits",
+            "is cut short, or not a supported public key; use age1…, ssh-ed25519 …, or ssh-rsa … of 2048 to 4096 bits",
         )
     }
 }

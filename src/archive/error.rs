@@ -10,10 +10,12 @@ pub enum UnpackError {
     Damaged { what: String, cause: String },
     #[error("it is encrypted, and none of the given private keys opens it")]
     Locked,
-    #[error("the zip holds {0} files, where a snapshot is one; unpack it and name the snapshot")]
+    #[error(
+        "the zip holds {0} files instead of one snapshot; unpack it, and give the snapshot's path"
+    )]
     NotOneEntry(usize),
     #[error(
-        "the zip's directory is far too long, where a snapshot is one file; unpack it and name the snapshot"
+        "the zip lists far too many entries for one snapshot; unpack it, and give the snapshot's path"
     )]
     LongDirectory,
     /// The file could not be read. This says nothing about its contents.

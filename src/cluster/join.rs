@@ -71,7 +71,7 @@ pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyh
     {
         let state = if other.is_learner { "is a learner" } else { "is not healthy" };
         bail!(
-            "etcd takes no new member while {other} {state}; fix that one first, or remove it with `cluster remove-dead`"
+            "etcd accepts no new member while {other} {state}; fix that one first, or remove it with `cluster remove-dead`"
         );
     }
 
@@ -104,7 +104,7 @@ impl Plan {
         if let JoinStep::Outside(_) = self.step {
             let urls = PeerUrl::join(&self.peer_urls);
             admin.apply(&Change::AddLearner(self.peer_urls.clone())).await.with_context(|| {
-                format!("this node is no member now; run the join again with --peer-urls {urls}")
+                format!("this node is not a member now; run the join again with --peer-urls {urls}")
             })?;
             info!("added {} as a learner", self.name);
         }
@@ -124,7 +124,7 @@ impl Plan {
         let (waited, urls) = (text::duration(timeout), PeerUrl::join(&self.peer_urls));
         ensure!(
             tokio::time::timeout(timeout, Box::pin(attempts)).await.is_ok(),
-            "{} is still a learner after {waited}: {obstacle}; to go on waiting, run this again with --peer-urls {urls}",
+            "{} is still a learner after {waited}: {obstacle}; to keep waiting, run this again with --peer-urls {urls}",
             self.name
         );
         Ok(())

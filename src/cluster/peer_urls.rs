@@ -60,7 +60,7 @@ pub fn plan<'a>(
     // Until it is restarted on the new URLs, the others can reach it only by one that it keeps.
     if !member.has_any_url(urls) {
         quorum::require_without(listening, member)
-            .context("keep one of its present URLs in the list until it listens on the new")?;
+            .context("keep one of its current URLs in the list until it listens on the new ones")?;
     }
     Ok(member)
 }

@@ -25,7 +25,7 @@ pub fn require(member_list: &MemberList) -> anyhow::Result<()> {
     ensure!(
         has_quorum(member_list),
         "the cluster has no quorum: {} of its {voters} voters are healthy, and a change needs {}; start \
-         the others, or if they are lost for good, restore",
+         the others, or if they are permanently lost, restore from a snapshot",
         healthy_voters(member_list, None),
         majority(voters)
     );

@@ -71,7 +71,7 @@ pub async fn remove(
         for spared in dead.extract_if(.., |member| {
             admin.member_list.member(member.id).is_none_or(MemberInfo::answers)
         }) {
-            info!("leaving {spared} alone: it answers, or is gone already");
+            info!("not removing {spared}: it answers again, or was already removed");
         }
         if !is_over {
             tokio::time::sleep(POLL).await;

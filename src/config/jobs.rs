@@ -51,9 +51,8 @@ pub fn read(jobs: &mut Section<'_>, stores: &[StoreName]) -> Result<BTreeMap<Job
         if let Some((first, _)) =
             jobs.iter().find(|(_, other)| other.changelog.and(job.changelog).is_some())
         {
-            let problem = format!(
-                "is set for job {first} too; one log serves every job's snapshots, so keep one"
-            );
+            let problem =
+                format!("is set for job {first} too; one log covers all jobs, so set it only once");
             return Err(section.error("changelog", problem));
         }
         jobs.insert(name, job);

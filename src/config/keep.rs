@@ -21,6 +21,6 @@ pub fn read(job: &mut Section<'_>, key: &str, zone: &TimeZone) -> Result<Option<
         rules.duration("within")?,
         zone.clone(),
     );
-    let problem = format!("keeps nothing; raise one of its rules, or write {key} = 0 to keep all");
+    let problem = format!("keeps nothing; set a rule above 0, or write {key} = 0 to keep all");
     keep.map(Some).ok_or_else(|| job.error(key, problem))
 }

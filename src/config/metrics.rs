@@ -11,7 +11,7 @@ pub fn read(section: &Section<'_>) -> Result<Metrics, Error> {
     section.allow(&KEYS)?;
     let textfile = section.path("textfile")?;
     if textfile.as_ref().is_some_and(|path| path.extension().is_none_or(|end| end != "prom")) {
-        return Err(section.error("textfile", "must end in .prom, or node_exporter passes over it"));
+        return Err(section.error("textfile", "must end in .prom, or node_exporter ignores it"));
     }
     Ok(Metrics { listen: section.with("listen", address)?, textfile })
 }

@@ -69,7 +69,7 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
     let stores = stores::read(&mut root.section("stores")?, &snapshot_dir, min_free_space)?;
     if !stores.is_empty() && cluster_name.is_none() {
         let problem =
-            "is required once a store is configured: it keeps clusters that share one apart";
+            "is required once a store is configured: it separates the clusters that share a store";
         return Err(root.error("cluster_name", problem));
     }
     let store_names: Vec<StoreName> = stores.keys().cloned().collect();
@@ -119,14 +119,15 @@ fn check_version(text: &str) -> Result<(), String> {
     match text.parse() {
         Ok(1..=VERSION) => Ok(()),
         Ok(newer) if newer > VERSION => Err(format!("the file {}", FormatError::Newer(newer))),
-        _ => Err(format!("is that of the file's format; write {VERSION}, or remove it")),
+        _ => Err(format!("is the version of this file's format; write {VERSION}, or remove it")),
     }
 }
 
 fn host_name() -> Result<NodeName, String> {
     let system = rustix::system::uname();
     let name = system.nodename().to_string_lossy();
-    name.parse().map_err(|error| format!("must be set, since the host's name will not do: {error}"))
+    name.parse()
+        .map_err(|error| format!("must be set, since the host name cannot be used: {error}"))
 }
 
 #[cfg(test)]

@@ -89,7 +89,7 @@ impl Config {
     pub fn warnings(&self, now: Timestamp) -> Vec<String> {
         let unreadable = self.settings.discovered().into_iter().flat_map(|local| &local.unreadable);
         let mut warnings: Vec<_> =
-            unreadable.map(|file| format!("discovery passed over {file}")).collect();
+            unreadable.map(|file| format!("discovery could not read {file}")).collect();
         let included = self.settings.encryption.iter().flat_map(|encryption| &encryption.include);
         let named =
             included.chain(self.settings.identity_files()).chain(&self.settings.etcd_binary);

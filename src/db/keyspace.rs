@@ -70,7 +70,9 @@ impl Keyspace {
 
     pub fn value(&self, entry: &Entry) -> io::Result<Vec<u8>> {
         let record = BoltFile::open(&self.0)?.get("key", &entry.position)?;
-        let record = record.ok_or_else(|| io::Error::other("its tree does not lead to a key"))?;
+        let record = record.ok_or_else(|| {
+            io::Error::other("the database is damaged: a listed key cannot be looked up")
+        })?;
         Ok(KeyValue::decode(record.as_slice())?.value)
     }
 
@@ -110,7 +112,9 @@ pub(super) fn changes(
                 show(main, position, KeyValue::deletion(change.key))
             }
             Some(main) => show(main, position, change),
-            None => Err(io::Error::other("the bucket \"key\" holds a record that is no revision")),
+            None => {
+                Err(io::Error::other("the bucket \"key\" holds a record with no valid revision"))
+            }
         }
     })
 }

@@ -67,13 +67,13 @@ impl<'a> Replay<'a> {
         if number <= self.revision {
             let own = self.overlap.take_if(|_| number == self.revision);
             if own.is_some_and(|own| own != changes) {
-                self.mismatch.get_or_insert(format!("they disagree about revision {number}"));
+                self.mismatch.get_or_insert(format!("revision {number} differs between them"));
             }
             return Ok(());
         }
         if number != self.revision + 1 {
             return Err(io::Error::other(format!(
-                "the snapshot is at revision {}, and the change log goes on at {number}",
+                "the snapshot is at revision {}, but the change log continues at revision {number}",
                 self.revision
             )));
         }
@@ -82,7 +82,8 @@ impl<'a> Replay<'a> {
             let before = replace(&mut self.live, self.hasher.hash_one(&change.key), &change);
             if !follows(before, &change, number) && self.mismatch.is_none() {
                 let key = text::escaped(&change.key);
-                self.mismatch = Some(format!("revision {number} changes another version of {key}"));
+                self.mismatch =
+                    Some(format!("revision {number} expects a different version of {key}"));
             }
             let tombstone: &[u8] = if change.is_deletion() { b"t" } else { b"" };
             let position =

@@ -93,7 +93,7 @@ impl Admin {
                     tokio::time::sleep(SETTLING_POLL).await;
                 }
                 Err(error) => bail!(
-                    "etcd did not confirm the change: {error}; `etcd-snapshotd cluster members` shows how things stand"
+                    "etcd did not confirm the change: {error}; `etcd-snapshotd cluster members` shows the current members"
                 ),
             }
         }

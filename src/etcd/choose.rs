@@ -57,9 +57,13 @@ pub enum PickError {
     NoMember(String),
     #[error("cannot use etcd: {0}")]
     Denied(String),
-    #[error("cannot use etcd: {0}; `save --allow-stale` takes what the member has")]
+    #[error(
+        "cannot use etcd: {0}; `save --allow-stale` saves its data anyway, which may be out of date"
+    )]
     NoQuorum(String),
-    #[error("min_available is {needed}, but members in sync: {available} ({details})")]
+    #[error(
+        "min_available is {needed}, but the number of members in sync is {available} ({details})"
+    )]
     TooFew { available: usize, needed: usize, details: String },
     #[error(
         "the endpoints belong to different etcd clusters ({0}); list those of one cluster only"

@@ -49,7 +49,7 @@ impl Claim {
 
     pub async fn release(mut self) {
         if let Err(error) = call(self.leases.revoke(self.lease)).await {
-            debug!("the claim is left to run out: {error}");
+            debug!("cannot release the claim, so it stays until its lease expires: {error}");
         }
     }
 }

@@ -91,7 +91,7 @@ pub async fn pick(options: &Options, freshness: Freshness) -> Result<Member, Pic
         members.swap_remove(chosen).map_err(|error| PickError::NoMember(error.to_string()))?;
 
     for (endpoint, condition) in &answers[..chosen] {
-        warn!("reading from {}, because of {endpoint}: {condition}", member.endpoint);
+        warn!("reading from {} instead of {endpoint}: {condition}", member.endpoint);
     }
     for alarm in &member.alarms {
         warn!("etcd at {} reports: {alarm}", member.endpoint);
@@ -142,7 +142,9 @@ async fn probe_all(endpoints: &[Endpoint], options: &Options) -> Vec<Result<Memb
 async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallError> {
     let Replies { client, status, read } = ask(endpoint, options).await?;
     let status = status?;
-    let header = status.header().ok_or_else(|| CallError::Other("it sent no IDs".to_owned()))?;
+    let header = status
+        .header()
+        .ok_or_else(|| CallError::Other("its status has no member ID".to_owned()))?;
     Ok(Member {
         endpoint: endpoint.clone(),
         version: status.version().to_owned(),

@@ -56,7 +56,7 @@ impl Trial {
         let read = self.client.get(key, None).await.map_err(CallError::from)?;
         ensure!(
             read.kvs().first().is_some_and(|kv| kv.value() == value),
-            "it read back something else"
+            "it returned a different value from the one just written"
         );
         Ok(())
     }

@@ -170,7 +170,7 @@ impl Running {
     pub fn kill(&mut self) {
         match self.group.take().map(|group| kill_process_group(group, Signal::KILL)) {
             None | Some(Ok(()) | Err(Errno::SRCH)) => {}
-            Some(Err(error)) => warn!("cannot end {}: {}", self.name, io::Error::from(error)),
+            Some(Err(error)) => warn!("cannot kill {}: {}", self.name, io::Error::from(error)),
         }
     }
 }

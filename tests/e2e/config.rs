@@ -108,7 +108,7 @@ fn a_mistake_exits_2_with_the_file_the_line_the_key_and_the_cause() {
             "[stores.s]\ntype = 's3'\nbucket = 'b'",
             "cluster_name: is required once a store is configured",
         ),
-        ("[stores.local]", "stores.local: is the name of snapshot_dir"),
+        ("[stores.local]", "stores.local: is reserved for snapshot_dir"),
         ("[stores.s]\nbucket = 'b'", ":1: stores.s.type: is required"),
         ("[stores.s]\ntype = 's3'\nbucket = 's3://b/f'", "a path goes in `folder`"),
         (&store("folder = '../x'"), "stores.s.folder"),

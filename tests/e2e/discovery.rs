@@ -102,7 +102,7 @@ fn the_last_resort_is_plain_loopback_and_an_unreadable_file_is_named() {
     let node = bare_node();
     write(&node, "etc/kubernetes/manifests/etcd.yaml", "spec: [");
     let ran = run(&node, "check-config").exits(0).says("endpoints = [\"http://127.0.0.1:2379\"]");
-    ran.says("discovery passed over /etc/kubernetes/manifests/etcd.yaml");
+    ran.says("discovery could not read /etc/kubernetes/manifests/etcd.yaml");
 }
 
 #[test]

@@ -206,7 +206,7 @@ fn keys_are_read_as_people_save_them_and_mistakes_are_named_without_the_secret()
     for (table, cause) in [
         (String::new(), "is required"),
         (format!("recipients = '{}'", private.lines().last().unwrap()), "is a private key"),
-        (format!("recipients = ['{public}', '{}']", &other[..40]), "number 2 is not a whole"),
+        (format!("recipients = ['{public}', '{}']", &other[..40]), "number 2 is cut short"),
         (
             format!(
                 "recipients = '{public}'\nidentity_file = '{}'",

@@ -96,7 +96,10 @@ fn a_cluster_that_loses_members_is_read_while_it_has_a_quorum_and_then_only_on_r
         etcd.stop(2);
         (0..2).for_each(|member| etcd.wait_for(member));
         node.ok("save").says(&format!("reading from {}", etcd.members[1].url));
-        strict.run("save").exits(1).says("min_available is 3, but members in sync: 2");
+        strict
+            .run("save")
+            .exits(1)
+            .says("min_available is 3, but the number of members in sync is 2");
         strict.configure("min_available = 2");
         strict.ok("save");
         assert_eq!(node.ok("save --allow-stale --json").json()["status"], "successful");

@@ -43,7 +43,7 @@ fn programs_that_fail_lie_or_print_rubbish_delete_nothing() {
     for (program, script, error) in [
         ("list", then("echo no luck >&2; exit 7").as_str(), "exit code 7: no luck"),
         ("list", &then("echo Total: hunter2"), "line 5 is not a size"),
-        ("list", &then("printf \"12 cut\""), "its last line has no end"),
+        ("list", &then("printf \"12 cut\""), "its last line does not end with a newline"),
         ("list", "yes 1 a", "more than 32 MiB"),
         ("list", &only_manifests, "`list` does not show"),
         ("list", "true", "`list` does not show"),
@@ -76,7 +76,7 @@ fn a_program_that_hangs_is_ended_with_its_children_and_one_that_moves_is_not() {
     let hang = "sleep 600 & echo $! >../pid; wait";
     for program in ["put", "get", "list"] {
         configure(&node, &[(program, hang)], "timeout = '1s'");
-        node.run("save").exits(3).says("was ended after no progress for 1s");
+        node.run("save").exits(3).says("was killed after no progress for 1s");
         let status = format!("/proc/{}/stat", fs::read_to_string(node.path("pid")).unwrap().trim());
         wait_until("the child to end", || {
             fs::read_to_string(&status).map_or(true, |stat| stat.contains(") Z "))

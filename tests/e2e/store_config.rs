@@ -56,7 +56,7 @@ fn a_mistake_names_its_key_and_cause() {
         (COMMAND, "delete = 'rm hunter2 {key}'", "must be a list of words"),
         (COMMAND, "delete = []", "must start with the program"),
         (COMMAND, "delete = ['rm', '-r', 'x']", "needs {key} in an argument"),
-        (COMMAND, "delete = ['rm', '{key}', '{size}']", "is not given {size}"),
+        (COMMAND, "delete = ['rm', '{key}', '{size}']", "cannot use {size}"),
         (&whole, "pass_env = ['A=hunter2']", "is not a variable's name"),
         (&whole, "env_file = { A = 'none' }", "env_file.A: cannot read"),
     ] {
@@ -75,7 +75,7 @@ fn the_effective_settings_show_everything_but_the_secrets() {
          [stores.s]\n{S3}access_key = 'hunter2'\nsecret_key = 'hunter2'\nsession_token = 'hunter2'\n\
          sse = 'customer'\nsse_customer_key = 'hunter2'\nstorage_class = 'glacier'"
     ));
-    node.ok("check-config").says("must be thawed");
+    node.ok("check-config").says("retrieve the snapshot from the archive");
     let stores = node.ok("check-config --json").json()["stores"].take();
     assert_eq!(
         stores["d"],

@@ -80,7 +80,7 @@ fn profiles_give_keys_a_role_a_program_and_the_region() {
     }
     for (profile, error) in [
         ("rubbish", "echo gave no keys"),
-        ("a", "goes in a circle"),
+        ("a", "source_profile forms a loop"),
         ("sso", "SSO is not supported"),
         ("typo", "there is no profile \"typo\" in"),
     ] {

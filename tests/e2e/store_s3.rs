@@ -153,7 +153,10 @@ fn short_pages_are_followed_and_a_listing_that_is_not_whole_is_an_error() {
 
     for (page, error) in [
         ("<html><body>Please log in</body></html>", "is not a listing"),
-        ("<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>", "stops half-way"),
+        (
+            "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>",
+            "the listing is incomplete",
+        ),
     ] {
         proxy.rule(move |_| Action::Reply(200, page.to_owned()));
         blank.run("list").exits(3).says(error);

@@ -36,7 +36,9 @@ fn program(section: &Section<'_>, key: &str, given: &[&str]) -> Result<Program, 
     }
     let is_misplaced = |placeholder: &&str| has(placeholder) && !given.contains(placeholder);
     match [KEY, SIZE].into_iter().find(is_misplaced) {
-        Some(placeholder) => Err(section.error(key, format!("is not given {placeholder}"))),
+        Some(placeholder) => {
+            Err(section.error(key, format!("cannot use {placeholder}; remove it")))
+        }
         None => Ok(program),
     }
 }

@@ -29,9 +29,7 @@ pub fn read(
     let local = store::Options::Folder(snapshot_dir.to_owned());
     for (name, mut section) in stores.named_sections::<StoreName>()? {
         if name.is_local() {
-            return Err(
-                stores.error("local", "is the name of snapshot_dir; give this store another")
-            );
+            return Err(stores.error("local", "is reserved for snapshot_dir; rename this store"));
         }
         let kind = Kind::of(&section)?;
         let options = options(kind, &mut section, snapshot_dir, reserve)?;

@@ -63,7 +63,7 @@ pub enum Fault {
     BadBucket,
     #[error("lies too deep in its tree")]
     TooDeep,
-    #[error("is claimed by too many other pages")]
+    #[error("is overlapped by too many other pages")]
     Crowded,
     #[error("is too large to edit")]
     TooLarge,

@@ -59,7 +59,7 @@ impl DataDir {
         let path = resolve(path)?;
         ensure!(
             !path.join("snap/db").exists(),
-            "{} is a member folder; --data-dir is the folder above it",
+            "{} is a member folder; give the folder above it as --data-dir",
             path.display()
         );
         if !path.join("member").exists()
@@ -82,7 +82,7 @@ impl DataDir {
         if let Some(wal) = &wal {
             ensure!(
                 !path.starts_with(wal) && !wal.starts_with(path.join("member")),
-                "--wal-dir must neither hold --data-dir nor lie in its member folder"
+                "--wal-dir must not contain --data-dir, and must not be inside its member folder"
             );
         }
         Ok(Self { path, wal, wal_is_named })
@@ -159,7 +159,7 @@ impl DataDir {
         }
         ensure!(
             contents != Contents::Member || replace == Replace::KeepingTheOld,
-            "{path} holds an etcd member; add --replace, which keeps the old one beside the new"
+            "{path} holds an etcd member; add --replace, which moves the old one aside and keeps it"
         );
         self.check_wal_is_known()?;
         self.wal.as_deref().map_or(Ok(()), check_wal_dir)

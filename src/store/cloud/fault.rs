@@ -71,7 +71,7 @@ impl Advice {
                 (FaultKind::NotFound, self.address)
             }
             status if status.starts_with('5') => {
-                (FaultKind::Other, "the store has a fault of its own")
+                (FaultKind::Other, "the error is on the store's side")
             }
             _ if answer.to_lowercase().contains("encrypt") => (FaultKind::Other, "check `sse`"),
             _ => (FaultKind::Other, self.address),

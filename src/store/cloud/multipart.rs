@@ -36,7 +36,7 @@ impl Cloud {
         }
         // A full state disk is no reason to keep a snapshot from leaving the machine.
         if let Err(error) = self.journal.note(&upload).await {
-            warn!("a crash now would leave a part of {path} in the bucket: {error}");
+            warn!("cannot record the upload of {path}, so a crash would leave its parts: {error}");
         }
         let result = self.send_parts(path, &upload.id, parts).await;
         let closed = match result {

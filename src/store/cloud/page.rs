@@ -31,7 +31,7 @@ pub fn check_listing(page: &str) -> Result<(), &'static str> {
     }
     let token = element(page, "NextContinuationToken").filter(|token| !token.is_empty());
     if element(page, "IsTruncated") == Some("true") && token.is_none() {
-        return Err("the listing stops half-way (the server must support ListObjectsV2)");
+        return Err("the listing is incomplete (the server must support ListObjectsV2)");
     }
     Ok(())
 }

@@ -96,7 +96,7 @@ impl Call {
     }
 
     fn stalled(&self) -> Fault {
-        let outcome = format!("was ended after no progress for {}", text::duration(self.timeout));
+        let outcome = format!("was killed after no progress for {}", text::duration(self.timeout));
         Fault::stalled(self.fault(&outcome).detail)
     }
 

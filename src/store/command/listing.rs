@@ -8,7 +8,7 @@ pub type Listing = BTreeMap<String, u64>;
 /// The problem names a line by its number only, since a program may print anything.
 pub fn parse(output: &[u8]) -> Result<Listing, String> {
     if output.last().is_some_and(|byte| *byte != b'\n') {
-        return Err("its last line has no end".to_owned());
+        return Err("its last line does not end with a newline".to_owned());
     }
     let mut listing = Listing::new();
     for (line, number) in String::from_utf8_lossy(output).lines().zip(1..) {

@@ -47,7 +47,7 @@ impl Command {
             }
         }
         listing::parse(&output)
-            .map_err(|problem| call.fault(&format!("gave no listing: {problem}")))
+            .map_err(|problem| call.fault(&format!("printed an invalid listing: {problem}")))
     }
 
     async fn listed_size(&self, key: &str) -> Result<u64, Fault> {
@@ -139,7 +139,7 @@ impl Backend for Command {
             // For a missing file, `rclone cat` prints nothing and succeeds on some remotes.
             Ok((call, None)) => match self.listed_size(key).await? {
                 0 => Ok(stream::empty().boxed()),
-                size => Err(call.fault(&format!("printed none of its {size} bytes"))),
+                size => Err(call.fault(&format!("printed nothing, but `list` shows {size} bytes"))),
             },
             Err(fault) => Err(self.unless_not_found(key, fault).await),
         }

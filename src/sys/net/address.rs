@@ -5,7 +5,9 @@ use url::Url;
 /// Errors do not repeat the text, which could hold a password.
 pub fn parse_server_url(text: &str) -> Result<Url, String> {
     if text.contains('@') {
-        return Err("must not hold a user name or password; they have keys of their own".to_owned());
+        return Err(
+            "must not hold a user name or password; set those in their own settings".to_owned()
+        );
     }
     // The parser would drop tabs and newlines, and so make one host of two.
     if text.contains(|c: char| c.is_whitespace() || c == ';') {

@@ -77,7 +77,7 @@ impl Chain<'_> {
             (Some(file), _) => return self.web_identity(file, role, session),
             (_, Some(source)) if source == name => self.own_keys(profile, name)?,
             (_, Some(source)) => {
-                let left = roles_left.checked_sub(1).context("source_profile goes in a circle")?;
+                let left = roles_left.checked_sub(1).context("source_profile forms a loop")?;
                 self.profile(profiles, source, left)?
             }
             _ => match profile.get("credential_source").map(String::as_str) {

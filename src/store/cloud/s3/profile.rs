@@ -33,7 +33,7 @@ impl Profiles {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 // A service's sandbox may hide the home folder, which must not rule out a role.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    profiles.files.push(format!("{file} (which may not be read)"));
+                    profiles.files.push(format!("{file} (permission denied)"));
                     continue;
                 }
                 Err(error) => return Err(error).context(format!("cannot read {file}")),
