@@ -119,19 +119,19 @@ fn deflate(compress: &mut Compress, before: &[u8], block: &[u8]) -> io::Result<P
         compress.set_dictionary(before)?;
     }
     let (mut bytes, mut done) = (Vec::new(), 0);
-    for incompressible in incompressible::stretches(block) {
-        squeeze(compress, &block[done..incompressible.start], &mut bytes)?;
+    for incompressible in incompressible::ranges(block) {
+        compress_part(compress, &block[done..incompressible.start], &mut bytes)?;
         done = incompressible.end;
-        store(compress, &block[incompressible], &mut bytes)?;
+        store_part(compress, &block[incompressible], &mut bytes)?;
     }
-    squeeze(compress, &block[done..], &mut bytes)?;
+    compress_part(compress, &block[done..], &mut bytes)?;
     let mut crc = Crc::new();
     crc.update(block);
     Ok(Piece { bytes, crc })
 }
 
 /// Compresses `rest`, up to a byte boundary.
-fn squeeze(compress: &mut Compress, mut rest: &[u8], bytes: &mut Vec<u8>) -> io::Result<()> {
+fn compress_part(compress: &mut Compress, mut rest: &[u8], bytes: &mut Vec<u8>) -> io::Result<()> {
     if rest.is_empty() {
         return Ok(());
     }
@@ -150,7 +150,11 @@ fn squeeze(compress: &mut Compress, mut rest: &[u8], bytes: &mut Vec<u8>) -> io:
 }
 
 /// Writes a stored block. The compressor is shown its bytes, so that later distances count them.
-fn store(compress: &mut Compress, incompressible: &[u8], bytes: &mut Vec<u8>) -> io::Result<()> {
+fn store_part(
+    compress: &mut Compress,
+    incompressible: &[u8],
+    bytes: &mut Vec<u8>,
+) -> io::Result<()> {
     let length = u16::try_from(incompressible.len()).map_err(io::Error::other)?;
     bytes.push(0);
     bytes.extend([length, !length].map(u16::to_le_bytes).as_flattened());

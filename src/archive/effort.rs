@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 /// Some 16 MiB, over which the scheduler's luck evens out.
-const BLOCKS_IN_A_LAP: u32 = 64;
+const BLOCKS_PER_ROUND: u32 = 64;
 /// The threads get a core or more between them when only etcd competes, even on two cores.
 const STARVED_BELOW_CORES: f64 = 0.65;
 const STARVED_ROUNDS: u32 = 2;
@@ -18,7 +18,7 @@ pub enum Effort {
     Fast,
 }
 
-/// What went by for one block, or for a lap of them.
+/// What went by for one block, or for a round of them.
 #[derive(Clone, Copy, Default)]
 pub struct Times {
     pub wall: Duration,
@@ -30,7 +30,7 @@ pub struct Times {
 /// Picks the [`Effort`] for each block, from how busy the machine is.
 #[derive(Default)]
 pub struct Governor {
-    lap: Times,
+    round: Times,
     blocks: u32,
     starved_rounds: u32,
     fast_rounds_left: u32,
@@ -42,14 +42,14 @@ impl Governor {
     }
 
     pub fn record(&mut self, block: Times) {
-        self.lap.wall += block.wall;
-        self.lap.waited += block.waited;
-        self.lap.cpu += block.cpu;
-        self.blocks = (self.blocks + 1) % BLOCKS_IN_A_LAP;
+        self.round.wall += block.wall;
+        self.round.waited += block.waited;
+        self.round.cpu += block.cpu;
+        self.blocks = (self.blocks + 1) % BLOCKS_PER_ROUND;
         if self.blocks > 0 {
             return;
         }
-        let Times { wall, waited, cpu } = std::mem::take(&mut self.lap);
+        let Times { wall, waited, cpu } = std::mem::take(&mut self.round);
         if self.fast_rounds_left > 0 {
             self.fast_rounds_left -= 1;
         } else if waited > wall / 3 && cpu < wall.mul_f64(STARVED_BELOW_CORES) {
@@ -67,19 +67,19 @@ impl Governor {
 mod tests {
     use super::*;
 
-    /// After `laps` in which each block took 100 ms.
-    fn after(governor: &mut Governor, laps: u32, waited: u64, cpu: u64) -> Effort {
+    /// After `rounds` in which each block took 100 ms.
+    fn after(governor: &mut Governor, rounds: u32, waited: u64, cpu: u64) -> Effort {
         let [wall, waited, cpu] = [100, waited, cpu].map(Duration::from_millis);
-        (0..laps * BLOCKS_IN_A_LAP).for_each(|_| governor.record(Times { wall, waited, cpu }));
+        (0..rounds * BLOCKS_PER_ROUND).for_each(|_| governor.record(Times { wall, waited, cpu }));
         governor.effort()
     }
 
     #[test]
-    fn only_threads_that_lack_a_core_and_hold_up_the_stream_hurry() {
+    fn only_threads_that_lack_a_core_and_hold_up_the_stream_use_the_fast_level() {
         let governor = &mut Governor::default();
         assert_eq!(after(governor, 5, 0, 20), Effort::Usual, "etcd is the slow one");
         assert_eq!(after(governor, 5, 90, 100), Effort::Usual, "they have a core");
-        assert_eq!(after(governor, 1, 70, 45), Effort::Usual, "one lap may be chance");
+        assert_eq!(after(governor, 1, 70, 45), Effort::Usual, "one round may be chance");
         assert_eq!(after(governor, 1, 70, 45), Effort::Fast);
         assert_eq!(after(governor, FAST_ROUNDS + 1, 70, 100), Effort::Usual);
     }

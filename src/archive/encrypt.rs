@@ -91,28 +91,28 @@ impl fmt::Debug for Recipients {
 /// Only [`Encryptor::finish`] writes age's last chunk, so a dropped one never decrypts whole.
 pub enum Encryptor<W> {
     Encrypted(StreamWriter<W>),
-    Open(W),
+    Plain(W),
 }
 
 impl<W: Write> Encryptor<W> {
     pub fn new(output: W, recipients: Option<&Recipients>) -> io::Result<Self> {
         Ok(match recipients {
             Some(recipients) => Self::Encrypted(recipients.encryptor()?.wrap_output(output)?),
-            None => Self::Open(output),
+            None => Self::Plain(output),
         })
     }
 
     pub fn finish(self) -> io::Result<W> {
         match self {
             Self::Encrypted(writer) => writer.finish(),
-            Self::Open(output) => Ok(output),
+            Self::Plain(output) => Ok(output),
         }
     }
 
     fn inner(&mut self) -> &mut dyn Write {
         match self {
             Self::Encrypted(writer) => writer,
-            Self::Open(output) => output,
+            Self::Plain(output) => output,
         }
     }
 }

@@ -14,7 +14,7 @@ const MAX_LENGTH: usize = 32 * CHUNK;
 const FINGERPRINT: usize = 8;
 
 /// In order, and never overlapping.
-pub fn stretches(block: &[u8]) -> Vec<Range<usize>> {
+pub fn ranges(block: &[u8]) -> Vec<Range<usize>> {
     let mut found = Vec::<Range<usize>>::new();
     let chunks = block.as_chunks().0.iter().zip((0..).step_by(CHUNK));
     for (_, start) in chunks.filter(|(chunk, _)| has_even_top_bits(chunk)) {
@@ -67,11 +67,11 @@ mod tests {
     }
 
     fn covered(block: &[u8]) -> usize {
-        stretches(block).iter().map(ExactSizeIterator::len).sum()
+        ranges(block).iter().map(ExactSizeIterator::len).sum()
     }
 
     #[test]
-    fn fresh_noise_is_found_but_not_its_repeats_nor_text() {
+    fn new_random_data_is_found_but_not_its_repeats_nor_text() {
         assert_eq!(
             covered(&[vec![0; 1024], incompressible(16_384), vec![b'a'; 1024]].concat()),
             16_384

@@ -31,7 +31,7 @@ impl fmt::Display for Format {
     }
 }
 
-fn starts(mut file: impl Read + Seek, length: u64) -> io::Result<Vec<u8>> {
+fn first_bytes(mut file: impl Read + Seek, length: u64) -> io::Result<Vec<u8>> {
     let mut magic = Vec::new();
     file.rewind()?;
     file.by_ref().take(length).read_to_end(&mut magic)?;
@@ -39,7 +39,7 @@ fn starts(mut file: impl Read + Seek, length: u64) -> io::Result<Vec<u8>> {
 }
 
 pub fn is_encrypted(file: impl Read + Seek) -> io::Result<bool> {
-    Ok(starts(file, AGE_MAGIC.len() as u64)? == AGE_MAGIC)
+    Ok(first_bytes(file, AGE_MAGIC.len() as u64)? == AGE_MAGIC)
 }
 
 trait Input: Read + Seek {}
@@ -62,7 +62,7 @@ fn decompress<E: From<UnpackError> + From<io::Error>>(
     mut file: &mut dyn Input,
     mut sink: impl FnMut(Vec<u8>) -> Result<(), E>,
 ) -> Result<Format, E> {
-    let magic = starts(&mut file, 4).map_err(|error| UnpackError::reading("age", error))?;
+    let magic = first_bytes(&mut file, 4).map_err(|error| UnpackError::reading("age", error))?;
     let format = match magic.as_slice() {
         [b'P', b'K', ..] => Format::Zip,
         // The second form is a skippable frame, which pzstd puts first.

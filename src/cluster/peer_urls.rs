@@ -15,7 +15,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A member that was moved but not yet restarted looks healthy on its old connections, and is lost
 /// with them. This counts it as unhealthy, so that two members cannot be in that state at once.
-pub async fn discount_unmoved(member_list: &MemberList) -> MemberList {
+pub async fn check_listening(member_list: &MemberList) -> MemberList {
     let listens = async |url: &PeerUrl| match url.tcp_address() {
         Some(address) => {
             matches!(timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_)))

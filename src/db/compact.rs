@@ -7,12 +7,12 @@ use super::bolt::{BoltFile, Edge, Edit};
 use super::keyspace::{Live, revision_of};
 use super::records::{COMPACTIONS, revision_key};
 
-/// The copy is what a compaction at the newest revision and a defragmentation would leave. `pace` is
+/// The copy is what a compaction at the newest revision and a defragmentation would leave. `before_write` is
 /// told of each record's size before it is written.
 pub fn compact(
     original: &File,
     copy: &File,
-    mut pace: impl FnMut(usize) -> io::Result<()>,
+    mut before_write: impl FnMut(usize) -> io::Result<()>,
 ) -> io::Result<()> {
     let bolt = BoltFile::open(original)?;
     let live = Live::of(&bolt, || Ok(()))?;
@@ -22,9 +22,9 @@ pub fn compact(
         bolt.visit(&bucket, |key, value| {
             number += 1;
             if bucket == "key" && !live.contains(number) {
-                return pace(0);
+                return before_write(0);
             }
-            pace(key.len() + value.len())?;
+            before_write(key.len() + value.len())?;
             edit.push(&mut edge, key.to_vec(), value.to_vec())
         })?;
         edit.close(edge)?;

@@ -120,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn one_torn_meta_page_is_survived_and_mended() {
+    fn one_torn_meta_page_is_survived_and_repaired() {
         for page in [0, 4096] {
             let mut torn = SAMPLE.to_vec();
             torn[page + 40] ^= 1;

@@ -14,8 +14,8 @@ use super::{Endpoint, Health, MemberInfo, MemberList, MemberStatus, Options};
 use crate::model::{MemberId, PeerUrl};
 
 /// etcd refuses a change until its members have been connected for five seconds.
-const SETTLING_TIME: Duration = Duration::from_secs(15);
-const SETTLING_POLL: Duration = Duration::from_millis(500);
+const RETRY_TIME: Duration = Duration::from_secs(15);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// One change to the cluster's membership.
 #[derive(Debug, Clone)]
@@ -80,7 +80,7 @@ impl Admin {
 
     /// `Ok(false)` if a learner has not caught up enough to be promoted.
     pub async fn apply(&self, change: &Change) -> anyhow::Result<bool> {
-        let give_up = Instant::now() + SETTLING_TIME;
+        let give_up = Instant::now() + RETRY_TIME;
         loop {
             match self.send(change).await {
                 Ok(()) => return Ok(true),
@@ -90,7 +90,7 @@ impl Admin {
                 Err(CallError::Other(cause))
                     if cause.contains("unhealthy cluster") && Instant::now() < give_up =>
                 {
-                    tokio::time::sleep(SETTLING_POLL).await;
+                    tokio::time::sleep(RETRY_INTERVAL).await;
                 }
                 Err(error) => bail!(
                     "etcd did not confirm the change: {error}; `etcd-snapshotd cluster members` shows the current members"

@@ -32,7 +32,7 @@ impl Member {
     }
 
     /// Grants the lease anew, under its old ID, unless it still runs.
-    pub async fn revive_lease(&self, id: i64, ttl: i64) -> Result<(), CallError> {
+    pub async fn regrant_lease(&self, id: i64, ttl: i64) -> Result<(), CallError> {
         let options = LeaseGrantOptions::new().with_id(id);
         match call(self.client.lease_client().grant(ttl, Some(options))).await {
             Err(CallError::Other(cause)) if cause.contains("lease already exists") => Ok(()),

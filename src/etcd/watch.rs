@@ -73,7 +73,7 @@ impl Watch {
 
     /// Perhaps none or repeated ones, and without their times. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Result<Vec<Revision>, WatchError> {
-        self.relay().await?;
+        self.switch_streams().await?;
         let ended = |why: &str| CallError::Other(format!("etcd ended the watch{why}"));
         let response = self.stream.message().await?.ok_or_else(|| ended(""))?.0;
         let is_large = response.encoded_len() > LARGE_RESPONSE;
@@ -109,7 +109,7 @@ impl Watch {
     }
 
     /// Hands over to the stream whose turn it is, and opens more while there is a backlog.
-    async fn relay(&mut self) -> Result<(), CallError> {
+    async fn switch_streams(&mut self) -> Result<(), CallError> {
         while let Some((_, next)) = self.ahead.front_mut().filter(|(from, _)| *from <= self.reached)
         {
             let opened = next.await;

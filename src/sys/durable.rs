@@ -180,10 +180,10 @@ impl Lock {
         Self::try_on(File::open(path).cannot("open", path)?, path)
     }
 
-    /// Takes the lock, unless somebody still holds it after `patience`. A [`Probe`] only delays this.
-    pub async fn unless_held(path: &Path, patience: Duration) -> io::Result<Option<Self>> {
+    /// Takes the lock, unless it is still held after `timeout`. A [`Probe`] only delays this.
+    pub async fn unless_held(path: &Path, timeout: Duration) -> io::Result<Option<Self>> {
         loop {
-            if let Ok(lock) = tokio::time::timeout(patience, Self::poll_for(path)).await {
+            if let Ok(lock) = tokio::time::timeout(timeout, Self::poll_for(path)).await {
                 return lock.map(Some);
             }
             let path = path.to_owned();
@@ -257,7 +257,7 @@ mod tests {
     #[tokio::test]
     async fn a_probe_is_no_holder_and_only_delays_a_taker() {
         let file = NamedTempFile::new().unwrap();
-        let (path, patience) = (file.path(), Duration::from_millis(1));
+        let (path, timeout) = (file.path(), Duration::from_millis(1));
         let probe = Probe::unless_held(path).unwrap().unwrap();
         assert!(!Lock::is_held(path).unwrap());
 
@@ -266,6 +266,6 @@ mod tests {
         drop(probe);
         let _lock = taker.await.unwrap().unwrap();
         assert!(Lock::is_held(path).unwrap());
-        assert!(Lock::unless_held(path, patience).await.unwrap().is_none());
+        assert!(Lock::unless_held(path, timeout).await.unwrap().is_none());
     }
 }

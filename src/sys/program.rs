@@ -23,7 +23,7 @@ const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL
 const STDERR_BYTES: usize = 1024;
 const STDERR_LINES: usize = 3;
 /// A process that left the group may keep stderr open for ever.
-const STDERR_PATIENCE: Duration = Duration::from_millis(200);
+const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A program and its arguments. Never empty.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -97,7 +97,10 @@ impl Program {
         Ok(Running {
             name: self.name().to_owned(),
             group: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
-            listener: child.stderr.take().map(|pipe| tokio::spawn(listen(pipe, Arc::clone(&tail)))),
+            stderr_reader: child
+                .stderr
+                .take()
+                .map(|pipe| tokio::spawn(read_stderr(pipe, Arc::clone(&tail)))),
             tail,
             child,
         })
@@ -115,7 +118,7 @@ pub struct Running {
     child: Child,
     group: Option<Pid>,
     tail: Arc<Mutex<Vec<u8>>>,
-    listener: Option<JoinHandle<()>>,
+    stderr_reader: Option<JoinHandle<()>>,
 }
 
 impl Running {
@@ -145,10 +148,10 @@ impl Running {
             },
             Err(error) => format!("could not be waited for: {error}"),
         };
-        if let Some(listener) = &mut self.listener
-            && tokio::time::timeout(STDERR_PATIENCE, listener).await.is_ok()
+        if let Some(stderr_reader) = &mut self.stderr_reader
+            && tokio::time::timeout(STDERR_TIMEOUT, stderr_reader).await.is_ok()
         {
-            self.listener = None;
+            self.stderr_reader = None;
         }
         Err(self.failure(&outcome))
     }
@@ -178,14 +181,14 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         self.kill();
-        if let Some(listener) = &self.listener {
-            listener.abort();
+        if let Some(stderr_reader) = &self.stderr_reader {
+            stderr_reader.abort();
         }
     }
 }
 
 /// Reads all, so that the program never blocks on a full pipe, and keeps the end.
-async fn listen(mut pipe: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
+async fn read_stderr(mut pipe: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
     let mut buffer = [0; 4096];
     while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
         let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);

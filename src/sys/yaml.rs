@@ -13,7 +13,7 @@ use super::text;
 const MAX_SIZE: usize = 256 << 10;
 const MAX_DEPTH: usize = 32;
 /// In memory, with every copy.
-const MAX_WEIGHT: usize = 16 << 20;
+const MAX_MEMORY: usize = 16 << 20;
 
 /// The first document. Errors do not quote the text, which could hold a password.
 pub fn parse(text: &str) -> Result<Yaml, String> {
@@ -31,13 +31,13 @@ fn invalid(error: &ScanError) -> String {
 
 #[derive(Clone, Copy)]
 struct Node {
-    weight: usize,
+    memory: usize,
     /// Of the collections in it, itself included.
     depth: usize,
 }
 
 impl Node {
-    const SCALAR: Self = Self { weight: size_of::<Yaml>(), depth: 0 };
+    const SCALAR: Self = Self { memory: size_of::<Yaml>(), depth: 0 };
     const COLLECTION: Self = Self { depth: 1, ..Self::SCALAR };
 }
 
@@ -58,32 +58,32 @@ fn measure(text: &str) -> Result<(), String> {
             }
             Event::SequenceEnd | Event::MappingEnd => {
                 let Some((node, anchor)) = open.pop() else { continue };
-                (node, anchor, Node::COLLECTION.weight)
+                (node, anchor, Node::COLLECTION.memory)
             }
             Event::Scalar(value, _, anchor, _) => {
-                let weight = Node::SCALAR.weight + value.len();
-                (Node { weight, ..Node::SCALAR }, anchor, weight)
+                let memory = Node::SCALAR.memory + value.len();
+                (Node { memory, ..Node::SCALAR }, anchor, memory)
             }
             Event::Alias(anchor) => {
                 let node = anchors.get(&anchor).copied().unwrap_or(Node::SCALAR);
-                (node, 0, node.weight)
+                (node, 0, node.memory)
             }
             _ => continue,
         };
         total += added;
         if anchor != 0 {
             anchors.insert(anchor, node);
-            total += node.weight;
+            total += node.memory;
         }
-        if total > MAX_WEIGHT {
-            let limit = text::bytes(MAX_WEIGHT as u64);
+        if total > MAX_MEMORY {
+            let limit = text::bytes(MAX_MEMORY as u64);
             return Err(format!("by line {} it expands beyond {limit}", place.line()));
         }
         if open.len() + node.depth > MAX_DEPTH {
             return Err(too_deep());
         }
         if let Some((parent, _)) = open.last_mut() {
-            parent.weight += node.weight;
+            parent.memory += node.memory;
             parent.depth = parent.depth.max(node.depth + 1);
         }
     }

@@ -24,7 +24,7 @@ pub struct Args {
 
 pub async fn run(args: Args, etcd: &etcd::Options, session: &Session) -> anyhow::Result<Exit> {
     let admin = Admin::connect(etcd).await?;
-    let listening = peer_urls::discount_unmoved(&admin.member_list).await;
+    let listening = peer_urls::check_listening(&admin.member_list).await;
     let member =
         peer_urls::plan(&admin.member_list, &listening, args.name.as_deref(), &args.peer_urls)?;
     if !args.dry_run {

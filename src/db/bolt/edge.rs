@@ -86,7 +86,7 @@ impl Edit<'_> {
                 self.set_root(edge.bucket, root);
                 return Ok(());
             }
-            self.hand_up(&mut edge, height, node)?;
+            self.write_to_parent(&mut edge, height, node)?;
         }
     }
 
@@ -104,13 +104,13 @@ impl Edit<'_> {
             if let Some(last) = full.pop_if(|_| height > 0) {
                 level.push(last);
             }
-            self.hand_up(edge, height + 1, full)?;
+            self.write_to_parent(edge, height + 1, full)?;
         }
         edge.levels[height].push((key, item));
         Ok(())
     }
 
-    fn hand_up(&mut self, edge: &mut Edge, parent: usize, node: Node) -> io::Result<()> {
+    fn write_to_parent(&mut self, edge: &mut Edge, parent: usize, node: Node) -> io::Result<()> {
         let page = self.write(&node)?;
         let (first, _) = node.into_iter().next().ok_or(super::Fault::BadElement.at(page))?;
         self.add(edge, parent, first, Item::Child(page))

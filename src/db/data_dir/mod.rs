@@ -111,7 +111,7 @@ impl DataDir {
     }
 
     pub fn contents(&self) -> io::Result<Contents> {
-        Ok(if swap::interrupted_stamp(&self.member())?.is_some() {
+        Ok(if swap::interrupted_suffix(&self.member())?.is_some() {
             Contents::Interrupted
         } else if holds_a_file(&self.member())? || !self.wal_files()?.is_empty() {
             Contents::Member

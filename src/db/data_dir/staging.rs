@@ -27,16 +27,16 @@ pub struct StagingDir {
 impl StagingDir {
     pub fn new(target: &DataDir) -> anyhow::Result<Self> {
         let member = target.path.join(STAGING);
-        let separate_wal = target.separate_wal().map(|wal| swap::beside(wal, STAGING));
+        let separate_wal = target.separate_wal().map(|wal| swap::with_suffix(wal, STAGING));
         let wal = separate_wal.unwrap_or_else(|| member.join("wal"));
         let (owner, created) = (Owner::of(target)?, Vec::new());
         let mut staging = Self { target: target.clone(), owner, member, wal, created, lock: None };
-        staging.create_lasting(&target.path)?;
+        staging.create_permanent(&target.path)?;
         staging.lock = Lock::try_on_folder(&target.path)?;
         ensure!(staging.lock.is_some(), "another restore is working on {}", target.path.display());
 
         if let Some(parent) = target.wal.as_deref().and_then(Path::parent) {
-            staging.create_lasting(parent)?;
+            staging.create_permanent(parent)?;
         }
         staging.clear()?;
         durable::create_dir(&staging.member.join("snap"))?;
@@ -45,7 +45,7 @@ impl StagingDir {
     }
 
     /// Creates a folder that stays if the restore succeeds.
-    fn create_lasting(&mut self, folder: &Path) -> io::Result<()> {
+    fn create_permanent(&mut self, folder: &Path) -> io::Result<()> {
         let missing: Vec<_> =
             folder.ancestors().take_while(|path| !path.exists()).map(Path::to_owned).collect();
         self.created.splice(..0, missing.iter().cloned());
@@ -55,7 +55,7 @@ impl StagingDir {
 
     /// Old data never gets these names, so whatever has them is safe to remove.
     fn clear(&self) -> io::Result<()> {
-        for path in [&self.wal, &self.member, &swap::beside(&self.member, swap::PARKED)] {
+        for path in [&self.wal, &self.member, &swap::with_suffix(&self.member, swap::PARKED)] {
             match path.symlink_metadata() {
                 Ok(metadata) if metadata.is_dir() => {
                     fs::remove_dir_all(path).cannot("remove", path)?;

@@ -27,40 +27,40 @@ pub(super) fn install(
     owner: Owner,
 ) -> anyhow::Result<Vec<Kept>> {
     let live = target.member();
-    let stamp = match interrupted_stamp(&live)? {
-        Some(stamp) => stamp,
+    let suffix = match interrupted_suffix(&live)? {
+        Some(suffix) => suffix,
         None => block(target, owner)?,
     };
     let finish = || {
         if let Some(live_wal) = &target.wal {
             if live_wal.exists() {
                 // If the old WAL is already kept, this one is from the restore that was interrupted.
-                let is_kept = beside(live_wal, &stamp).exists();
+                let is_kept = with_suffix(live_wal, &suffix).exists();
                 let ending =
-                    if is_kept { fresh_stamp(target, "interrupted") } else { stamp.clone() };
-                rename(live_wal, &beside(live_wal, &ending))?;
+                    if is_kept { unused_suffix(target, "interrupted") } else { suffix.clone() };
+                rename(live_wal, &with_suffix(live_wal, &ending))?;
             }
             rename(wal, live_wal)?;
         }
         exchange(member, &live)
     };
     finish().context("etcd will not start here until this restore is run again")?;
-    Ok(kept(target, &stamp))
+    Ok(kept(target, &suffix))
 }
 
 impl DataDir {
     /// Moves the member out of etcd's way, so that it starts without data.
     pub fn set_aside(&self, replace: Replace) -> anyhow::Result<Vec<Kept>> {
         self.check(replace)?;
-        let stamp = fresh_stamp(self, "before-join");
-        if interrupted_stamp(&self.member())?.is_some() {
+        let suffix = unused_suffix(self, "before-join");
+        if interrupted_suffix(&self.member())?.is_some() {
             durable::remove(&self.member())?;
         }
         // The WAL goes first: without it, etcd does not take the database for a member's.
         for live in self.parts().iter().rev().filter(|live| live.exists()) {
-            rename(live, &beside(live, &stamp))?;
+            rename(live, &with_suffix(live, &suffix))?;
         }
-        Ok(kept(self, &stamp))
+        Ok(kept(self, &suffix))
     }
 
     /// The member folder, and the WAL if it is separate.
@@ -71,35 +71,36 @@ impl DataDir {
 
 /// Puts the blocker in place and the old member at its lasting name, in one step.
 fn block(target: &DataDir, owner: Owner) -> io::Result<String> {
-    let (live, stamp) = (target.member(), fresh_stamp(target, "before-restore"));
-    let aside = beside(&live, &stamp);
-    durable::write(&aside, format!("{BLOCKER}{stamp}\n").as_bytes())?;
+    let (live, suffix) = (target.member(), unused_suffix(target, "before-restore"));
+    let aside = with_suffix(&live, &suffix);
+    durable::write(&aside, format!("{BLOCKER}{suffix}\n").as_bytes())?;
     // A second attempt learns the owner from it.
     owner.chown(&aside)?;
     if live.symlink_metadata().is_ok() { exchange(&aside, &live) } else { rename(&aside, &live) }?;
-    Ok(stamp)
+    Ok(suffix)
 }
 
-fn kept(target: &DataDir, stamp: &str) -> Vec<Kept> {
-    let moves = target.parts().into_iter().map(|from| Kept { to: beside(&from, stamp), from });
+fn kept(target: &DataDir, suffix: &str) -> Vec<Kept> {
+    let moves =
+        target.parts().into_iter().map(|from| Kept { to: with_suffix(&from, suffix), from });
     moves.filter(|kept| kept.to.exists()).collect()
 }
 
 /// The name ending that an interrupted swap was using, if `path` is its blocker.
-pub(super) fn interrupted_stamp(path: &Path) -> io::Result<Option<String>> {
+pub(super) fn interrupted_suffix(path: &Path) -> io::Result<Option<String>> {
     if !path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() < 1024) {
         return Ok(None);
     }
     let text = fs::read(path).cannot("read", path)?;
-    let stamp = text.strip_prefix(BLOCKER.as_bytes()).and_then(|rest| str::from_utf8(rest).ok());
-    Ok(stamp.map(str::trim).filter(|stamp| !stamp.contains('/')).map(str::to_owned))
+    let suffix = text.strip_prefix(BLOCKER.as_bytes()).and_then(|rest| str::from_utf8(rest).ok());
+    Ok(suffix.map(str::trim).filter(|suffix| !suffix.contains('/')).map(str::to_owned))
 }
 
 /// Those that a kill caught before they were put in place.
 pub(super) fn remove_stray_blockers(data_dir: &Path) -> io::Result<()> {
     durable::sweep(data_dir)?;
     for path in entries(data_dir)? {
-        if !path.ends_with("member") && interrupted_stamp(&path)?.is_some() {
+        if !path.ends_with("member") && interrupted_suffix(&path)?.is_some() {
             durable::remove(&path)?;
         }
     }
@@ -107,17 +108,17 @@ pub(super) fn remove_stray_blockers(data_dir: &Path) -> io::Result<()> {
 }
 
 /// An ending that no kept folder has, so that none is ever overwritten.
-fn fresh_stamp(target: &DataDir, occasion: &str) -> String {
-    let base = format!(".{occasion}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-    let (mut stamp, mut number) = (base.clone(), 1);
-    while target.parts().iter().any(|live| beside(live, &stamp).symlink_metadata().is_ok()) {
+fn unused_suffix(target: &DataDir, reason: &str) -> String {
+    let base = format!(".{reason}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+    let (mut suffix, mut number) = (base.clone(), 1);
+    while target.parts().iter().any(|live| with_suffix(live, &suffix).symlink_metadata().is_ok()) {
         number += 1;
-        stamp = format!("{base}-{number}");
+        suffix = format!("{base}-{number}");
     }
-    stamp
+    suffix
 }
 
-pub(super) fn beside(path: &Path, ending: &str) -> PathBuf {
+pub(super) fn with_suffix(path: &Path, ending: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(ending);
     name.into()
@@ -133,7 +134,7 @@ fn exchange(new: &Path, live: &Path) -> io::Result<()> {
     match renameat_with(CWD, new, CWD, live, RenameFlags::EXCHANGE) {
         // NFS and older ZFS cannot. There `live` is absent for an instant, but nothing is lost.
         Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => {
-            let parked = beside(new, PARKED);
+            let parked = with_suffix(new, PARKED);
             rename(new, &parked)?;
             rename(live, new)?;
             rename(&parked, live)

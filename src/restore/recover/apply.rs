@@ -68,7 +68,7 @@ async fn prepare(
     })
     .await?;
     for (lease, ttl) in ttls {
-        live.revive_lease(lease, ttl)
+        live.regrant_lease(lease, ttl)
             .await
             .with_context(|| format!("cannot grant lease {lease:x}"))?;
     }

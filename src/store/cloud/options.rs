@@ -57,7 +57,7 @@ impl Provider {
         match self {
             Self::S3(_) => "s3:/".to_owned(),
             Self::Oss(_) => "oss:/".to_owned(),
-            Self::Azure(azure) => azure.usual_server(),
+            Self::Azure(azure) => azure.default_server(),
             Self::Gcs(_) => "gs:/".to_owned(),
         }
     }

@@ -141,8 +141,8 @@ impl Backend for Dir {
             let piece = chunks.try_next().await?.map_or(Piece::End, Piece::Bytes);
             let is_last = matches!(piece, Piece::End);
             // A writer that has stopped says why below.
-            if self.mount.patiently(sender.send(piece)).await?.is_err() || is_last {
-                return self.mount.patiently(writer).await?;
+            if self.mount.with_timeout(sender.send(piece)).await?.is_err() || is_last {
+                return self.mount.with_timeout(writer).await?;
             }
         }
     }

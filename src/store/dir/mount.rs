@@ -36,7 +36,7 @@ impl Mount {
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<T, Fault> {
-        self.patiently(self.start(work).await?).await?
+        self.with_timeout(self.start(work).await?).await?
     }
 
     /// Gives `work` a thread, and returns its outcome to come.
@@ -44,7 +44,7 @@ impl Mount {
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Result<impl Future<Output = Result<T, Fault>>, Fault> {
-        let permit = self.patiently(Arc::clone(&self.threads).acquire_owned()).await?;
+        let permit = self.with_timeout(Arc::clone(&self.threads).acquire_owned()).await?;
         let path = self.path.clone();
         let thread = tokio::task::spawn_blocking(move || {
             let _permit = permit;
@@ -57,7 +57,7 @@ impl Mount {
         Ok(thread.map(|joined| joined.map_err(|error| Fault::other(error.to_string()))?))
     }
 
-    pub async fn patiently<T>(&self, step: impl Future<Output = T>) -> Result<T, Fault> {
+    pub async fn with_timeout<T>(&self, step: impl Future<Output = T>) -> Result<T, Fault> {
         tokio::time::timeout(self.timeout, step).await.map_err(|_| {
             let (timeout, path) = (text::duration(self.timeout), self.path.display());
             Fault::stalled(format!(

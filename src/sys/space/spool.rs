@@ -32,7 +32,7 @@ pub struct Spool {
     reserve: Reserve,
     cache: Cache,
     written: u64,
-    handed_over: u64,
+    written_back: u64,
     synced: u64,
 }
 
@@ -40,7 +40,7 @@ impl Spool {
     /// `file` is empty, and lies in `folder`. Its last sync is the caller's.
     pub fn new(file: &File, folder: &Path, reserve: Reserve, cache: Cache) -> io::Result<Self> {
         let (file, folder) = (file.try_clone().cannot("write in", folder)?, folder.to_owned());
-        Ok(Self { file, folder, reserve, cache, written: 0, handed_over: 0, synced: 0 })
+        Ok(Self { file, folder, reserve, cache, written: 0, written_back: 0, synced: 0 })
     }
 
     /// Fails if `more` bytes would cut into the reserve.
@@ -52,15 +52,15 @@ impl Spool {
         self.written
     }
 
-    fn hand_over(&mut self) -> io::Result<()> {
+    fn write_back(&mut self) -> io::Result<()> {
         if self.written - self.synced >= SYNC_EVERY {
             self.file.sync_data()?;
             self.synced = self.written;
         } else {
-            let from = if self.cache == Cache::Drop { 0 } else { self.handed_over };
+            let from = if self.cache == Cache::Drop { 0 } else { self.written_back };
             release(&self.file, from, NonZeroU64::new(self.written - from));
         }
-        self.handed_over = self.written;
+        self.written_back = self.written;
         Ok(())
     }
 }
@@ -70,8 +70,8 @@ impl Write for Spool {
         self.admit(bytes.len() as u64)?;
         self.file.write_all(bytes).cannot("write in", &self.folder)?;
         self.written += bytes.len() as u64;
-        if self.written - self.handed_over >= STEP {
-            self.hand_over().cannot("write in", &self.folder)?;
+        if self.written - self.written_back >= STEP {
+            self.write_back().cannot("write in", &self.folder)?;
         }
         Ok(bytes.len())
     }

@@ -45,7 +45,7 @@ pub enum Login {
 }
 
 impl Settings {
-    pub(super) fn usual_server(&self) -> String {
+    pub(super) fn default_server(&self) -> String {
         format!("https://{}.blob.core.windows.net", self.account.0)
     }
 
@@ -59,7 +59,7 @@ impl Settings {
     }
 
     fn server(&self, options: &Options) -> String {
-        options.server().map_or_else(|| self.usual_server(), str::to_owned)
+        options.server().map_or_else(|| self.default_server(), str::to_owned)
     }
 
     pub(super) fn client(&self, options: &Options) -> anyhow::Result<Client> {
