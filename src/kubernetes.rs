@@ -32,11 +32,12 @@ impl Namespace {
         Self { root: parts.fold("/".to_owned(), |root, part| root + part + "/"), name }
     }
 
-    /// Of the Namespace object itself.
+    /// The key of the Namespace object itself.
     pub fn key(&self) -> Vec<u8> {
         format!("{}namespaces/{}", self.root, self.name).into_bytes()
     }
 
+    /// True if `key` is that of the namespace, or of an object in it.
     pub fn holds(&self, key: &[u8]) -> bool {
         let Some(path) = key.strip_prefix(self.root.as_bytes()) else { return false };
         // Only an API group has a dot. Its cluster-wide objects have three parts, like a Pod.

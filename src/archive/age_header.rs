@@ -6,12 +6,12 @@ use std::io::{BufRead, Read, Seek};
 
 use super::UnpackError;
 
-/// With the largest kinds of key, this many take about two thirds of the limits below.
+/// The most recipients of one file. With the largest keys they take two thirds of the limits below.
 pub const MAX_RECIPIENTS: usize = 100;
 const MAX_SIZE: u64 = 256 << 10;
 const MAX_LINES: usize = 2048;
 
-/// Leaves `file` at its start. Whether the header is well-formed is for age to say.
+/// Refuses a header that is too long, and rewinds `file`. age checks that it is well-formed.
 pub fn check(mut file: impl BufRead + Seek) -> Result<(), UnpackError> {
     let (mut header, mut line) = (file.by_ref().take(MAX_SIZE), Vec::new());
     for _ in 0..MAX_LINES {

@@ -13,11 +13,11 @@ const MAX_SIZE: u64 = 16 << 20;
 /// A tar of the included files, and the reasons why any were left out.
 pub struct Bundle {
     pub tar: Vec<u8>,
-    /// Why each file that is not in it is not.
+    /// The error of each file that was left out.
     pub left_out: Vec<String>,
 }
 
-/// Entries are named by their absolute paths, without the first slash.
+/// Packs `paths` into a tar, each entry under its absolute path without the first slash.
 pub fn bundle(paths: &[PathBuf]) -> io::Result<Bundle> {
     let (mut tar, mut left_out) = (tar::Builder::new(Vec::new()), Vec::new());
     let mut pending: Vec<_> = paths.iter().rev().cloned().collect();

@@ -21,18 +21,18 @@ pub const END: [u8; 2] = [0x03, 0x00];
 /// The Deflate output for one block of input.
 pub struct Piece {
     pub bytes: Vec<u8>,
-    /// Of the block before compression.
+    /// The checksum of the block before compression.
     pub crc: Crc,
 }
 
-/// The two are the same if the operator chose one.
+/// The compression level for each [`Effort`]. They are equal if the operator chose a level.
 #[derive(Clone, Copy)]
 pub struct Levels {
     pub usual: u8,
     pub fast: u8,
 }
 
-/// With the CPU time that it took.
+/// A thread's result, with the CPU time that it took.
 type Done = io::Result<(Piece, Duration)>;
 
 struct Work {
@@ -42,7 +42,7 @@ struct Work {
     done: Sender<Done>,
 }
 
-/// Dropping it ends its threads.
+/// A pool of threads that compress blocks in order. Dropping it ends them.
 pub struct Deflater {
     work: Sender<Work>,
     in_flight: VecDeque<Receiver<Done>>,

@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
-/// Some 16 MiB, over which the scheduler's luck evens out.
+/// Times are judged in rounds of about 16 MiB, over which scheduling noise evens out.
 const BLOCKS_PER_ROUND: u32 = 64;
 /// The threads get a core or more between them when only etcd competes, even on two cores.
 const STARVED_BELOW_CORES: f64 = 0.65;
 const STARVED_ROUNDS: u32 = 2;
-/// After this many, the usual level gets another try.
+/// Rounds at the fast level before the usual one is tried again.
 const FAST_ROUNDS: u32 = 24;
 
 /// Which of the two compression levels a block gets.
@@ -18,7 +18,7 @@ pub enum Effort {
     Fast,
 }
 
-/// What went by for one block, or for a round of them.
+/// The time that one block took, or a round of blocks.
 #[derive(Clone, Copy, Default)]
 pub struct Times {
     pub wall: Duration,

@@ -11,7 +11,7 @@ use super::is_private_key;
 
 #[derive(Clone)]
 struct Recipient {
-    /// Without an SSH key's comment.
+    /// The key as text, without an SSH key's comment.
     text: String,
     key: Arc<dyn age::Recipient + Send + Sync>,
 }
@@ -25,7 +25,7 @@ impl Recipient {
         Self { text: key.to_string(), key: Arc::new(key) }
     }
 
-    /// Errors do not repeat the text, which could be a private key.
+    /// Parses a public key. Errors do not repeat the text, which could be a private key.
     #[expect(
         deprecated,
         reason = "age prefers post-quantum keys, but these are the ones that people have"
@@ -69,7 +69,7 @@ impl Recipients {
         self.0.iter().map(|recipient| recipient.text.clone()).collect()
     }
 
-    /// For what fits in memory.
+    /// Encrypts bytes that fit in memory as one age file.
     pub fn encrypt(&self, plain: &[u8]) -> io::Result<Vec<u8>> {
         let mut encryptor = Encryptor::new(Vec::new(), Some(self))?;
         encryptor.write_all(plain)?;
@@ -88,7 +88,7 @@ impl fmt::Debug for Recipients {
     }
 }
 
-/// Only [`Encryptor::finish`] writes age's last chunk, so a dropped one never decrypts whole.
+/// A writer that encrypts if there are recipients. A file decrypts only after [`Encryptor::finish`].
 pub enum Encryptor<W> {
     Encrypted(StreamWriter<W>),
     Plain(W),

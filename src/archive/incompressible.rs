@@ -7,13 +7,13 @@ use std::ops::Range;
 /// How far back Deflate can refer.
 pub const WINDOW: usize = 32 << 10;
 const CHUNK: usize = 128;
-/// Each such part ends a Deflate block, and the next needs a new code table.
+/// The shortest part worth storing: each ends a Deflate block, and the next needs a new code table.
 const MIN_LENGTH: usize = 8 * CHUNK;
-/// So that a repeat is looked for at least this often.
+/// The longest part, so that a repeat is looked for at least this often.
 const MAX_LENGTH: usize = 32 * CHUNK;
 const FINGERPRINT: usize = 8;
 
-/// In order, and never overlapping.
+/// The incompressible parts of `block`, in order and never overlapping.
 pub fn ranges(block: &[u8]) -> Vec<Range<usize>> {
     let mut found = Vec::<Range<usize>>::new();
     let chunks = block.as_chunks().0.iter().zip((0..).step_by(CHUNK));
@@ -39,7 +39,7 @@ fn has_even_top_bits(chunk: &[u8; CHUNK]) -> bool {
     (40..=88).contains(&(counts.wrapping_mul(LOW_BITS) >> 56))
 }
 
-/// Random bytes take about 101 different values in a chunk, and text in any script far fewer.
+/// True if `chunk` looks random: random bytes take about 101 different values, and text far fewer.
 fn is_varied(chunk: &[u8]) -> bool {
     let mut seen = [0u8; 256];
     for byte in chunk {
@@ -48,7 +48,7 @@ fn is_varied(chunk: &[u8]) -> bool {
     seen.iter().sum::<u8>() >= 88
 }
 
-/// A second copy of the same random bytes compresses very well.
+/// True unless the bytes at `at` repeat recent ones, which would compress very well.
 fn is_new(block: &[u8], at: usize) -> bool {
     let before = &block[at.saturating_sub(WINDOW)..at];
     memchr::memmem::find(before, &block[at..][..FINGERPRINT]).is_none()

@@ -22,7 +22,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// What was `given` must be usable. What is `configured` need not: a node saves without it.
+    /// Reads key files. Only a bad `given` one is an error: a node saves without `configured` ones.
     pub fn load(given: &[PathBuf], configured: &[PathBuf]) -> anyhow::Result<Self> {
         let mut keys = Self::default();
         for path in given {
@@ -45,7 +45,7 @@ impl Keys {
         &self.problems
     }
 
-    /// What to say of a file for these `recipients` that did not open.
+    /// The message for a file that is encrypted to `recipients`, and that none of the keys opens.
     pub fn explain_lock(&self, recipients: &[String]) -> String {
         let to = match recipients {
             [] => String::new(),
@@ -63,7 +63,7 @@ impl Keys {
         )
     }
 
-    /// Reads an age file's header.
+    /// Reads an age file's header, and returns a reader that decrypts the rest.
     pub fn open<R: BufRead + Seek>(&self, mut file: R) -> Result<StreamReader<R>, UnpackError> {
         age_header::check(&mut file)?;
         let identities = self.identities.iter().map(|identity| &**identity as &dyn age::Identity);
@@ -76,7 +76,7 @@ impl Keys {
     }
 }
 
-/// Messages and reports show paths, so a key must never pass for one.
+/// True if `text` holds a private key. Messages show paths, so a key must never pass for one.
 pub fn is_private_key(text: &str) -> bool {
     let text = text.to_uppercase();
     text.contains("AGE-SECRET-KEY-") || text.contains("PRIVATE KEY--")

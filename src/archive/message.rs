@@ -6,6 +6,7 @@ use super::{Keys, Recipients, UnpackError};
 
 const LEVEL: i32 = 1;
 
+/// Compresses `plain`, and encrypts it if there are `recipients`.
 pub fn pack(plain: &[u8], recipients: Option<&Recipients>) -> io::Result<Vec<u8>> {
     let packed = zstd::bulk::compress(plain, LEVEL)?;
     match recipients {
@@ -14,7 +15,7 @@ pub fn pack(plain: &[u8], recipients: Option<&Recipients>) -> io::Result<Vec<u8>
     }
 }
 
-/// With `keys` only if it is encrypted.
+/// Undoes [`pack`], up to `limit` bytes. `keys` is given only if the message is encrypted.
 pub fn unpack(message: &[u8], keys: Option<&Keys>, limit: usize) -> Result<Vec<u8>, UnpackError> {
     let packed: Box<dyn Read> = match keys {
         Some(keys) => Box::new(keys.open(io::Cursor::new(message))?),

@@ -18,7 +18,7 @@ const ZSTD_JOB_SIZE: u32 = 1 << 20;
 pub struct Threads(u8);
 
 impl Threads {
-    /// Enough to keep up with etcd's stream, without flooding a large control plane.
+    /// This many keep up with etcd's stream, without flooding a large control plane.
     const MAX_BY_DEFAULT: u8 = 4;
     const MAX: u8 = 64;
 
@@ -40,12 +40,12 @@ impl Default for Threads {
 pub struct Options {
     compression: Compression,
     level: u8,
-    /// For a zip on busy cores.
+    /// The level that a zip falls back to on busy cores.
     fast_level: u8,
 }
 
 impl Options {
-    /// At the fastest level that is within a tenth of the format's usual size.
+    /// Picks the fastest level that is within a tenth of the format's usual size.
     pub fn new(compression: Compression) -> Self {
         let level = if compression == Compression::Zip { 4 } else { 1 };
         Self { compression, level, fast_level: 1 }
@@ -78,7 +78,7 @@ impl Options {
     }
 }
 
-/// Only [`Packer::finish`] ends an archive, so a dropped one never looks whole.
+/// A compressing writer. Only [`Packer::finish`] ends an archive, so a dropped one never looks whole.
 pub enum Packer<W: Write> {
     Zip(ZipWriter<W>),
     Zstd(zstd::Encoder<'static, W>),
@@ -108,7 +108,7 @@ impl<W: Write> Packer<W> {
         })
     }
 
-    /// Blocks of some hundred KiB work best: for zip, each is one thread's piece of work.
+    /// Adds a block. Some hundred KiB work best: for zip, each is one thread's piece of work.
     pub fn write(&mut self, block: Vec<u8>) -> io::Result<()> {
         match self {
             Self::Zip(zip) => zip.write(block),

@@ -10,12 +10,13 @@ use zip::result::ZipError;
 
 use super::UnpackError;
 
-/// In bytes read. A snapshot's directory takes 200, and the search for it up to a tenth of this.
+/// The bytes that listing may read. A snapshot's directory takes 200, and finding it a tenth of this.
 const ALLOWANCE: u64 = 1 << 20;
-/// Each seek empties a large buffer.
+/// The bytes that a seek counts as, since each empties a large buffer.
 const SEEK_COST: u64 = 1 << 10;
 const MIN_ENTRY_SIZE: u64 = 46;
 
+/// Calls `read` on the contents of the zip's one file.
 pub fn with_only_file<T, E: From<UnpackError>>(
     mut file: impl Read + Seek,
     read: impl FnOnce(&mut dyn Read) -> Result<T, E>,

@@ -17,20 +17,20 @@ pub struct Plan {
     pub name: String,
     pub peer_urls: Vec<PeerUrl>,
     pub step: JoinStep,
-    /// As etcd's `--initial-cluster` takes it.
+    /// The value for etcd's `--initial-cluster`.
     pub initial_cluster: String,
 }
 
 /// How far this node is. An earlier `join` may have done part of the work.
 #[derive(Debug)]
 pub enum JoinStep {
-    /// With the node's old membership, if it is still there.
+    /// Not added yet. It holds the node's old membership, if that is still there.
     Outside(Option<Box<MemberInfo>>),
     Added,
     Learning,
 }
 
-/// Without `peer_urls`, the old membership's are used again.
+/// Plans the join, or says why it cannot work. Without `peer_urls`, the old ones are used again.
 pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyhow::Result<Plan> {
     let is_ours = |member: &&MemberInfo| {
         if member.has_started() { member.name == name } else { member.has_any_url(peer_urls) }
@@ -86,7 +86,7 @@ pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyh
 }
 
 impl Plan {
-    /// Afterwards etcd can be started. Returns the old data that was moved aside.
+    /// Adds the learner, so that etcd can be started. Returns the old data that was moved aside.
     pub async fn apply(
         &self,
         admin: &Admin,

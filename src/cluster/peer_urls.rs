@@ -13,8 +13,8 @@ use crate::model::PeerUrl;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// A member that was moved but not yet restarted looks healthy on its old connections, and is lost
-/// with them. This counts it as unhealthy, so that two members cannot be in that state at once.
+/// The list, with members that do not listen at their peer URLs marked as unhealthy. One that was
+/// moved but not restarted depends on its old connections, and two must not be in that state.
 pub async fn check_listening(member_list: &MemberList) -> MemberList {
     let listens = async |url: &PeerUrl| match url.tcp_address() {
         Some(address) => {

@@ -19,7 +19,7 @@ pub fn has_quorum(member_list: &MemberList) -> bool {
     healthy_voters(member_list, None) >= majority(member_list.voters().count())
 }
 
-/// Every change must be committed by the voters as they are now.
+/// Fails without a quorum, since the current voters must commit every change.
 pub fn require(member_list: &MemberList) -> anyhow::Result<()> {
     let voters = member_list.voters().count();
     ensure!(
@@ -32,7 +32,7 @@ pub fn require(member_list: &MemberList) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For a change that may cut `member` off while it stays a voter.
+/// Fails if the quorum needs `member`, which a change may cut off while it stays a voter.
 pub fn require_without(member_list: &MemberList, member: &MemberInfo) -> anyhow::Result<()> {
     let (left, voters) = (healthy_voters(member_list, Some(member)), member_list.voters().count());
     ensure!(

@@ -10,7 +10,7 @@ use super::{POLL, quorum};
 use crate::etcd::{self, Admin, Change, MemberInfo, MemberList};
 use crate::sys::text;
 
-/// Members by name, peer URL or ID.
+/// The members that must stay, each by name, peer URL or ID.
 pub struct Expected(pub Vec<String>);
 
 impl Expected {
@@ -24,7 +24,7 @@ impl Expected {
         self.0.iter().any(|word| Self::means(word, member))
     }
 
-    /// Probably misspelt, which would leave a real member unprotected.
+    /// The entries that match no member. A misspelt one would leave a real member unprotected.
     pub fn unknown<'a>(&'a self, member_list: &MemberList) -> Vec<&'a str> {
         let is_known =
             |word: &str| member_list.members.iter().any(|member| Self::means(word, member));
@@ -32,12 +32,12 @@ impl Expected {
     }
 }
 
-/// So that the same command can run on every node, and only one of them acts.
+/// True if this node's member is the leader. The command can run on every node, and only it acts.
 pub fn leads(member_list: &MemberList) -> bool {
     member_list.own.is_some() && member_list.own == member_list.leader
 }
 
-/// They do not count towards the quorum that is required here, so removing them cannot lose it.
+/// The unexpected members that do not answer. The quorum must hold without them.
 pub fn candidates(
     member_list: &MemberList,
     expected: &Expected,

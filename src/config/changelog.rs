@@ -7,7 +7,7 @@ use crate::changelog::Options;
 use crate::sys::text;
 
 const KEYS: [&str; 4] = ["flush", "upload", "window", "max_backlog"];
-/// Each flush syncs a disk that etcd may share.
+/// The shortest `flush` or `upload`. Each flush syncs a disk that etcd may share.
 const MIN_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_INTERVAL: Duration = Duration::from_hours(24);
 

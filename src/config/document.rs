@@ -27,6 +27,7 @@ pub struct Document {
 }
 
 impl Document {
+    /// Reads the `named` file, which must exist, or else the default one, which need not.
     pub fn read(named: Option<&Path>) -> Result<Self, Error> {
         let given = named.unwrap_or(Path::new(DEFAULT_PATH));
         let path = std::path::absolute(given).unwrap_or_else(|_| given.to_owned());
@@ -39,7 +40,7 @@ impl Document {
         }
     }
 
-    /// As if the file at `path` held `text`.
+    /// Parses `text` as the file at `path`, and lays the environment over it.
     pub fn parse(path: PathBuf, text: String) -> Result<Self, Error> {
         let mut document = Self { path, text, values: Dict::new(), variables: BTreeMap::new() };
         if let Some(offset) = nesting::too_deep_at(&document.text) {
@@ -113,6 +114,7 @@ impl Document {
         rest.iter().fold(top, |value, part| value?.as_dict()?.get(*part)).is_some()
     }
 
+    /// An error about `key` that names the line or the environment variable that sets it.
     pub fn error(&self, key: &[&str], problem: impl Into<String>) -> Error {
         let dotted = text::one_line(&key.join("."));
         let line = || self.offset_of(key).map(|offset| self.line_at(offset).0);
@@ -141,7 +143,7 @@ impl Document {
         (before + 1, self.text.lines().nth(before).unwrap_or_default())
     }
 
-    /// The parser's own display quotes the line, which may hold a secret. This names only its key.
+    /// A syntax error that names only the line's key. The parser's own quotes a possible secret.
     fn syntax_error(&self, error: &toml::de::Error) -> Error {
         let place = error.span().map(|span| self.line_at(span.start));
         let line = place.map_or("", |(_, line)| line);

@@ -14,13 +14,13 @@ pub enum Place {
 #[derive(Debug, thiserror::Error)]
 pub struct Error {
     pub(super) place: Place,
-    /// Dotted, and empty if the mistake is not about one key.
+    /// The dotted key, or nothing if the mistake is not about one key.
     pub(super) key: String,
     pub(super) problem: String,
 }
 
 impl Error {
-    /// One that is about no key.
+    /// An error about the file as a whole, or about a line.
     pub(super) fn in_file(path: PathBuf, line: Option<usize>, problem: String) -> Self {
         Self { place: Place::File(path, line), key: String::new(), problem }
     }

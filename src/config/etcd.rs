@@ -18,7 +18,7 @@ pub const KEYS: [&str; 8] = [
     "min_available",
 ];
 
-/// Without `endpoints`, what is not set comes from the `local` etcd.
+/// Reads `[etcd]`. Without `endpoints`, what is not set comes from the `local` etcd.
 pub fn read(section: &Section<'_>, local: &LocalEtcd) -> Result<(Options, EtcdOrigin), Error> {
     section.allow(&KEYS)?;
     let identity = section

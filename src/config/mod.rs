@@ -39,7 +39,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// A file that is named must exist; the default one need not.
+    /// Loads the `named` file, which must exist, or else the default one, which need not.
     ///
     /// The files that the settings name are left alone, since a blank machine lacks etcd's
     /// certificates and must still be able to list. [`Self::check_files`] reads them.
@@ -47,7 +47,7 @@ impl Config {
         Self::from_document(Document::read(named)?)
     }
 
-    /// Discovers the local etcd anew.
+    /// Validates `document`, and discovers the local etcd anew.
     pub fn from_document(document: Document) -> Result<Self, Error> {
         Ok(Self { settings: settings(Section::root(&document))?, document })
     }

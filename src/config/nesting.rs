@@ -6,7 +6,7 @@
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-/// No key of ours lies deeper than four.
+/// The deepest nesting that is parsed. No key of ours lies deeper than four.
 pub const MAX_DEPTH: usize = 32;
 
 /// The offset at which one line's brackets and dotted keys pass [`MAX_DEPTH`].

@@ -22,7 +22,7 @@ impl Config {
         self.check_store_files()
     }
 
-    /// Only those without which no snapshot can be taken.
+    /// Reads only etcd's certificates, key and password, without which no snapshot can be taken.
     pub fn check_etcd_files(&self) -> Result<(), Error> {
         let etcd = &self.settings.etcd;
         let certificate = |identity: &Identity| pem::Certificates::read(&identity.cert_file);
@@ -34,7 +34,7 @@ impl Config {
         self.check(&["etcd", "password_file"], etcd.login.as_ref().map(password))
     }
 
-    /// A file that was only discovered is no mistake in the configuration, and may yet appear.
+    /// Fails if `read` did and the configuration sets `key`. A discovered file may yet appear.
     pub(super) fn check<T>(
         &self,
         key: &[&str],
@@ -54,7 +54,7 @@ impl Config {
         self.check_writable(&["snapshot_dir"], &self.settings.snapshot_dir)
     }
 
-    /// The same for drills, consistency checks and the metrics, which are no reason to stop.
+    /// As [`Self::check_sandbox`], for the folders that only drills, checks and the metrics need.
     pub fn check_sandbox_for_extras(&self) -> Result<(), Error> {
         let folder = self.settings.metrics.textfile.as_deref().and_then(Path::parent);
         let needs_scratch = |job: &Job| job.drill_schedule.is_some() || job.changelog.is_some();
@@ -86,6 +86,7 @@ impl Config {
         )))
     }
 
+    /// A line for each setting that is valid but probably a mistake.
     pub fn warnings(&self, now: Timestamp) -> Vec<String> {
         let unreadable = self.settings.discovered().into_iter().flat_map(|local| &local.unreadable);
         let mut warnings: Vec<_> =

@@ -15,7 +15,7 @@ use crate::sys::program::Program;
 use crate::sys::{Secret, text};
 
 const QUOTES: [char; 2] = ['"', '\''];
-/// Of jobs, and of stores. Each job lists every store, so the work grows with their product.
+/// The most jobs, and the most stores. Each job lists every store, so the work is their product.
 const MAX_NAMED: usize = 256;
 
 /// One table of a [`Document`].
@@ -48,7 +48,7 @@ impl<'a> Section<'a> {
         self.values.remove(key);
     }
 
-    /// Call this first: a misspelt key explains a missing one better than the other way round.
+    /// Refuses keys that are not `known`. Call it first: a misspelt key explains a missing one.
     pub fn allow(&self, known: &[&str]) -> Result<(), Error> {
         let Some(unknown) = self.values.keys().find(|key| !known.contains(&key.as_str())) else {
             return Ok(());
@@ -73,7 +73,7 @@ impl<'a> Section<'a> {
         matches!(self.values.get(key), Some(Value::Dict(..)))
     }
 
-    /// An absent table is an empty one.
+    /// Takes out the table at `key`. An absent one counts as empty.
     pub fn section(&mut self, key: &str) -> Result<Self, Error> {
         let path = [self.path.as_slice(), &[key.to_owned()]].concat();
         let values = match self.values.remove(key) {
@@ -114,6 +114,7 @@ impl<'a> Section<'a> {
         })
     }
 
+    /// The trimmed text of `key`, through `parse`.
     pub fn with<T>(
         &self,
         key: &str,
@@ -163,7 +164,7 @@ impl<'a> Section<'a> {
         self.with(key, |text| self.resolve(text))
     }
 
-    /// One, or a list.
+    /// One path, or a list of them.
     pub fn paths(&self, key: &str) -> Result<Vec<PathBuf>, Error> {
         let resolve =
             |text: &String| self.resolve(text.trim()).map_err(|problem| self.error(key, problem));
@@ -228,7 +229,7 @@ impl<'a> Section<'a> {
         Program::new(words, self.folder()).map(Some).map_err(|problem| self.error(key, problem))
     }
 
-    /// `key`, or `key_file`.
+    /// The secret in `key`, or in the file that `key_file` names.
     pub fn secret(&self, key: &str) -> Result<Option<Secret>, Error> {
         let file_key = format!("{key}_file");
         match (self.values.get(key), self.path(&file_key)?) {
@@ -253,7 +254,7 @@ impl<'a> Section<'a> {
         read(self, key)?.ok_or_else(|| self.error(key, "is required"))
     }
 
-    /// Keys that rule each other out.
+    /// The value of whichever of `keys` is set. It is an error to set two.
     pub fn one_of<'k, T>(
         &self,
         keys: impl IntoIterator<Item = (&'k str, Option<T>)>,
@@ -267,7 +268,7 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// Two keys that only work together.
+    /// The values of two keys that only work together. It is an error to set just one.
     pub fn pair<A, B>(
         &self,
         (a_key, a): (&str, Option<A>),

@@ -11,7 +11,7 @@ use super::records::{self, Contents, Records, StructureError};
 use crate::model;
 
 pub const HASH_SIZE: usize = 32;
-/// A database is a whole number of these, which is how etcd's tools tell that a hash follows it.
+/// A database's size is a multiple of this, which is how etcd's tools tell that a hash follows it.
 const SECTOR_SIZE: u64 = 512;
 
 /// Whether a snapshot must end with etcd's SHA-256.
@@ -26,11 +26,11 @@ pub enum HashCheck {
 #[derive(Debug)]
 pub struct Checked {
     pub database_size: u64,
-    /// Of all that was fed, etcd's hash included.
+    /// The digest of the whole snapshot, etcd's hash included.
     pub sha256: model::Sha256,
-    /// Only if the check was skipped.
+    /// True if the hash does not match, which is possible only with [`HashCheck::Skipped`].
     pub hash_is_wrong: bool,
-    /// An error here may be etcd's disk, or a mistake in our reader.
+    /// The result of the structure check. An error may be etcd's disk, or a mistake in our reader.
     pub contents: Result<Contents, StructureError>,
 }
 
@@ -70,7 +70,7 @@ pub struct Checker {
 }
 
 impl Checker {
-    /// Of a database on disk that has no hash yet. `sha256` is then the one that belongs after it.
+    /// Checks a database on disk that has no hash yet. `sha256` is then the one to append.
     pub fn of_database(file: &File, check: impl Fn() -> io::Result<()>) -> io::Result<Checked> {
         let (mut checker, mut block) = (Self::default(), vec![0; 256 << 10]);
         while let length @ 1.. = file.read_at(&mut block, checker.length)? {

@@ -7,8 +7,8 @@ use super::bolt::{BoltFile, Edge, Edit};
 use super::keyspace::{Live, revision_of};
 use super::records::{COMPACTIONS, revision_key};
 
-/// The copy is what a compaction at the newest revision and a defragmentation would leave. `before_write` is
-/// told of each record's size before it is written.
+/// Writes to `copy` what a compaction at the newest revision and a defragmentation would leave.
+/// `before_write` gets the size of each record.
 pub fn compact(
     original: &File,
     copy: &File,

@@ -17,16 +17,16 @@ pub struct Expected {
     hashes: Vec<Hash>,
 }
 
-/// `HashKV` depends on the compaction that etcd says it counts from, and on its version.
+/// One possible `HashKV`. It depends on the compaction that etcd counts from, and on its version.
 struct Hash {
     compacted_at: Option<u64>,
-    /// etcd 3.4.34, 3.5.16 and later.
+    /// True for etcd 3.4.34, 3.5.16 and later.
     skips_compacted_tombstones: bool,
     crc: u32,
 }
 
 impl Expected {
-    /// Reads every revision twice. The database may since have been compacted at `later`.
+    /// Works it out, reading every revision twice. etcd may since have compacted at `later`.
     pub fn of(
         database: &File,
         later: Option<u64>,
@@ -71,6 +71,7 @@ impl Expected {
         })
     }
 
+    /// True if some version of etcd gives `found` for this database.
     pub fn allows(&self, found: HashKv) -> bool {
         self.hashes
             .iter()
@@ -78,7 +79,7 @@ impl Expected {
     }
 }
 
-/// For a throwaway copy, so that it can be questioned without a password. Users and roles stay.
+/// Disables auth in a throwaway copy, so that it needs no password. Users and roles stay.
 pub fn switch_off_auth(database: &File) -> io::Result<()> {
     let bolt = BoltFile::open(database)?;
     let mut auth = bolt.records("auth")?;

@@ -11,7 +11,7 @@ use super::bolt::BoltFile;
 use super::records::{COMPACTIONS, Lease, main_revision};
 use crate::model::{KeyValue, Sha256};
 
-/// A tombstone's revision has a `t` after these.
+/// The length of a key in the `key` bucket. A tombstone's has one more byte, a `t`.
 pub(super) const REVISION_SIZE: usize = 17;
 
 /// The keys of an unpacked database.
@@ -76,7 +76,7 @@ impl Keyspace {
         Ok(KeyValue::decode(record.as_slice())?.value)
     }
 
-    /// In seconds, as it was granted.
+    /// The seconds that a lease was granted for, if the database holds it.
     pub fn lease_ttl(&self, lease: i64) -> io::Result<Option<i64>> {
         let record = BoltFile::open(&self.0)?.get("lease", &lease.to_be_bytes())?;
         record.map(|record| Ok(Lease::decode(record.as_slice())?.ttl)).transpose()
@@ -99,7 +99,7 @@ pub(super) fn compacted_at(bolt: &BoltFile<'_>) -> io::Result<Option<u64>> {
     Ok(COMPACTIONS.into_iter().filter_map(|key| main_revision(meta.get(key)?)).max())
 }
 
-/// Without the keyless entry that a revision bump leaves.
+/// Shows each change with its revision and position, except the keyless entry of a revision bump.
 pub(super) fn changes(
     bolt: &BoltFile<'_>,
     mut show: impl FnMut(u64, &[u8], KeyValue) -> io::Result<()>,
@@ -121,7 +121,7 @@ pub(super) fn changes(
 
 /// The records that no later one replaces. It holds some 30 bytes for each key.
 pub(super) struct Live {
-    /// Counted from 1, in order.
+    /// Their positions in the `key` bucket, counted from 1 and sorted.
     records: Vec<u64>,
     pub keys: u64,
 }

@@ -7,7 +7,7 @@ use sha1::{Digest, Sha1};
 
 use crate::model::{MemberId, PeerUrl};
 
-/// As etcd's `members` bucket and raft log hold it.
+/// A member as etcd's `members` bucket and raft log hold it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub id: MemberId,
@@ -21,13 +21,13 @@ pub struct Member {
 /// The members and the token of a new cluster.
 #[derive(Debug, Clone)]
 pub struct Membership {
-    /// By ID.
+    /// Sorted by ID.
     members: Vec<Member>,
     token: String,
 }
 
 impl Membership {
-    /// A name may come several times, once for each of its URLs.
+    /// Derives the members' IDs. A name may come several times, once for each of its URLs.
     pub fn new(
         peers: impl IntoIterator<Item = (String, PeerUrl)>,
         token: &str,
@@ -64,12 +64,12 @@ impl Membership {
         short_hash(&ids)
     }
 
-    /// The new log holds one entry for each member, so this is the index of its last.
+    /// The index of the new raft log's last entry. It holds one for each member.
     pub(super) fn last_index(&self) -> u64 {
         self.members.len() as u64
     }
 
-    /// As `--initial-cluster` takes it.
+    /// The members in the form of etcd's `--initial-cluster`.
     pub fn initial_cluster(&self) -> String {
         let peers = self
             .members

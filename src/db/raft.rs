@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::Membership;
 
-/// A restored cluster starts its log anew.
+/// The raft term of a restored cluster, which starts its log anew.
 pub const TERM: u64 = 1;
 
 #[derive(Message)]
@@ -21,7 +21,7 @@ impl ConfState {
         Self { voters, auto_leave: false }
     }
 
-    /// As the database's `meta` bucket holds it.
+    /// The form that the database's `meta` bucket holds.
     pub fn to_json(&self) -> Vec<u8> {
         serde_json::json!({"voters": self.voters, "auto_leave": self.auto_leave})
             .to_string()

@@ -12,21 +12,22 @@ pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
 /// The keys of the `meta` bucket that hold the revision of a compaction.
 pub const COMPACTIONS: [&[u8]; 2] = [b"finishedCompactRev", SCHEDULED_COMPACTION];
 
-/// A history's first writes are sampled, which tells a wiped etcd from the one before.
+/// Every revision below this is sampled, which tells a wiped etcd from the one before.
 const FIRST_SAMPLED: u64 = 64;
-/// Of the later ones, few enough to take no memory.
+/// One in this many later revisions is sampled, which takes next to no memory.
 const SAMPLE_INTERVAL: u64 = 1024;
 
+/// What the structure check learns from a sound database.
 #[derive(Debug, Clone)]
 pub struct Contents {
     pub revision: u64,
-    /// Where a bump counts from. It is below `revision` if a compaction removed a final tombstone.
+    /// The revision that a bump counts from: below `revision` if a compaction took a final tombstone.
     pub last_written: u64,
     pub members: Vec<Member>,
     pub leases: u64,
-    /// Such as `3.5.0`.
+    /// The cluster's version, such as `3.5.0`.
     pub cluster_version: Option<String>,
-    /// By revision.
+    /// Sorted by revision.
     pub samples: Vec<Sample>,
 }
 
@@ -140,7 +141,7 @@ pub fn revision_key(main: u64) -> Vec<u8> {
     [&main.to_be_bytes()[..], b"_", &[0; 8]].concat()
 }
 
-/// Of the first put in one of the revisions that every snapshot samples.
+/// A digest of the record, if it is the first put of a revision that every snapshot samples.
 fn sample(key: &[u8], value: Option<&[u8]>) -> Option<Sample> {
     let main =
         main_revision(key).filter(|main| *main < FIRST_SAMPLED || main % SAMPLE_INTERVAL == 0)?;

@@ -13,7 +13,7 @@ use super::records::Lease;
 use crate::model::{KeyValue, Revision};
 use crate::sys::text;
 
-/// In seconds, for a lease that had ended before anybody could ask about it.
+/// The seconds given to a lease that had ended before anybody could ask for its TTL.
 pub const UNKNOWN_TTL: i64 = 60;
 
 /// Appends the change log's revisions to a snapshot's database.
@@ -62,7 +62,7 @@ impl<'a> Replay<'a> {
         Ok(Self { edit, keys, original: bolt, hasher, live, revision, overlap, mismatch: None })
     }
 
-    /// A revision that the database has already is only compared.
+    /// Appends a revision. One that the database has already is only compared.
     pub fn apply(&mut self, Revision { number, changes, .. }: Revision) -> io::Result<()> {
         if number <= self.revision {
             let own = self.overlap.take_if(|_| number == self.revision);
@@ -93,7 +93,7 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// Returns the first sign that the revisions were not of this snapshot's history.
+    /// Commits, and returns the first sign that the revisions were not of this snapshot's history.
     pub fn finish(mut self, ttls: &BTreeMap<i64, i64>) -> io::Result<Option<String>> {
         // A key whose lease does not exist would never expire.
         let used: BTreeSet<_> = self.live.values().map(|state| state.lease).collect();

@@ -14,11 +14,12 @@ use super::records::{SCHEDULED_COMPACTION, revision_key};
 /// What turning a snapshot into a new cluster's database has changed.
 pub struct Reset {
     pub snapshot_revision: u64,
-    /// The one that etcd will start at.
+    /// The revision that etcd will start at.
     pub revision: u64,
     pub cleared_alarms: Vec<String>,
 }
 
+/// Gives `database` the new `membership`, clears its alarms, and raises its revision by `bump`.
 pub fn reset(database: &File, membership: &Membership, bump: u64) -> anyhow::Result<Reset> {
     let bolt = BoltFile::open(database)?;
     let mut meta = bolt.records("meta")?;

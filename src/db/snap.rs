@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::Membership;
 use super::raft::{ConfState, RaftFile, TERM};
 
+/// The raft snapshot that belongs in `member/snap`.
 pub fn snap_file(membership: &Membership) -> RaftFile {
     let index = membership.last_index();
     let metadata = Metadata { conf_state: ConfState::of(membership), index, term: TERM };

@@ -15,6 +15,7 @@ enum Kind {
     Snapshot = 5,
 }
 
+/// The first WAL file of the member `own`.
 pub fn wal_file(membership: &Membership, own: &Member) -> serde_json::Result<RaftFile> {
     let last = membership.last_index();
     let mut wal = Wal::default();
@@ -37,7 +38,7 @@ pub fn wal_file(membership: &Membership, own: &Member) -> serde_json::Result<Raf
 #[derive(Default)]
 struct Wal {
     bytes: Vec<u8>,
-    /// Of all records' data so far.
+    /// The checksum of all records' data so far.
     crc: u32,
 }
 

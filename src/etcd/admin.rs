@@ -13,7 +13,7 @@ use super::probe::{Replies, advertised, alarm, ask};
 use super::{Endpoint, Health, MemberInfo, MemberList, MemberStatus, Options};
 use crate::model::{MemberId, PeerUrl};
 
-/// etcd refuses a change until its members have been connected for five seconds.
+/// How long a change is retried. etcd refuses one until its members have been connected for 5 s.
 const RETRY_TIME: Duration = Duration::from_secs(15);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -29,7 +29,7 @@ pub enum Change {
 /// A connection for changing the membership, with the member list as it was at the start.
 pub struct Admin {
     pub member_list: MemberList,
-    /// The leader's, if it can be reached.
+    /// A connection to the leader if it can be reached, and else to another member.
     client: Client,
 }
 
@@ -78,7 +78,7 @@ impl Admin {
         })
     }
 
-    /// `Ok(false)` if a learner has not caught up enough to be promoted.
+    /// Makes the change. Returns false if a learner has not caught up enough to be promoted.
     pub async fn apply(&self, change: &Change) -> anyhow::Result<bool> {
         let give_up = Instant::now() + RETRY_TIME;
         loop {
@@ -134,7 +134,7 @@ fn replies_of(asked: &[Asked], id: MemberId) -> Option<&Replies> {
     replies.find(|replies| replies.status.as_ref().is_ok_and(|status| id_of(status) == Some(id)))
 }
 
-/// From a member that is in sync if there is one, since any other may not know the latest changes.
+/// Gets the member list, from a member in sync if possible: another may not know the latest changes.
 async fn list_members(
     asked: &[Asked],
 ) -> anyhow::Result<(Endpoint, Client, Vec<etcd_client::Member>)> {

@@ -15,12 +15,12 @@ use super::{KEY_PREFIX, Member};
 pub struct Claim {
     leases: Box<LeaseClient>,
     lease: i64,
-    /// Dropping it lets the lease run out.
+    /// The task that renews the lease. Dropping it lets the lease expire.
     _renewing: JoinSet<()>,
 }
 
 impl Claim {
-    /// `None` if another holds it. It outlasts a holder that has died by up to `seconds`.
+    /// Takes the claim, unless another node holds it. It outlasts a dead holder by up to `seconds`.
     pub async fn take(
         member: &Member,
         name: &str,
@@ -54,7 +54,7 @@ impl Claim {
     }
 }
 
-/// A claim that is lost costs at worst a second snapshot, so the run goes on regardless.
+/// Keeps the lease alive. Errors are only logged: a lost claim costs at worst a second snapshot.
 async fn renew(mut leases: LeaseClient, lease: i64, every: Duration) {
     loop {
         tokio::time::sleep(every).await;

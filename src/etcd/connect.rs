@@ -16,7 +16,7 @@ use crate::sys::{net, pem, text};
 
 /// How long a member has for each answer, other than the snapshot itself.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// Large enough that the stream never waits for an acknowledgement on a LAN.
+/// A window so large that the stream never waits for an acknowledgement on a LAN.
 const HTTP2_WINDOW: u32 = 2 << 20;
 
 /// Why a call to a member failed.
@@ -32,8 +32,8 @@ pub enum CallError {
 }
 
 impl CallError {
-    /// In TLS 1.3 a client certificate is refused after the handshake, and the server's reason can
-    /// lose the race with its closing the connection.
+    /// Adds a hint about client certificates to a closed connection. TLS 1.3 refuses one after the
+    /// handshake, and the connection may close before the server's reason arrives.
     pub fn explain_hang_up(self, security: Security) -> Self {
         let signs = ["closed", "cancel", "reset", "pipe", "not ready"];
         let is_hang_up = |message: &str| signs.iter().any(|sign| message.contains(sign));
@@ -96,7 +96,7 @@ pub async fn read_head(client: &Client, at: u64) -> Result<u64, CallError> {
     Ok(read.header().map_or(0, |header| header.revision().unsigned_abs()))
 }
 
-/// Reads certificates and the password anew, so that rotating them needs no reload.
+/// Connects and logs in. Certificates and the password are read anew, so rotation needs no reload.
 pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Client, CallError> {
     let channel = Channel::Tonic(call(dial(endpoint, options)).await?);
     if let Some(login) = &options.login {

@@ -7,6 +7,7 @@ use super::connect::CallError;
 use crate::model::HashKv;
 
 impl Member {
+    /// etcd's `HashKV` at `revision`.
     pub async fn hash_at(&self, revision: u64) -> Result<HashKv, CallError> {
         hash_at(&self.client, revision).await
     }

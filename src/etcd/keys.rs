@@ -9,7 +9,7 @@ use super::connect::{CallError, call};
 use crate::model::KeyValue;
 
 impl Member {
-    /// One answer for each of `keys`, as of one revision.
+    /// The value of each of `keys`, all read at one revision.
     pub async fn values(&self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>, CallError> {
         let gets: Vec<_> = keys.iter().map(|key| TxnOp::get(*key, None)).collect();
         let answers = call(self.keys().txn(Txn::new().and_then(gets))).await?.op_responses();
@@ -20,7 +20,7 @@ impl Member {
         Ok(answers.into_iter().map(value).collect())
     }
 
-    /// Creates all in one revision, or none if any of them exists by now.
+    /// Creates all `keys` in one revision. Creates none, and returns false, if any exists by now.
     pub async fn create(&self, keys: &[KeyValue]) -> Result<bool, CallError> {
         let is_missing = |kv: &KeyValue| Compare::create_revision(&*kv.key, CompareOp::Equal, 0);
         let put = |kv: &KeyValue| {

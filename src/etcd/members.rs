@@ -7,12 +7,12 @@ use crate::model::{MemberId, PeerUrl};
 /// The cluster's members, its leader and its alarms.
 #[derive(Debug, Clone)]
 pub struct MemberList {
-    /// By name.
+    /// Sorted by name.
     pub members: Vec<MemberInfo>,
     pub leader: Option<MemberId>,
     /// The member at the first endpoint, which is this node's.
     pub own: Option<MemberId>,
-    /// Whose, and which. The member may be long gone.
+    /// Each alarm with the member that raised it, which may be long gone.
     pub alarms: Vec<(MemberId, String)>,
 }
 
@@ -26,7 +26,7 @@ pub struct MemberInfo {
     pub client_urls: Vec<String>,
     pub is_learner: bool,
     pub health: Health,
-    /// Absent if it does not answer, or does not tell this user.
+    /// Its status, unless it does not answer or this user may not read it.
     pub status: Option<MemberStatus>,
 }
 

@@ -36,17 +36,17 @@ const KEY_PREFIX: &str = "/etcd-snapshotd/";
 /// How to reach etcd and log in to it.
 #[derive(Debug, Clone, Default)]
 pub struct Options {
-    /// In order of preference.
+    /// The members to try, in order of preference.
     pub endpoints: Vec<Endpoint>,
     pub ca_file: Option<PathBuf>,
     pub identity: Option<Identity>,
     pub login: Option<Login>,
-    /// Without it a quorum is enough, which a linearizable read proves.
+    /// How many members must be in sync. By default a quorum, which a linearizable read proves.
     pub min_available: Option<NonZeroUsize>,
 }
 
 impl Options {
-    /// For an address without a scheme.
+    /// Whether an address without a scheme uses TLS.
     pub fn default_security(&self) -> Security {
         if self.ca_file.is_some() || self.identity.is_some() {
             Security::Tls

@@ -18,9 +18,9 @@ const ANY_MACHINES_PEER_URLS: [&str; 4] =
 
 /// What a manifest notes of a cluster's members.
 pub struct Peers {
-    /// By ID in hexadecimal.
+    /// Each member's name, by its ID in hexadecimal.
     pub names: BTreeMap<String, String>,
-    /// Of their peer URLs, if those say which machines they are.
+    /// A fingerprint of the peer URLs, if those say which machines the members are.
     pub addresses: Option<Fingerprint>,
 }
 
@@ -59,7 +59,7 @@ impl Member {
         }
     }
 
-    /// Without those that come and go in bulk on a healthy cluster. A failure gives none.
+    /// Counts the keys, without Kubernetes events and our own, which come and go. `None` on failure.
     pub async fn count_keys(&self) -> Option<u64> {
         let count = async |prefix: &str| {
             let options = GetOptions::new().with_prefix().with_count_only().with_serializable();
@@ -77,12 +77,13 @@ impl Member {
         Some(lasting.await.map_err(report).ok()?.try_into().unwrap_or(0))
     }
 
-    /// Its status lists other errors among them.
+    /// The names of the active alarms, without the other errors that a status lists.
     pub fn alarms(&self) -> impl Iterator<Item = String> {
         self.alarms.iter().filter_map(|text| Some(alarm(text)?.1))
     }
 }
 
+/// Probes every endpoint, and returns the first member that is fit to read from.
 pub async fn pick(options: &Options, freshness: Freshness) -> Result<Member, PickError> {
     let mut members = probe_all(&options.endpoints, options).await;
     let answers = answers(&options.endpoints, &members);
@@ -107,7 +108,7 @@ pub async fn pick(options: &Options, freshness: Freshness) -> Result<Member, Pic
     Ok(member)
 }
 
-/// Beyond a quorum, the other members are asked at the addresses that they advertise.
+/// Checks `min_available`. Beyond a quorum, the other members are asked where they advertise.
 async fn require_available(
     source: &Member,
     mut known: Vec<Answer>,
@@ -159,10 +160,10 @@ async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallErr
     })
 }
 
-/// From a member that answers.
+/// What a member that answers said to a status call and a read.
 pub(super) struct Replies {
     pub client: Client,
-    /// Some versions give it to the root role only.
+    /// The status, which some versions give to the root role only.
     pub status: Result<StatusResponse, CallError>,
     /// The revision of a linearizable read.
     pub read: Result<u64, CallError>,
@@ -217,7 +218,7 @@ fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec
     endpoints.iter().zip(members).map(answer).collect()
 }
 
-/// A status lists each alarm as `memberID:123 alarm:NOSPACE`. Some versions raise it for member 0,
+/// Parses an alarm in a status: `memberID:123 alarm:NOSPACE`. Some versions raise it for member 0,
 /// and then leave the ID out.
 pub(super) fn alarm(text: &str) -> Option<(MemberId, String)> {
     let field = |name| text.split_whitespace().find_map(|word| word.strip_prefix(name));

@@ -10,7 +10,7 @@ use super::connect::CallError;
 use crate::db::HASH_SIZE;
 use crate::sys::text;
 
-/// etcd has no deadline of its own, and a stalled stream keeps it from reusing pages.
+/// The longest silence. etcd has no deadline, and a stalled stream keeps it from reusing pages.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Eight of etcd's messages: worth handing to another thread, and still in the CPU's cache.
 const BLOCK_SIZE: usize = 256 << 10;
@@ -31,7 +31,7 @@ impl SnapshotStream {
         Ok(Self { messages, first: first.blob().to_vec(), size, received: 0 })
     }
 
-    /// What etcd announced: the database and its hash.
+    /// The size that etcd announced, of the database and its hash.
     pub fn size(&self) -> u64 {
         self.size
     }

@@ -15,7 +15,7 @@ use crate::model::HashKv;
 pub struct Trial {
     client: Client,
     pub version: String,
-    /// As it began to serve.
+    /// Its revision when it began to serve.
     pub revision: u64,
 }
 
@@ -28,7 +28,7 @@ pub struct Answers {
 }
 
 impl Trial {
-    /// Fails until that etcd serves.
+    /// Connects to `socket`, which fails until that etcd serves.
     pub async fn connect(socket: PathBuf) -> Result<Self, CallError> {
         let endpoint = Endpoint { address: Address::Unix(socket), security: Security::Plain };
         let mut client = connect(&endpoint, &Options::default()).await?;
@@ -37,7 +37,7 @@ impl Trial {
         Ok(Self { client, version, revision })
     }
 
-    /// As of `revision`, since leases start to run out at once.
+    /// Reads the hash and the counts. Keys are counted at `revision`, since leases expire at once.
     pub async fn ask(&mut self, revision: u64) -> Result<Answers, CallError> {
         let hash = hash_at(&self.client, revision).await?;
         let all = GetOptions::new().with_all_keys().with_count_only();
@@ -50,6 +50,7 @@ impl Trial {
         })
     }
 
+    /// Writes a key, and checks that it reads back.
     pub async fn write(&mut self) -> anyhow::Result<()> {
         let (key, value) = (format!("{KEY_PREFIX}drill"), rand::random::<[u8; 16]>());
         self.client.put(key.as_str(), value, None).await.map_err(CallError::from)?;

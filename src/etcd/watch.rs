@@ -19,7 +19,7 @@ use crate::sys::text;
 /// outruns. So further streams start this far apart, and one pass of etcd's serves them all. They
 /// overlap by one, since a stream may lack the deletions of its first revision.
 const STRIDE: u64 = 999;
-/// They are not read before their turn, so each holds no more than its HTTP/2 window.
+/// The most streams that wait their turn. Each is unread, so it holds only its HTTP/2 window.
 const MAX_STREAMS_AHEAD: usize = 3;
 /// The largest response that is read, in bytes. It bounds the memory: etcd itself limits a response
 /// only to 1,000 revisions.
@@ -31,7 +31,7 @@ const LARGE_RESPONSE: usize = 4 << 20;
 pub struct Watch {
     client: WatchClient,
     stream: WatchStream,
-    /// Each takes over at its first revision.
+    /// The streams opened ahead, each with the revision at which it takes over.
     ahead: VecDeque<(u64, RemoteHandle<Result<WatchStream, CallError>>)>,
     /// The last revision that has come, and etcd's newest.
     reached: u64,
@@ -64,14 +64,14 @@ impl From<etcd_client::Error> for WatchError {
 }
 
 impl Watch {
-    /// It starts with revision `from` itself.
+    /// Starts to watch at revision `from`, inclusive.
     pub async fn open(member: &Member, from: u64) -> Result<Self, CallError> {
         let client = member.client.watch_client().max_decoding_message_size(MAX_RESPONSE);
         let (stream, ahead) = (stream_from(client.clone(), from).await?, VecDeque::new());
         Ok(Self { client, stream, ahead, reached: from, head: 0, has_large_buffer: false })
     }
 
-    /// Perhaps none or repeated ones, and without their times. Dropping the future loses nothing.
+    /// The next revisions, without their times: perhaps none, or repeats. It is safe to cancel.
     pub async fn next(&mut self) -> Result<Vec<Revision>, WatchError> {
         self.switch_streams().await?;
         let ended = |why: &str| CallError::Other(format!("etcd ended the watch{why}"));
@@ -165,12 +165,12 @@ impl StatusClient {
         Self(member.client.clone())
     }
 
-    /// By a linearizable read, which also fails on a member that is cut off and whose watch is silent.
+    /// etcd's newest revision. It fails on a member that is cut off, whose watch is only silent.
     pub async fn head(&self) -> Result<u64, CallError> {
         read_head(&self.0, 0).await
     }
 
-    /// Then a replay of `revision` may lack its deletions.
+    /// True if etcd has compacted at `revision` or later, so a replay of it may lack its deletions.
     pub async fn is_compacted_at(&self, revision: u64) -> Result<bool, CallError> {
         match read_head(&self.0, revision.saturating_sub(1)).await {
             Err(CallError::Other(cause)) if cause.contains("compacted") => Ok(true),
@@ -178,7 +178,7 @@ impl StatusClient {
         }
     }
 
-    /// In seconds, as it was granted. `None` if the lease has ended.
+    /// The seconds that a lease was granted for, or `None` if it has ended.
     pub async fn ttl(self, lease: i64) -> Result<Option<i64>, CallError> {
         let answer = call(self.0.lease_client().time_to_live(lease, None)).await?;
         Ok(Some(answer.granted_ttl()).filter(|ttl| *ttl > 0))

@@ -11,7 +11,7 @@ use crate::etcd::Endpoint;
 
 const LISTENING: &str = "0A";
 
-/// Of the process that listens on the first endpoint's port, if only root or we can have written it.
+/// The executable of the etcd on the first endpoint's port, if only root or we can have written it.
 pub fn executable(endpoints: &[Endpoint]) -> Option<PathBuf> {
     let sockets = listening_on(endpoints.first()?.port()?);
     let us = rustix::process::geteuid().as_raw();
@@ -27,7 +27,7 @@ pub fn executable(endpoints: &[Endpoint]) -> Option<PathBuf> {
     Some(entries(Path::new("/proc")).find(is_member)?.join("exe"))
 }
 
-/// As links in `/proc/<pid>/fd` show them.
+/// The sockets that listen on `port`, as links in `/proc/<pid>/fd` show them.
 fn listening_on(port: u16) -> Vec<PathBuf> {
     let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/self/net/{name}")));
     let socket = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {

@@ -21,7 +21,7 @@ pub struct LocalEtcd {
     pub peer_urls: Vec<PeerUrl>,
     pub data_dir: Option<PathBuf>,
     pub wal_dir: Option<PathBuf>,
-    /// Files that might have said more, each with why it did not.
+    /// The files that could not be read, each with its error.
     pub unreadable: Vec<String>,
 }
 

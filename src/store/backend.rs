@@ -16,7 +16,7 @@ pub type Chunks = BoxStream<'static, Result<Bytes, Fault>>;
 pub struct Object {
     pub name: String,
     pub size: u64,
-    /// The Unix epoch, if the store does not tell.
+    /// When it was last written, or the Unix epoch if the store does not tell.
     pub modified: Timestamp,
 }
 

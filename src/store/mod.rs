@@ -37,12 +37,12 @@ impl Error {
 pub struct Store {
     name: StoreName,
     backend: Box<dyn Backend>,
-    /// After one timeout the rest fail at once, so that a dead store costs a run only one.
+    /// The first timeout. Later calls fail with it at once, so a dead store costs a run only one.
     stalled: OnceLock<Fault>,
 }
 
 impl Store {
-    /// Does no I/O. `journal_dir` is where unfinished uploads are noted.
+    /// Sets a store up, without I/O. Unfinished uploads are noted in `journal_dir`.
     pub fn open(name: StoreName, options: &Options, journal_dir: &Path) -> Self {
         let journal_dir = journal_dir.join(name.to_string());
         let backend: Box<dyn Backend> = match options {
@@ -58,7 +58,7 @@ impl Store {
         &self.name
     }
 
-    /// A URL for people and other tools.
+    /// The URL of `key`, for people and other tools.
     pub fn location(&self, key: &str) -> String {
         self.backend.location(key)
     }
@@ -73,6 +73,7 @@ impl Store {
         self.attempt("list", &self.location(folder), self.backend.list(folder)).await
     }
 
+    /// The size of a file, or `None` if it does not exist.
     pub async fn size(&self, key: &str) -> Result<Option<u64>, Error> {
         self.attempt("look up", key, async { not_found_is_none(self.backend.size(key).await) })
             .await
@@ -82,7 +83,7 @@ impl Store {
         self.attempt("read", key, self.backend.get(key)).await
     }
 
-    /// A small file. Reading stops once it has passed `limit` bytes.
+    /// Reads a small file, if it exists. Reading stops once it has passed `limit` bytes.
     pub async fn read(&self, key: &str, limit: usize) -> Result<Option<Vec<u8>>, Error> {
         let read = async {
             let (mut chunks, mut bytes) = (self.backend.get(key).await?, Vec::new());
@@ -96,7 +97,7 @@ impl Store {
         self.attempt("read", key, async { not_found_is_none(read.await) }).await
     }
 
-    /// The file appears whole, after `chunks` has ended without an error, or not at all.
+    /// Uploads a file. It appears whole, after `chunks` has ended without an error, or not at all.
     pub async fn put(&self, key: &str, size: u64, chunks: Chunks) -> Result<(), Error> {
         self.attempt("upload", key, self.backend.put(key, size, chunks)).await
     }
@@ -107,7 +108,7 @@ impl Store {
         self.attempt("write", key, self.backend.put(key, size, chunks)).await
     }
 
-    /// A file that is already gone counts as deleted. One that is locked stays, as `Held`.
+    /// Deletes a file. One that is already gone counts as deleted, and a locked one fails as `Held`.
     pub async fn delete(&self, key: &str) -> Result<(), Error> {
         let delete = async { not_found_is_none(self.backend.delete(key).await).map(drop) };
         self.attempt("delete", key, delete).await
@@ -123,6 +124,7 @@ impl Store {
         self.stalled.get_or_init(|| Fault::stalled(detail)).clone()
     }
 
+    /// An error that reads "store NAME: cannot `verb` `subject`".
     pub fn error(&self, verb: &str, subject: &str, fault: Fault) -> Error {
         Error::new(self.name.clone(), format!("{verb} {subject}"), fault)
     }

@@ -16,7 +16,7 @@ pub enum Options {
 }
 
 impl Options {
-    /// The same for two stores only if they are one place.
+    /// A text that identifies where the files are. Two stores share it only if they are one place.
     pub fn place(&self) -> String {
         match self {
             Self::Folder(path) => path.display().to_string(),
@@ -37,7 +37,7 @@ impl Options {
         self.cloud()?.ca_file.as_deref()
     }
 
-    /// Each under its key in the configuration.
+    /// The store's secrets, each with its key in the configuration.
     pub fn secrets(&self) -> Vec<(&'static str, &Secret)> {
         self.cloud().map_or(Vec::new(), |cloud| cloud.provider.secrets())
     }

@@ -42,6 +42,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     }
 }
 
+/// The folder that holds `path`, which is `.` for a bare name.
 pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -115,7 +116,7 @@ impl Staged {
         sync_parent(&self.target)
     }
 
-    /// For a file that a power cut may take.
+    /// Renames the file into place without syncing, so a power cut may lose it.
     pub fn publish_unsynced(self) -> io::Result<()> {
         self.temp.persist(&self.target).map(drop).cannot("create", &self.target)
     }
@@ -156,7 +157,7 @@ pub struct Lock {
 impl Lock {
     pub const POLL: Duration = Duration::from_millis(50);
 
-    /// Polls, because a thread that is blocked on a lock could not be told to stop.
+    /// Waits for the lock by polling, because a blocked thread could not be told to stop.
     pub async fn poll_for(path: &Path) -> io::Result<Self> {
         loop {
             let path = path.to_owned();
@@ -211,7 +212,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `None` if somebody holds the exclusive lock.
+    /// Takes the shared lock, unless somebody holds the exclusive one.
     pub fn unless_held(path: &Path) -> io::Result<Option<Self>> {
         let file = File::open(path).cannot("open", path)?;
         Ok(was_taken(file.try_lock_shared(), path)?.then_some(Self { _file: file }))

@@ -4,7 +4,7 @@
 
 #![expect(unsafe_code, reason = "see above")]
 
-/// Call it before any thread is started.
+/// Sets the allocator up so that [`trim`] works. Call it before any thread is started.
 pub fn tune() {
     // `trim` can only shrink the first arena. Within a run, freed blocks stay in it to be reused.
     #[cfg(target_env = "gnu")]
@@ -20,6 +20,7 @@ pub fn tune() {
     }
 }
 
+/// Returns free memory to the system.
 pub fn trim() {
     // SAFETY: it takes no pointer, locks the arena, and touches only memory that is free. Its
     // result only says whether there was any.

@@ -36,8 +36,8 @@ pub fn read_key(path: &Path) -> anyhow::Result<SecretString> {
     Ok(key.as_str().into())
 }
 
-/// The parser silently passes over a block whose marker does not start its line, as happens when
-/// files are joined with `cat`, or pasted from YAML.
+/// Reads PEM text, and puts each marker at the start of a line. The parser silently skips other
+/// blocks, such as those of files that were joined with `cat`, or pasted from YAML.
 fn read(path: &Path) -> anyhow::Result<String> {
     let text = match super::text_file::read(path).map(Zeroizing::new) {
         Err(error) if error.kind() == ErrorKind::InvalidData => {

@@ -22,7 +22,7 @@ use super::text;
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 const STDERR_BYTES: usize = 1024;
 const STDERR_LINES: usize = 3;
-/// A process that left the group may keep stderr open for ever.
+/// How long to wait for the end of stderr, which a process that left the group may keep open.
 const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A program and its arguments. Never empty.
@@ -47,7 +47,7 @@ impl Program {
         Ok(Self(words))
     }
 
-    /// Runs in `folder`, and dies with this process even if that is killed.
+    /// A program that runs in `folder`, and dies with this process even if that is killed.
     pub fn tied_to_us(
         program: &Path,
         arguments: impl IntoIterator<Item = String>,
@@ -60,7 +60,7 @@ impl Program {
         Self(words.into_iter().chain(arguments).collect())
     }
 
-    /// Fit for messages, which the arguments are not: they may hold a secret.
+    /// The program's name. Messages show only this, since the arguments may hold a secret.
     pub fn name(&self) -> &str {
         &self.0[0]
     }
@@ -112,7 +112,7 @@ impl Program {
 #[error("{0}")]
 pub struct Failure(String);
 
-/// Dropping it kills the program's whole process group, so a timeout need only drop it.
+/// A started program. Dropping it kills its whole process group, so a timeout need only drop it.
 pub struct Running {
     name: String,
     child: Child,
@@ -122,7 +122,7 @@ pub struct Running {
 }
 
 impl Running {
-    /// In messages.
+    /// Sets the name that messages give the program.
     pub fn called(mut self, name: &Path) -> Self {
         self.name = name.display().to_string();
         self
@@ -156,7 +156,7 @@ impl Running {
         Err(self.failure(&outcome))
     }
 
-    /// `outcome` follows the program's name, as in "did not finish in 1m".
+    /// An error of the program's name, an `outcome` such as "did not finish in 1m", and its stderr.
     pub fn failure(&self, outcome: &str) -> Failure {
         let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
         // Half a line could be half a secret, which nobody would know to hide.
@@ -169,7 +169,7 @@ impl Running {
         Failure(text::one_line(&format!("{} {outcome}{colon}{last}", self.name)))
     }
 
-    /// Only once, since the group's number is free for reuse afterwards.
+    /// Kills the process group, but only once, since its number may be reused afterwards.
     pub fn kill(&mut self) {
         match self.group.take().map(|group| kill_process_group(group, Signal::KILL)) {
             None | Some(Ok(()) | Err(Errno::SRCH)) => {}

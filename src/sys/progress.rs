@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-/// Is told how many more bytes are done. Dropping the last clone ends the display.
+/// A callback that takes how many more bytes are done. Dropping the last clone ends the display.
 pub type Meter = Arc<dyn Fn(usize) + Send + Sync>;
 
 /// Receives the progress of long work.
@@ -10,7 +10,7 @@ pub trait Progress: Send + Sync {
     fn begin(&self, label: &str, total_bytes: u64) -> Meter;
 }
 
-/// For when nobody watches.
+/// A [`Progress`] that shows nothing.
 pub struct Silent;
 
 impl Progress for Silent {

@@ -11,7 +11,7 @@ use super::text;
 pub struct Rate(u64);
 
 impl Rate {
-    /// Below this, the pauses would look like a stall to a store.
+    /// The lowest limit. Below it, the pauses would look like a stall to a store.
     const MIN: u64 = 64 << 10;
 
     pub fn time_for(self, bytes: usize) -> Duration {

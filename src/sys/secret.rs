@@ -13,7 +13,7 @@ pub enum Secret {
 }
 
 impl Secret {
-    /// A file is read anew each time, so that a rotated secret needs no reload.
+    /// The secret's value. A file is read anew each time, so that rotating it needs no reload.
     pub fn read(&self) -> anyhow::Result<SecretString> {
         match self {
             Self::Inline(secret) => Ok(secret.clone()),

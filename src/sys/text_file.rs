@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-/// Settings, secrets and certificates are small; anything larger is the wrong file.
+/// The largest file that is read. Settings, secrets and certificates are far smaller.
 const MAX_FILE_SIZE: u64 = 4 << 20;
 
 /// Reads a text file as editors save it: UTF-8 with or without a byte order mark, or UTF-16.

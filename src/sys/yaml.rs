@@ -12,10 +12,10 @@ use super::text;
 /// etcd's static pod takes 3 KiB, and is eight levels deep.
 const MAX_SIZE: usize = 256 << 10;
 const MAX_DEPTH: usize = 32;
-/// In memory, with every copy.
+/// The most memory that the loaded document may take, with every copy that an alias makes.
 const MAX_MEMORY: usize = 16 << 20;
 
-/// The first document. Errors do not quote the text, which could hold a password.
+/// Parses the first document. Errors do not quote the text, which could hold a password.
 pub fn parse(text: &str) -> Result<Yaml, String> {
     if text.len() > MAX_SIZE {
         return Err(format!("it is larger than {}", text::bytes(MAX_SIZE as u64)));

@@ -6,9 +6,9 @@ use super::Edit;
 use super::file::{Item, Node, Records, entry_size, node_size};
 use super::format::HEADER_SIZE;
 
-/// With fewer, a leaf of large values would waste much of its last page.
+/// The fewest entries of a full node. With fewer, large values would waste much of its last page.
 const MIN_ELEMENTS: usize = 4;
-/// Unless one value is larger.
+/// A leaf is closed once it passes this size, however few entries it has.
 const MAX_LEAF_SIZE: usize = 1 << 20;
 
 /// The nodes of a bucket that can still grow.
@@ -32,27 +32,28 @@ impl Level {
 }
 
 impl Edge {
-    /// Of a bucket that starts anew.
+    /// The edge of a bucket that starts empty.
     pub fn empty(bucket: impl Into<Vec<u8>>) -> Self {
         Self { bucket: bucket.into(), levels: vec![Level::default()] }
     }
 }
 
 impl Edit<'_> {
-    /// Creates the bucket if it is missing.
+    /// Makes `records` the whole of a bucket, and creates it if it is missing.
     pub fn replace(&mut self, bucket: &str, records: Records) -> io::Result<()> {
         let mut edge = Edge::empty(bucket);
         records.into_iter().try_for_each(|(key, value)| self.push(&mut edge, key, value))?;
         self.close(edge)
     }
 
-    /// `key` must sort after every key in the bucket.
+    /// Adds one record, whose `key` must sort after every key in the bucket.
     pub fn append(&mut self, bucket: &str, key: Vec<u8>, value: Vec<u8>) -> io::Result<()> {
         let mut edge = self.edge(bucket)?;
         self.push(&mut edge, key, value)?;
         self.close(edge)
     }
 
+    /// Opens a bucket for [`Self::push`]. [`Self::close`] ends that.
     pub fn edge(&self, bucket: &str) -> io::Result<Edge> {
         let level = |(height, mut node): (usize, Node)| {
             if height > 0 {
@@ -64,7 +65,7 @@ impl Edit<'_> {
         Ok(Edge { bucket: bucket.into(), levels: levels.collect() })
     }
 
-    /// `key` must sort after every key in the bucket.
+    /// Adds a record to `edge`. Its `key` must sort after every key in the bucket.
     pub fn push(&mut self, edge: &mut Edge, key: Vec<u8>, value: Vec<u8>) -> io::Result<()> {
         if edge.levels[0].node.last().is_some_and(|(last, _)| *last >= key) {
             let bucket = String::from_utf8_lossy(&edge.bucket);

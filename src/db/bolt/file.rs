@@ -14,11 +14,11 @@ use super::format::{
 };
 use super::{Error, Fault};
 
-/// For one path through a tree, and for all of a bucket that is read whole.
+/// The most memory for one path through a tree, and for a bucket that is read whole.
 const MAX_BYTES_HELD: u64 = 64 << 20;
 /// A node up to this size is read in one piece, with its values.
 const MAX_NODE_HELD: u64 = 1 << 20;
-/// For the one value that is being looked at. A plain restore looks at none.
+/// The largest value that is read. A plain restore reads none.
 const MAX_VALUE_HELD: u32 = 512 << 20;
 
 pub type Records = BTreeMap<Vec<u8>, Vec<u8>>;
@@ -83,7 +83,7 @@ impl<'a> BoltFile<'a> {
         Ok(bolt)
     }
 
-    /// A missing bucket is an empty one.
+    /// All records of a small bucket. A missing bucket counts as empty.
     pub fn records(&self, bucket: &str) -> io::Result<Records> {
         let (mut records, mut held) = (Records::new(), 0);
         for (key, item) in self.leaves(self.root_of(bucket)?)? {
@@ -272,7 +272,7 @@ fn read(file: &File, offset: u64, length: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// As bbolt does, this makes do with one meta page if a crash tore the other.
+/// The newer meta page. As for bbolt, one is enough if a crash tore the other.
 fn newest_meta(file: &File) -> io::Result<Meta> {
     let meta_at =
         |offset, page| io::Result::Ok(Meta::parse(&read(file, offset, META_SIZE as u64)?, page)?);

@@ -11,7 +11,7 @@ pub const HEADER_SIZE: usize = 16;
 pub const ELEMENT_SIZE: usize = 16;
 pub const META_SIZE: usize = HEADER_SIZE + 64;
 pub const BUCKET_HEADER_SIZE: usize = 16;
-/// Real trees are under ten levels deep. This bounds the stack.
+/// The deepest tree that is read, which bounds the stack. Real ones have under ten levels.
 pub const MAX_DEPTH: usize = 64;
 const MAX_KEY_SIZE: u32 = 32_768;
 /// 1 TiB at the usual page size; etcd suggests at most 8 GiB.
@@ -74,7 +74,7 @@ impl Header {
 pub struct Meta {
     pub page_size: u32,
     pub root: u64,
-    /// etcd on Linux stores none: every page that the tree does not reach is free.
+    /// The freelist's page. etcd on Linux has none: every page that the tree does not reach is free.
     pub freelist: Option<u64>,
     pub pages: PageId,
     pub txid: u64,
@@ -128,7 +128,7 @@ impl Meta {
         bytes
     }
 
-    /// Of the database. Its file may be longer.
+    /// The size of the database in bytes. Its file may be longer.
     pub fn size(&self) -> u64 {
         self.offset_of(self.pages)
     }
@@ -153,7 +153,7 @@ pub enum Payload {
 /// One entry of a node. Its value, if any, directly follows its key.
 #[derive(Debug, Clone, Copy)]
 pub struct Element {
-    /// From the start of the node.
+    /// Where its key lies, from the start of the node.
     pub offset: u64,
     pub key_size: u32,
     pub payload: Payload,

@@ -67,7 +67,7 @@ impl<T: Tally> Summaries<T> {
         self.arena.extend_from_slice(prefix);
     }
 
-    /// Long nodes are inserted late. Call this once, before [`Self::get`].
+    /// Sorts by page, since long nodes are inserted late. Call this once, before [`Self::get`].
     pub fn sort(&mut self) {
         self.nodes.sort_unstable_by_key(|node| node.page);
     }

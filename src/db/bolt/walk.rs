@@ -11,7 +11,7 @@ use super::{Error, Fault, Tally};
 #[derive(Debug, Default)]
 pub struct Bucket<T> {
     pub records: u64,
-    /// Cut to its first 64 bytes, and empty if the bucket is.
+    /// The first 64 bytes of the last key, or nothing if the bucket is empty.
     pub last_key: Vec<u8>,
     pub tally: T,
 }
@@ -28,6 +28,7 @@ impl Freelist {
     }
 }
 
+/// Checks the tree and the freelist, and returns the top-level buckets by name.
 pub fn check<T: Tally>(
     meta: &Meta,
     summaries: &Summaries<T>,

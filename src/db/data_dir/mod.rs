@@ -23,7 +23,7 @@ use crate::sys::durable::{IoContext, Lock, if_present};
 #[derive(Debug, Clone)]
 pub struct DataDir {
     path: PathBuf,
-    /// Only if it is not the usual `member/wal`.
+    /// The WAL directory, unless it is the usual `member/wal`.
     wal: Option<PathBuf>,
     /// Whether the operator said where the WAL is, even if that is the usual place.
     wal_is_named: bool,
@@ -120,7 +120,7 @@ impl DataDir {
         })
     }
 
-    /// A member without a WAL here has one elsewhere, which etcd would replay over the new data.
+    /// Fails if the member's WAL is in an unknown place: etcd would replay it over the new data.
     pub fn check_wal_is_known(&self) -> anyhow::Result<()> {
         ensure!(
             self.wal_is_named || self.revision().is_none() || !self.wal_files()?.is_empty(),
@@ -131,7 +131,7 @@ impl DataDir {
         Ok(())
     }
 
-    /// For a member that is to be left as it is.
+    /// Fails if the member, which is to be left as it is, has lost its database.
     pub fn check_it_has_a_database(&self) -> anyhow::Result<()> {
         let is_empty = self.database().metadata().is_ok_and(|database| database.len() == 0);
         ensure!(
@@ -142,7 +142,7 @@ impl DataDir {
         Ok(())
     }
 
-    /// How far the member had come, if its database can still be read.
+    /// The member's revision, if its database can still be read.
     pub fn revision(&self) -> Option<u64> {
         File::open(self.database()).and_then(|file| db::revision_of(&file)).ok()
     }
@@ -165,8 +165,8 @@ impl DataDir {
         self.wal.as_deref().map_or(Ok(()), check_wal_dir)
     }
 
-    /// etcd holds `flock` on its database, except for a moment in a defragmentation, and a record
-    /// lock on its current WAL file.
+    /// True if an etcd runs here. It holds `flock` on its database, except for a moment in a
+    /// defragmentation, and a record lock on its current WAL file.
     fn is_in_use(&self) -> io::Result<bool> {
         if Lock::is_held(&self.database())? {
             return Ok(true);
@@ -183,7 +183,7 @@ impl DataDir {
     }
 }
 
-/// The whole folder is moved aside, so it must be nothing but a WAL.
+/// Fails unless the folder holds only a WAL, because all of it is moved aside.
 fn check_wal_dir(wal: &Path) -> anyhow::Result<()> {
     let is_etcds = |file: &PathBuf| {
         file.extension()
@@ -199,7 +199,7 @@ fn check_wal_dir(wal: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Absolute, and through links, so that what is renamed is the real folder.
+/// Makes `path` absolute and follows its links, so that what is renamed is the real folder.
 fn resolve(path: &Path) -> io::Result<PathBuf> {
     let absolute = std::path::absolute(path).cannot("find", path)?;
     for ancestor in absolute.ancestors() {
@@ -211,7 +211,7 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     Ok(absolute)
 }
 
-/// Nothing, if there is no such folder.
+/// The paths in `folder`, or none if there is no such folder.
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let paths = fs::read_dir(folder).and_then(|all| all.map(|entry| Ok(entry?.path())).collect());
     match paths {

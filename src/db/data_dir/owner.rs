@@ -18,7 +18,7 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// Whoever etcd ran as owns its files. Failing those, the nearest folder tells.
+    /// The owner of the old database, whom etcd ran as, or else of the nearest folder above it.
     pub(super) fn of(target: &DataDir) -> io::Result<Self> {
         let us = Self {
             uid: rustix::process::geteuid().as_raw(),

@@ -13,7 +13,7 @@ use crate::sys::durable::{self, IoContext, Lock, if_present};
 
 const STAGING: &str = ".etcd-snapshotd-restore";
 
-/// Dropping it leaves the target as it was.
+/// A new member that is being built. Dropping it leaves the target as it was.
 pub struct StagingDir {
     target: DataDir,
     pub owner: Owner,
@@ -53,7 +53,7 @@ impl StagingDir {
         missing.iter().try_for_each(|folder| self.owner.chown(folder))
     }
 
-    /// Old data never gets these names, so whatever has them is safe to remove.
+    /// Removes the staging folders. Old data never gets their names, so that is safe.
     fn clear(&self) -> io::Result<()> {
         for path in [&self.wal, &self.member, &swap::with_suffix(&self.member, swap::PARKED)] {
             match path.symlink_metadata() {
@@ -67,10 +67,12 @@ impl StagingDir {
         swap::remove_stray_blockers(&self.target.path)
     }
 
+    /// Creates a file in the new member's `snap` folder.
     pub fn snap_file(&self, name: &str) -> io::Result<File> {
         create(&self.member.join("snap").join(name))
     }
 
+    /// Creates a file in the new member's WAL folder.
     pub fn wal_file(&self, name: &str) -> io::Result<File> {
         create(&self.wal.join(name))
     }

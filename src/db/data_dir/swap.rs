@@ -15,8 +15,9 @@ use rustix::io::Errno;
 use super::{DataDir, Kept, Owner, Replace, entries};
 use crate::sys::durable::{self, IoContext};
 
-/// Only what is new is ever parked, so old data is always under a name that says what it is.
+/// The suffix of new data during a swap without atomic exchange. Old data never gets it.
 pub(super) const PARKED: &str = ".parked";
+/// The text of the blocker, which is the plain file that stands in for `member`.
 const BLOCKER: &str = "etcd-snapshotd was interrupted while it restored this member.\n\
     Run the restore again. Old data is kept in folders whose names end in:\n";
 
@@ -86,7 +87,7 @@ fn kept(target: &DataDir, suffix: &str) -> Vec<Kept> {
     moves.filter(|kept| kept.to.exists()).collect()
 }
 
-/// The name ending that an interrupted swap was using, if `path` is its blocker.
+/// The suffix that an interrupted swap was using, if `path` is its blocker.
 pub(super) fn interrupted_suffix(path: &Path) -> io::Result<Option<String>> {
     if !path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() < 1024) {
         return Ok(None);
@@ -96,7 +97,7 @@ pub(super) fn interrupted_suffix(path: &Path) -> io::Result<Option<String>> {
     Ok(suffix.map(str::trim).filter(|suffix| !suffix.contains('/')).map(str::to_owned))
 }
 
-/// Those that a kill caught before they were put in place.
+/// Removes the blockers that a killed restore wrote but did not put in place.
 pub(super) fn remove_stray_blockers(data_dir: &Path) -> io::Result<()> {
     durable::sweep(data_dir)?;
     for path in entries(data_dir)? {
@@ -107,7 +108,7 @@ pub(super) fn remove_stray_blockers(data_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// An ending that no kept folder has, so that none is ever overwritten.
+/// A suffix that no kept folder has, so that none is ever overwritten.
 fn unused_suffix(target: &DataDir, reason: &str) -> String {
     let base = format!(".{reason}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
     let (mut suffix, mut number) = (base.clone(), 1);

@@ -16,7 +16,7 @@ const QUOTES: [char; 2] = ['"', '\''];
 pub struct Flags(BTreeMap<String, String>);
 
 impl Flags {
-    /// A static pod's manifest.
+    /// Reads a static pod's manifest.
     pub fn from_pod(text: &str) -> Result<Self, String> {
         let pod = yaml::parse(text)?;
         let containers = pod["spec"]["containers"].as_vec().map_or(&[][..], Vec::as_slice);
@@ -39,7 +39,7 @@ impl Flags {
         Self(flags)
     }
 
-    /// What etcd's `--config-file` names.
+    /// Reads the file that etcd's `--config-file` names.
     pub fn from_yaml(text: &str) -> Result<Self, String> {
         let config = yaml::parse(text)?;
         let tables =
@@ -54,7 +54,7 @@ impl Flags {
         Ok(Self(tables.flatten().filter_map(entry).collect()))
     }
 
-    /// Distributions give both kinds of file the same names.
+    /// Reads an environment file or a YAML file. Distributions give both kinds the same names.
     pub fn from_environment_or_yaml(text: &str) -> Result<Self, String> {
         let variable = |line: &str| {
             let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
@@ -98,8 +98,8 @@ impl Flags {
         ["name", "data-dir", "listen-client-urls"].iter().any(|flag| self.get(flag).is_some())
     }
 
-    /// Loopback if it listens there by name. Otherwise the advertised address, which is the one
-    /// that its certificate is sure to hold.
+    /// The address to connect to: loopback if etcd listens there by name. Otherwise a specific
+    /// address that it listens on or advertises, which its certificate should hold.
     pub fn endpoint(&self) -> Option<Endpoint> {
         let is_loopback =
             |url: &&str| ["//127.", "//localhost", "//[::1]"].iter().any(|host| url.contains(host));

@@ -20,7 +20,7 @@ const ENVIRONMENT_FILES: [&str; 4] =
     [DEBIAN_DEFAULTS, "/etc/etcd/etcd.conf", "/etc/etcd/etcd.env", "/etc/etcd.env"];
 const SERVICE_FOLDER: &str = "/etc/etcd";
 
-/// Never fails: the last resort is plain loopback, and what could not be read is noted.
+/// Finds the local etcd's settings, or falls back to plain loopback. Unreadable files are noted.
 pub fn discover() -> LocalEtcd {
     let mut search = Search::default();
     // What is in use comes before what may be left over, and that before what says nothing.
@@ -50,7 +50,7 @@ impl Search {
         flags.map_err(|problem| self.unreadable.push(format!("{}: {problem}", path.display()))).ok()
     }
 
-    /// With a file of its own, etcd ignores its flags and its environment.
+    /// The settings in `path`, or in the `--config-file` that it names: then etcd ignores the rest.
     fn settings(
         &mut self,
         path: &Path,
@@ -104,14 +104,14 @@ impl Search {
     }
 }
 
-/// With what Debian's unit sets.
+/// Adds the defaults that Debian's unit sets.
 fn debian(mut flags: Flags) -> LocalEtcd {
     flags.or_insert("name", &rustix::system::uname().nodename().to_string_lossy());
     flags.or_insert("data-dir", "/var/lib/etcd/default");
     flags.into_local_etcd(DEBIAN_DEFAULTS)
 }
 
-/// The manifest may have been moved anywhere for a repair.
+/// Goes by kubeadm's certificates alone, since a repair may have moved the manifest anywhere.
 fn bare_kubeadm_pki() -> Option<LocalEtcd> {
     let pki = Path::new(KUBEADM_PKI);
     Some(LocalEtcd {

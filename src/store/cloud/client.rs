@@ -9,7 +9,7 @@ use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 use super::signed::Signed;
 use super::{Options, Provider, parse_endpoint};
 
-/// For a hiccup. An outage is the daemon's to wait out, without holding up other work.
+/// Retries for a brief failure. The daemon waits out an outage, without holding up other work.
 const RETRIES: usize = 3;
 
 pub trait Objects: ObjectStore + MultipartStore {}
@@ -42,8 +42,8 @@ pub fn retry(options: &Options) -> RetryConfig {
     }
 }
 
-/// Only credentials come from the environment. Where a store is must not depend on whose shell a
-/// command runs in.
+/// An environment variable, unless it is empty. Use it only for credentials: where a store is must
+/// not depend on whose shell a command runs in.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -52,7 +52,7 @@ pub fn is_true(name: &str) -> bool {
     variable(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
-/// Checked here, because `object_store` panics on an address that is not one.
+/// An environment variable that must be a URL. `object_store` panics on an invalid one.
 pub fn address_variable(name: &str) -> anyhow::Result<Option<String>> {
     let Some(text) = variable(name) else { return Ok(None) };
     let is_valid = text.parse::<http::Uri>().is_ok_and(|uri| uri.host().is_some());
@@ -60,7 +60,7 @@ pub fn address_variable(name: &str) -> anyhow::Result<Option<String>> {
     Ok(Some(text))
 }
 
-/// The same for an address that paths are added to.
+/// An environment variable that must be a server's base URL, without its final slash.
 pub fn server_variable(name: &str) -> anyhow::Result<Option<String>> {
     let parse = |text: String| match parse_endpoint(&text) {
         Ok(url) => Ok(url.as_str().trim_end_matches('/').to_owned()),

@@ -11,7 +11,7 @@ use crate::sys::{net, text};
 
 /// `object_store` keeps the status private, except in its message.
 const STATUS_PREFIX: &str = "Server returned non-2xx status code: ";
-/// With these, a 404 says nothing about the one file that was asked for.
+/// The codes for a missing bucket. With these, a 404 says nothing about the file.
 const NO_BUCKET: [&str; 2] = ["NoSuchBucket", "ContainerNotFound"];
 
 /// The settings to look at, for each way in which a request can fail.
@@ -60,7 +60,7 @@ impl Advice {
         Fault { kind: transport_kind(error), detail: text::one_line(&detail) }
     }
 
-    /// `answer` starts with the status.
+    /// The fault for an HTTP error. `answer` starts with the status.
     pub fn refusal(self, answer: &str) -> Fault {
         let (kind, advice) = match answer.get(..3).unwrap_or_default() {
             _ if hold::is_refusal(answer) => {
@@ -80,7 +80,7 @@ impl Advice {
         Fault { kind, detail: text::one_line(&format!("HTTP {answer} ({advice})")) }
     }
 
-    /// Never `NotFound` or `Denied`, whatever the token service said: the store was not asked.
+    /// The fault for a failed login. It is never `NotFound` or `Denied`: the store was not asked.
     pub fn without_credentials(self, error: &(dyn Error + 'static)) -> Fault {
         let cause = net::root_cause(error).replace(STATUS_PREFIX, "HTTP ");
         let cause = cause.trim_end_matches([':', ' ', '.']);

@@ -31,7 +31,7 @@ pub enum Hold {
 }
 
 impl Hold {
-    /// From the headers of an answer about one object.
+    /// The hold, if any, in the headers of an answer about one object.
     pub fn of(headers: &HeaderMap, now: Timestamp) -> Option<Self> {
         let header = |name: &str| headers.get(name)?.to_str().ok();
         let is_on = |(name, on): &(&str, &str)| {

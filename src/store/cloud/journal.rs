@@ -23,7 +23,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// The server chose the ID, so it is not fit to be a file name.
+    /// The note's file, named by a digest: the server chose the ID, so it is unsafe as a name.
     fn path(&self, upload: &Upload) -> PathBuf {
         self.folder.join(hex::encode(sha2::Sha256::digest(&upload.id)))
     }

@@ -8,7 +8,7 @@ use url::Url;
 
 use crate::sys::net;
 
-/// A bare `host[:port]` means https.
+/// Parses a store's `endpoint`. A bare `host[:port]` means https.
 pub fn parse_endpoint(text: &str) -> Result<Url, String> {
     let text = text.trim();
     let scheme = if text.contains("://") { "" } else { "https://" };

@@ -11,21 +11,21 @@ use crate::sys::Secret;
 #[derive(Debug, Clone)]
 pub struct Options {
     pub provider: Provider,
-    /// Azure calls it a container.
+    /// The bucket, which Azure calls a container.
     pub bucket: Bucket,
     pub folder: Prefix,
-    /// The provider's own, if absent.
+    /// The server, unless it is the provider's own.
     pub endpoint: Option<Url>,
     pub ca_file: Option<PathBuf>,
     pub skip_tls_verify: bool,
-    /// Without progress.
+    /// How long a request may make no progress.
     pub timeout: Duration,
 }
 
 #[derive(Debug, Clone)]
 pub enum Provider {
     S3(s3::Settings),
-    /// Alibaba's, through its S3 interface.
+    /// Alibaba OSS, through its S3 interface.
     Oss(s3::Settings),
     Azure(azure::Settings),
     Gcs(gcs::Settings),
@@ -42,7 +42,7 @@ impl Options {
         format!("{server}/{}/{}", self.bucket, self.folder.join(""))
     }
 
-    /// As the provider's own tools write it.
+    /// The URL of `key`, as the provider's own tools write it.
     pub fn location(&self, key: &str) -> String {
         match self.provider {
             Provider::Azure(_) => self.place() + key,

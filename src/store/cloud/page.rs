@@ -23,8 +23,8 @@ pub fn summarise(headers: &HeaderMap, page: &str, secrets: &[String]) -> String 
     summary.chars().take(MAX_SUMMARY_CHARS).collect()
 }
 
-/// `object_store` takes any page without entries for an empty listing, and any without a token for
-/// the last one. Either would pass for a whole listing.
+/// Refuses a page that is not a whole listing. `object_store` takes any page without entries for an
+/// empty listing, and any without a token for the last one.
 pub fn check_listing(page: &str) -> Result<(), &'static str> {
     if !page.contains("<ListBucket") && !page.contains("<EnumerationResults") {
         return Err("the answer is not a listing (check endpoint, and look for a proxy)");

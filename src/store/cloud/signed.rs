@@ -121,7 +121,7 @@ pub fn has_parameter(request: &HttpRequest, name: &str) -> bool {
     pairs.any(|pair| pair.split('=').next() == Some(name))
 }
 
-/// Also a check for what goes to `object_store`'s signers, which panic on such a value.
+/// A header's value. It also checks keys for `object_store`'s signers, which panic on a bad one.
 pub fn header(value: &str) -> Result<HeaderValue, Fault> {
     HeaderValue::from_str(value)
         .map_err(|_| Fault::other("a key holds a line break or another control character"))

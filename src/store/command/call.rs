@@ -17,7 +17,7 @@ use crate::sys::program::{Failure, Program, Running};
 use crate::sys::text;
 
 const CHUNK_SIZE: usize = 64 << 10;
-/// Shorter values are settings such as "true", and hiding them would garble a message.
+/// The shortest value that is hidden. Hiding a setting such as "true" would garble a message.
 const MIN_SECRET_LENGTH: usize = 6;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,7 +73,7 @@ impl Call {
         Ok(())
     }
 
-    /// `None` once the program has ended well.
+    /// The next bytes of its output, or `None` once the program has succeeded.
     pub async fn read(&mut self) -> Result<Option<Bytes>, Fault> {
         let Some(stdout) = &mut self.stdout else { return Ok(None) };
         let mut chunk = BytesMut::with_capacity(CHUNK_SIZE);

@@ -20,15 +20,15 @@ pub use self::options::{KEY, Options, SIZE};
 use super::backend::{Backend, Chunks, Fault, FaultKind, Object};
 use crate::model::StoreName;
 
-/// Room for some hundred thousand files. It ends a program that prints for ever.
+/// The longest listing: some hundred thousand files. It stops a program that prints for ever.
 const MAX_LISTING: usize = 32 << 20;
-/// Enough for a manifest, which is written before each snapshot, and so tests `get` at each run.
+/// Hidden files up to this size are read back. That covers a manifest, so each run tests `get`.
 const MAX_READ_BACK: u64 = 128 << 10;
 
 pub struct Command {
     options: Options,
     name: StoreName,
-    /// Each delete ends with a listing, and `find` fails if a file vanishes under it.
+    /// Allows one delete at a time: each ends with a listing, and `find` fails if a file vanishes.
     deleting: Mutex<()>,
 }
 
@@ -92,7 +92,7 @@ impl Command {
         if expected.is_empty() { Ok(()) } else { Err(differs()) }
     }
 
-    /// A program may have failed only because the file is not there.
+    /// `NotFound` if the listing lacks `key`, which may be why a program failed; else `fault`.
     async fn unless_not_found(&self, key: &str, fault: Fault) -> Fault {
         if fault.kind == FaultKind::Stalled {
             return fault;

@@ -23,19 +23,19 @@ pub struct Options {
     pub env: BTreeMap<String, Secret>,
     /// The daemon's own variables that the programs get too.
     pub pass_env: Vec<String>,
-    /// Without progress.
+    /// How long a program may make no progress.
     pub timeout: Duration,
 }
 
 impl Options {
-    /// A digest, since it is kept in the index, and an argument may be a secret.
+    /// Identifies the store by a digest of `list`: it goes in the index, and may hold a secret.
     pub fn place(&self) -> String {
         let words = [self.list.name(), &self.list.arguments().join("\0")].join("\0");
         format!("command:{}", hex::encode(Sha256::digest(words)))
     }
 }
 
-/// The key goes in last, so that nothing in it is taken for a placeholder.
+/// Fills in the placeholders. The key goes last, so that nothing in it is taken for one.
 pub fn fill(program: &Program, key: &str, size: Option<u64>) -> Program {
     program.map_arguments(|argument| match size {
         Some(size) => argument.replace(SIZE, &size.to_string()).replace(KEY, key),

@@ -25,19 +25,19 @@ use crate::sys::durable::{self, IoContext};
 use crate::sys::space::Reserve;
 
 const CHUNK_SIZE: usize = 256 << 10;
-/// A sweep follows an interrupted upload, when a stop or another run is waiting.
+/// The limit for clearing partial files. It is short, since a stop or another run is waiting.
 const SWEEP_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// Never created, so that a share that is not mounted is noticed.
+    /// The mount point. It is never created, so that a share that is not mounted is noticed.
     pub path: PathBuf,
-    /// Below `path`, and created as needed.
+    /// The folder below `path`, which is created as needed.
     pub folder: Prefix,
     pub min_free_space: Reserve,
-    /// A link or a bind mount could make the two one folder, and one copy count as two.
+    /// The local store, which this one must not be: through a link, one copy would count as two.
     pub snapshot_dir: PathBuf,
-    /// For each call to the filesystem.
+    /// The limit for each call to the filesystem.
     pub timeout: Duration,
 }
 

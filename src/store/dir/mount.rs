@@ -15,7 +15,7 @@ use crate::sys::text;
 /// A thread that hangs on a dead mount cannot be ended. Without this limit, run after run would
 /// add one, until none was left for the local disk.
 const MAX_THREADS: usize = 8;
-/// By path. It outlives each store, as the threads do.
+/// The thread limit of each path. It outlives each store, as the threads do.
 static THREADS: Mutex<BTreeMap<PathBuf, Arc<Semaphore>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl Mount {
     }
 }
 
-/// Never `NotFound`, which would be taken to speak of one file.
+/// Fails unless `path` is a folder, but never as `NotFound`, which would mean one missing file.
 fn require(path: &Path) -> Result<(), Fault> {
     let problem = match path.metadata() {
         Ok(metadata) if metadata.is_dir() => return Ok(()),

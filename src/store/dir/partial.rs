@@ -17,7 +17,7 @@ use crate::sys::space::Reserve;
 const PREFIX: &str = ".etcd-snapshotd-part-";
 /// Another node's file that has not grown for this long is dead, however the clocks differ.
 const ABANDONED: Duration = Duration::from_hours(24);
-/// Left alone, the kernel takes gigabytes at once, and a slow share then looks hung while it syncs.
+/// The bytes between syncs. The kernel would buffer gigabytes, and a slow share then look hung.
 const MAX_UNSYNCED: usize = 8 << 20;
 /// Where file servers show their own snapshots of the share.
 const FOREIGN: [&str; 4] = [".snapshot", ".snapshots", ".snap", ".zfs"];
@@ -36,7 +36,7 @@ impl Owner {
     }
 }
 
-/// Dropping it removes it.
+/// An upload under its temporary name. Dropping it removes the file.
 pub struct Partial {
     temp: NamedTempFile,
     target: PathBuf,

@@ -2,7 +2,7 @@
 
 use url::Url;
 
-/// Errors do not repeat the text, which could hold a password.
+/// Parses a server's URL. Errors do not repeat the text, which could hold a password.
 pub fn parse_server_url(text: &str) -> Result<Url, String> {
     if text.contains('@') {
         return Err(

@@ -10,7 +10,7 @@ pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
     explain_tls(error.to_string())
 }
 
-/// Go's TLS accepts some certificates that rustls refuses, so "but etcdctl works" needs an answer.
+/// Adds advice to a TLS error. rustls refuses some certificates that etcdctl accepts.
 fn explain_tls(message: String) -> String {
     let advice = [
         (

@@ -30,7 +30,7 @@ impl<B> Client<B>
 where
     B: Body<Data: Send, Error: Into<tower::BoxError>> + Send + Unpin + 'static,
 {
-    /// Blocks, to read the CAs.
+    /// A client that gives up after `timeout` without progress. It blocks, to read the CAs.
     pub fn new(trust: Trust<'_>, timeout: Duration) -> anyhow::Result<Self> {
         let dialer = Dialer::new(timeout);
         let connector = HttpsConnectorBuilder::new()

@@ -21,11 +21,11 @@ use tower::{BoxError, Service, ServiceExt};
 use crate::sys::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A cloud's metadata service answers at once or is not there.
+/// The limit for a cloud's metadata service, which answers at once or is not there.
 const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Google's and Alibaba's. The others have link-local addresses.
+/// Google's and Alibaba's metadata services. The others have link-local addresses.
 const METADATA_HOSTS: [&str; 2] = ["metadata.google.internal", "100.100.100.200"];
-/// Left alone, the kernel takes megabytes at once, and a slow link then looks silent while it drains.
+/// The bytes that the kernel may queue. With megabytes, a slow link looks silent while it drains.
 const MAX_UNSENT: u32 = 64 << 10;
 
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Dialer {
         Self { timeout, proxies: Arc::new(Matcher::from_env()) }
     }
 
-    /// A plain request carries the proxy's login itself; a tunnel does so when it is opened.
+    /// The proxy's login, if the request must carry it. For TLS, the tunnel sends it instead.
     pub fn plain_proxy_login(&self, target: &Uri) -> Option<HeaderValue> {
         self.proxy_for(target).filter(|_| !is_tls(target))?.basic_auth().cloned()
     }
@@ -84,7 +84,7 @@ fn is_tls(target: &Uri) -> bool {
     target.scheme_str() == Some("https")
 }
 
-/// Only the machine itself can reach these, and their answers are not for a proxy's eyes.
+/// True for a metadata service, which only this machine reaches, and whose answers are secret.
 fn is_metadata_service(target: &Uri) -> bool {
     target.host().is_some_and(|host| {
         METADATA_HOSTS.contains(&host) || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_link_local())
@@ -113,7 +113,7 @@ impl Service<Uri> for Dialer {
 pub struct Socket {
     stream: TokioIo<TcpStream>,
     timeout: Duration,
-    /// Pushed back by progress in either direction.
+    /// When the connection counts as stalled. Progress in either direction moves it.
     deadline: Pin<Box<Sleep>>,
     via_plain_proxy: bool,
 }

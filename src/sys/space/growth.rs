@@ -23,7 +23,7 @@ impl<'a> Growth<'a> {
         Ok(Self { file, folder, reserve, unsynced: 0 })
     }
 
-    /// Before about this many bytes are written.
+    /// Announces a write of about `bytes`. At each step it syncs, and checks the reserve.
     pub fn add(&mut self, bytes: usize) -> io::Result<()> {
         self.unsynced += bytes;
         if self.unsynced < STEP {

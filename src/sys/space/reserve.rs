@@ -15,7 +15,7 @@ pub enum Reserve {
     Percent(u8),
 }
 
-/// In bytes.
+/// The free and total space of a filesystem, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Disk {
     pub free: u64,
@@ -33,6 +33,7 @@ impl Disk {
 }
 
 impl Reserve {
+    /// The reserve in bytes on `disk`.
     pub fn on(self, disk: Disk) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes,

@@ -37,7 +37,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    /// `file` is empty, and lies in `folder`. Its last sync is the caller's.
+    /// Writes to `file`, which is empty and lies in `folder`. The caller does the last sync.
     pub fn new(file: &File, folder: &Path, reserve: Reserve, cache: Cache) -> io::Result<Self> {
         let (file, folder) = (file.try_clone().cannot("write in", folder)?, folder.to_owned());
         Ok(Self { file, folder, reserve, cache, written: 0, written_back: 0, synced: 0 })

@@ -36,7 +36,7 @@ pub fn with_login(mut builder: Builder, login: &Login) -> anyhow::Result<Builder
     }
 }
 
-/// With none of these, `object_store` asks for the machine's managed identity.
+/// Adds the credentials in the environment. Without any, the machine's managed identity is used.
 fn with_environment(mut builder: Builder) -> anyhow::Result<Builder> {
     if let Some(key) = variable("AZURE_STORAGE_KEY").or(variable("AZURE_STORAGE_ACCOUNT_KEY")) {
         return with_key(builder, &key);

@@ -36,7 +36,7 @@ pub enum Login {
         client_id: Word,
         client_secret: Secret,
     },
-    /// One of the machine's several.
+    /// One of the machine's managed identities, for when it has several.
     ManagedIdentity {
         client_id: Word,
     },
@@ -83,7 +83,7 @@ impl Settings {
         Ok(Client { objects: Box::new(objects.build()?), signed })
     }
 
-    /// `object_store` deletes only in batches, whose answers lose the reason for a refusal.
+    /// Deletes one blob. `object_store` only sends batches, whose answers lose the reason to refuse.
     pub(super) async fn delete(
         &self,
         options: &Options,

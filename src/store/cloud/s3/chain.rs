@@ -11,7 +11,7 @@ use crate::store::cloud::client::{self, address_variable, is_true, server_variab
 use crate::store::cloud::http::Http;
 use crate::store::cloud::{Options, Region};
 
-/// Profiles may name each other in a circle.
+/// The longest chain of roles, since profiles may name each other in a loop.
 const MAX_ROLES: usize = 5;
 
 pub fn credentials(
@@ -145,7 +145,7 @@ impl Chain<'_> {
         self.by_object_store(endpoint.map(|endpoint| (Key::MetadataEndpoint, endpoint)))
     }
 
-    /// Its providers can only be had out of a whole client.
+    /// One of `object_store`'s credential providers, which only a whole client gives out.
     fn by_object_store(&self, keys: impl IntoIterator<Item = (Key, String)>) -> Found {
         let builder = AmazonS3Builder::new()
             .with_bucket_name(self.options.bucket.to_string())

@@ -24,7 +24,7 @@ pub struct Role {
     pub external_id: Option<String>,
     pub region: String,
     pub sts: String,
-    /// Whose right it is to assume the role.
+    /// The credentials that may assume the role.
     pub source: AwsCredentialProvider,
 }
 
@@ -57,7 +57,7 @@ impl Role {
     }
 }
 
-/// AWS's tools split the line as a shell would, and run no shell either.
+/// Parses `credential_process` as AWS's tools do: split as by a shell, but run without one.
 pub fn program(line: &str) -> anyhow::Result<Program> {
     let words = shlex::split(line).context("credential_process has an unclosed quote")?;
     Program::new(words, Path::new("/")).map_err(|problem| anyhow!("credential_process {problem}"))

@@ -12,7 +12,7 @@ pub struct Settings {
     pub login: Login,
     pub addressing: Addressing,
     pub storage_class: Option<Word>,
-    /// The bucket's default, if absent.
+    /// Server-side encryption, unless it is the bucket's default.
     pub encryption: Option<Encryption>,
     pub checksum: Checksum,
 }
@@ -20,9 +20,9 @@ pub struct Settings {
 #[derive(Debug, Clone)]
 pub enum Login {
     Keys(Keys),
-    /// In `~/.aws`.
+    /// A profile in `~/.aws`.
     Profile(String),
-    /// The provider's usual one.
+    /// The provider's default search for credentials.
     Chain,
 }
 
@@ -109,14 +109,14 @@ impl Settings {
 }
 
 impl Region {
-    /// Alibaba writes a region both with and without `oss-`.
+    /// The OSS server of this region, which Alibaba writes both with and without `oss-`.
     pub fn oss_endpoint(&self) -> String {
         format!("https://oss-{}.aliyuncs.com", self.0.trim_start_matches("oss-"))
     }
 }
 
 impl Word {
-    /// Whether an object of this storage class must be thawed before it can be read.
+    /// Whether an object of this storage class must be retrieved from an archive to be read.
     pub fn is_archive_class(&self) -> bool {
         matches!(self.0.as_str(), "GLACIER" | "DEEP_ARCHIVE")
     }

@@ -24,7 +24,7 @@ use crate::store::cloud::http::Http;
 /// Keys are renewed this long before they run out, since the clocks may differ.
 const MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
-/// As Alibaba's services and AWS's `credential_process` write them.
+/// Temporary keys, as Alibaba's services and AWS's `credential_process` write them.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Grant {
@@ -62,6 +62,7 @@ pub fn configured(keys: &Keys) -> anyhow::Result<AwsCredentialProvider> {
     ))
 }
 
+/// Credentials that call `fetch` for new keys shortly before the old ones expire.
 pub fn renewed<F>(fetch: impl Fn() -> F + Send + Sync + 'static) -> AwsCredentialProvider
 where
     F: Future<Output = anyhow::Result<Grant>> + Send + 'static,
@@ -114,7 +115,7 @@ pub async fn ask(http: &Http, request: HttpRequest) -> anyhow::Result<Bytes> {
     Ok(response.into_body().bytes().await?)
 }
 
-/// The parser's own message may quote the text.
+/// Parses keys from JSON. The parser's own error is dropped, since it may quote them.
 pub fn parse<T: serde::de::DeserializeOwned>(json: &[u8], source: &str) -> anyhow::Result<T> {
     serde_json::from_slice(json).ok().with_context(|| format!("{source} gave no keys"))
 }
