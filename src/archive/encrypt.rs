@@ -88,7 +88,7 @@ impl fmt::Debug for Recipients {
     }
 }
 
-/// A writer that encrypts if there are recipients. A file decrypts only after [`Encryptor::finish`].
+/// A writer that encrypts if there are recipients. Only [`Self::finish`] completes the file.
 pub enum Encryptor<W> {
     Encrypted(StreamWriter<W>),
     Plain(W),

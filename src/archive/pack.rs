@@ -78,7 +78,7 @@ impl Options {
     }
 }
 
-/// A compressing writer. Only [`Packer::finish`] ends an archive, so a dropped one never looks whole.
+/// A compressing writer. Only [`Self::finish`] ends an archive, so a dropped one never looks whole.
 pub enum Packer<W: Write> {
     Zip(ZipWriter<W>),
     Zstd(zstd::Encoder<'static, W>),

@@ -10,7 +10,7 @@ use zip::result::ZipError;
 
 use super::UnpackError;
 
-/// The bytes that listing may read. A snapshot's directory takes 200, and finding it a tenth of this.
+/// The bytes that listing may read. A snapshot's directory takes 200, and finding it up to 10%.
 const ALLOWANCE: u64 = 1 << 20;
 /// The bytes that a seek counts as, since each empties a large buffer.
 const SEEK_COST: u64 = 1 << 10;

@@ -21,7 +21,7 @@ const SAMPLE_INTERVAL: u64 = 1024;
 #[derive(Debug, Clone)]
 pub struct Contents {
     pub revision: u64,
-    /// The revision that a bump counts from: below `revision` if a compaction took a final tombstone.
+    /// Where a bump counts from. It is below `revision` if a compaction removed a final tombstone.
     pub last_written: u64,
     pub members: Vec<Member>,
     pub leases: u64,

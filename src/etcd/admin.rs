@@ -134,7 +134,7 @@ fn replies_of(asked: &[Asked], id: MemberId) -> Option<&Replies> {
     replies.find(|replies| replies.status.as_ref().is_ok_and(|status| id_of(status) == Some(id)))
 }
 
-/// Gets the member list, from a member in sync if possible: another may not know the latest changes.
+/// Gets the member list, from a member in sync if possible: others may lack the latest changes.
 async fn list_members(
     asked: &[Asked],
 ) -> anyhow::Result<(Endpoint, Client, Vec<etcd_client::Member>)> {
@@ -154,10 +154,8 @@ async fn list_members(
             Err(error) => causes.push(format!("{endpoint}: {error}")),
         }
     }
-    bail!(
-        "cannot list etcd's members: {}; name a running voter with --endpoints",
-        causes.join("; ")
-    )
+    let causes = causes.join("; ");
+    bail!("cannot list etcd's members: {causes}; name a running voter with --endpoints")
 }
 
 fn health(replies: &Replies) -> Health {

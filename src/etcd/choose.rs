@@ -57,9 +57,7 @@ pub enum PickError {
     NoMember(String),
     #[error("cannot use etcd: {0}")]
     Denied(String),
-    #[error(
-        "cannot use etcd: {0}; `save --allow-stale` saves its data anyway, which may be out of date"
-    )]
+    #[error("cannot use etcd: {0}; `save --allow-stale` saves its possibly old data")]
     NoQuorum(String),
     #[error(
         "min_available is {needed}, but the number of members in sync is {available} ({details})"
@@ -148,8 +146,8 @@ mod tests {
 
     #[test]
     fn a_learner_is_no_excuse_when_other_members_are_down() {
-        let answers =
-            answers(&[LEARNER, Condition::Failed(CallError::Other("refused".to_owned()))]);
+        let down = Condition::Failed(CallError::Other("refused".to_owned()));
+        let answers = answers(&[LEARNER, down]);
         assert!(matches!(choose(&answers, Freshness::Proven), Err(PickError::NoMember(_))));
     }
 

@@ -7,7 +7,7 @@ use super::connect::{CallError, call};
 use crate::model::Position;
 
 impl Member {
-    /// The member's revision by a linearizable read, with raft's index and term before and after it.
+    /// The member's revision by a linearizable read, and raft's index and term around it.
     pub async fn position(&self) -> Result<Position, CallError> {
         let status = async || call(self.client.maintenance_client().status()).await;
         let count = Some(GetOptions::new().with_count_only());

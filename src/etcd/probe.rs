@@ -59,22 +59,18 @@ impl Member {
         }
     }
 
-    /// Counts the keys, without Kubernetes events and our own, which come and go. `None` on failure.
+    /// Counts the keys, without Kubernetes events and our own, which come and go in bulk.
     pub async fn count_keys(&self) -> Option<u64> {
         let count = async |prefix: &str| {
             let options = GetOptions::new().with_prefix().with_count_only().with_serializable();
-            call(self.client.kv_client().get(prefix, Some(options)))
-                .await
-                .map(|range| range.count())
+            let range = call(self.client.kv_client().get(prefix, Some(options))).await;
+            let report =
+                |error| warn!("cannot count the keys, so their loss would go unnoticed: {error}");
+            range.map(|range| range.count()).map_err(report).ok()
         };
-        let lasting = async {
-            Ok::<_, CallError>(
-                count("").await? - count(KUBERNETES_EVENTS).await? - count(KEY_PREFIX).await?,
-            )
-        };
-        let report =
-            |error| warn!("cannot count the keys, so their loss would go unnoticed: {error}");
-        Some(lasting.await.map_err(report).ok()?.try_into().unwrap_or(0))
+        let lasting =
+            count("").await? - count(KUBERNETES_EVENTS).await? - count(KEY_PREFIX).await?;
+        Some(lasting.try_into().unwrap_or(0))
     }
 
     /// The names of the active alarms, without the other errors that a status lists.
@@ -143,9 +139,8 @@ async fn probe_all(endpoints: &[Endpoint], options: &Options) -> Vec<Result<Memb
 async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallError> {
     let Replies { client, status, read } = ask(endpoint, options).await?;
     let status = status?;
-    let header = status
-        .header()
-        .ok_or_else(|| CallError::Other("its status has no member ID".to_owned()))?;
+    let header =
+        status.header().ok_or_else(|| CallError::Other("its status has no IDs".to_owned()))?;
     Ok(Member {
         endpoint: endpoint.clone(),
         version: status.version().to_owned(),
@@ -170,9 +165,8 @@ pub(super) struct Replies {
 }
 
 pub(super) async fn ask(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
-    ask_status_and_read(endpoint, options)
-        .await
-        .map_err(|error| error.explain_hang_up(endpoint.security))
+    let replies = ask_status_and_read(endpoint, options).await;
+    replies.map_err(|error| error.explain_hang_up(endpoint.security))
 }
 
 async fn ask_status_and_read(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
@@ -198,11 +192,8 @@ pub(super) fn advertised(
     security: Security,
 ) -> impl Iterator<Item = Endpoint> {
     let parse = move |url: &String| Endpoint::parse(url, security, Path::new("/")).ok();
-    member
-        .client_urls()
-        .iter()
-        .filter_map(parse)
-        .filter(move |endpoint| endpoint.security >= security)
+    let endpoints = member.client_urls().iter().filter_map(parse);
+    endpoints.filter(move |endpoint| endpoint.security >= security)
 }
 
 fn answers(endpoints: &[Endpoint], members: &[Result<Member, CallError>]) -> Vec<Answer> {

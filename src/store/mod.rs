@@ -108,7 +108,7 @@ impl Store {
         self.attempt("write", key, self.backend.put(key, size, chunks)).await
     }
 
-    /// Deletes a file. One that is already gone counts as deleted, and a locked one fails as `Held`.
+    /// Deletes a file. One that is already gone counts as deleted; a locked one fails as `Held`.
     pub async fn delete(&self, key: &str) -> Result<(), Error> {
         let delete = async { not_found_is_none(self.backend.delete(key).await).map(drop) };
         self.attempt("delete", key, delete).await

@@ -75,7 +75,7 @@ fn the_effective_settings_show_everything_but_the_secrets() {
          [stores.s]\n{S3}access_key = 'hunter2'\nsecret_key = 'hunter2'\nsession_token = 'hunter2'\n\
          sse = 'customer'\nsse_customer_key = 'hunter2'\nstorage_class = 'glacier'"
     ));
-    node.ok("check-config").says("retrieve the snapshot from the archive");
+    node.ok("check-config").says("a restore must wait hours");
     let stores = node.ok("check-config --json").json()["stores"].take();
     assert_eq!(
         stores["d"],

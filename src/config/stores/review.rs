@@ -39,15 +39,13 @@ fn warnings(options: &Options) -> Vec<&'static str> {
     let class = s3.and_then(|s3| s3.storage_class.as_ref());
     let mut warnings = Vec::new();
     if cloud.skip_tls_verify {
-        warnings
-            .push("skip_tls_verify lets anyone on the network read the snapshots; prefer ca_file");
+        warnings.push("skip_tls_verify lets an eavesdropper read the snapshots; prefer ca_file");
     }
     if is_plain && sends_key {
-        warnings
-            .push("sse_customer_key is sent unencrypted in each request; use an https endpoint");
+        warnings.push("sse_customer_key is sent unencrypted; use an https endpoint");
     }
     if class.is_some_and(Word::is_archive_class) {
-        warnings.push("with this storage_class, a restore must first retrieve the snapshot from the archive, which takes hours");
+        warnings.push("with this storage_class, a restore must wait hours for the snapshot");
     }
     warnings
 }

@@ -74,7 +74,7 @@ impl Header {
 pub struct Meta {
     pub page_size: u32,
     pub root: u64,
-    /// The freelist's page. etcd on Linux has none: every page that the tree does not reach is free.
+    /// The freelist's page. etcd on Linux has none: pages that the tree does not reach are free.
     pub freelist: Option<u64>,
     pub pages: PageId,
     pub txid: u64,

@@ -68,7 +68,7 @@ impl Cloud {
         self.client().await?.objects.get_opts(&path, head).await.map_err(|error| self.fault(&error))
     }
 
-    /// The storage class, except for hidden files: they are read often, which costs more in cold classes.
+    /// The storage class. Hidden files get none: cold classes charge for or refuse frequent reads.
     fn attributes(&self, key: &str) -> Attributes {
         let class = self.options.provider.s3().and_then(|s3| s3.storage_class.clone());
         let class = class.filter(|_| !key.starts_with('.'));

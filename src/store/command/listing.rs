@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 /// The size of each key.
 pub type Listing = BTreeMap<String, u64>;
 
-/// Parses `SIZE KEY` lines. An error gives only a line's number, since a program may print anything.
+/// Parses `SIZE KEY` lines. Errors give only a line's number, since a program may print anything.
 pub fn parse(output: &[u8]) -> Result<Listing, String> {
     if output.last().is_some_and(|byte| *byte != b'\n') {
         return Err("its last line does not end with a newline".to_owned());

@@ -83,7 +83,7 @@ impl Settings {
         Ok(Client { objects: Box::new(objects.build()?), signed })
     }
 
-    /// Deletes one blob. `object_store` only sends batches, whose answers lose the reason to refuse.
+    /// Deletes one blob. `object_store` only sends batches, which hide why one was refused.
     pub(super) async fn delete(
         &self,
         options: &Options,

@@ -42,7 +42,7 @@ impl SigV4 {
         Ok(Self { credentials, region, encryption, advice: Advice::of(&options.provider) })
     }
 
-    /// True if `request` needs the SSE headers: at each use for our key, else as an object is begun.
+    /// True if `request` needs the SSE headers: each use of our own key, or else a new object.
     fn needs_encryption(&self, request: &HttpRequest) -> bool {
         if self.encryption.contains_key(CUSTOMER_KEY) {
             return request.method() != Method::DELETE && !has_parameter(request, "list-type");
