@@ -20,7 +20,7 @@ use crate::sys::text;
 const HASH_TIMEOUT: Duration = Duration::from_mins(2);
 const POLL: Duration = Duration::from_millis(50);
 
-/// Only for the job that has the change log. A snapshot is never given up for want of it.
+/// etcd's own hash of its keys, if this job has the change log. A failure here never stops the run.
 pub async fn live_hash(
     context: Context<'_>,
     request: &Request,
@@ -40,7 +40,8 @@ pub async fn live_hash(
     hash.ok()
 }
 
-/// Before retention, which may delete the snapshot that the check starts from.
+/// Checks the change log against the new snapshot. It runs before retention, which may delete the snapshot
+/// that the check starts from.
 pub async fn after_run(context: Context<'_>, snapshot: &Record) {
     let (repo, settings) = (context.repo, context.repo.settings());
     let (Some((job, options)), Some(_)) = (settings.changelog(), snapshot.info.hash_kv) else {

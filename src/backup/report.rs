@@ -67,6 +67,7 @@ impl Saved {
     }
 }
 
+/// Logs how the run ended, and records that in the index.
 pub async fn conclude(
     context: Context<'_>,
     request: &Request,

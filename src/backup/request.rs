@@ -24,9 +24,9 @@ pub struct Request {
     pub freshness: Freshness,
     /// Wins over the metadata in `options`.
     pub metadata: Metadata,
-    /// Of a scheduled run in cluster scope.
+    /// The slot to fill, for a scheduled run in cluster scope.
     pub slot: Option<Slot>,
-    /// Of a run that gives the change log a snapshot to start from.
+    /// Set if the run is to give the change log a snapshot to start from.
     pub base_for: Option<BaseNeeded>,
     /// Why the slot could not be claimed. The run fails with it, even if etcd is back by then.
     pub refusal: Option<PickError>,

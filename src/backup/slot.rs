@@ -29,7 +29,7 @@ impl Slot {
         Some(Self { end, gap, leader_waits_until })
     }
 
-    /// For a snapshot that is wanted outside the schedule, perhaps by every node.
+    /// A slot for a snapshot that is wanted outside the schedule, perhaps by every node.
     pub fn at_once() -> Self {
         Self { end: Timestamp::MAX, gap: MAX_POLL * 8, leader_waits_until: Timestamp::UNIX_EPOCH }
     }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::model::Stage;
 
-/// Of the stages that were begun, in their order.
+/// How long each stage took that was begun, in their order.
 #[derive(Default)]
 pub struct StageTimer(pub Vec<(Stage, Duration)>);
 

@@ -14,7 +14,7 @@ use crate::repo::index::Event;
 use crate::repo::upload::{Upload, UploadError, attempt};
 use crate::store::{FaultKind, Store};
 
-/// All at once, so that one store cannot delay another. Fails only if the local file proves bad.
+/// Uploads to all stores at once, so that none delays another. Fails only if the local file is bad.
 pub async fn to_each(
     context: Context<'_>,
     stores: &[StoreName],

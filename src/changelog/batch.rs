@@ -61,7 +61,7 @@ impl Batch {
 }
 
 impl Segment {
-    /// Each holds exactly the revisions that its frame's header promises.
+    /// The decoded frames. Each must hold exactly the revisions that its header promises.
     pub fn batches(&self, keys: &Keys) -> impl Iterator<Item = Result<Batch, OpenError>> {
         self.frames().map(move |frame| {
             open(&frame, keys).map_err(|error| match error {

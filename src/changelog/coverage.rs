@@ -11,7 +11,7 @@ use crate::model::{Owner, Record, SnapshotName};
 
 /// The snapshots and timelines of some stores, each on its history.
 pub struct Coverage {
-    /// Oldest first. Each has at least one segment.
+    /// The timelines that have a segment, oldest first.
     pub lines: Vec<TimelineCoverage>,
     pub(super) histories: BTreeMap<HistoryRef, Extent>,
     /// The history that is asked about. Those before it count too, unless the coverage is narrowed.
@@ -24,9 +24,9 @@ pub struct Coverage {
 pub(super) struct Extent {
     pub cluster_id: Option<String>,
     pub owner: Owner,
-    /// Those that may have come before it.
+    /// The histories that may have come before it.
     pub ancestors: BTreeSet<HistoryRef>,
-    /// It may have written any revision from the first to the second.
+    /// The lowest and the highest revision that it may have written.
     pub revisions: (u64, u64),
     /// Of the histories that may be this one under another name, the one whose log goes furthest:
     /// where that ends, and its last snapshot.
@@ -43,7 +43,7 @@ pub(super) struct Extent {
 pub struct TimelineCoverage {
     pub timeline: Timeline,
     pub(super) placement: Placement,
-    /// In order. They may overlap.
+    /// Its segments, in order. They may overlap.
     pub segments: Vec<SegmentName>,
     /// Where each row of segments without a hole starts and ends.
     pub runs: Vec<(LogPosition, LogPosition)>,
@@ -302,7 +302,7 @@ impl TimelineCoverage {
         }
     }
 
-    /// From the first snapshot in each run to its end.
+    /// The ranges that can be restored: in each row of segments, from its first snapshot to its end.
     pub fn ranges(&self) -> impl Iterator<Item = (LogPosition, LogPosition)> {
         self.runs.iter().filter_map(|(start, end)| {
             let is_inside =

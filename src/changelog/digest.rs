@@ -14,7 +14,7 @@ use crate::sys::durable::{self, IoContext, if_present};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Digest {
     pub whole: u64,
-    /// Of what a compaction at this very revision leaves of it.
+    /// A digest of the writes that a compaction at this very revision would leave.
     pub puts: u64,
 }
 
@@ -22,7 +22,7 @@ pub struct Digest {
 #[derive(Clone)]
 pub struct Digester {
     secret: Vec<u8>,
-    /// Then the digests on record say nothing.
+    /// True if the digest's key was just created, so that the stored digests cannot be compared.
     pub is_new: bool,
 }
 

@@ -34,7 +34,7 @@ pub struct Policy<'a> {
 pub struct Expired {
     /// Oldest first, so that deleting them one by one leaves the newest whole.
     pub segments: Vec<SegmentName>,
-    /// Those that are then left without a segment.
+    /// The marks of failed ranges that are then left without a segment.
     pub failed_ranges: Vec<FailedRange>,
     pub timelines: Vec<TimelineId>,
 }

@@ -14,7 +14,7 @@ const CHECKSUM_SIZE: usize = 32;
 /// One flush as it is stored in a segment.
 pub struct Frame<'a> {
     pub covers: SegmentName,
-    /// Of the revision that it ends at.
+    /// The digest of the revision that it ends at.
     pub digest: Option<Digest>,
     /// Empty if nothing was written in its time.
     pub body: &'a [u8],

@@ -17,9 +17,9 @@ pub(super) const OPEN: &str = ".changelog/open";
 /// The timelines, segments and failed ranges that one store holds.
 #[derive(Clone, Default)]
 pub struct Listing {
-    /// Of any cluster. The error says why a description is of no use.
+    /// The timelines of every cluster. An error says why a description cannot be used.
     pub timelines: BTreeMap<TimelineId, Result<Timeline, String>>,
-    /// With their sizes.
+    /// The complete segments, with their sizes.
     pub segments: BTreeMap<SegmentName, u64>,
     pub failed_ranges: BTreeSet<FailedRange>,
     /// The local one that is still growing, as far as it had come.
@@ -59,7 +59,7 @@ impl Listing {
         self.segments.keys().chain(self.open.iter().map(|(name, _)| name))
     }
 
-    /// Without the open one.
+    /// The timeline's complete segments, without the one that is still open.
     pub fn segments_of(&self, timeline: TimelineId) -> impl Iterator<Item = &SegmentName> {
         self.segments.keys().filter(move |name| name.timeline == timeline)
     }
@@ -133,7 +133,7 @@ async fn describe(
     }
 }
 
-/// A torn tail is cut off. Damage before a good frame is kept, so that reading it fails.
+/// Reads the open segment, without a torn last frame. Earlier damage is kept, so that reading fails.
 pub fn read_open(mut bytes: Vec<u8>) -> Result<Option<(SegmentName, Vec<u8>)>, FrameError> {
     let Scan { covers, size, error } = scan(&bytes);
     if let (Some(newer @ FrameError::Newer(_)), 0) = (error, size) {

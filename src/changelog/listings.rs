@@ -14,7 +14,7 @@ const READS_AT_ONCE: usize = 16;
 
 /// The [`Listing`] of each of several stores, and the errors of those that did not answer.
 pub struct Listings<'a> {
-    /// In the order in which they are read from.
+    /// Each store's listing, in the order in which the stores are read.
     pub by_store: Vec<(&'a Store, Listing)>,
     pub unlisted: Vec<store::Error>,
 }
@@ -62,7 +62,7 @@ impl<'a> Listings<'a> {
         sizes.next().copied().unwrap_or(0)
     }
 
-    /// In order, with a few read ahead.
+    /// Reads the segments in order, a few ahead.
     pub fn read_all(
         &self,
         names: Vec<SegmentName>,

@@ -18,12 +18,12 @@ use crate::sys::durable::blocking;
 #[derive(Debug, PartialEq)]
 pub struct Overlap {
     pub segments: Vec<SegmentName>,
-    /// They hold the revisions after the first, up to the second.
+    /// The revision that the segments follow, and the last one that they hold.
     pub revisions: (u64, u64),
 }
 
 impl Overlap {
-    /// Those in one timeline's sorted `segments`.
+    /// The overlaps in one timeline's sorted `segments`.
     pub fn find<'a>(segments: impl IntoIterator<Item = &'a SegmentName>) -> Vec<Self> {
         let mut rows = Vec::<Self>::new();
         for name in segments.into_iter().filter(|name| name.after.revision < name.end.revision) {

@@ -16,7 +16,7 @@ pub struct RestorePlan<'a> {
 }
 
 impl Coverage {
-    /// Best first. Each node that recorded the revision gives one.
+    /// The plans that reach `revision`, best first. Each node that recorded it gives one.
     pub fn plans_to(&self, revision: u64) -> Result<Vec<RestorePlan<'_>>, Refusal> {
         let target = Target::Revision(revision);
         let history = self.history_with(revision)?;
@@ -28,7 +28,7 @@ impl Coverage {
         self.unless_empty(found, target, &lines)
     }
 
-    /// To the highest revision that a snapshot or any node's log has of the history.
+    /// The plans that reach the history's highest revision in any snapshot or any node's log.
     pub fn plans_to_the_end(&self) -> Result<Vec<RestorePlan<'_>>, Refusal> {
         let (Some(subject), Some(newest)) = (self.subject, self.newest_snapshot()) else {
             return Err(self.unreachable(Target::End, &[]));
@@ -101,7 +101,7 @@ impl Coverage {
         self.unless_empty(found, target, &lines)
     }
 
-    /// For the `revision` that `witnesses` gave for `time`.
+    /// The plans that reach `revision`, which the segments that cover `time` gave for that time.
     pub fn plans_along<'a>(
         &'a self,
         witnesses: &[(&'a TimelineCoverage, SegmentName)],

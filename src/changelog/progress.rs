@@ -47,13 +47,13 @@ impl StoreProgress {
 }
 
 impl LogProgress {
-    /// It is only a cache, so one that cannot be read is an empty one.
+    /// Reads the file. It is only a cache, so one that cannot be read counts as empty.
     pub fn load(state_dir: &Path) -> Self {
         let json = std::fs::read(state_dir.join(FILE)).unwrap_or_default();
         serde_json::from_slice(&json).unwrap_or_default()
     }
 
-    /// It changes every second, which is not worth a sync on a disk that etcd may share.
+    /// Writes the file without a sync, since it changes every second and etcd may share the disk.
     pub fn save(&self, state_dir: &Path) -> io::Result<()> {
         let mut staged = Staged::new(&state_dir.join(FILE))?;
         staged.write_all(&serde_json::to_vec(self)?)?;

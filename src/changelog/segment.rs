@@ -10,7 +10,7 @@ use super::frame::{Frame, FrameError};
 use super::{FOLDER, TimelineId};
 use crate::sys::text;
 
-/// At this time, the newest revision on record was this.
+/// A point in the change log: a time, and the newest revision that was recorded by then.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogPosition {
     pub revision: u64,
@@ -18,7 +18,7 @@ pub struct LogPosition {
 }
 
 impl LogPosition {
-    /// To the microsecond, as it will be stored.
+    /// Rounds the time to the microsecond, as it will be stored.
     pub fn new(revision: u64, at: Timestamp) -> Self {
         Self { revision, at: Timestamp::from_microsecond(at.as_microsecond().max(0)).unwrap_or(at) }
     }
@@ -93,7 +93,7 @@ impl fmt::Display for SegmentName {
     }
 }
 
-/// One whose checksums are right, and whose frames cover just what its name says.
+/// A segment whose checksums are right, and whose frames cover just what its name says.
 pub struct Segment {
     pub name: SegmentName,
     bytes: Vec<u8>,

@@ -121,7 +121,7 @@ impl Timeline {
         format!("{FOLDER}/{id}.json")
     }
 
-    /// One from before the first store was configured names no cluster.
+    /// Whether it belongs to this cluster. One from before any store was configured names none.
     pub fn is_of_cluster(&self, cluster: Option<&ClusterName>) -> bool {
         self.cluster_name.is_none() || self.cluster_name.as_ref() == cluster
     }
@@ -146,6 +146,7 @@ pub struct BaseNeeded {
 }
 
 impl BaseNeeded {
+    /// Whether the log can start from this snapshot.
     pub fn is_met_by(&self, snapshot: &Record, now: Timestamp) -> bool {
         let trace = self.timeline.trace(self.timeline.began, &[]);
         snapshot.status == Status::Successful

@@ -30,7 +30,7 @@ pub struct Flush {
     pub digest: Option<Digest>,
 }
 
-/// Its methods block. After an error it must be dropped, and the folder repaired.
+/// Appends to the log on this disk, and blocks. After an error, drop it and repair the folder.
 pub struct Writer {
     snapshot_dir: PathBuf,
     recipients: Option<Recipients>,
@@ -106,7 +106,7 @@ impl Writer {
         Ok(log_head)
     }
 
-    /// It is synced when this returns, so that a crash can tear only the last frame.
+    /// Appends one frame and syncs it, so that a crash can tear only the last frame.
     pub fn append(
         &mut self,
         log_head: &mut LogHead,
@@ -142,6 +142,7 @@ impl Writer {
         self.open.as_ref().map_or(0, |open| open.size)
     }
 
+    /// Completes the open segment, which gives it its final name.
     pub fn seal(&mut self) -> io::Result<Option<SegmentName>> {
         let Some(Open { covers, .. }) = self.open.take() else { return Ok(None) };
         let path = self.snapshot_dir.join(covers.key());

@@ -25,7 +25,7 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// For a command that did its work everywhere but in these stores.
+    /// The exit code of a command that did its work everywhere but in these stores.
     pub fn after_problem_in<'a>(stores: impl IntoIterator<Item = &'a StoreName>) -> Self {
         match stores.into_iter().map(StoreName::is_local).max() {
             None => Self::Done,

@@ -48,7 +48,7 @@ pub enum SnapshotRef {
     Stored(Selector),
 }
 
-/// For a command whose own argument is something else.
+/// Turns SNAPSHOT into `--snapshot`, for a command whose own argument is something else.
 pub fn as_option(snapshot: clap::Arg) -> clap::Arg {
     snapshot.long("snapshot").required(false).default_value("latest")
 }
@@ -58,7 +58,7 @@ impl SnapshotArg {
         self.snapshot.as_os_str() == "latest"
     }
 
-    /// Every host has a different file at this path.
+    /// Refuses `member/snap/db` for several members, since every host has a different file there.
     pub fn check_it_can_be_shared(&self, membership: &Membership) -> Result<(), Usage> {
         if membership.members().len() > 1 && self.snapshot.ends_with("member/snap/db") {
             let advice = "each member has its own member/snap/db, so they would diverge; copy this one to a path of its own, the same on every member, and restore that";
@@ -123,7 +123,7 @@ impl SnapshotArg {
         }
     }
 
-    /// With a target, that is the snapshot to start from, and the revisions after it.
+    /// Finds the snapshot, and with a target also the part of the change log to replay onto it.
     pub async fn resolve_at(
         &self,
         target: Option<Target>,

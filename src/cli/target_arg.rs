@@ -23,13 +23,13 @@ pub struct TargetArg {
 }
 
 impl TargetArg {
-    /// Call it once: "10m ago" moves.
+    /// The target, if one was given. Call this once, since "10m ago" moves.
     pub fn target(&self) -> Result<Option<Target>, Usage> {
         self.to_time.as_deref().map_or(Ok(self.to_revision), |text| time(text).map(Some))
     }
 }
 
-/// Says what it understood.
+/// Reads a time, and logs how it was understood.
 pub fn time(written: &str) -> Result<Target, Usage> {
     let now = ZonedDateTime::now();
     let target = Target::time(written, &now).map_err(Usage)?;

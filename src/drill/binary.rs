@@ -26,7 +26,7 @@ const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Release(u32, u32);
 
 impl Release {
-    /// Of a version such as `3.5.16`.
+    /// The major and minor number of a version such as `3.5.16`.
     pub fn of(version: &str) -> Option<Self> {
         let mut numbers = version.split('.').map(str::parse);
         Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))

@@ -36,7 +36,7 @@ const ATTEMPTS: usize = 3;
 pub struct Drill<'a> {
     pub repo: &'a Repository,
     pub keys: Arc<Keys>,
-    /// It wins over the configured one.
+    /// The etcd to start, instead of the configured one.
     pub etcd_binary: Option<PathBuf>,
     pub progress: &'a dyn Progress,
     pub stop: &'a CancellationToken,

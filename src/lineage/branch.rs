@@ -12,7 +12,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 /// Snapshots that carry one history ID, or that carry none and follow each other without a break.
 pub struct Branch<'a> {
-    /// By revision, and never empty.
+    /// Its snapshots, by revision. There is at least one.
     pub snapshots: Vec<&'a Record>,
     pub ids: BTreeSet<HistoryId>,
 }

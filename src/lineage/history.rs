@@ -9,7 +9,7 @@ use crate::model::{Head, HistoryId, NodeName, Position, Record, Sample, Sighting
 
 /// The life of a keyspace from one restore or wipe to the next, as far as its snapshots show it.
 pub struct History<'a> {
-    /// One copy of each, oldest first, and never empty.
+    /// One copy of each of its snapshots, oldest first. There is at least one.
     pub snapshots: Vec<&'a Record>,
     pub(super) branches: Vec<Branch<'a>>,
 }
@@ -88,7 +88,7 @@ impl<'a> History<'a> {
         head_of(&self.snapshots)
     }
 
-    /// It wrote no revision below this: each takes an entry in raft's log, which began with it.
+    /// A bound below which it wrote no revision, since each takes an entry in its own raft log.
     pub fn lowest_revision(&self) -> u64 {
         let known = self.snapshots.iter().filter_map(|copy| provenance(copy));
         let lead =

@@ -59,7 +59,7 @@ pub struct Lineage<'a> {
     /// The newest snapshot that this node took and still has.
     own: Option<&'a Record>,
     home: Option<HistoryRef>,
-    /// By etcd itself.
+    /// Whether etcd itself has confirmed which history is current.
     is_home_confirmed: bool,
     highest_sequence: u64,
 }
@@ -177,7 +177,7 @@ impl<'a> Lineage<'a> {
         self.all().filter(|history| self.all().all(|later| !self.replaced(later, *history)))
     }
 
-    /// If it is contested, takes the one history that this node's etcd can be going on with for home.
+    /// If the snapshots leave the current history open, picks the one that this node's etcd is on.
     pub fn with_etcd(mut self, live: Option<&LiveEtcd>) -> Self {
         let Some(LiveEtcd { cluster_id, position }) = live.filter(|_| self.is_contested()) else {
             return self;

@@ -53,7 +53,7 @@ impl Lineage<'_> {
         cluster_id.map_or_else(|| self[history].id().to_string(), str::to_owned)
     }
 
-    /// Its name, its nodes and its newest snapshot.
+    /// A history for a message: its name, its nodes and its newest snapshot.
     pub fn describe_history(&self, history: HistoryRef) -> String {
         let own = &self[history];
         let nodes: Vec<_> = own.nodes().iter().map(ToString::to_string).collect();
@@ -61,7 +61,7 @@ impl Lineage<'_> {
         format!("{name} (on {nodes}; revision {} in {})", own.head().revision, own.last().name)
     }
 
-    /// Each history that may still go on.
+    /// For a message: each history that may still go on.
     pub fn describe_rivals(&self) -> String {
         let rivals: Vec<_> = self.rivals().map(|history| self.describe_history(history)).collect();
         rivals.join(", and ")

@@ -24,11 +24,11 @@ pub struct Observation {
     /// Whether a linearizable read gave the position. A stale member proves nothing.
     pub is_current: bool,
     pub peers: Option<Fingerprint>,
-    /// All of the snapshot's, by revision.
+    /// All of the snapshot's samples, by revision.
     pub samples: Vec<Sample>,
     /// The timeline that this node began last.
     pub timeline: Option<TimelineId>,
-    /// For a history that is not on record yet.
+    /// The ID to give a history that is not on record yet.
     pub new_id: HistoryId,
 }
 

@@ -20,9 +20,9 @@ pub struct Trace<'a> {
     pub ended_at: Timestamp,
     /// The same node's timeline before it.
     pub previous: Option<TimelineId>,
-    /// Its node found that etcd was no longer on the history of `previous`.
+    /// True if its node found that etcd was no longer on the history of `previous`.
     pub follows_a_restore: bool,
-    /// Its node has begun no other since.
+    /// True if its node has begun no other timeline since.
     pub is_last: bool,
 }
 
@@ -39,6 +39,7 @@ impl Placement {
         if let Self::On(history) = self { Some(*history) } else { None }
     }
 
+    /// Whether the timeline is on `history`, or may be.
     pub fn allows(&self, history: HistoryRef) -> bool {
         match self {
             Self::On(own) => *own == history,

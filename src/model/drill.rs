@@ -60,7 +60,7 @@ pub struct DrillDetails {
     pub store: Option<StoreName>,
     pub location: Option<String>,
     pub job: Option<JobName>,
-    /// That took the snapshot.
+    /// The node that took the snapshot.
     pub node_name: Option<NodeName>,
     pub scope: Scope,
     pub cluster_name: Option<ClusterName>,
@@ -73,7 +73,7 @@ pub struct DrillDetails {
     pub users: Option<usize>,
     pub etcd_binary: Option<String>,
     pub etcd_version: Option<String>,
-    /// Of the change log that leads up to the snapshot.
+    /// The consistency check of the change log that leads up to the snapshot.
     pub proof: Option<ConsistencyCheck>,
 }
 

@@ -20,7 +20,7 @@ impl fmt::Display for MemberId {
 pub struct PeerUrl(String);
 
 impl PeerUrl {
-    /// One that etcd itself reports.
+    /// Takes a URL without checking it, such as one that etcd itself reports.
     pub fn trusted(text: String) -> Self {
         Self(text)
     }

@@ -92,7 +92,7 @@ impl JobName {
 }
 
 impl ClusterName {
-    /// In cluster scope it takes the node's place in a snapshot's name.
+    /// The cluster's name where, in cluster scope, it takes the node's place in a snapshot's name.
     pub fn as_node(&self) -> NodeName {
         NodeName(Arc::clone(&self.0))
     }

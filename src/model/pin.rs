@@ -138,7 +138,7 @@ impl Pin {
         self.state == PinState::Pinned || self.was_pinned
     }
 
-    /// Never fails: whatever else lies under a pin's name is no reason to delete a snapshot.
+    /// Reads a pin. An unreadable one counts as a pin, since it is no reason to delete a snapshot.
     pub fn from_json(json: &[u8]) -> Self {
         versioned::read(json, VERSION, Self::MAX_SIZE).unwrap_or_else(|error| Self {
             version: if let FormatError::Newer(version) = error { version } else { VERSION },
@@ -155,6 +155,7 @@ impl Pin {
         format!("{:#}\n", serde_json::json!(self)).into_bytes()
     }
 
+    /// Whether it keeps the snapshot from being pruned.
     pub fn holds(&self) -> bool {
         self.state != PinState::Unpinned
     }

@@ -62,7 +62,7 @@ pub struct Position {
     /// Raft's index less the revision, at least and at most. Each revision takes an entry, so only
     /// a restore, which starts raft's log anew, can lower it.
     pub raft_lead: (i64, i64),
-    /// At least and at most.
+    /// The lowest and the highest that the raft term may have been.
     pub raft_term: (u64, u64),
 }
 
@@ -70,7 +70,7 @@ impl Position {
     /// Only a restore's bump moves the revision this far between two looks at etcd.
     pub const BUMP: u64 = 100_000_000;
 
-    /// Of an etcd of which only the revision is known.
+    /// The position of an etcd of which only the revision is known.
     pub fn at(revision: u64) -> Self {
         let lowest = 0i64.saturating_sub_unsigned(revision);
         Self { revision, raft_lead: (lowest, i64::MAX), raft_term: (0, u64::MAX) }
@@ -122,11 +122,11 @@ impl Head {
 pub struct Sighting {
     pub id: HistoryId,
     pub head: Head,
-    /// Its head when the same machines were seen to have left it for this history.
+    /// That history's head when the same machines were seen to have left it for this one.
     pub replaced_at: Option<Head>,
     /// Where its change log ended, by its own nodes' clocks.
     pub log_end: Option<Timestamp>,
-    /// It had come further since the snapshot before this one.
+    /// True if that history had come further since the snapshot before this one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub went_on: bool,
 }
@@ -137,11 +137,11 @@ pub struct Sighting {
 #[serde(rename_all = "camelCase")]
 pub struct Provenance {
     pub id: HistoryId,
-    /// One more than that of any snapshot on record at the time. It orders equal revisions.
+    /// A counter, one above that of any snapshot on record at the time. It orders equal revisions.
     pub sequence: u64,
-    /// Of the state folder, to tell apart two instances on one node.
+    /// A fingerprint of the state folder, to tell apart two instances on one node.
     pub instance: Fingerprint,
-    /// Of the members' peer URLs, unless they are etcd's default, which any machine may have.
+    /// Fingerprints of the members' peer URLs, unless those are etcd's default, which any machine has.
     pub peers: Option<Fingerprint>,
     /// Just before the snapshot began.
     pub position: Position,

@@ -165,18 +165,18 @@ pub struct SnapshotInfo {
     pub cluster_name: Option<ClusterName>,
     #[serde(skip_serializing_if = "is_default")]
     pub scope: Scope,
-    /// Of a scheduled run in cluster scope: when the next slot begins.
+    /// When the next slot begins, for a scheduled run in cluster scope.
     pub slot_end: Option<Timestamp>,
-    /// It was taken outside the schedule, for the change log to start from.
+    /// True if it was taken outside the schedule, for the change log to start from.
     #[serde(skip_serializing_if = "is_default")]
     pub for_log: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub origin: Origin,
-    /// Of the stored file.
+    /// The size of the stored file.
     pub size: Option<u64>,
-    /// Of the stored file.
+    /// The hash of the stored file.
     pub sha256: Option<Sha256>,
-    /// Of the unpacked snapshot, without etcd's trailing hash.
+    /// The size of the unpacked snapshot, without etcd's trailing hash.
     pub database_size: Option<u64>,
     pub revision: Option<u64>,
     /// The live cluster's at that revision, if a change log is to be proved against it.
@@ -193,11 +193,11 @@ pub struct SnapshotInfo {
     pub etcd_version: Option<String>,
     /// etcd's own, in hexadecimal. A restore with another token changes it.
     pub cluster_id: Option<String>,
-    /// Absent in the manifests of the first release, and of adopted files.
+    /// Which history it is on. The first release's manifests, and those of adopted files, lack this.
     pub history: Option<Provenance>,
-    /// As the snapshot began.
+    /// The node's clocks as the snapshot began.
     pub clock: Option<Clock>,
-    /// By ID in hexadecimal. etcd 3.5 leaves those of members that were added later out of its database.
+    /// The members' names by hexadecimal ID. etcd 3.5's database lacks those that were added later.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub member_names: BTreeMap<String, String>,
     /// The public keys that it is encrypted to.
@@ -285,7 +285,7 @@ impl Record {
         self.info.history.as_ref().map_or(0, |history| history.sequence)
     }
 
-    /// By what their runs wrote down, or failing that by their names.
+    /// Whether it is the later one, by what their runs wrote down, or failing that by their names.
     pub fn was_taken_after(&self, other: &Self) -> bool {
         match self.info.history.as_ref().zip(other.info.history.as_ref()) {
             Some((own, theirs)) => own.sequence > theirs.sequence,

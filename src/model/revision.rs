@@ -39,10 +39,10 @@ pub struct Revision {
     /// When it reached us, in unix microseconds. etcd itself keeps no times.
     #[prost(int64, tag = "2")]
     pub received: i64,
-    /// It came with a backlog, so it may have been written long before that.
+    /// True if it came with a backlog, so that it may have been written long before it arrived.
     #[prost(bool, tag = "3")]
     pub is_late: bool,
-    /// In storage order. A key can occur twice.
+    /// Its changes, in storage order. A key can occur twice.
     #[prost(message, repeated, tag = "4")]
     pub changes: Vec<KeyValue>,
 }

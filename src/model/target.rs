@@ -26,7 +26,7 @@ impl Target {
         }
     }
 
-    /// A time without an offset is in the zone of `now`.
+    /// Reads a time. One without an offset is in the zone of `now`.
     pub fn time(text: &str, now: &ZonedDateTime) -> Result<Self, String> {
         let written = text.trim();
         let is_clock = written.split_once(':').is_some_and(|(hour, _)| hour.len() <= 2);

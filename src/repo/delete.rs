@@ -26,7 +26,7 @@ pub enum Selection {
 /// What `delete` did to each copy, and which stores it could not list.
 pub struct Report {
     pub copies: Vec<(Record, Result<(), store::Error>)>,
-    /// These may hold copies that nobody could see.
+    /// The stores that could not be listed, and so may hold more copies.
     pub unlisted: Vec<store::Error>,
 }
 

@@ -59,7 +59,7 @@ pub async fn send(local: &Store, store: &Store, copy: &Record) -> Result<(), sto
     store.write(&key, file).await
 }
 
-/// For a drill: that they lie beside this copy, and decrypt if there is any key.
+/// Checks that the included files lie beside this copy, and decrypt if there is any key.
 pub async fn check(store: &Store, copy: &Record, keys: &Keys) -> anyhow::Result<()> {
     if copy.info.included.is_some() {
         let file = read(store, copy).await?.context(LOST)?;

@@ -18,7 +18,7 @@ const LAST_DELETE: Duration = Duration::from_secs(3);
 /// Which stores got a pin's file, and the errors of the others.
 pub struct Report {
     pub written: Vec<StoreName>,
-    /// These stores get the change once they work again.
+    /// The errors of stores that get the change only once they work again.
     pub errors: Vec<store::Error>,
 }
 

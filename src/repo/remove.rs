@@ -78,7 +78,7 @@ pub async fn copies(
         .collect()
 }
 
-/// For retention that is no failure: the copy goes once the store's own lock has run out.
+/// Whether the store's own lock refused the deletion. That is no failure: the copy goes later.
 pub fn is_held(error: &store::Error) -> bool {
     error.fault.kind == FaultKind::Held
 }

@@ -60,6 +60,7 @@ pub struct Scan {
     pub unknown_files: Vec<String>,
 }
 
+/// Lists one store, and reads the manifests that have changed since the `known` index.
 pub async fn scan(store: &Store, settings: &Settings, known: &Index) -> Result<Scan, store::Error> {
     // Manifests are written first, so listing them last finds one for every file of ours.
     let files = store.list("").await?;

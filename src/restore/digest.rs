@@ -7,7 +7,7 @@ use sha2::Digest;
 use crate::db::Checked;
 use crate::model::{Revision, Sha256};
 
-/// It covers only what etcd wrote, so every node's log of one history gives the same.
+/// The digest that `--expect` takes. It covers only what etcd wrote, so all nodes' logs give the same.
 pub struct DataDigest {
     snapshot: Sha256,
     /// The log may repeat the revisions up to this.

@@ -19,7 +19,7 @@ pub use point::{Finder, Found, LogAfterBase, Purpose, RestorePoints};
 pub use reading::{BadStructure, History, Reading, ReplayMismatch, Suspect};
 use tokio_util::sync::CancellationToken;
 
-/// For work that blocks, and so cannot simply be dropped.
+/// Fails once `stop` is cancelled. It is for work that blocks, and so cannot simply be dropped.
 pub fn fail_if_stopped(stop: &CancellationToken) -> io::Result<()> {
     if stop.is_cancelled() { Err(io::Error::other("interrupted")) } else { Ok(()) }
 }

@@ -34,7 +34,7 @@ pub fn bump_above(last_written: u64, highest: u64) -> u64 {
     lost.saturating_add(DEFAULT_BUMP / 2).div_ceil(DEFAULT_BUMP).saturating_mul(DEFAULT_BUMP)
 }
 
-/// With a new token come new IDs, so a member that was not restored cannot join by mistake.
+/// A new cluster token. It gives new IDs, so a member that was not restored cannot join by mistake.
 pub fn fresh_token() -> String {
     format!("restored-{:012x}", rand::random::<u64>() >> 16)
 }

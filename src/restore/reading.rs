@@ -50,7 +50,7 @@ pub struct BadStructure(String);
 /// The error for a change log that does not fit the snapshot that it is replayed onto.
 pub struct ReplayMismatch(String);
 
-/// Its methods block.
+/// One pass over a snapshot, with any log to replay onto it. Its methods block.
 pub struct Reading {
     pub source: Source,
     /// The revisions to replay onto it.
@@ -66,7 +66,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Of the snapshot as it is, with every check.
+    /// A reading of the snapshot as it is, with every check.
     pub fn new(source: Source, reserve: Reserve, meter: Meter, stop: CancellationToken) -> Self {
         let (hash, suspect) = (HashCheck::Required, Suspect::Refuse);
         Self {

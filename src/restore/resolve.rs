@@ -25,7 +25,7 @@ use crate::sys::{Progress, signals, text};
 pub struct ResolvedSnapshot {
     pub place: Place,
     pub keys: Arc<Keys>,
-    /// With a target.
+    /// The change log to replay, if there is a target.
     pub after_base: Option<LogAfterBase>,
 }
 
@@ -59,7 +59,7 @@ impl ResolvedSnapshot {
         }
     }
 
-    /// Itself, and where the change log takes it.
+    /// For a message: the snapshot, and how far the change log takes it.
     pub fn with_its_end(&self) -> String {
         match self.after_base.as_ref().filter(|after_base| after_base.log_reader.is_some()) {
             Some(after_base) => {
@@ -69,7 +69,7 @@ impl ResolvedSnapshot {
         }
     }
 
-    /// From its name, or else from the file.
+    /// When it was taken, by its name or else by the file's time.
     pub fn created_at(&self) -> Option<Timestamp> {
         match &self.place {
             Place::Stored(record, _) => Some(record.name.taken()),
@@ -202,7 +202,7 @@ impl ResolvedSnapshot {
         result.with_context(|| format!("cannot {verb} {self}"))
     }
 
-    /// From now on a corrupt copy counts neither towards `keep` nor as `latest`.
+    /// Records that the copy is corrupt, so that it counts neither towards `keep` nor as `latest`.
     pub async fn note_damage(&self, error: Option<&ReadError>) {
         if let (Place::Stored(record, repo), Some(ReadError::Corrupt(cause))) = (&self.place, error)
         {

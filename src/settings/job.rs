@@ -27,7 +27,7 @@ pub struct Job {
 /// How one snapshot is taken, and where it goes.
 #[derive(Debug, Clone)]
 pub struct BackupOptions {
-    /// For reading the snapshot from etcd.
+    /// The time limit for reading the snapshot from etcd.
     pub timeout: Duration,
     pub archive: archive::Options,
     pub stores: Vec<StoreName>,
@@ -42,7 +42,7 @@ pub struct Hooks {
     pub before: Option<Program>,
     pub on_success: Option<Program>,
     pub on_failure: Option<Program>,
-    /// For each of them.
+    /// The time limit for each hook.
     pub timeout: Duration,
     pub heartbeat_url: Option<Secret>,
 }
@@ -72,7 +72,7 @@ impl Job {
     /// Enough to see every burst in a day of minutes.
     const SLOTS_EXAMINED: usize = 1500;
 
-    /// Of the place that keeps most.
+    /// The policy of the store, or the disk, that keeps most.
     pub fn deepest_keep(&self) -> &Keep {
         let depth = |keep: &Keep| match keep {
             Keep::All => (Duration::MAX, usize::MAX),

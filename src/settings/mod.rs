@@ -33,12 +33,12 @@ pub struct Settings {
     /// Looked for even when `endpoints` is set: a restore and `doctor` use it too.
     pub local_etcd: LocalEtcd,
     pub etcd_origin: EtcdOrigin,
-    /// For drills.
+    /// The etcd that drills start.
     pub etcd_binary: Option<PathBuf>,
     pub encryption: Option<Encryption>,
     pub metrics: Metrics,
     pub jobs: BTreeMap<JobName, Job>,
-    /// Without `local`.
+    /// The remote stores. `local` is not among them.
     pub stores: BTreeMap<StoreName, Remote>,
 }
 
@@ -66,7 +66,7 @@ pub struct Metrics {
 #[derive(Debug)]
 pub struct Remote {
     pub options: store::Options,
-    /// If not, deletion is left to the bucket's own rules.
+    /// False if deletion is left to the bucket's own rules.
     pub prune: bool,
     pub upload_limit: Option<Rate>,
 }
@@ -81,12 +81,12 @@ impl Settings {
         self.encryption.as_ref().map_or(&[], |encryption| &encryption.identity_files)
     }
 
-    /// One job at most has one.
+    /// The job that has the change log, and its options. At most one job has it.
     pub fn changelog(&self) -> Option<(&JobName, changelog::Options)> {
         self.jobs.iter().find_map(|(name, job)| Some((name, job.changelog?)))
     }
 
-    /// This node, as the account of history knows it.
+    /// This node, as [`crate::lineage`] needs to know it.
     pub fn viewpoint(&self) -> Viewpoint<'_> {
         let instance = Fingerprint::of(self.state_dir.as_os_str().as_encoded_bytes());
         Viewpoint { node: &self.node_name, cluster: self.cluster_name.as_ref(), instance }

@@ -87,6 +87,7 @@ impl Changelog {
         }
     }
 
+    /// Works out whether the log lacks a snapshot to start from, and how much disk to leave free.
     pub fn review(&mut self, index: &Index, settings: &Settings) {
         let own = || index.records.iter().filter(|copy| settings.owns(&copy.info));
         let size = own().filter_map(|copy| copy.info.size).next_back().unwrap_or(0);
@@ -106,7 +107,7 @@ impl Changelog {
         self.unmet = (!is_met).then_some(*need);
     }
 
-    /// Once for each need. If the job is failing, its own retries will do.
+    /// A run that gives the log a snapshot to start from, once for each need. A failing job retries itself.
     pub fn request(
         &mut self,
         settings: &Settings,

@@ -32,7 +32,7 @@ impl Exporter {
         Self { view, address: None, listener: JoinSet::new(), _textfile: textfile }
     }
 
-    /// For a change to the index or the settings.
+    /// Has the metrics written again, after a change to the index or the settings.
     pub async fn refresh(&mut self, view: View) {
         let address = view.settings.metrics.listen;
         self.view.send_replace(view);

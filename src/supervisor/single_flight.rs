@@ -24,7 +24,8 @@ pub enum Task {
 /// What a finished [`Task`] tells the loop.
 pub struct TaskReport {
     pub result: TaskOutcome,
-    /// By the task's own index, which is the only true one while the file cannot be written.
+    /// Whether an upload or a prune is left to do. It goes by the task's own index, since the file may be
+    /// unwritable.
     pub needs_housekeeping: bool,
     pub index: IndexState,
 }
@@ -52,7 +53,7 @@ pub struct SingleFlight {
     semaphore: Arc<Semaphore>,
     tasks: JoinSet<(TaskReport, OwnedSemaphorePermit)>,
     stop: CancellationToken,
-    /// For the task that is under way.
+    /// How the task that is under way is told to yield.
     pub preemption: Preemption,
 }
 

@@ -11,7 +11,8 @@ use crate::repo::Repository;
 use crate::repo::index::Event;
 use crate::settings::Settings;
 
-/// One write is under way at most, so a locked index blocks one thread, however many slots pass.
+/// Counts skipped slots in the index. It makes one write at a time, so a locked index blocks only one
+/// thread.
 #[derive(Default)]
 pub struct Skips {
     unwritten: BTreeMap<JobName, u64>,

@@ -28,7 +28,7 @@ pub struct Options {
 /// A remote store that gets the log.
 pub struct Destination {
     pub options: store::Options,
-    /// If not, the bucket's own rules delete old segments.
+    /// False if the bucket's own rules delete old segments instead.
     pub is_pruned: bool,
     pub upload_limit: Option<Rate>,
 }

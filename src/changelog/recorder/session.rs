@@ -39,6 +39,7 @@ struct OnDisk {
     whole_since: u64,
 }
 
+/// Records from etcd until `stop`, and connects again after each failure.
 pub async fn keep_up(
     shared: &Shared,
     sealed: broadcast::Sender<SegmentName>,

@@ -108,7 +108,7 @@ impl Layout {
     }
 
     fn wrap(self, first: &str, Cell(text): &Cell, hanging: &str) -> String {
-        let lines = if self.wide {
+        let lines = if self.wide || text.is_empty() {
             format!("{first}{text}")
         } else {
             let options = textwrap::Options::new(WIDTH)

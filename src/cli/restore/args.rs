@@ -120,7 +120,7 @@ impl Args {
         if self.replace { Replace::KeepingTheOld } else { Replace::Never }
     }
 
-    /// If the `highest` revision that a client may remember is this.
+    /// The bump to apply, given the `highest` revision that a client may remember.
     pub fn bump(&self, highest: u64) -> Bump {
         self.bump_revision.map_or(Bump::Above(highest), Bump::Exactly)
     }

@@ -54,11 +54,11 @@ pub struct Answers {
 pub struct Report {
     pub healthy: bool,
     pub jobs: Vec<JobHealth>,
-    /// Of any series.
+    /// The last drill that passed, of any series.
     #[serde(rename = "lastGoodDrill")]
     pub last_good_drill: Option<DrillReport>,
     pub changelog: Option<LogHealth>,
-    /// Those that belong to no job.
+    /// The errors that belong to no job.
     pub errors: Vec<String>,
 }
 
@@ -114,9 +114,9 @@ pub struct JobHealth {
     pub last_success: Option<Timestamp>,
     pub revision: Option<u64>,
     pub etcd_version: Option<String>,
-    /// Of a run, even if later ones succeeded.
+    /// The last error of a run, even if later runs succeeded.
     pub last_error: Option<RecordedError>,
-    /// Of the hook or heartbeat after the last run.
+    /// The error of the hook or heartbeat after the last run.
     pub hook_error: Option<RecordedError>,
     /// One for each snapshot that is pinned because etcd changed suspiciously after it.
     pub alarms: Vec<String>,
@@ -136,7 +136,7 @@ pub struct StoreHealth {
     pub state: State,
     pub last_success: Option<Timestamp>,
     pub last_snapshot: Option<SnapshotName>,
-    /// Also while it is failing.
+    /// Whether a snapshot is overdue, even if the state is `Failing`.
     pub overdue: bool,
     pub snapshots: usize,
     pub keep: usize,
@@ -178,7 +178,7 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
     settings.jobs.iter().map(assess_job).collect()
 }
 
-/// Trouble that belongs to no configured job: with on-demand series, or a store that no job uses.
+/// Errors that belong to no configured job: of on-demand series, or of a store that no job uses.
 fn loose_ends(index: &Index, settings: &Settings) -> Vec<String> {
     let series = index.jobs.iter().filter(|(name, _)| !settings.jobs.contains_key(name));
     // A store that cannot be listed has an error of its own, which explains these.

@@ -35,7 +35,7 @@ pub enum Period {
 }
 
 impl Keep {
-    /// As the configuration writes it, where 0 keeps all.
+    /// The policy that a plain number in the configuration means. 0 keeps all.
     pub fn from_count(count: usize) -> Self {
         Self::from_rules(count, Vec::new(), None, TimeZone::UTC).unwrap_or(Self::All)
     }

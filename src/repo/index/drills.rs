@@ -16,7 +16,7 @@ use crate::store::{self, FaultKind, Store};
 /// Enough to bring back the last good drill after the index was lost.
 const REPORTS_READ: usize = 20;
 
-/// Of a store's newest reports: their file names, and those that were not `seen` before.
+/// The file names of a store's newest reports, and the reports that were not `seen` before.
 pub async fn read_new(
     store: &Store,
     seen: Option<&BTreeSet<String>>,
@@ -73,7 +73,7 @@ impl Index {
         });
     }
 
-    /// Newest first.
+    /// The job's drill reports, newest first.
     pub fn drills_of(&self, job: &JobName) -> impl Iterator<Item = &DrillReport> {
         self.drills.iter().filter(move |report| report.details.job.as_ref() == Some(job))
     }

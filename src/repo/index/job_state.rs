@@ -54,7 +54,7 @@ impl Hook {
 pub struct SkippedCheck {
     #[serde(flatten)]
     pub problem: RecordedError,
-    /// This node could not make it, as for want of room. Otherwise there was nothing to compare.
+    /// True if this node could not run it, as when the disk is full; false if there was nothing to compare.
     pub is_fault: bool,
 }
 
@@ -67,7 +67,7 @@ pub struct JobState {
     revision: Option<u64>,
     etcd_version: Option<String>,
     pub last_error: Option<RecordedError>,
-    /// Of the hook or heartbeat after the last run that had one.
+    /// The error of the hook or heartbeat after the last run that had one.
     pub hook_error: Option<RecordedError>,
     /// Those that `hook_error` is about. The first release did not write them down.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -76,14 +76,14 @@ pub struct JobState {
     pub failures: u64,
     /// Slots that were skipped, ever.
     pub skipped: u64,
-    /// In the last run that reached each stage.
+    /// How long each stage took in the last run that reached it.
     pub stage_seconds: BTreeMap<Stage, f64>,
     /// Ever.
     pub stage_failures: BTreeMap<Stage, u64>,
-    /// By store; kept while an upload to it is pending.
+    /// Each store's upload error. It is kept while an upload to that store is pending.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub upload_errors: BTreeMap<StoreName, RecordedError>,
-    /// By store; kept until a prune there succeeds.
+    /// Each store's prune error. It is kept until a prune there succeeds.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub prune_errors: BTreeMap<StoreName, RecordedError>,
 }

@@ -12,7 +12,7 @@ use crate::policy::retention::{self, Reason};
 use crate::settings::Settings;
 use crate::sys::text;
 
-/// They stay until an operator acknowledges them, or a copy comes back.
+/// The snapshots that were lost. Each stays until it is acknowledged, or a copy comes back.
 pub type Losses = BTreeMap<SnapshotName, Loss>;
 
 /// When a snapshot was missed, and where its last copy had been.

@@ -66,7 +66,7 @@ impl Reconciled {
         self.index.recompute(settings, now);
     }
 
-    /// Without the stores whose keys are put-only, which never can be listed.
+    /// The listing errors, except of stores whose credentials are put-only and so never can list.
     pub fn failures(&self) -> impl Iterator<Item = &store::Error> {
         self.unlisted.iter().filter(|error| !self.index.expects(error))
     }

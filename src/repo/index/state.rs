@@ -23,25 +23,25 @@ use crate::store::{self, FaultKind};
 pub struct Index {
     /// Changes with every write, so that a reader can tell whether its view is still current.
     pub(in crate::repo) updated_at: Timestamp,
-    /// By the time in their names.
+    /// Every known copy, sorted by the time in its name.
     pub records: Vec<Record>,
     pub jobs: BTreeMap<JobName, JobState>,
     pub stores: BTreeMap<StoreName, StoreState>,
-    /// Newest first.
+    /// The drill reports, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drills: Vec<DrillReport>,
     /// The last one of the change log.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof: Option<ConsistencyCheck>,
-    /// Until a later one is made.
+    /// A consistency check that could not be run, until a later one is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skipped_proof: Option<SkippedCheck>,
     #[serde(default, skip_serializing_if = "Losses::is_empty")]
     pub losses: Losses,
-    /// It changes too often to be kept in the same file.
+    /// The change log's progress. It changes too often to be kept in the same file.
     #[serde(skip)]
     pub log: LogProgress,
-    /// Those that count, worked out from the rest.
+    /// The pins in effect, worked out from every store's pin files and from the records.
     #[serde(skip)]
     pub pins: Pins,
     /// The rank of this cluster's current history, if another cluster shares its folder.
@@ -76,7 +76,7 @@ pub struct StoreState {
     /// Its pin files.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub pins: Pins,
-    /// It took the last upload but would not show it, and has not been listed since.
+    /// True if it took the last upload but would not show it, and has not been listed since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub put_only: bool,
     /// Its newest reports, which need not be read again.
@@ -138,7 +138,7 @@ impl Index {
         newest.max_by_key(|record| record.order())
     }
 
-    /// Of this cluster, whichever node or series they are of.
+    /// This cluster's damaged copies, of any node or series.
     pub fn damaged<'a>(&'a self, settings: &'a Settings) -> impl Iterator<Item = &'a Record> {
         self.records.iter().filter(|copy| {
             copy.status == Status::Damaged

@@ -41,7 +41,7 @@ impl Source {
         })
     }
 
-    /// A remote copy is downloaded to a nameless file in `scratch_dir`.
+    /// Opens a stored copy. A remote one is downloaded to a nameless file in `scratch_dir`.
     pub async fn fetch(
         repo: &Repository,
         copy: &Record,

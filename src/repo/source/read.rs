@@ -24,9 +24,9 @@ const BLOCKS_IN_FLIGHT: usize = 8;
 /// A file that is as etcd sent it.
 pub struct Verified {
     pub format: Format,
-    /// Of the stored file.
+    /// The size of the stored file.
     pub size: u64,
-    /// Of the stored file.
+    /// The hash of the stored file.
     pub sha256: Sha256,
     pub checked: Checked,
 }
@@ -46,7 +46,7 @@ pub enum ReadError {
 #[derive(Debug, thiserror::Error)]
 #[error("{explanation}")]
 pub struct Locked {
-    /// By its manifest. Without one, nothing was checked.
+    /// True if the file matches the hash in its manifest. Without a manifest, nothing was checked.
     pub hash_is_right: bool,
     explanation: String,
 }

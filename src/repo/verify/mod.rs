@@ -51,7 +51,7 @@ pub enum Bad {
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Finding {
-    /// Of a snapshot, or of a part of the change log.
+    /// The name of a snapshot, or of a part of the change log.
     pub name: String,
     pub store: StoreName,
     pub result: Verdict,

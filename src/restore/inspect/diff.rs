@@ -20,7 +20,7 @@ pub struct Difference<'a> {
     pub after: Option<&'a Entry>,
 }
 
-/// By key. One that was only written again, with the same value and lease, does not differ.
+/// The keys that differ, in order. One that was written again with the same value and lease does not.
 pub fn between<'a>(before: &'a Entries, after: &'a Entries) -> Vec<Difference<'a>> {
     let added = after.keys().filter(|key| !before.contains_key(*key));
     let differ = |key: &'a Vec<u8>| {

@@ -14,7 +14,7 @@ use crate::sys::durable::blocking;
 pub struct Change {
     pub revision: u64,
     pub value: KeyValue,
-    /// Only the log knows these.
+    /// When and where it was recorded. Only the change log knows this.
     pub seen: Option<Seen>,
 }
 
@@ -23,7 +23,7 @@ pub struct Change {
 pub struct Seen {
     pub timeline: TimelineId,
     pub at: Timestamp,
-    /// It may have been written long before.
+    /// True if it came with a backlog, so that it may have been written long before.
     pub is_late: bool,
     began: Timestamp,
 }
@@ -38,7 +38,7 @@ pub struct History {
 }
 
 impl History {
-    /// From one node's log: `node`'s, or the one that goes furthest.
+    /// The key's changes in one node's log: that of `node`, or else the one that goes furthest.
     pub async fn in_log(
         finder: &Finder<'_>,
         RestorePoints { listings, coverage }: &RestorePoints<'_>,

@@ -18,7 +18,7 @@ pub struct OpenKeyspace {
 }
 
 impl OpenKeyspace {
-    /// Without a change log, a revision may be one that the snapshot still holds.
+    /// Unpacks the snapshot. Without a change log, `target` may be an old revision that it still holds.
     pub async fn new(
         resolved: ResolvedSnapshot,
         target: Option<Target>,

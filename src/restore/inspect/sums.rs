@@ -8,11 +8,11 @@ use crate::db::Entries;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Sum {
     pub keys: u64,
-    /// Of the values.
+    /// The total size of the values.
     pub size: u64,
 }
 
-/// By the first `depth` parts after `prefix`, largest first.
+/// Totals by the first `depth` parts after `prefix`, largest first.
 pub fn by_prefix<'a>(entries: &'a Entries, prefix: &[u8], depth: usize) -> Vec<(&'a [u8], Sum)> {
     let mut sums = BTreeMap::<_, Sum>::new();
     for (key, entry) in entries {

@@ -14,7 +14,7 @@ use crate::sys::durable::blocking;
 use crate::sys::text;
 
 impl Plan {
-    /// After an error, the items say how far it came.
+    /// Creates the missing keys. After an error, the items say how far it came.
     pub async fn apply(&mut self, live: &Member) -> anyhow::Result<()> {
         if let Some(obstacle) = &self.obstacle {
             bail!("{obstacle}");

@@ -58,7 +58,7 @@ impl Item {
 /// The selected keys of a past point, each compared with the live cluster.
 pub struct Plan {
     pub(super) past: Arc<Keyspace>,
-    /// In their order of creation, so that owners come before their dependents.
+    /// The keys in their order of creation, so that owners come before their dependents.
     pub items: Vec<Item>,
     /// Why it must not be applied now.
     pub obstacle: Option<String>,
