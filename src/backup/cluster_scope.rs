@@ -60,7 +60,7 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
         Ok(None) => return stand_by(slot, MAX_POLL.min(slot.gap / 16)),
         Ok(claim) => claim,
         Err(error) => {
-            warn!(%job, "job {job}: going on without a claim on the slot, so several nodes may fill it: {error}");
+            warn!(%job, "job {job}: cannot claim this slot in etcd, so several nodes may take a snapshot: {error}");
             tokio::time::sleep(MAX_STAGGER.min(slot.gap / 3).mul_f64(rand::random())).await;
             None
         }
@@ -74,7 +74,7 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
         claim.release().await;
     }
     let node = info.node_name.map(|node| node.to_string()).unwrap_or_default();
-    info!(%job, %snapshot, "job {job}: node {node} has filled this slot with {snapshot}");
+    info!(%job, %snapshot, "job {job}: node {node} already took this slot's snapshot, {snapshot}");
     context.repo.record(Event::SlotFilled(job.clone())).await;
     Decision::Filled
 }

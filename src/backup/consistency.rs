@@ -73,13 +73,13 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
             skip(context, job, &Inconclusive("another run was waiting".to_owned()).into()).await;
         }
         Some(Some(Err(why))) => skip(context, job, &why).await,
-        Some(Some(Ok(Some(proof)))) => {
-            if let Some(failure) = &proof.failure {
+        Some(Some(Ok(Some(log_check)))) => {
+            if let Some(failure) = &log_check.failure {
                 error!(%job, "job {job}: {failure}");
             } else {
-                info!(%job, "job {job}: the change log from revision {} to {} gives etcd's HashKV", proof.from, proof.to);
+                info!(%job, "job {job}: the change log from revision {} to {} matches etcd's own hash", log_check.from, log_check.to);
             }
-            repo.record(Event::LogChecked(proof)).await;
+            repo.record(Event::LogChecked(log_check)).await;
         }
     }
 }

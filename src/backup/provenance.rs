@@ -48,7 +48,7 @@ impl Evidence {
         let logs = join_all(listings).await;
         let position = member.position().await;
         let position = position
-            .inspect_err(|error| debug!("etcd does not say where raft stands: {error}"))
+            .inspect_err(|error| debug!("cannot read etcd's raft term and index: {error}"))
             .ok();
         Self { index, logs, position, peers }
     }
@@ -89,7 +89,7 @@ async fn list_log(store: &Store) -> Listing {
     match tokio::time::timeout(LISTING_DEADLINE, Listing::list(store)).await {
         Ok(Ok(listing)) => return listing,
         Ok(Err(error)) if store.name().is_local() => {
-            warn!("the snapshot is not tied to the change log: {error}");
+            warn!("cannot tell whether the change log continues from this snapshot: {error}");
         }
         Ok(Err(error)) => debug!("{error}"),
         Err(_) => debug!("store {} is too slow to list its change log", store.name()),

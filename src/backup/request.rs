@@ -75,7 +75,7 @@ impl Request {
             match blocking(move || read_metadata_file(&path)).await {
                 Ok(from_file) => metadata.extend(from_file),
                 Err(error) => {
-                    warn!("job {}: going on without its metadata_file: {error:#}", self.job);
+                    warn!("job {}: continuing without its metadata_file: {error:#}", self.job);
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::listing::runs;
+use super::listing::contiguous;
 use super::{FailedRange, Listing, LogPosition, SegmentName, Timeline, TimelineId};
 use crate::lineage::{HistoryRef, Lineage, Placement, Trace, Viewpoint};
 use crate::model::{Owner, Record, SnapshotName};
@@ -12,8 +12,8 @@ use crate::model::{Owner, Record, SnapshotName};
 /// The snapshots and timelines of some stores, each on its history.
 pub struct Coverage {
     /// The timelines that have a segment, oldest first.
-    pub lines: Vec<TimelineCoverage>,
-    pub(super) histories: BTreeMap<HistoryRef, Extent>,
+    pub timelines: Vec<TimelineCoverage>,
+    pub(super) histories: BTreeMap<HistoryRef, HistoryCoverage>,
     /// The history that is asked about. Those before it count too, unless the coverage is narrowed.
     pub(super) subject: Option<HistoryRef>,
     /// The operator named the one snapshot, and so its history.
@@ -21,7 +21,7 @@ pub struct Coverage {
 }
 
 /// What is known of one history.
-pub(super) struct Extent {
+pub(super) struct HistoryCoverage {
     pub cluster_id: Option<String>,
     pub owner: Owner,
     /// The histories that may have come before it.
@@ -41,12 +41,12 @@ pub(super) struct Extent {
 
 /// A timeline, with what is left of it.
 pub struct TimelineCoverage {
-    pub timeline: Timeline,
+    pub info: Timeline,
     pub(super) placement: Placement,
     /// Its segments, in order. They may overlap.
     pub segments: Vec<SegmentName>,
     /// Where each row of segments without a hole starts and ends.
-    pub runs: Vec<(LogPosition, LogPosition)>,
+    pub contiguous: Vec<(LogPosition, LogPosition)>,
     /// The snapshots of its history that lie within it, by revision.
     pub bases: Vec<Record>,
     pub failed_ranges: Vec<FailedRange>,
@@ -88,8 +88,10 @@ impl Coverage {
         is_base: impl Fn(&Record) -> bool,
     ) -> Self {
         let lineage = lineage(listings, records.iter().copied(), viewpoint);
-        let mut histories: BTreeMap<_, _> =
-            lineage.all().map(|history| (history, Extent::new(&lineage, history))).collect();
+        let mut histories: BTreeMap<_, _> = lineage
+            .all()
+            .map(|history| (history, HistoryCoverage::new(&lineage, history)))
+            .collect();
         let mut bases: Vec<_> =
             records.iter().filter(|copy| copy.info.revision.is_some() && is_base(copy)).collect();
         bases.sort_by_key(|copy| {
@@ -112,8 +114,8 @@ impl Coverage {
         }
         let failed_ranges: BTreeSet<_> =
             listings.iter().flat_map(|listing| &listing.failed_ranges).collect();
-        let timelines = timelines(listings, viewpoint);
-        let line = |(trace, placement): &(Trace<'_>, Placement)| {
+        let descriptions = timelines(listings, viewpoint);
+        let timeline = |(trace, placement): &(Trace<'_>, Placement)| {
             let segments: Vec<_> = segments.remove(&trace.id)?.into_iter().collect();
             let snapshots =
                 placement.history().into_iter().flat_map(|history| &histories[&history].snapshots);
@@ -123,9 +125,9 @@ impl Coverage {
                     && (copy.info.history.is_some() || trace.saw_taken(copy))
             };
             Some(TimelineCoverage {
-                timeline: (*timelines.get(&trace.id)?).clone(),
+                info: (*descriptions.get(&trace.id)?).clone(),
                 placement: placement.clone(),
-                runs: runs(&segments),
+                contiguous: contiguous(&segments),
                 segments,
                 bases: snapshots.filter(is_inside).cloned().collect(),
                 failed_ranges: failed_ranges
@@ -135,13 +137,15 @@ impl Coverage {
                     .collect(),
             })
         };
-        let lines = in_order(lineage.traces().iter().filter_map(line).collect(), &lineage);
-        Self { lines, histories, subject: lineage.home(), is_narrowed: false }
+        let timelines = in_order(lineage.traces().iter().filter_map(timeline).collect(), &lineage);
+        Self { timelines, histories, subject: lineage.current(), is_narrowed: false }
     }
 
     /// Makes it about the history of `snapshot`, and drops what is another cluster's.
     pub fn about(mut self, snapshot: &Record, is_narrowed: bool) -> Self {
-        let holds = |extent: &Extent| extent.snapshots.iter().any(|copy| copy.is_copy_of(snapshot));
+        let holds = |extent: &HistoryCoverage| {
+            extent.snapshots.iter().any(|copy| copy.is_copy_of(snapshot))
+        };
         self.subject =
             self.histories.iter().find(|(_, extent)| holds(extent)).map(|(history, _)| *history);
         self.is_narrowed = is_narrowed;
@@ -150,7 +154,7 @@ impl Coverage {
 
     /// Drops what is of another cluster than the one that it is about.
     pub fn about_this_cluster(mut self) -> Self {
-        let is_related = |(history, extent): &(&HistoryRef, &Extent)| {
+        let is_related = |(history, extent): &(&HistoryRef, &HistoryCoverage)| {
             self.subject.is_some_and(|subject| {
                 **history == subject
                     || self.histories[&subject].ancestors.contains(history)
@@ -163,14 +167,18 @@ impl Coverage {
         let cluster_ids: BTreeSet<_> =
             self.histories.values().filter_map(|extent| extent.cluster_id.as_ref()).collect();
         // One without a snapshot is ours if it is of our etcd, or next to one of ours on its node.
-        let is_ours = |line: &TimelineCoverage| match line.placement.history() {
+        let is_ours = |timeline: &TimelineCoverage| match timeline.placement.history() {
             Some(history) => related.contains(&history),
-            None => cluster_ids.contains(&line.timeline.cluster_id),
+            None => cluster_ids.contains(&timeline.info.cluster_id),
         };
-        let mut kept: Vec<_> =
-            self.lines.iter().filter(|line| is_ours(line)).map(|line| &line.timeline).collect();
+        let mut kept: Vec<_> = self
+            .timelines
+            .iter()
+            .filter(|timeline| is_ours(timeline))
+            .map(|timeline| &timeline.info)
+            .collect();
         while let Some(neighbour) =
-            self.lines.iter().find(|TimelineCoverage { timeline, placement, .. }| {
+            self.timelines.iter().find(|TimelineCoverage { info: timeline, placement, .. }| {
                 placement.history().is_none()
                     && kept.iter().all(|ours| ours.id != timeline.id)
                     && kept
@@ -178,21 +186,21 @@ impl Coverage {
                         .any(|ours| timeline.comes_after(ours) || ours.comes_after(timeline))
             })
         {
-            kept.push(&neighbour.timeline);
+            kept.push(&neighbour.info);
         }
         let kept: BTreeSet<_> = kept.iter().map(|timeline| timeline.id).collect();
-        self.lines.retain(|line| kept.contains(&line.timeline.id));
+        self.timelines.retain(|timeline| kept.contains(&timeline.info.id));
         self
     }
 
     /// The highest revision on record, which a client may remember.
     pub fn highest_revision(&self) -> u64 {
-        self.lines.iter().map(|line| line.end().revision).max().unwrap_or(0)
+        self.timelines.iter().map(|timeline| timeline.end().revision).max().unwrap_or(0)
     }
 
     /// The same node's next timeline.
-    pub fn after(&self, line: &TimelineCoverage) -> Option<&TimelineCoverage> {
-        self.lines.iter().find(|next| next.timeline.comes_after(&line.timeline))
+    pub fn after(&self, timeline: &TimelineCoverage) -> Option<&TimelineCoverage> {
+        self.timelines.iter().find(|next| next.info.comes_after(&timeline.info))
     }
 
     /// Whether the snapshot is of an earlier history than the one that is asked about.
@@ -212,35 +220,38 @@ impl Coverage {
     }
 
     /// The history that the timeline is on, or all those that it may be on.
-    pub(super) fn histories_of(&self, line: &TimelineCoverage) -> impl Iterator<Item = &Extent> {
+    pub(super) fn histories_of(
+        &self,
+        timeline: &TimelineCoverage,
+    ) -> impl Iterator<Item = &HistoryCoverage> {
         let possible =
-            self.histories.iter().filter(|(history, _)| line.placement.allows(**history));
+            self.histories.iter().filter(|(history, _)| timeline.placement.allows(**history));
         possible.map(|(_, extent)| extent)
     }
 
-    pub(super) fn owner(&self, line: &TimelineCoverage) -> Option<Owner> {
-        Some(self.histories.get(&line.placement.history()?)?.owner)
+    pub(super) fn owner(&self, timeline: &TimelineCoverage) -> Option<Owner> {
+        Some(self.histories.get(&timeline.placement.history()?)?.owner)
     }
 }
 
 /// By history and revision. One that is on no history comes just before its node's next, or last.
-fn in_order(mut lines: Vec<TimelineCoverage>, lineage: &Lineage<'_>) -> Vec<TimelineCoverage> {
-    lines.sort_by_key(|line| std::cmp::Reverse(line.timeline.number));
+fn in_order(mut timelines: Vec<TimelineCoverage>, lineage: &Lineage<'_>) -> Vec<TimelineCoverage> {
+    timelines.sort_by_key(|timeline| std::cmp::Reverse(timeline.info.number));
     let mut keyed = Vec::<((usize, u64, u64), TimelineCoverage)>::new();
-    for line in lines {
-        let next = keyed.iter().find(|(_, next)| next.timeline.comes_after(&line.timeline));
-        let (rank, revision) = match (line.placement.history(), next) {
-            (Some(history), _) => (lineage.rank(history), line.timeline.began.revision),
+    for timeline in timelines {
+        let next = keyed.iter().find(|(_, next)| next.info.comes_after(&timeline.info));
+        let (rank, revision) = match (timeline.placement.history(), next) {
+            (Some(history), _) => (lineage.rank(history), timeline.info.began.revision),
             (None, Some(((rank, revision, _), _))) => (*rank, *revision),
-            (None, None) => (usize::MAX, line.timeline.began.revision),
+            (None, None) => (usize::MAX, timeline.info.began.revision),
         };
-        keyed.push(((rank, revision, line.timeline.number), line));
+        keyed.push(((rank, revision, timeline.info.number), timeline));
     }
     keyed.sort_by_key(|(key, _)| *key);
-    keyed.into_iter().map(|(_, line)| line).collect()
+    keyed.into_iter().map(|(_, timeline)| timeline).collect()
 }
 
-impl Extent {
+impl HistoryCoverage {
     fn new(lineage: &Lineage<'_>, history: HistoryRef) -> Self {
         let own = &lineage[history];
         let widen = |(low, high): (u64, u64), trace: &Trace<'_>| {
@@ -273,11 +284,11 @@ impl Extent {
 
 impl TimelineCoverage {
     pub fn start(&self) -> LogPosition {
-        self.runs.first().map_or(self.timeline.began, |(start, _)| *start)
+        self.contiguous.first().map_or(self.info.began, |(start, _)| *start)
     }
 
     pub fn end(&self) -> LogPosition {
-        self.runs.last().map_or(self.timeline.began, |(_, end)| *end)
+        self.contiguous.last().map_or(self.info.began, |(_, end)| *end)
     }
 
     pub fn is_on_the_history_of(&self, other: &Self) -> bool {
@@ -304,7 +315,7 @@ impl TimelineCoverage {
 
     /// The ranges that can be restored: in each row of segments, from its first snapshot to its end.
     pub fn ranges(&self) -> impl Iterator<Item = (LogPosition, LogPosition)> {
-        self.runs.iter().filter_map(|(start, end)| {
+        self.contiguous.iter().filter_map(|(start, end)| {
             let is_inside =
                 |base: &LogPosition| (start.revision..=end.revision).contains(&base.revision);
             let base = self.bases.iter().map(position_of).find(is_inside)?;

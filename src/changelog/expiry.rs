@@ -97,26 +97,31 @@ impl Policy<'_> {
 
     fn expired_segments(&self, coverage: &Coverage) -> Vec<SegmentName> {
         // A second instance on this node has the same name, and a log of its own.
-        let is_own = |line: &&TimelineCoverage| {
-            line.timeline.node_name == *self.viewpoint.node
-                && (self.local.timelines.contains_key(&line.timeline.id)
-                    || coverage.owner(line) == Some(Owner::ThisCluster))
+        let is_own = |timeline: &&TimelineCoverage| {
+            timeline.info.node_name == *self.viewpoint.node
+                && (self.local.timelines.contains_key(&timeline.info.id)
+                    || coverage.owner(timeline) == Some(Owner::ThisCluster))
         };
-        let (own, others): (Vec<_>, Vec<_>) = coverage.lines.iter().partition(is_own);
+        let (own, others): (Vec<_>, Vec<_>) = coverage.timelines.iter().partition(is_own);
         // Counted from the newest record, so that an outage empties nothing.
-        let newest = own.iter().map(|line| line.end().at).max().unwrap_or(self.now).min(self.now);
+        let newest =
+            own.iter().map(|timeline| timeline.end().at).max().unwrap_or(self.now).min(self.now);
         let reach = self.window.saturating_add(self.clock_error);
         let horizon = |from: Timestamp| from.checked_sub(reach).unwrap_or(Timestamp::MIN);
-        let own = own.into_iter().map(|line| (line, self.expired_in(line, horizon(newest))));
+        let own =
+            own.into_iter().map(|timeline| (timeline, self.expired_in(timeline, horizon(newest))));
         // A retired node prunes nothing any more. A log that may be another cluster's stays.
-        let is_dead = |line: &&TimelineCoverage| {
-            line.bases.is_empty()
-                && line.end().at < horizon(self.now)
-                && coverage.histories_of(line).all(|extent| extent.owner == Owner::ThisCluster)
+        let is_dead = |timeline: &&TimelineCoverage| {
+            timeline.bases.is_empty()
+                && timeline.end().at < horizon(self.now)
+                && coverage.histories_of(timeline).all(|extent| extent.owner == Owner::ThisCluster)
         };
-        let dead = others.into_iter().filter(is_dead).map(|line| (line, line.segments.clone()));
-        let unless_held = |(line, mut names): (&TimelineCoverage, Vec<SegmentName>)| {
-            for (after, until) in self.held(coverage, line) {
+        let dead = others
+            .into_iter()
+            .filter(is_dead)
+            .map(|timeline| (timeline, timeline.segments.clone()));
+        let unless_held = |(timeline, mut names): (&TimelineCoverage, Vec<SegmentName>)| {
+            for (after, until) in self.held(coverage, timeline) {
                 names.retain(|name| name.end.revision <= after || name.after.revision >= until);
             }
             names
@@ -125,9 +130,9 @@ impl Policy<'_> {
     }
 
     /// The revisions that lead from a snapshot with an automatic pin to the break after it.
-    fn held(&self, coverage: &Coverage, line: &TimelineCoverage) -> Vec<(u64, u64)> {
+    fn held(&self, coverage: &Coverage, timeline: &TimelineCoverage) -> Vec<(u64, u64)> {
         let mut held = Vec::new();
-        for members in coverage.histories_of(line).map(|extent| &extent.members) {
+        for members in coverage.histories_of(timeline).map(|extent| &extent.members) {
             for (number, (name, revision)) in members.iter().enumerate() {
                 let pin =
                     self.pins.get(name).filter(|pin| pin.holds() && pin.suspected_loss.is_some());
@@ -147,32 +152,32 @@ impl Policy<'_> {
         held
     }
 
-    fn expired_in(&self, line: &TimelineCoverage, horizon: Timestamp) -> Vec<SegmentName> {
-        let is_current = self.current == Some(line.timeline.id);
-        let first = self.first_base(line, horizon);
+    fn expired_in(&self, timeline: &TimelineCoverage, horizon: Timestamp) -> Vec<SegmentName> {
+        let is_current = self.current == Some(timeline.info.id);
+        let first = self.first_base(timeline, horizon);
         let is_needed = |name: &SegmentName| match first {
-            _ if line.end().at < horizon => false,
+            _ if timeline.end().at < horizon => false,
             Some(base) => name.end.revision > base.revision || name.end.at >= base.at,
             None => is_current && name.end.at >= horizon,
         };
         let stays = |name: &&SegmentName| {
             is_needed(name)
                 || (name.end.at >= horizon && (self.is_pending)(name))
-                || (is_current && name.end == line.end())
+                || (is_current && name.end == timeline.end())
         };
-        line.segments.iter().take_while(|name| !stays(name)).copied().collect()
+        timeline.segments.iter().take_while(|name| !stays(name)).copied().collect()
     }
 
     /// The window's first moment is restored from the last good snapshot before it. One that is kept
     /// from long ago, such as a pinned one, does not hold the log, or that would grow for ever.
-    fn first_base(&self, line: &TimelineCoverage, horizon: Timestamp) -> Option<LogPosition> {
+    fn first_base(&self, timeline: &TimelineCoverage, horizon: Timestamp) -> Option<LogPosition> {
         let is_good = |base: &&Record| base.status == Status::Successful;
         let is_routine = |base: &&Record| base.info.origin == Origin::Job && !base.pinned;
         // On a schedule that is slower than the window, these two are all that it has.
-        let good = || line.bases.iter().rev().filter(is_good);
+        let good = || timeline.bases.iter().rev().filter(is_good);
         let newest: Vec<_> = good().filter(is_routine).take(2).chain(good().take(1)).collect();
         // By the log's own clock, since the snapshot may be from a node whose clock is wrong.
-        let time = |base: &Record| line.time_of(base);
+        let time = |base: &Record| timeline.time_of(base);
         let is_near = |base: &Record| {
             time(base)
                 .duration_until(horizon)
@@ -181,7 +186,7 @@ impl Policy<'_> {
         };
         let counts =
             |base: &&Record| time(base) > horizon || is_near(base) || newest.contains(base);
-        let bases = || line.bases.iter().filter(counts);
+        let bases = || timeline.bases.iter().filter(counts);
         let before = bases().filter(is_good).rfind(|base| time(base) <= horizon);
         before
             .or_else(|| bases().next())

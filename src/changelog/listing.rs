@@ -67,7 +67,7 @@ impl Listing {
     /// Where each row of the timeline's segments without a hole starts and ends.
     pub fn runs_of(&self, timeline: TimelineId) -> Vec<(LogPosition, LogPosition)> {
         let names: BTreeSet<_> = self.names().filter(|name| name.timeline == timeline).collect();
-        runs(names)
+        contiguous(names)
     }
 
     /// The failed ranges that `other` lacks, and that concern a segment there or `coming`.
@@ -108,18 +108,18 @@ impl Listing {
 }
 
 /// Where each row without a hole starts and ends, in one timeline's sorted `segments`.
-pub(super) fn runs<'a>(
+pub(super) fn contiguous<'a>(
     segments: impl IntoIterator<Item = &'a SegmentName>,
 ) -> Vec<(LogPosition, LogPosition)> {
-    let mut runs = Vec::<(LogPosition, LogPosition)>::new();
+    let mut contiguous = Vec::<(LogPosition, LogPosition)>::new();
     for name in segments {
-        match runs.last_mut() {
+        match contiguous.last_mut() {
             // A lost segment without revisions leaves no hole.
             Some((_, end)) if name.after.revision <= end.revision => *end = name.end.max(*end),
-            _ => runs.push((name.after, name.end)),
+            _ => contiguous.push((name.after, name.end)),
         }
     }
-    runs
+    contiguous
 }
 
 async fn describe(

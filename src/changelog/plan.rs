@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::coverage::{Extent, position_of};
+use super::coverage::{HistoryCoverage, position_of};
 use super::{Coverage, FailedRange, LogPosition, Overlap, Refusal, SegmentName, TimelineCoverage};
 use crate::lineage::{HistoryRef, Placement};
 use crate::model::{Record, Target};
@@ -11,7 +11,7 @@ use crate::model::{Record, Target};
 pub struct RestorePlan<'a> {
     pub base: &'a Record,
     /// `None` if the snapshot is the target.
-    pub line: Option<&'a TimelineCoverage>,
+    pub timeline: Option<&'a TimelineCoverage>,
     pub to: u64,
 }
 
@@ -20,12 +20,13 @@ impl Coverage {
     pub fn plans_to(&self, revision: u64) -> Result<Vec<RestorePlan<'_>>, Refusal> {
         let target = Target::Revision(revision);
         let history = self.history_with(revision)?;
-        let lines: Vec<_> = self.lines_of(history).filter(|line| line.spans(target)).collect();
+        let timelines: Vec<_> =
+            self.timelines_of(history).filter(|timeline| timeline.spans(target)).collect();
         let snapshots = history.into_iter().flat_map(|history| &self.histories[&history].snapshots);
         let exact = snapshots.rev().find(|copy| copy.info.revision == Some(revision));
-        let found =
-            exact.map_or_else(|| plans(&lines, revision), |base| vec![RestorePlan::alone(base)]);
-        self.unless_empty(found, target, &lines)
+        let found = exact
+            .map_or_else(|| plans(&timelines, revision), |base| vec![RestorePlan::alone(base)]);
+        self.unless_empty(found, target, &timelines)
     }
 
     /// The plans that reach the history's highest revision in any snapshot or any node's log.
@@ -34,27 +35,29 @@ impl Coverage {
             return Err(self.unreachable(Target::End, &[]));
         };
         let extent = &self.histories[&subject];
-        let is_unplaced = |line: &&TimelineCoverage| line.placement.history().is_none();
+        let is_unplaced = |timeline: &&TimelineCoverage| timeline.placement.history().is_none();
         // The first release wrote down too little for raft to tell, so then the clocks must.
-        let is_released = |line: &TimelineCoverage| {
-            newest.info.history.is_none() || line.timeline.position.is_none()
+        let is_released = |timeline: &TimelineCoverage| {
+            newest.info.history.is_none() || timeline.info.position.is_none()
         };
-        let is_left_over =
-            |line: &TimelineCoverage| is_released(line) && line.end().at < extent.dates.0;
-        let is_relevant = |line: &&TimelineCoverage| !is_unplaced(line) || !is_left_over(line);
-        let mut lines: Vec<_> = self.lines_of(Some(subject)).filter(is_relevant).collect();
-        let is_later_history = |line: &&TimelineCoverage| {
-            !line.placement.allows(subject)
-                && self.after(line).is_none()
-                && ((is_released(line) && line.end().at > extent.dates.1)
-                    || self.goes_back_to(line, subject))
+        let is_left_over = |timeline: &TimelineCoverage| {
+            is_released(timeline) && timeline.end().at < extent.dates.0
+        };
+        let is_relevant =
+            |timeline: &&TimelineCoverage| !is_unplaced(timeline) || !is_left_over(timeline);
+        let mut timelines: Vec<_> = self.timelines_of(Some(subject)).filter(is_relevant).collect();
+        let is_later_history = |timeline: &&TimelineCoverage| {
+            !timeline.placement.allows(subject)
+                && self.after(timeline).is_none()
+                && ((is_released(timeline) && timeline.end().at > extent.dates.1)
+                    || self.goes_back_to(timeline, subject))
         };
         let later: Vec<_> =
-            self.lines.iter().filter(is_unplaced).filter(is_later_history).collect();
+            self.timelines.iter().filter(is_unplaced).filter(is_later_history).collect();
         if !self.is_narrowed && !later.is_empty() {
             return Err(self.unreachable(Target::End, &later));
         }
-        let end = lines.iter().map(|line| line.end().revision).max();
+        let end = timelines.iter().map(|timeline| timeline.end().revision).max();
         let known = end.max(newest.info.revision).unwrap_or(0);
         if let Some((revision, snapshot)) = extent.furthest_alias.clone()
             && revision > known
@@ -64,58 +67,69 @@ impl Coverage {
         if end <= newest.info.revision {
             return Ok(vec![RestorePlan::alone(newest)]);
         }
-        lines.retain(|line| Some(line.end().revision) == end);
-        self.unless_empty(plans(&lines, end.unwrap_or(0)), Target::End, &lines)
+        timelines.retain(|timeline| Some(timeline.end().revision) == end);
+        self.unless_empty(plans(&timelines, end.unwrap_or(0)), Target::End, &timelines)
     }
 
     /// The segments that say which revision was current at `time`, one for each node that knows.
-    pub fn witnesses(
+    pub fn segments_at(
         &self,
         time: Timestamp,
     ) -> Result<Vec<(&TimelineCoverage, SegmentName)>, Refusal> {
         let target = Target::Time(time);
-        let is_meant = |line: &&TimelineCoverage| {
-            !self.is_narrowed || self.subject.is_some_and(|subject| line.placement.allows(subject))
+        let is_meant = |timeline: &&TimelineCoverage| {
+            !self.is_narrowed
+                || self.subject.is_some_and(|subject| timeline.placement.allows(subject))
         };
-        let lines: Vec<_> =
-            self.lines.iter().filter(is_meant).filter(|line| line.spans(target)).collect();
-        let usable = |line: &&&TimelineCoverage| !self.is_narrowed || !line.bases.is_empty();
+        let timelines: Vec<_> = self
+            .timelines
+            .iter()
+            .filter(is_meant)
+            .filter(|timeline| timeline.spans(target))
+            .collect();
+        let usable =
+            |timeline: &&&TimelineCoverage| !self.is_narrowed || !timeline.bases.is_empty();
         // One node's clock shows a time twice after it was set back.
         let agrees = |a: &TimelineCoverage, b: &TimelineCoverage| {
-            a.timeline.id == b.timeline.id
-                || (a.timeline.node_name != b.timeline.node_name
+            a.info.id == b.info.id
+                || (a.info.node_name != b.info.node_name
                     && a.placement.history().is_none_or(|history| b.placement.allows(history)))
         };
-        if !lines.iter().filter(usable).all(|a| lines.iter().filter(usable).all(|b| agrees(a, b))) {
-            let timelines = lines.iter().map(|line| line.describe(target)).collect();
+        if !timelines
+            .iter()
+            .filter(usable)
+            .all(|a| timelines.iter().filter(usable).all(|b| agrees(a, b)))
+        {
+            let timelines = timelines.iter().map(|timeline| timeline.describe(target)).collect();
             return Err(Refusal::Ambiguous { target, timelines });
         }
-        let witness = |line: &&'_ TimelineCoverage| {
-            let segments = line.segments.iter().rev();
+        let covering_segment = |timeline: &&'_ TimelineCoverage| {
+            let segments = timeline.segments.iter().rev();
             // One that was recorded again after a rollback spans a time that it did not see.
             let covering = segments.filter(|name| (name.after.at..=name.end.at).contains(&time));
             covering.min_by_key(|name| (name.end.at == time, name.end.at)).copied()
         };
-        let placed = lines.iter().filter(|line| line.placement.history().is_some());
-        let found = placed.filter_map(|line| Some((*line, witness(line)?))).collect();
-        self.unless_empty(found, target, &lines)
+        let placed = timelines.iter().filter(|timeline| timeline.placement.history().is_some());
+        let found =
+            placed.filter_map(|timeline| Some((*timeline, covering_segment(timeline)?))).collect();
+        self.unless_empty(found, target, &timelines)
     }
 
     /// The plans that reach `revision`, which the segments that cover `time` gave for that time.
     pub fn plans_along<'a>(
         &'a self,
-        witnesses: &[(&'a TimelineCoverage, SegmentName)],
+        segments_at: &[(&'a TimelineCoverage, SegmentName)],
         time: Timestamp,
         revision: u64,
     ) -> Result<Vec<RestorePlan<'a>>, Refusal> {
-        let lines: Vec<_> = witnesses.iter().map(|(line, _)| *line).collect();
-        self.unless_empty(plans(&lines, revision), Target::Time(time), &lines)
+        let timelines: Vec<_> = segments_at.iter().map(|(timeline, _)| *timeline).collect();
+        self.unless_empty(plans(&timelines, revision), Target::Time(time), &timelines)
     }
 
     /// The revision that `plan` reaches, and the last time at which etcd was seen at it.
     pub fn end_of(&self, plan: &RestorePlan<'_>) -> LogPosition {
-        let lines = self.lines.iter().filter(|line| line.bases.contains(plan.base));
-        let ends = lines.map(TimelineCoverage::end).filter(|end| end.revision == plan.to);
+        let timelines = self.timelines.iter().filter(|timeline| timeline.bases.contains(plan.base));
+        let ends = timelines.map(TimelineCoverage::end).filter(|end| end.revision == plan.to);
         ends.max().unwrap_or(position_of(plan.base))
     }
 
@@ -130,20 +144,20 @@ impl Coverage {
     }
 
     /// Those that are on the history, or may be.
-    fn lines_of(&self, history: Option<HistoryRef>) -> impl Iterator<Item = &TimelineCoverage> {
-        self.lines.iter().filter(move |line| match history {
-            Some(history) => line.placement.allows(history),
-            None => line.placement.history().is_none(),
+    fn timelines_of(&self, history: Option<HistoryRef>) -> impl Iterator<Item = &TimelineCoverage> {
+        self.timelines.iter().filter(move |timeline| match history {
+            Some(history) => timeline.placement.allows(history),
+            None => timeline.placement.history().is_none(),
         })
     }
 
-    /// Whether its node came to `line` from `history`, by way of timelines without a snapshot.
-    fn goes_back_to(&self, line: &TimelineCoverage, history: HistoryRef) -> bool {
-        let before = |line: &&TimelineCoverage| {
-            self.lines.iter().find(|other| line.timeline.comes_after(&other.timeline))
+    /// Whether its node came to `timeline` from `history`, by way of timelines without a snapshot.
+    fn goes_back_to(&self, timeline: &TimelineCoverage, history: HistoryRef) -> bool {
+        let before = |timeline: &&TimelineCoverage| {
+            self.timelines.iter().find(|other| timeline.info.comes_after(&other.info))
         };
-        let mut chain = std::iter::successors(Some(line), before).take(self.lines.len());
-        chain.find_map(|line| line.placement.history()) == Some(history)
+        let mut chain = std::iter::successors(Some(timeline), before).take(self.timelines.len());
+        chain.find_map(|timeline| timeline.placement.history()) == Some(history)
     }
 
     /// The one history that has had this revision, whether or not it can be restored.
@@ -153,20 +167,20 @@ impl Coverage {
         }
         let target = Target::Revision(revision);
         // A timeline without a snapshot may show that a history got further than its snapshots do.
-        let has_it = |(history, extent): &(&HistoryRef, &Extent)| {
-            let ends = self.lines_of(Some(**history)).map(|line| line.end().revision);
+        let has_it = |(history, extent): &(&HistoryRef, &HistoryCoverage)| {
+            let ends = self.timelines_of(Some(**history)).map(|timeline| timeline.end().revision);
             (extent.revisions.0..=ends.fold(extent.revisions.1, u64::max)).contains(&revision)
         };
         let holders: Vec<_> = self.histories.iter().filter(has_it).collect();
-        let is_another = |line: &&TimelineCoverage| {
-            matches!(&line.placement, Placement::Perhaps(any) if holders.iter().all(|(history, _)| !any.contains(history)))
-                && (line.timeline.began.revision..=line.end().revision).contains(&revision)
+        let is_another = |timeline: &&TimelineCoverage| {
+            matches!(&timeline.placement, Placement::Perhaps(any) if holders.iter().all(|(history, _)| !any.contains(history)))
+                && (timeline.info.began.revision..=timeline.end().revision).contains(&revision)
         };
-        let unplaced: Vec<_> = self.lines.iter().filter(is_another).collect();
+        let unplaced: Vec<_> = self.timelines.iter().filter(is_another).collect();
         if holders.is_empty() || (holders.len() == 1 && unplaced.is_empty()) {
             return Ok(holders.first().map(|(history, _)| **history));
         }
-        let describe = |(_, extent): &(_, &Extent)| {
+        let describe = |(_, extent): &(_, &HistoryCoverage)| {
             let base = extent.snapshots.iter().rfind(|base| base.info.revision <= Some(revision));
             let base = base
                 .or(extent.snapshots.first())
@@ -177,8 +191,10 @@ impl Coverage {
                 extent.revisions.1
             )
         };
-        let timelines =
-            holders.iter().map(describe).chain(unplaced.iter().map(|line| line.describe(target)));
+        let timelines = holders
+            .iter()
+            .map(describe)
+            .chain(unplaced.iter().map(|timeline| timeline.describe(target)));
         Err(Refusal::Ambiguous { target, timelines: timelines.collect() })
     }
 
@@ -186,15 +202,15 @@ impl Coverage {
         &self,
         found: Vec<T>,
         target: Target,
-        lines: &[&TimelineCoverage],
+        timelines: &[&TimelineCoverage],
     ) -> Result<Vec<T>, Refusal> {
-        if found.is_empty() { Err(self.unreachable(target, lines)) } else { Ok(found) }
+        if found.is_empty() { Err(self.unreachable(target, timelines)) } else { Ok(found) }
     }
 }
 
-fn plans<'a>(lines: &[&'a TimelineCoverage], to: u64) -> Vec<RestorePlan<'a>> {
-    let plan = |line: &&'a TimelineCoverage| {
-        let base = line.bases.iter().rfind(|base| base.info.revision <= Some(to))?;
+fn plans<'a>(timelines: &[&'a TimelineCoverage], to: u64) -> Vec<RestorePlan<'a>> {
+    let plan = |timeline: &&'a TimelineCoverage| {
+        let base = timeline.bases.iter().rfind(|base| base.info.revision <= Some(to))?;
         let from = position_of(base).revision;
         let is_whole = |(start, end): &(LogPosition, LogPosition)| {
             start.revision <= from && to <= end.revision
@@ -202,9 +218,13 @@ fn plans<'a>(lines: &[&'a TimelineCoverage], to: u64) -> Vec<RestorePlan<'a>> {
         if from == to {
             return Some(RestorePlan::alone(base));
         }
-        line.runs.iter().any(is_whole).then_some(RestorePlan { base, line: Some(line), to })
+        timeline.contiguous.iter().any(is_whole).then_some(RestorePlan {
+            base,
+            timeline: Some(timeline),
+            to,
+        })
     };
-    let mut plans: Vec<_> = lines.iter().filter_map(plan).collect();
+    let mut plans: Vec<_> = timelines.iter().filter_map(plan).collect();
     plans.sort_by_key(|plan| (plan.failed_range().is_some(), std::cmp::Reverse(plan.from())));
     plans
 }
@@ -219,7 +239,7 @@ impl TimelineCoverage {
         };
         let base = self.bases.iter().rfind(has_passed);
         let base = base.map_or("no snapshot".to_owned(), |base| base.name.to_string());
-        format!("{} from {} to {}, with {base}", self.timeline.id, self.start(), self.end())
+        format!("{} from {} to {}, with {base}", self.info.id, self.start(), self.end())
     }
 
     pub(super) fn spans(&self, target: Target) -> bool {
@@ -235,11 +255,11 @@ impl TimelineCoverage {
 
 impl<'a> RestorePlan<'a> {
     fn alone(base: &'a Record) -> Self {
-        Self { base, line: None, to: position_of(base).revision }
+        Self { base, timeline: None, to: position_of(base).revision }
     }
 
     pub fn failed_range(&self) -> Option<FailedRange> {
-        self.line?
+        self.timeline?
             .failed_ranges
             .iter()
             .copied()
@@ -249,7 +269,7 @@ impl<'a> RestorePlan<'a> {
     /// The first revision up to the target that may have been recorded twice, with other contents.
     /// As in [`Overlap::check_all`], one before the base counts too.
     pub fn recorded_twice(&self) -> Option<u64> {
-        let mut overlaps = Overlap::find(&self.line?.segments).into_iter();
+        let mut overlaps = Overlap::find(&self.timeline?.segments).into_iter();
         let found = overlaps.find(|at| at.revisions.0 < self.to && !at.is_one_segment());
         Some(found?.revisions.0 + 1)
     }

@@ -32,19 +32,20 @@ impl SegmentReader {
     /// Another copy, or a segment that overlaps, stands in for a bad one. Nothing is ever skipped.
     pub async fn fetch(
         listings: &Listings<'_>,
-        (line, from, to): (&TimelineCoverage, u64, u64),
+        (timeline, from, to): (&TimelineCoverage, u64, u64),
         keys: &Arc<Keys>,
         (folder, reserve): (&Path, Reserve),
         progress: &dyn Progress,
     ) -> anyhow::Result<Self> {
-        Overlap::check_all(&line.segments, (from, to), listings, keys).await?;
+        Overlap::check_all(&timeline.segments, (from, to), listings, keys).await?;
         let file = durable::nameless(folder)?;
         let mut spool = Spool::new(&file, folder, reserve, Cache::Keep)?;
-        let size = cover(&line.segments, from, to).iter().map(|name| listings.size_of(name)).sum();
+        let size =
+            cover(&timeline.segments, from, to).iter().map(|name| listings.size_of(name)).sum();
         spool.admit(size)?;
         let meter = progress.begin("change log", size);
 
-        let (mut usable, mut segments) = (line.segments.clone(), Vec::new());
+        let (mut usable, mut segments) = (timeline.segments.clone(), Vec::new());
         let (mut reached, mut problem) = (from, None::<anyhow::Error>);
         while reached < to {
             let names = cover(&usable, reached, to);

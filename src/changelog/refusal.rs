@@ -23,8 +23,8 @@ pub enum Refusal {
 }
 
 impl Coverage {
-    /// `lines` are those on which the target lies.
-    pub(super) fn unreachable(&self, target: Target, lines: &[&TimelineCoverage]) -> Refusal {
+    /// `timelines` are those on which the target lies.
+    pub(super) fn unreachable(&self, target: Target, timelines: &[&TimelineCoverage]) -> Refusal {
         // The order in which the target counts.
         let rank = |mark: &LogPosition| match target {
             Target::Revision(_) => (i128::from(mark.revision), mark.at.as_nanosecond()),
@@ -35,40 +35,43 @@ impl Coverage {
             Target::Time(time) => mark.at <= time,
             Target::End => true,
         };
-        let ranges =
-            self.lines.iter().flat_map(TimelineCoverage::ranges).flat_map(<[LogPosition; 2]>::from);
+        let ranges = self
+            .timelines
+            .iter()
+            .flat_map(TimelineCoverage::ranges)
+            .flat_map(<[LogPosition; 2]>::from);
         let (before, after): (Vec<_>, Vec<_>) =
             ranges.chain(self.snapshots().map(position_of)).partition(is_before);
         let (before, after) =
             (before.into_iter().max_by_key(rank), after.into_iter().min_by_key(rank));
 
-        let hole = |line: &&TimelineCoverage| {
-            Some(line.ranges().map(|(_, end)| end).filter(is_before).last()?.revision)
+        let hole = |timeline: &&TimelineCoverage| {
+            Some(timeline.ranges().map(|(_, end)| end).filter(is_before).last()?.revision)
         };
         let next = self
-            .lines
+            .timelines
             .iter()
-            .filter(|line| !is_before(&line.start()))
-            .min_by_key(|line| rank(&line.start()));
-        let has_begun = self.lines.iter().any(|line| is_before(&line.start()));
-        let why = match (lines.iter().filter_map(hole).max(), next) {
+            .filter(|timeline| !is_before(&timeline.start()))
+            .min_by_key(|timeline| rank(&timeline.start()));
+        let has_begun = self.timelines.iter().any(|timeline| is_before(&timeline.start()));
+        let why = match (timelines.iter().filter_map(hole).max(), next) {
             _ if self.is_narrowed && self.subject.is_none() => NO_MANIFEST.to_owned(),
             (Some(last), _) => {
                 format!("it lies beyond a gap: the segment after revision {last} is missing")
             }
-            _ if self.is_narrowed && lines.iter().any(|line| line.bases.is_empty()) => {
-                "a gap lies between it and that snapshot".to_owned()
+            _ if self.is_narrowed && timelines.iter().any(|timeline| timeline.bases.is_empty()) => {
+                "the change log has a gap between that snapshot and it".to_owned()
             }
-            _ if lines
-                .iter()
-                .any(|line| line.bases.iter().any(|base| is_before(&position_of(base)))) =>
+            _ if timelines.iter().any(|timeline| {
+                timeline.bases.iter().any(|base| is_before(&position_of(base)))
+            }) =>
             {
                 "the segments that follow the snapshot before it are gone".to_owned()
             }
-            _ if !lines.is_empty() => "no snapshot of its timeline comes before it".to_owned(),
-            _ if self.lines.is_empty() => "no change log follows the snapshots".to_owned(),
+            _ if !timelines.is_empty() => "no snapshot of its timeline comes before it".to_owned(),
+            _ if self.timelines.is_empty() => "no change log follows the snapshots".to_owned(),
             (_, Some(next)) if has_begun => {
-                format!("it lies in a gap, since {}", next.timeline.cause)
+                format!("it lies in a gap, since {}", next.info.cause)
             }
             (_, Some(_)) => "the change log starts after it".to_owned(),
             (_, None) => "the change log ends before it".to_owned(),

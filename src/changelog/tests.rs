@@ -16,7 +16,7 @@ use crate::model::{
 };
 
 /// One revision a second.
-fn mark(revision: u64) -> LogPosition {
+fn position(revision: u64) -> LogPosition {
     LogPosition { revision, at: Timestamp::from_second(revision.cast_signed()).unwrap() }
 }
 
@@ -26,11 +26,16 @@ fn node() -> NodeName {
 
 fn listing(spans: &[(u64, u64)]) -> Listing {
     let etcd = ("ab".to_owned(), Position::at(1));
-    let timeline =
-        Timeline::new(TimelineId([1; 8]), (node(), None), etcd, (None, Cause::First), mark(1).at);
+    let timeline = Timeline::new(
+        TimelineId([1; 8]),
+        (node(), None),
+        etcd,
+        (None, Cause::First),
+        position(1).at,
+    );
     let mut listing = Listing::default();
     for (after, length) in spans {
-        let (after, end) = (mark(*after), mark(after + length));
+        let (after, end) = (position(*after), position(after + length));
         listing
             .segments
             .insert(SegmentName { timeline: timeline.id, after, end, is_encrypted: false }, 1);
@@ -44,7 +49,7 @@ fn snapshots(revisions: &[u64]) -> Vec<Record> {
         let name = SnapshotName::new(
             &JobName::default_job(),
             &node(),
-            mark(*revision).at,
+            position(*revision).at,
             Compression::Zip,
         );
         let (origin, cluster_id) = (Origin::Job, Some("ab".to_owned()));
@@ -103,7 +108,7 @@ fn spans() -> impl Strategy<Value = Vec<(u64, u64)>> {
 
 proptest! {
     #[test]
-    fn a_route_exists_just_when_no_revision_is_missing(
+    fn a_plan_exists_just_when_no_revision_is_missing(
         spans in spans(), bases in prop::collection::vec(1..70u64, 0..4), to in 1..75u64,
     ) {
         let coverage = coverage(&listing(&spans), &snapshots(&bases));
@@ -111,8 +116,8 @@ proptest! {
         let base = bases.iter().filter(|base| **base <= to).max();
         let plan = coverage.plans_to(to).ok().and_then(|plans| plans.into_iter().next());
         prop_assert_eq!(plan.as_ref().map(super::RestorePlan::from), base.copied().filter(|base| (base + 1..=to).all(has)));
-        if let Some((plan, line)) = plan.and_then(|plan| Some((plan.from(), plan.line?))) {
-            let chosen = cover(&line.segments, plan, to);
+        if let Some((plan, timeline)) = plan.and_then(|plan| Some((plan.from(), plan.timeline?))) {
+            let chosen = cover(&timeline.segments, plan, to);
             let follow = |reached: u64, name: &SegmentName| (name.after.revision <= reached).then_some(name.end.revision);
             prop_assert!(chosen.iter().try_fold(plan, follow) >= Some(to));
         }
@@ -124,11 +129,11 @@ proptest! {
     ) {
         let (mut listing, snapshots) = (listing(&spans), snapshots(&bases));
         let before = coverage(&listing, &snapshots);
-        let (window, now) = (Duration::from_secs(window), mark(1000).at);
+        let (window, now) = (Duration::from_secs(window), position(1000).at);
         let expired = expired(&listing, &snapshots, window, now);
         listing.segments.retain(|name, _| !expired.contains(name));
 
-        let (after, end) = (coverage(&listing, &snapshots), before.lines[0].end().revision);
+        let (after, end) = (coverage(&listing, &snapshots), before.timelines[0].end().revision);
         for to in end.saturating_sub(window.as_secs())..=end {
             let base = before.plans_to(to).ok().map(|plans| plans[0].from());
             if base.is_none_or(|base| base + 2 * window.as_secs() >= end) {
@@ -143,7 +148,7 @@ proptest! {
 fn only_a_good_snapshot_near_the_window_holds_the_log() {
     let listing = listing(&(1..100).map(|after| (after, 1)).collect::<Vec<_>>());
     let oldest_kept = |snapshots: &[Record]| {
-        let (window, now) = (Duration::from_secs(20), mark(100).at);
+        let (window, now) = (Duration::from_secs(20), position(100).at);
         expired(&listing, snapshots, window, now).last().map(|name| name.end.revision + 1)
     };
     assert_eq!(oldest_kept(&snapshots(&[5, 90, 95])), Some(90));
@@ -159,7 +164,7 @@ fn a_log_without_a_snapshot_stays_if_it_may_be_another_clusters() {
     let mut listing = listing(&[(1, 5)]);
     let timeline = listing.timelines.values_mut().flatten().next().unwrap();
     timeline.node_name = "elsewhere".parse().unwrap();
-    let (window, now) = (Duration::from_secs(10), mark(1000).at);
+    let (window, now) = (Duration::from_secs(10), position(1000).at);
     let mut records = snapshots(&[50, 60]);
     records[0].info.node_name = Some(node());
     assert_eq!(expired(&listing, &records[..1], window, now).len(), 1);
@@ -172,12 +177,12 @@ fn a_log_without_a_snapshot_stays_if_it_may_be_another_clusters() {
 #[test]
 fn a_snapshot_in_a_hole_does_not_stand_in_for_the_log_before_it() {
     let (listing, window) = (listing(&[(2, 23), (47, 11)]), Duration::from_secs(33));
-    assert_eq!(expired(&listing, &snapshots(&[2, 26]), window, mark(1000).at), []);
+    assert_eq!(expired(&listing, &snapshots(&[2, 26]), window, position(1000).at), []);
 }
 
 #[test]
 fn two_records_of_a_revision_stay_as_long_as_the_log_after_them() {
     let listing = listing(&[(1, 9), (10, 2), (10, 4), (12, 2), (14, 5), (19, 5)]);
-    let expired = expired(&listing, &snapshots(&[20]), Duration::from_secs(4), mark(24).at);
+    let expired = expired(&listing, &snapshots(&[20]), Duration::from_secs(4), position(24).at);
     assert_eq!(expired.iter().map(|name| name.end.revision).collect::<Vec<_>>(), [10]);
 }

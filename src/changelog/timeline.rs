@@ -133,7 +133,9 @@ impl Timeline {
     pub fn from_json(json: &[u8], id: TimelineId) -> Result<Self, String> {
         let timeline: Self = versioned::read(json, VERSION, Self::MAX_SIZE)
             .map_err(|error| format!("its description {error}"))?;
-        (timeline.id == id).then_some(timeline).ok_or("its description is of another".to_owned())
+        (timeline.id == id)
+            .then_some(timeline)
+            .ok_or("its description belongs to another timeline".to_owned())
     }
 }
 
@@ -165,7 +167,7 @@ impl fmt::Display for Cause {
             Self::Restored => "the cluster was restored or replaced",
             Self::ClockSetBack => "the clock was set back",
             Self::TooLarge => "a revision or a backlog was too large to record",
-            Self::Silent => "etcd's watch kept falling silent",
+            Self::Silent => "etcd's watch stopped sending changes several times",
             Self::RolledBack => "the node's disk was rolled back",
         })
     }

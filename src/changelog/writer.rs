@@ -19,7 +19,7 @@ use crate::sys::space::{self, Disk, Reserve};
 #[derive(Clone)]
 pub struct LogHead {
     pub timeline: Timeline,
-    pub mark: LogPosition,
+    pub position: LogPosition,
     pub digest: Option<Digest>,
 }
 
@@ -85,8 +85,8 @@ impl Writer {
             let bytes = fs::read(self.snapshot_dir.join(name.key())).ok()?;
             Segment::check(*name, bytes).ok()?.frames().last()?.digest
         };
-        let mark = last.map_or(timeline.began, |name| name.end);
-        LogHead { timeline: timeline.clone(), mark, digest: last.and_then(digest) }
+        let position = last.map_or(timeline.began, |name| name.end);
+        LogHead { timeline: timeline.clone(), position, digest: last.and_then(digest) }
     }
 
     /// Fails unless `more` bytes leave the reserve, and `headroom` bytes beyond it.
@@ -100,8 +100,8 @@ impl Writer {
     /// Writes the timeline's description, and a first frame that says where it began.
     pub fn begin(&mut self, timeline: Timeline, headroom: u64) -> io::Result<LogHead> {
         durable::write(&self.snapshot_dir.join(Timeline::key(timeline.id)), &timeline.to_json())?;
-        let mut log_head = LogHead { mark: timeline.began, timeline, digest: None };
-        let flush = Flush { batch: Batch::default(), end: log_head.mark, digest: None };
+        let mut log_head = LogHead { position: timeline.began, timeline, digest: None };
+        let flush = Flush { batch: Batch::default(), end: log_head.position, digest: None };
         self.append(&mut log_head, &flush, headroom)?;
         Ok(log_head)
     }
@@ -115,7 +115,7 @@ impl Writer {
     ) -> io::Result<()> {
         let covers = SegmentName {
             timeline: log_head.timeline.id,
-            after: log_head.mark,
+            after: log_head.position,
             end: flush.end,
             is_encrypted: self.recipients.is_some(),
         };
@@ -134,7 +134,7 @@ impl Writer {
         };
         open.file.write_all(&frame).and_then(|()| open.file.sync_data()).cannot("write", &path)?;
         (open.covers.end, open.size) = (flush.end, open.size + frame.len());
-        (log_head.mark, log_head.digest) = (flush.end, flush.digest);
+        (log_head.position, log_head.digest) = (flush.end, flush.digest);
         Ok(())
     }
 

@@ -71,14 +71,14 @@ fn render(report: &DrillReport) -> String {
     }
     let details = &report.details;
     let time = |seconds: Option<f64>| cell(seconds.map(|seconds| format!("{seconds:.1}s")));
-    let proof = details.proof.as_ref().map_or(String::new(), |proof| {
+    let log_check = details.log_check.as_ref().map_or(String::new(), |log_check| {
         format!(
-            "\nThe change log from revision {} to {} gives the live cluster's HashKV.",
-            proof.from, proof.to
+            "\nThe change log from revision {} to {} matches the live cluster's own hash.",
+            log_check.from, log_check.to
         )
     });
     format!(
-        "{report}\netcd {} served revision {} with {} keys and HashKV {}, as the snapshot holds, and took a write.{proof}\n\
+        "{report}\netcd {} served revision {} with {} keys and HashKV {}, as the snapshot holds, and took a write.{log_check}\n\
          download {}, restore {}, boot {}",
         cell(details.etcd_version.as_ref()),
         cell(details.revision),

@@ -11,7 +11,7 @@ use super::snapshot_arg::SnapshotArg;
 use super::target_arg::TargetArg;
 use crate::db::{HASH_SIZE, HashCheck};
 use crate::repo::included;
-use crate::restore::{History, Purpose, Reading};
+use crate::restore::{OldRevisions, Purpose, Reading};
 use crate::sys::{durable, text};
 
 #[derive(clap::Args)]
@@ -59,7 +59,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         })?;
         return Ok(Exit::Done);
     }
-    let history = if args.compact { History::Drop } else { History::Keep };
+    let history = if args.compact { OldRevisions::Drop } else { OldRevisions::Keep };
     let export = move |reading: Reading| Reading { history, ..reading }.export(&args.output);
     let checked = resolved
         .read(&session.bars, "export", HashCheck::Required, args.allow_suspect, export)

@@ -16,7 +16,7 @@ use super::snapshot_arg::{SnapshotRef, as_option};
 use crate::changelog::TimelineId;
 use crate::restore::Finder;
 use crate::restore::inspect::OpenKeyspace;
-use crate::restore::inspect::history::{Change, History};
+use crate::restore::inspect::history::{Change, KeyHistory};
 use crate::sys::durable::blocking;
 use crate::sys::text;
 
@@ -57,7 +57,7 @@ struct Line {
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let (key, arg) = (Arc::<[u8]>::from(args.key.as_encoded_bytes()), &args.view.snapshot);
     let OpenKeyspace { keyspace, revision, resolved } = args.view.open(None, session).await?;
-    let mut history = History::default();
+    let mut history = KeyHistory::default();
     if let (SnapshotRef::Stored(selector), Some(repo)) = (arg.reference()?, resolved.repo()) {
         let finder =
             Finder { repo, keys: &resolved.keys, from: arg.from.as_ref(), progress: &session.bars };
@@ -66,8 +66,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
             .listings
             .unlisted
             .iter()
-            .for_each(|error| warn!("going on without a part of the change log: {error}"));
-        history = History::in_log(&finder, &points, arg.node.as_ref(), &key).await?;
+            .for_each(|error| warn!("continuing without a part of the change log: {error}"));
+        history = KeyHistory::in_log(&finder, &points, arg.node.as_ref(), &key).await?;
     }
     info!("searched {resolved}, from revision {} to {revision}", keyspace.oldest_revision()?);
     for (timeline, from, to) in &history.searched {

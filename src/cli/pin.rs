@@ -29,7 +29,7 @@ pub async fn run(Args { name }: Args, state: PinState, session: &Session) -> any
         }
     })?;
     for error in &errors {
-        error!("{error}; a later run on this node will carry the change there");
+        error!("{error}; a later run on this node will write the change there");
     }
     Ok(Exit::after_problem_in(errors.iter().map(|error| &error.store)))
 }

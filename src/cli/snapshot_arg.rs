@@ -170,7 +170,7 @@ async fn optional_repo(session: &Session) -> Option<Repository> {
         .repo()
         .await
         .inspect_err(|error| {
-            warn!("going on without the configuration, which a path does not need: {error:#}");
+            warn!("continuing without the configuration, which a path does not need: {error:#}");
         })
         .ok()
 }

@@ -13,7 +13,7 @@ use super::verify_all;
 use crate::archive::Format;
 use crate::model::{Level, Sha256, SnapshotInfo, SnapshotName, StoreName};
 use crate::repo::source::ReadError;
-use crate::repo::verify::Bad;
+use crate::repo::verify::OnDamage;
 use crate::sys::text;
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ const HASH_ONLY: &str = "the stored file's hash is right, and that is all that w
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     if args.all || args.repair {
-        let bad = if args.repair { Bad::Repair } else { Bad::Report };
+        let bad = if args.repair { OnDamage::Repair } else { OnDamage::Report };
         return match args.snapshot.reference()? {
             SnapshotRef::Stored(selector) if args.all || !args.snapshot.is_latest() => {
                 verify_all::run(&args.snapshot, &selector, bad, session).await

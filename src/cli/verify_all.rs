@@ -7,14 +7,14 @@ use super::output::{cell, table};
 use super::session::{self, Session};
 use super::snapshot_arg::SnapshotArg;
 use crate::repo::Selector;
-use crate::repo::verify::{Bad, Finding, Verdict, Verifier};
+use crate::repo::verify::{CopyState, Finding, OnDamage, Verifier};
 use crate::sys::signals;
 
 /// Every copy that `selector` matches.
 pub async fn run(
     arg: &SnapshotArg,
     selector: &Selector,
-    bad: Bad,
+    bad: OnDamage,
     session: &Session,
 ) -> anyhow::Result<Exit> {
     let repo = session.repo().await?;
@@ -32,19 +32,19 @@ pub async fn run(
         anyhow::bail!("found no snapshot to check; `etcd-snapshotd list` shows what there is");
     }
     let has =
-        |verdicts: &[Verdict]| findings.iter().any(|finding| verdicts.contains(&finding.result));
-    if has(&[Verdict::Damaged, Verdict::Incomplete]) {
-        if bad == Bad::Report {
+        |verdicts: &[CopyState]| findings.iter().any(|finding| verdicts.contains(&finding.result));
+    if has(&[CopyState::Damaged, CopyState::Incomplete]) {
+        if bad == OnDamage::Report {
             info!("--repair replaces a bad copy from a good one");
         }
         return Ok(Exit::Failed);
     }
-    if has(&[Verdict::Locked]) {
+    if has(&[CopyState::Locked]) {
         return Ok(Exit::Failed);
     }
     let unread = findings
         .iter()
-        .filter(|finding| matches!(finding.result, Verdict::Unread | Verdict::Missing));
+        .filter(|finding| matches!(finding.result, CopyState::Unread | CopyState::Missing));
     Ok(Exit::after_problem_in(
         unread.map(|finding| &finding.store).chain(unlisted.iter().map(|error| &error.store)),
     ))

@@ -74,7 +74,7 @@ pub fn examine(settings: &Settings, index: &Index, database_size: Option<u64>) -
     }
     checks.push(match settings.local_etcd.data_dir.as_ref().filter(|data| data.exists()) {
         Some(data) if is_same_disk(folder, data) => Check::new("etcd's disk", format!("{} shares it with {}", settings.snapshot_dir.display(), data.display()))
-            .warning("move snapshot_dir to another disk, or at least configure a store: this one fails with etcd's"),
+            .warning("move snapshot_dir to another disk, or at least configure a store: if this disk fails, etcd and its backups are both lost"),
         Some(data) => Check::new("etcd's disk", format!("{} is on another", data.display())),
         None => Check::new("etcd's disk", "not compared, since no local etcd's data directory was found"),
     });

@@ -38,7 +38,7 @@ fn clusters(lineage: &Lineage<'_>, live: Option<&str>) -> Check {
     if let Some((what, fix)) = lineage.conflict() {
         return Check::new(NAME, what).failed(fix);
     }
-    let Some(home) = lineage.home() else { return Check::new(NAME, "there is no snapshot yet") };
+    let Some(home) = lineage.current() else { return Check::new(NAME, "there is no snapshot yet") };
     let current = lineage.describe_history(home);
     match live.filter(|live| lineage[home].cluster_id().is_some_and(|known| known != *live)) {
         Some(live) => Check::new(NAME, format!("etcd has cluster ID {live}, but the newest snapshots are of {current}"))
@@ -89,7 +89,7 @@ fn reach(settings: &Settings, index: &Index, name: &JobName, job: &Job, now: Tim
         (Keep::All, _) => "nothing is ever pruned".to_owned(),
         (keep, None) => format!("the policy is {keep}"),
         (keep, Some(reach)) => {
-            format!("with {keep} history spans at least {}", text::duration(reach))
+            format!("with {keep}, snapshots reach back at least {}", text::duration(reach))
         }
     };
     let check = Check::new(format!("job {name}: retention"), format!("{policy}; {oldest}"));

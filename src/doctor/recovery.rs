@@ -34,7 +34,7 @@ pub async fn examine(settings: &Settings) -> Vec<Check> {
     if drills {
         checks.push(match binary::find(settings, settings.etcd_binary.clone(), None).await {
             Some(etcd) if binary::can_run(&etcd) => {
-                Check::new("drill", format!("would boot {}", etcd.display()))
+                Check::new("drill", format!("would start {}", etcd.display()))
             }
             Some(etcd) => Check::new("drill", format!("{} cannot be run", etcd.display()))
                 .failed("correct etcd_binary"),
@@ -53,12 +53,12 @@ fn identity(encryption: &Encryption, drills: bool) -> Check {
     match tried {
         Err(error) => check(&format!("{error:#}")).failed("correct `recipients`"),
         Ok((_, true)) => {
-            check("identity_file opens what is saved now; keep a copy of it off this machine")
+            check("identity_file can decrypt new snapshots; keep a copy of it off this machine")
         }
         Ok((keys, false)) => match keys.problems().first() {
             Some(problem) => check(problem)
                 .warning("correct identity_file, or remove it from a node that only saves"),
-            None if !keys.is_empty() => check("identity_file fits none of the recipients")
+            None if !keys.is_empty() => check("identity_file matches none of the recipients")
                 .failed("add its public key to `recipients`"),
             None if drills => check("no private key is here, so drills check only the hash")
                 .warning("set identity_file, or drill on another host"),

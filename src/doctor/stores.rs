@@ -19,7 +19,7 @@ const SKEW_WARNING: SignedDuration = SignedDuration::from_mins(1);
 const SKEW_FAILURE: SignedDuration = SignedDuration::from_mins(10);
 const SET_THE_CLOCK: &str = "set the clock, and keep it set with NTP (`timedatectl set-ntp true`)";
 const PUT_ONLY: &str =
-    "keep keys that may get and list somewhere safe, and rehearse a restore with them";
+    "keep credentials that may get and list somewhere safe, and test a restore with them";
 
 pub async fn examine(repo: &Repository) -> Vec<Check> {
     let probes = repo.stores().map(|store| {
@@ -51,8 +51,7 @@ impl Probe<'_> {
         let listed = store.list("").await.map(|all| all.into_iter().find(|one| one.name == *key));
         let is_blind = is_denied(&read) && is_denied(&listed) && is_denied(&store.size(key).await);
         if is_blind && !self.may_prune() {
-            let finding =
-                "the keys may only put: from here, copies cannot be confirmed, listed or restored";
+            let finding = "the credentials may only put: from here, copies cannot be confirmed, listed or restored";
             checks.push(Check::new(self.name("put-only"), finding).warning(PUT_ONLY));
         } else {
             checks.push(match &read {
@@ -130,7 +129,7 @@ impl Probe<'_> {
         match (fault.kind, right) {
             _ if fault.detail.contains("RequestTimeTooSkewed") => SET_THE_CLOCK.to_owned(),
             (FaultKind::Denied, Right::List) if self.may_prune() && options.cloud().is_some() => {
-                format!("{}; keys that may only put need prune = false", right.grant(options))
+                format!("{}; put-only credentials need prune = false", right.grant(options))
             }
             (FaultKind::Denied, _) => right.grant(options),
             _ => {

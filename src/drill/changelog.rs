@@ -50,16 +50,16 @@ impl Drill<'_> {
         }
         let finder = self.finder(&copy.store);
         match self.stop.run_until_cancelled(finder.check_consistency(copy, self.stop)).await {
-            Some(Ok(proof)) => details.proof = proof,
+            Some(Ok(log_check)) => details.log_check = log_check,
             Some(Err(why)) => warn!("the change log was not checked: {why:#}"),
             None => {}
         }
-        let Some(proof) = details.proof.clone() else { return Ok(()) };
-        if let Some(failure) = proof.failure {
+        let Some(log_check) = details.log_check.clone() else { return Ok(()) };
+        if let Some(failure) = log_check.failure {
             bail!("{failure}");
         }
         // A failure has the drill's own alert.
-        self.repo.record(Event::LogCheckedByDrill(proof)).await;
+        self.repo.record(Event::LogCheckedByDrill(log_check)).await;
         Ok(())
     }
 }

@@ -123,7 +123,7 @@ impl Wanted {
         let lineage = index.lineage(settings, &[]);
         let subject = match &self.selector {
             Selector::Latest(filter) => {
-                lineage.meant(filter.cluster_id.as_deref()).map_err(NothingToDrill)?
+                lineage.requested(filter.cluster_id.as_deref()).map_err(NothingToDrill)?
             }
             Selector::Named(_) => None,
         };

@@ -151,7 +151,7 @@ async fn compare(
         "etcd started at revision {}, but the snapshot holds {revision}",
         etcd.revision
     );
-    let found = etcd.ask(revision).await.context("etcd booted, but does not answer")?;
+    let found = etcd.ask(revision).await.context("etcd started, but does not answer")?;
     (details.keys, details.hash_kv, details.users) =
         (Some(found.keys), Some(found.hash.hash), Some(found.users));
     ensure!(
@@ -173,5 +173,5 @@ async fn compare(
         expected.users,
         expected.roles
     );
-    etcd.write().await.context("etcd booted, but takes no write")
+    etcd.write().await.context("etcd started, but refuses writes")
 }

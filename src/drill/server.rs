@@ -72,6 +72,6 @@ impl Server {
 }
 
 pub async fn within_time(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let too_slow = |_| anyhow!("etcd did not boot and answer within {}", text::duration(TIMEOUT));
+    let too_slow = |_| anyhow!("etcd did not start and answer within {}", text::duration(TIMEOUT));
     tokio::time::timeout(TIMEOUT, work).await.map_err(too_slow)?
 }

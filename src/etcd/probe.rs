@@ -96,7 +96,7 @@ pub async fn pick(options: &Options, freshness: Freshness) -> Result<Member, Pic
     if let (Some(needed), Ok(_)) = (options.min_available, &member.freshness) {
         match require_available(&member, answers, needed.get(), options).await {
             Err(refusal) if freshness == Freshness::AllowStale => {
-                warn!("going on although {refusal}");
+                warn!("continuing although {refusal}");
             }
             result => result?,
         }

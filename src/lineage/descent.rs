@@ -73,7 +73,7 @@ impl Descent {
     }
 
     /// The current history of the machines that were last seen on `own`, or else the only one.
-    pub fn home(&self, own: Option<HistoryRef>) -> Option<HistoryRef> {
+    pub fn current(&self, own: Option<HistoryRef>) -> Option<HistoryRef> {
         let mut last: Vec<_> = match own {
             None => self.heads.clone(),
             Some(own) => (0..self.replaced.len())

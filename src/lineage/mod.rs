@@ -58,9 +58,9 @@ pub struct Lineage<'a> {
     descent: Descent,
     /// The newest snapshot that this node took and still has.
     own: Option<&'a Record>,
-    home: Option<HistoryRef>,
+    current: Option<HistoryRef>,
     /// Whether etcd itself has confirmed which history is current.
-    is_home_confirmed: bool,
+    is_current_confirmed: bool,
     highest_sequence: u64,
 }
 
@@ -104,11 +104,11 @@ impl<'a> Lineage<'a> {
             histories,
             traces,
             own,
-            home: None,
-            is_home_confirmed: false,
+            current: None,
+            is_current_confirmed: false,
             highest_sequence: highest_sequence.unwrap_or(0),
         };
-        lineage.home = lineage.descent.home(own.and_then(|copy| lineage.history_of(copy)));
+        lineage.current = lineage.descent.current(own.and_then(|copy| lineage.history_of(copy)));
         lineage
     }
 
@@ -140,14 +140,14 @@ impl<'a> Lineage<'a> {
     }
 
     /// The current history of this node's cluster. `None` if there is none, or no telling which.
-    pub fn home(&self) -> Option<HistoryRef> {
-        self.home
+    pub fn current(&self) -> Option<HistoryRef> {
+        self.current
     }
 
     /// The clusters other than this node's, if there are several or its own seems to have been
     /// followed by one on other machines.
     pub fn other_clusters(&self) -> Vec<HistoryRef> {
-        self.clusters().iter().copied().filter(|head| Some(*head) != self.home).collect()
+        self.clusters().iter().copied().filter(|head| Some(*head) != self.current).collect()
     }
 
     /// Whether a snapshot of this etcd may come after a history on other machines. Only their change
@@ -159,16 +159,16 @@ impl<'a> Lineage<'a> {
 
     /// Whether the snapshots alone leave it open which history this node's cluster is on.
     pub fn is_contested(&self) -> bool {
-        !(self.own.is_some() && self.is_home_clear()) && self.rivals().nth(1).is_some()
+        !(self.own.is_some() && self.is_current_clear()) && self.rivals().nth(1).is_some()
     }
 
-    /// Whether `home` is its cluster's current history. One at the same addresses may have come later.
-    fn is_home_clear(&self) -> bool {
-        self.home.is_some_and(|home| {
+    /// Whether `current` is its cluster's current history. One at the same addresses may have come later.
+    fn is_current_clear(&self) -> bool {
+        self.current.is_some_and(|current| {
             let mut others =
-                self.rivals().filter(|other| *other != home && !self.follows(home, *other));
-            self.clusters().contains(&home)
-                && !others.any(|other| self[other].shares_addresses_with(&self[home]))
+                self.rivals().filter(|other| *other != current && !self.follows(current, *other));
+            self.clusters().contains(&current)
+                && !others.any(|other| self[other].shares_addresses_with(&self[current]))
         })
     }
 
@@ -189,7 +189,7 @@ impl<'a> Lineage<'a> {
                 && position.can_follow(&branch::position(own.last()))
         };
         if let [only] = self.rivals().filter(goes_on).collect::<Vec<_>>()[..] {
-            (self.home, self.is_home_confirmed) = (Some(only), true);
+            (self.current, self.is_current_confirmed) = (Some(only), true);
         }
         self
     }
@@ -264,14 +264,14 @@ impl<'a> Lineage<'a> {
     }
 
     pub fn owner(&self, history: HistoryRef) -> Owner {
-        let Some(home) = self.home else { return Owner::OtherCluster };
+        let Some(current) = self.current else { return Owner::OtherCluster };
         let is_shared =
-            (self.clusters().iter()).any(|head| *head != home && self.replaced(*head, history));
-        match (self.replaced(home, history), is_shared) {
-            _ if history == home => Owner::ThisCluster,
+            (self.clusters().iter()).any(|head| *head != current && self.replaced(*head, history));
+        match (self.replaced(current, history), is_shared) {
+            _ if history == current => Owner::ThisCluster,
             (true, false) => Owner::ThisCluster,
             (true, true) => Owner::Unconfirmed,
-            (false, false) if self.follows(home, history) => Owner::Unconfirmed,
+            (false, false) if self.follows(current, history) => Owner::Unconfirmed,
             (false, _) => Owner::OtherCluster,
         }
     }
@@ -281,7 +281,7 @@ impl<'a> Lineage<'a> {
         match self.history_of(copy) {
             Some(history) => Standing { rank: self.rank(history), owner: self.owner(history) },
             None => Standing {
-                rank: self.home.map_or(0, |home| self.rank(home)),
+                rank: self.current.map_or(0, |current| self.rank(current)),
                 owner: Owner::ThisCluster,
             },
         }

@@ -6,14 +6,14 @@ use crate::model::Record;
 impl Lineage<'_> {
     /// The history that `latest` is about: the one that `id` names, or else the current one of this
     /// node's cluster. `None` if there is none at all.
-    pub fn meant(&self, id: Option<&str>) -> Result<Option<HistoryRef>, String> {
-        match (id, self.home.filter(|_| self.is_home_confirmed || self.is_home_clear())) {
+    pub fn requested(&self, id: Option<&str>) -> Result<Option<HistoryRef>, String> {
+        match (id, self.current.filter(|_| self.is_current_confirmed || self.is_current_clear())) {
             (Some(id), _) => self.pick(id).map(Some),
             (None, None) if !self.histories.is_empty() => Err(format!(
-                "cannot tell which of the clusters in this folder is meant: {}; pick one with --cluster-id",
+                "cannot tell which of the clusters in this folder you mean: {}; pick one with --cluster-id",
                 self.describe_rivals()
             )),
-            (None, home) => Ok(home),
+            (None, current) => Ok(current),
         }
     }
 
@@ -40,10 +40,10 @@ impl Lineage<'_> {
             self[*history].cluster_id() == Some(id)
                 || id.parse().is_ok_and(|id| self[*history].is_called(id))
         };
-        let meant: Vec<_> = self.all().filter(is_meant).collect();
+        let requested: Vec<_> = self.all().filter(is_meant).collect();
         let is_last =
-            |history: &HistoryRef| meant.iter().all(|later| !self.replaced(*later, *history));
-        meant.iter().copied().filter(is_last).collect()
+            |history: &HistoryRef| requested.iter().all(|later| !self.replaced(*later, *history));
+        requested.iter().copied().filter(is_last).collect()
     }
 
     /// What `--cluster-id` takes to pick this history.
@@ -93,12 +93,13 @@ impl Lineage<'_> {
     /// What is wrong and how to fix it, if another cluster writes under this one's name.
     pub fn conflict(&self) -> Option<(String, String)> {
         let others = self.other_clusters();
-        let other = match (self.home, &others[..]) {
+        let other = match (self.current, &others[..]) {
             (Some(_), [other, ..]) => self.name_of(*other),
             (None, [_, _, ..]) => "ID".to_owned(),
             _ => return None,
         };
-        let own = self.home.map(|home| format!("this one is {}", self.describe_history(home)));
+        let own =
+            self.current.map(|current| format!("this one is {}", self.describe_history(current)));
         let others = others.iter().map(|other| format!("one is {}", self.describe_history(*other)));
         let all: Vec<_> = own.into_iter().chain(others).collect();
         Some((

@@ -74,7 +74,8 @@ pub struct DrillDetails {
     pub etcd_binary: Option<String>,
     pub etcd_version: Option<String>,
     /// The consistency check of the change log that leads up to the snapshot.
-    pub proof: Option<ConsistencyCheck>,
+    #[serde(rename = "proof")]
+    pub log_check: Option<ConsistencyCheck>,
 }
 
 impl DrillDetails {

@@ -179,7 +179,7 @@ impl Pin {
             "it has far fewer keys than what came after it".to_owned()
         } else {
             format!(
-                "if data was lost, `etcd-snapshotd restore {name} --to-revision end --dry-run` plans the way back"
+                "if data was lost, `etcd-snapshotd restore {name} --to-revision end --dry-run` shows how to restore it"
             )
         };
         let before = if self.was_pinned { "; it had been pinned by hand before" } else { "" };

@@ -100,12 +100,12 @@ fn the_only(local: DateTime, times: &[Timestamp], zone: &TimeZone) -> Result<Tim
     match *times {
         [only] => Ok(only),
         [first, second] => Err(format!(
-            "{local} came twice here, since the clocks changed; write {} or {}",
+            "{local} occurred twice in this time zone, since the clocks changed; write {} or {}",
             exact(first),
             exact(second)
         )),
         _ => Err(format!(
-            "{local} never came here, since the clocks changed; give another time, or add its offset"
+            "{local} did not occur in this time zone, since the clocks changed; give another time, or add its offset"
         )),
     }
 }
@@ -169,7 +169,7 @@ mod tests {
     #[test]
     fn a_time_that_could_mean_two_is_refused() {
         assert!(time("02:30").unwrap_err().ends_with(
-            "came twice here, since the clocks changed; write 2026-10-25T02:30:00+02:00 or 2026-10-25T02:30:00+01:00"
+            "occurred twice in this time zone, since the clocks changed; write 2026-10-25T02:30:00+02:00 or 2026-10-25T02:30:00+01:00"
         ));
         for text in ["2026-07-01", "14", "10m", "13:02+05:00", "2:02 pm", "", "10 ago"] {
             assert!(time(text).is_err(), "{text}");

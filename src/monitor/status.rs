@@ -24,7 +24,7 @@ const LOG_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What to do with the record of lost snapshots.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Losses {
+pub enum OnLoss {
     Report,
     Acknowledge,
 }
@@ -50,10 +50,10 @@ pub struct StoreRange {
     pub range: LogRange,
 }
 
-pub async fn gather(repo: &Repository, losses: Losses) -> Report {
+pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     let settings = repo.settings();
     let mut found = repo.reconcile_within(&settings.store_names(), Some(STORE_DEADLINE)).await;
-    if losses == Losses::Acknowledge {
+    if losses == OnLoss::Acknowledge {
         acknowledge(repo, &mut found.index).await;
     }
     let index = &found.index;

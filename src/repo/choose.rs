@@ -114,7 +114,8 @@ impl<'a> Chooser<'a> {
             self.found.index.lineage(self.settings, self.logs).with_etcd(self.live),
             self.settings.cluster_name.as_ref(),
         );
-        let subject = lineage.meant(filter.cluster_id.as_deref()).map_err(anyhow::Error::msg)?;
+        let subject =
+            lineage.requested(filter.cluster_id.as_deref()).map_err(anyhow::Error::msg)?;
         let history_of = |copy: &Record| lineage.history_of(copy).or(subject);
         let is_related = |copy: &&Record| {
             copy.info.other_cluster(cluster).is_none() && lineage.leads_to(copy, subject)
@@ -149,7 +150,7 @@ impl<'a> Chooser<'a> {
         let Some(copy) = best else { return Err(self.why_no_latest(passed_over)) };
 
         let mut warnings =
-            Vec::from_iter(passed_over.map(|newer| format!("`latest` passes over {newer}")));
+            Vec::from_iter(passed_over.map(|newer| format!("`latest` skips {newer}")));
         if history_of(copy) != subject {
             let is_narrowed = filter.job.is_some() || filter.node.is_some() || self.from.is_some();
             let what = format!("{} is from before etcd was last restored or replaced", copy.name);

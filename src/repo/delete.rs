@@ -82,7 +82,9 @@ pub async fn delete(
 fn histories_of(lineage: &Lineage<'_>, id: &str) -> Result<Vec<HistoryRef>, String> {
     let head = lineage.pick(id)?;
     let is_ours = |history| {
-        lineage.home().is_some_and(|home| home == history || lineage.replaced(home, history))
+        lineage
+            .current()
+            .is_some_and(|current| current == history || lineage.replaced(current, history))
     };
     if is_ours(head) {
         return Err(format!(

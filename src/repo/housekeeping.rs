@@ -171,7 +171,7 @@ async fn upload_pending(context: Context<'_>, store: &Store, index: &Index) -> B
         let (snapshot, name) = (&local.name, store.name());
         match upload::to_one(context, store, local).await.result {
             Ok(_) => {
-                info!(%snapshot, store = %name, "uploaded {snapshot} to store {name}, which had missed it");
+                info!(%snapshot, store = %name, "uploaded {snapshot} to store {name}, which did not have it yet");
                 grown.extend(local.info.job.clone());
             }
             Err(UploadError::Interrupted(_)) => {

@@ -27,5 +27,5 @@ pub use self::lock::{Preemption, RunLock};
 pub use self::repository::{IndexState, Repository};
 #[cfg(test)]
 pub use self::scan::{FileFingerprint, Scan};
-pub use self::scan::{read_manifest, read_pin, spare_newer_manifest};
+pub use self::scan::{read_manifest, read_pin, refuse_newer_manifest};
 pub use self::select::{Filter, Selector};

@@ -16,7 +16,7 @@ use crate::settings::Settings;
 use crate::store::{self, FaultKind, Object, Store};
 
 const MANIFESTS_AT_ONCE: usize = 16;
-const UNREADABLE: &str = "its manifest may not be read with these keys";
+const UNREADABLE: &str = "its manifest may not be read with these credentials";
 const NO_MANIFEST: &str = "it has no manifest";
 /// A file with one of these suffixes is no snapshot.
 const TEXT_SUFFIXES: [&str; 8] = ["txt", "md", "json", "yaml", "yml", "toml", "log", "sha256"];
@@ -159,7 +159,7 @@ pub async fn read_manifest(
 }
 
 /// Fails if the manifest of `name` is from a newer release, which alone may change the copy.
-pub async fn spare_newer_manifest(store: &Store, name: &SnapshotName) -> anyhow::Result<()> {
+pub async fn refuse_newer_manifest(store: &Store, name: &SnapshotName) -> anyhow::Result<()> {
     match read_manifest(store, name).await? {
         Some(Err(error)) if error.is_newer() => Err(error.into()),
         _ => Ok(()),

@@ -54,7 +54,7 @@ impl Selector {
         let logs =
             Listings::list(repo.stores_named(if needs_logs { found.listed() } else { &[] })).await;
         for error in &logs.unlisted {
-            warn!("going on without a part of the change log: {error}");
+            warn!("continuing without a part of the change log: {error}");
         }
         self.choose(settings, &found, from, &logs, |_, copy| copy.clone()).await
     }

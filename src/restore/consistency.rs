@@ -16,7 +16,7 @@ use crate::repo::source::Source;
 use crate::sys::durable::{self, blocking};
 
 #[derive(Debug, thiserror::Error)]
-#[error("it does not give etcd's HashKV of {0}")]
+#[error("replaying it does not give etcd's own hash (HashKV) of {0}")]
 struct WrongHash(u32);
 
 /// There was nothing to compare the log with, which is nobody's fault.
@@ -53,12 +53,12 @@ impl Finder<'_> {
         let failure = error.as_ref().map(|error| {
             format!("the change log from {} to {} is wrong: {error:#}", plan.base.name, goal.name)
         });
-        match (error, plan.line) {
-            (Some(error), Some(line))
+        match (error, plan.timeline) {
+            (Some(error), Some(timeline))
                 if error.is::<WrongHash>() || error.is::<ReplayMismatch>() =>
             {
                 let failed_range =
-                    FailedRange { timeline: line.timeline.id, from: plan.from(), to: plan.to };
+                    FailedRange { timeline: timeline.info.id, from: plan.from(), to: plan.to };
                 self.mark(failed_range, goal).await;
             }
             // A restore would notice these by itself, and a repair may fix them.
@@ -75,7 +75,7 @@ impl Finder<'_> {
         let stores = goal.info.job.as_ref().map(|job| self.repo.settings().stores_of(job));
         for store in self.repo.stores_named(&stores.unwrap_or_default()) {
             if let Err(error) = failed_range.write_to(store).await {
-                warn!("{error}; a later run tells that store that {failed_range}");
+                warn!("{error}; a later run will record in that store that {failed_range}");
             }
         }
     }
@@ -103,7 +103,8 @@ impl Finder<'_> {
             ensure!(
                 database.oldest_revision()? <= live.compact_revision.unwrap_or(1),
                 Inconclusive(
-                    "etcd's hash counts from before the older snapshot's compaction".to_owned()
+                    "etcd's hash includes revisions that the older snapshot has compacted"
+                        .to_owned()
                 )
             );
             let expected =
@@ -125,9 +126,9 @@ fn last_pair<'a>(
     coverage: &'a Coverage,
     snapshot: &Record,
 ) -> Option<(RestorePlan<'a>, &'a Record)> {
-    let pair = |line: &'a TimelineCoverage| {
-        let revisions = line.start().revision..=line.end().revision;
-        let mut inside = line
+    let pair = |timeline: &'a TimelineCoverage| {
+        let revisions = timeline.start().revision..=timeline.end().revision;
+        let mut inside = timeline
             .bases
             .iter()
             .filter(|base| base.info.revision.is_some_and(|at| revisions.contains(&at)));
@@ -135,10 +136,10 @@ fn last_pair<'a>(
         let earlier = inside.filter(|base| base.info.revision < goal.info.revision);
         // One on this disk needs no download.
         let base = earlier.max_by_key(|base| (base.store.is_local(), base.info.revision))?;
-        Some((RestorePlan { base, line: Some(line), to: goal.info.revision? }, goal))
+        Some((RestorePlan { base, timeline: Some(timeline), to: goal.info.revision? }, goal))
     };
-    coverage.lines.iter().filter_map(pair).max_by_key(|(plan, goal)| {
-        let node = plan.line.map(|line| &line.timeline.node_name);
+    coverage.timelines.iter().filter_map(pair).max_by_key(|(plan, goal)| {
+        let node = plan.timeline.map(|timeline| &timeline.info.node_name);
         (goal.order(), node == snapshot.info.node_name.as_ref())
     })
 }

@@ -16,7 +16,7 @@ use std::io;
 pub use self::consistency::Inconclusive;
 pub use member::{Request, Restored, restore};
 pub use point::{Finder, Found, LogAfterBase, Purpose, RestorePoints};
-pub use reading::{BadStructure, History, Reading, ReplayMismatch, Suspect};
+pub use reading::{BadStructure, OldRevisions, Reading, ReplayMismatch, Suspect};
 use tokio_util::sync::CancellationToken;
 
 /// Fails once `stop` is cancelled. It is for work that blocks, and so cannot simply be dropped.

@@ -20,37 +20,39 @@ impl Finder<'_> {
     pub(super) async fn revision_at(
         &self,
         listings: &Listings<'_>,
-        witnesses: &[(&TimelineCoverage, SegmentName)],
+        segments_at: &[(&TimelineCoverage, SegmentName)],
         time: Timestamp,
     ) -> anyhow::Result<u64> {
-        let mut witnesses = witnesses.to_vec();
+        let mut segments_at = segments_at.to_vec();
         // The operator goes by this machine's clock.
-        witnesses
-            .sort_by_key(|(line, _)| line.timeline.node_name != self.repo.settings().node_name);
+        segments_at
+            .sort_by_key(|(timeline, _)| timeline.info.node_name != self.repo.settings().node_name);
         let (mut vague, mut failure) = (None, None);
-        for (line, name) in witnesses {
-            match self.moment(listings, line, name, time).await {
-                Ok((mark, lateness)) if is_exact(mark, lateness, time) => return Ok(mark.revision),
-                Ok((mark, _)) => vague = vague.max(Some(mark)),
+        for (timeline, name) in segments_at {
+            match self.moment(listings, timeline, name, time).await {
+                Ok((position, lateness)) if is_exact(position, lateness, time) => {
+                    return Ok(position.revision);
+                }
+                Ok((position, _)) => vague = vague.max(Some(position)),
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        let Some(mark) = vague else {
+        let Some(position) = vague else {
             let error = failure.context("found no segment for it")?;
             return Err(error.context(format!("cannot tell the revision at {}", text::time(time))));
         };
         warn!(
-            "this may fall short: the log was behind etcd at {}, and had reached only {mark}, so later revisions may be from before that time too; `history` and `diff` help to pick one",
+            "the result may be older than you asked for: the log was behind etcd at {}, and had reached only {position}, so later revisions may be from before that time too; `history` and `diff` help to pick one",
             text::time(time),
         );
-        Ok(mark.revision)
+        Ok(position.revision)
     }
 
-    /// The last record of `line` until `time`, which lies in the segment `name`.
+    /// The last record of `timeline` until `time`, which lies in the segment `name`.
     async fn moment(
         &self,
         listings: &Listings<'_>,
-        line: &TimelineCoverage,
+        timeline: &TimelineCoverage,
         name: SegmentName,
         time: Timestamp,
     ) -> anyhow::Result<(LogPosition, Lateness)> {
@@ -58,24 +60,25 @@ impl Finder<'_> {
             let (segment, keys) = (listings.read(name).await?, Arc::clone(self.keys));
             anyhow::Ok(blocking(move || segment.moment(time, &keys)).await?)
         };
-        let (mark, mut lateness) = read(name).await?;
+        let (position, mut lateness) = read(name).await?;
         // A catch-up may have begun in the segment before. If that cannot be read, it stays unknown.
-        if lateness.before.is_none() && !is_exact(mark, lateness, time) {
-            let is_previous = |other: &&SegmentName| other.end == mark && other.after < mark;
-            lateness.before = match line.segments.iter().find(is_previous) {
+        if lateness.before.is_none() && !is_exact(position, lateness, time) {
+            let is_previous =
+                |other: &&SegmentName| other.end == position && other.after < position;
+            lateness.before = match timeline.segments.iter().find(is_previous) {
                 Some(previous) => read(*previous).await.ok().and_then(|(_, found)| found.before),
-                None => (mark == line.timeline.began).then_some(false),
+                None => (position == timeline.info.began).then_some(false),
             };
         }
-        Ok((mark, lateness))
+        Ok((position, lateness))
     }
 }
 
-/// Whether etcd itself was at `mark`, the last record until `time`, at that time.
-fn is_exact(mark: LogPosition, lateness: Lateness, time: Timestamp) -> bool {
+/// Whether etcd itself was at `position`, the last record until `time`, at that time.
+fn is_exact(position: LogPosition, lateness: Lateness, time: Timestamp) -> bool {
     // A late revision does not show that the log was up to date, however recently it arrived.
     lateness.after == Some(false)
-        || (lateness.before == Some(false) && mark.at.duration_until(time) <= NEGLIGIBLE)
+        || (lateness.before == Some(false) && position.at.duration_until(time) <= NEGLIGIBLE)
 }
 
 #[cfg(test)]
@@ -85,7 +88,7 @@ mod tests {
     #[test]
     fn a_time_is_exact_only_beside_a_record_that_was_on_time() {
         let (on_time, late, unknown) = (Some(false), Some(true), None);
-        let mark = LogPosition::new(7, Timestamp::UNIX_EPOCH);
+        let position = LogPosition::new(7, Timestamp::UNIX_EPOCH);
         for (before, milliseconds, after, expected) in [
             (late, 60_000, on_time, true),
             (on_time, 900, late, true),
@@ -95,9 +98,11 @@ mod tests {
             (late, 0, unknown, false),
             (unknown, 1, late, false),
         ] {
-            let (lateness, time) =
-                (Lateness { before, after }, mark.at + SignedDuration::from_millis(milliseconds));
-            assert_eq!(is_exact(mark, lateness, time), expected, "{lateness:?} at {time}");
+            let (lateness, time) = (
+                Lateness { before, after },
+                position.at + SignedDuration::from_millis(milliseconds),
+            );
+            assert_eq!(is_exact(position, lateness, time), expected, "{lateness:?} at {time}");
         }
     }
 }

@@ -99,7 +99,7 @@ impl<'a> Finder<'a> {
         let unseen = listings.unlisted.iter().map(ToString::to_string);
         let strays = listings.strays();
         if target == Target::End {
-            let time = coverage.lines.iter().map(|line| line.end().at).max();
+            let time = coverage.timelines.iter().map(|timeline| timeline.end().at).max();
             let revision =
                 coverage.highest_revision().max(coverage.newest_saved_revision().unwrap_or(0));
             let newer = strays
@@ -112,16 +112,16 @@ impl<'a> Finder<'a> {
             }
         } else {
             for why in unseen.chain(strays.into_iter().map(|(_, why)| why)) {
-                warn!("going on without a part of the change log: {why}");
+                warn!("continuing without a part of the change log: {why}");
             }
         }
         let plans = match target {
             Target::Revision(revision) => coverage.plans_to(revision)?,
             Target::End => coverage.plans_to_the_end()?,
             Target::Time(time) => {
-                let witnesses = coverage.witnesses(time)?;
-                let revision = self.revision_at(listings, &witnesses, time).await?;
-                coverage.plans_along(&witnesses, time, revision)?
+                let segments_at = coverage.segments_at(time)?;
+                let revision = self.revision_at(listings, &segments_at, time).await?;
+                coverage.plans_along(&segments_at, time, revision)?
             }
         };
 
@@ -130,7 +130,7 @@ impl<'a> Finder<'a> {
             match self.follow(points, &plan).await {
                 Ok(after_base) => {
                     if let Some(error) = failure {
-                        warn!("took another node's log: {error:#}");
+                        warn!("used another node's change log instead: {error:#}");
                     }
                     caution(coverage, &plan, target);
                     return Ok(Found { base: plan.base.clone(), after_base });
@@ -138,7 +138,7 @@ impl<'a> Finder<'a> {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        Err(failure.context("found no way there")?)
+        Err(failure.context("found no snapshot and change log that lead to the target")?)
     }
 
     pub(super) async fn follow(
@@ -148,7 +148,7 @@ impl<'a> Finder<'a> {
     ) -> anyhow::Result<LogAfterBase> {
         let highest = points.coverage.highest_revision();
         let taken = LogPosition { revision: plan.to, at: plan.base.name.taken() };
-        let Some(line) = plan.line else {
+        let Some(timeline) = plan.timeline else {
             return Ok(LogAfterBase {
                 log_reader: None,
                 reached: taken,
@@ -159,7 +159,7 @@ impl<'a> Finder<'a> {
         };
         let (settings, listings) = (self.repo.settings(), &points.listings);
         let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
-        let way = (line, plan.from(), plan.to);
+        let way = (timeline, plan.from(), plan.to);
         let log_reader =
             Arc::new(SegmentReader::fetch(listings, way, self.keys, scratch, self.progress).await?);
         let is_local_only = !log_reader.names().all(|name| listings.is_in_a_remote_store(name));
@@ -188,22 +188,22 @@ fn caution(coverage: &Coverage, plan: &RestorePlan<'_>, target: Target) {
             plan.to
         );
     }
-    match (plan.line.and_then(|line| coverage.after(line)), plan.line, target) {
+    match (plan.timeline.and_then(|timeline| coverage.after(timeline)), plan.timeline, target) {
         (Some(next), _, Target::End) => warn!(
             "this is the end of that snapshot's timeline: another begins at {}, since {}",
-            next.timeline.began, next.timeline.cause
+            next.info.began, next.info.cause
         ),
         (None, None, Target::End)
-            if coverage.lines.iter().all(|line| !line.bases.contains(plan.base)) =>
+            if coverage.timelines.iter().all(|timeline| !timeline.bases.contains(plan.base)) =>
         {
             warn!("no change log goes beyond {}", plan.base.name);
         }
-        (None, Some(line), Target::End)
-            if line.timeline.cause == Cause::Restored && !coverage.is_narrowed =>
+        (None, Some(timeline), Target::End)
+            if timeline.info.cause == Cause::Restored && !coverage.is_narrowed =>
         {
             warn!(
                 "this timeline began at {}, since {}; for the one before, name a snapshot of it",
-                line.timeline.began, line.timeline.cause
+                timeline.info.began, timeline.info.cause
             );
         }
         _ => {}

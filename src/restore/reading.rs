@@ -30,7 +30,7 @@ pub enum Suspect {
 
 /// Whether a database keeps the old versions of its keys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum History {
+pub enum OldRevisions {
     Keep,
     /// Only the live keys stay.
     Drop,
@@ -45,7 +45,7 @@ pub struct BadStructure(String);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the change log is not of this snapshot's history: {0}; name another snapshot, or if this is all there is, add --allow-suspect"
+    "the change log does not belong to this snapshot's history: {0}; name another snapshot, or if this is all there is, add --allow-suspect"
 )]
 /// The error for a change log that does not fit the snapshot that it is replayed onto.
 pub struct ReplayMismatch(String);
@@ -57,7 +57,7 @@ pub struct Reading {
     pub log_reader: Option<Arc<SegmentReader>>,
     /// The digest that the data must have.
     pub expect: Option<Sha256>,
-    pub history: History,
+    pub history: OldRevisions,
     pub hash: HashCheck,
     pub suspect: Suspect,
     pub reserve: Reserve,
@@ -73,7 +73,7 @@ impl Reading {
             source,
             log_reader: None,
             expect: None,
-            history: History::Keep,
+            history: OldRevisions::Keep,
             hash,
             suspect,
             reserve,
@@ -115,13 +115,13 @@ impl Reading {
     }
 
     fn is_rewritten(&self) -> bool {
-        self.log_reader.is_some() || self.history == History::Drop
+        self.log_reader.is_some() || self.history == OldRevisions::Drop
     }
 
     /// What it returns is about the database that `file` ends up with.
     pub fn unpack_into(self, file: &File, folder: &Path) -> anyhow::Result<Checked> {
         let whole =
-            (self.history == History::Drop).then(|| durable::nameless(folder)).transpose()?;
+            (self.history == OldRevisions::Drop).then(|| durable::nameless(folder)).transpose()?;
         let first = whole.as_ref().unwrap_or(file);
         // The space for all of the snapshot is checked before its first byte is written.
         let mut spool = Spool::new(first, folder, self.reserve, Cache::Keep)?;
@@ -170,7 +170,7 @@ impl Reading {
         })?;
         if let Some(mismatch) = replay.finish(&ttls)? {
             ensure!(self.suspect == Suspect::Allow, ReplayMismatch(mismatch));
-            warn!("going on although the change log does not fit the snapshot: {mismatch}");
+            warn!("continuing although the change log does not fit the snapshot: {mismatch}");
         }
         Ok(())
     }
@@ -182,11 +182,11 @@ impl Reading {
                 sink(block, to_come)
             })?;
         if checked.hash_is_wrong {
-            warn!("going on although its SHA-256 is wrong, so some of its data has changed");
+            warn!("continuing although its SHA-256 is wrong, so some of its data has changed");
         }
         if let Err(error) = &checked.contents {
             ensure!(self.suspect == Suspect::Allow, BadStructure(error.to_string()));
-            warn!("going on although the structure check failed: {error}");
+            warn!("continuing although the structure check failed: {error}");
         }
         Ok(checked)
     }

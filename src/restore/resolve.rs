@@ -168,9 +168,7 @@ impl ResolvedSnapshot {
             warn!("{self} belongs to cluster {other}");
         }
         if self.record().is_some_and(|record| record.standing.owner == Owner::OtherCluster) {
-            warn!(
-                "{self} is of one of several clusters that share its folder, and not known to be of this node's"
-            );
+            warn!("{self} may belong to another cluster, since several share its folder");
         }
         // Before any download, so that the refusal comes at once.
         if let Some(record) = self.record().filter(|record| record.name.is_encrypted()) {

@@ -91,7 +91,7 @@ impl<'a> View<'a> {
     fn follow(&self, plan: &RestorePlan<'_>) -> Data {
         let (truth, mut data, mut reached) =
             (&self.world.truth, self.data_of(plan.base), plan.from());
-        for name in plan.line.iter().flat_map(|line| &line.segments) {
+        for name in plan.timeline.iter().flat_map(|timeline| &timeline.segments) {
             if reached < plan.to && name.after.revision <= reached && reached < name.end.revision {
                 let history =
                     *self.folders.iter().find_map(|folder| folder.recorded_from.get(name)).unwrap();

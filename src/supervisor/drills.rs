@@ -50,7 +50,7 @@ impl Drills {
     /// Starts a drill that is due, unless a snapshot is using the machine.
     pub fn step(&mut self, settings: &Arc<Settings>, may_start: bool) {
         for job in self.queue.advance(Timestamp::now(), Instant::now()) {
-            debug!(%job, "job {job}: skipped a drill, because the last is still going");
+            debug!(%job, "job {job}: skipped a drill, because the previous one has not finished");
         }
         if may_start
             && self.task.is_empty()

@@ -22,7 +22,7 @@ pub struct Skips {
 impl Skips {
     /// Logs a skipped slot, and leaves it for [`Self::write`].
     pub fn add(&mut self, job: JobName) {
-        warn!(%job, "job {job}: skipped a slot, because its last run is still going or has yet to start");
+        warn!(%job, "job {job}: skipped a slot, because its previous run has not finished");
         *self.unwritten.entry(job).or_default() += 1;
     }
 

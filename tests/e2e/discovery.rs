@@ -114,7 +114,7 @@ fn a_daemon_that_was_started_too_early_finds_etcd_later() {
     let etcd = Etcd::plan(Version::V3_5, 1).with_tls(&pki).boot();
     install_kubeadm(&node, &pki, etcd.url());
     daemon.wait_for_log(
-        &format!("using the etcd at {}, going by /etc/kubernetes/manifests/etcd.yaml", etcd.url()),
+        &format!("using the etcd at {}, found in /etc/kubernetes/manifests/etcd.yaml", etcd.url()),
         1,
     );
     daemon.wait_for_log(": saved ", 1);

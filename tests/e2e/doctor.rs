@@ -36,7 +36,8 @@ fn a_healthy_node_passes_every_check_and_keeps_no_probe() {
     let node = Node::new(etcd.url(), &[pki.client_keys(), minio.store()].concat());
     assert_eq!(findings(&examine(&node).exits(0)), [""; 0]);
     assert!(minio.keys().is_empty() && node.leftovers().is_empty());
-    let ran = discovery::run(&node, "doctor").says("with keep 5 history spans at least 2d12h");
+    let ran =
+        discovery::run(&node, "doctor").says("with keep 5, snapshots reach back at least 2d12h");
     for name in [
         "etcd rights",
         "etcd quorum",
@@ -46,7 +47,7 @@ fn a_healthy_node_passes_every_check_and_keeps_no_probe() {
         "store offsite: delete",
         "store offsite: clock",
     ] {
-        assert!(ran.stdout.contains(&format!("ok       {name}")), "{name} in {}", ran.stdout);
+        assert!(ran.has(&format!("ok {name}")), "{name} in {}", ran.stdout);
     }
 }
 

@@ -125,7 +125,7 @@ fn latest_never_falls_back_silently() {
     node.ok("restore latest --data-dir data")
         .says(&format!("Restored {} in store offsite", names[1]));
     node.ok("restore latest --from local --data-dir other")
-        .says(&format!("passes over {}", names[1]));
+        .says(&format!("`latest` skips {}", names[1]));
 }
 
 #[test]

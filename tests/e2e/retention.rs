@@ -47,7 +47,7 @@ fn remote_keep_follows_keep_and_the_policy_is_printed() {
     node.ok("prune --dry-run")
         .says("would delete  older than the newest 7")
         .says("the bucket's own rules");
-    node.run("status").says("15 snapshots are more than twice its keep of 7");
+    node.run("status").says("15 snapshots are more than twice the limit of 7");
     assert_eq!(node.files().len(), 15);
     node.save("--job j");
     assert_eq!((node.files().len(), minio.snapshots().len()), (7, 16));
@@ -306,7 +306,7 @@ fn a_policy_that_keeps_nothing_or_is_misspelt_is_refused() {
 }
 
 #[test]
-fn prune_spares_what_a_working_store_is_still_owed() {
+fn prune_spares_a_snapshot_whose_upload_is_pending() {
     let (etcd, minio) = (Etcd::start(), Minio::start());
     let node = Node::new(etcd.url(), "[jobs.j]");
     let newest = node.save("--job j");

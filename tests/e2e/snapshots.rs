@@ -92,7 +92,7 @@ fn a_record_says_what_was_saved() {
     assert!(record["etcdVersion"].as_str().unwrap().starts_with("3.5."));
 
     fs::write(node.path("labels.json"), "password = hunter2").unwrap();
-    node.ok("save --job j").says("going on without its metadata_file");
+    node.ok("save --job j").says("continuing without its metadata_file");
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn a_right_hash_over_a_bad_structure_fails_the_run_but_is_kept() {
     node.run(&format!("verify {newest}"))
         .exits(1)
         .says("its hash is right, but its structure is not");
-    assert_eq!(node.ok("verify latest --json").says("passes over").name(), kept[1]);
+    assert_eq!(node.ok("verify latest --json").says("`latest` skips").name(), kept[1]);
     kept.push(newest);
     assert_eq!((node.files(), minio.snapshots()), (kept.clone(), kept));
     node.run("status").exits(1).says("structure check failed");

@@ -169,7 +169,7 @@ fn doctor_knows_keys_that_may_only_put() {
     let proxy = Proxy::to(&minio);
     proxy.when(|request| !is_upload(request), || Action::error(403, "AccessDenied"));
     let node = Node::new(etcd.url(), &minio::store("offsite", &proxy.url));
-    node.run("doctor").exits(1).says("s3:ListBucket; keys that may only put need prune = false");
+    node.run("doctor").exits(1).says("s3:ListBucket; put-only credentials need prune = false");
     node.configure(&format!("{}prune = false", proxy.store()));
     let report = node.run("doctor --json").json();
     let checks = report["checks"].as_array().unwrap().iter();

@@ -27,7 +27,7 @@ fn it_starts_while_etcd_and_the_store_are_down_and_keeps_trying() {
     let _etcd = etcd.boot();
     daemon.wait_for_log("only partly saved", 1);
     proxy.heal();
-    daemon.wait_for_log("which had missed it", 1);
+    daemon.wait_for_log("which did not have it yet", 1);
     let name = &node.files()[0];
     daemon.wait_for_notice(&format!("STATUS=last snapshot {name} at "), 1);
     assert!(
@@ -194,7 +194,7 @@ fn neither_a_suspended_command_nor_an_unwritable_index_stops_the_daemon() {
 
     daemon.wait_for_log("cannot upload", 3);
     proxy.heal();
-    daemon.wait_for_log("which had missed it", 1);
+    daemon.wait_for_log("which did not have it yet", 1);
     node.run("status").exits(1).says("the index cannot be written");
 }
 

@@ -82,7 +82,10 @@ fn a_copy_that_has_changed_is_marked_and_stops_counting() {
         .says("in store offsite")
         .says("SHA-256 in its manifest");
     node.run("status").exits(1).says("is damaged");
-    assert_eq!(node.ok("verify latest --from offsite --json").says("passes over").name(), names[0]);
+    assert_eq!(
+        node.ok("verify latest --from offsite --json").says("`latest` skips").name(),
+        names[0]
+    );
     node.save("--job j");
     assert_eq!((node.files().len(), minio.snapshots().len()), (2, 3));
 }

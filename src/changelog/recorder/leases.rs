@@ -48,7 +48,7 @@ impl Leases {
         None
     }
 
-    pub fn is_swamped(&self) -> bool {
+    pub fn is_backlogged(&self) -> bool {
         self.questions.len() >= QUESTIONS_AT_ONCE
     }
 

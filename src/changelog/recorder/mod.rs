@@ -100,7 +100,8 @@ pub async fn record(settings: Options, link: Arc<Link>, stop: &CancellationToken
         }
     };
     // The uploaders end when `sealed` is dropped.
-    let work = async { tokio::join!(session::keep_up(&shared, sealed, stop), uploaded) };
+    let work =
+        async { tokio::join!(session::record_until_stopped(&shared, sealed, stop), uploaded) };
     tokio::select! {
         _ = Box::pin(work) => {}
         () = shared.keep_saving() => {}
@@ -172,11 +173,11 @@ impl Shared {
     fn report(&self, store: &StoreName, error: Option<String>) {
         if self.note(|progress| progress.of(store).error.clone_from(&error)) {
             if let Some(error) = error {
-                tracing::error!(%store, "change log: {error}; this is tried again");
+                tracing::error!(%store, "change log: {error}; it will be tried again");
             } else if store.is_local() {
-                tracing::info!(%store, "change log: it is recording again");
+                tracing::info!(%store, "change log: recording again");
             } else {
-                tracing::info!(%store, "change log: it reaches store {store} again");
+                tracing::info!(%store, "change log: uploads to store {store} work again");
             }
         }
     }
@@ -186,7 +187,9 @@ impl Shared {
         while changes.changed().await.is_ok() {
             let saved = self.save().await;
             if let (Err(error), false) = (&saved, is_failing) {
-                warn!("change log: `status` will show it as overdue: {error}");
+                warn!(
+                    "change log: cannot save its progress, so `status` will show it as overdue: {error}"
+                );
             }
             is_failing = saved.is_err();
             tokio::time::sleep(SAVE_PAUSE).await;

@@ -40,7 +40,7 @@ struct OnDisk {
 }
 
 /// Records from etcd until `stop`, and connects again after each failure.
-pub async fn keep_up(
+pub async fn record_until_stopped(
     shared: &Shared,
     sealed: broadcast::Sender<SegmentName>,
     stop: &CancellationToken,
@@ -163,9 +163,9 @@ impl Session<'_> {
             let mut whole_since = 0;
             if let Some(log_head) = &mut log_head {
                 log_head.digest.take_if(|_| digester.is_new);
-                writer_task.reached(log_head.mark);
-                let runs = listing.runs_of(log_head.timeline.id);
-                whole_since = runs.last().map_or(0, |(start, _)| start.revision);
+                writer_task.reached(log_head.position);
+                let contiguous = listing.runs_of(log_head.timeline.id);
+                whole_since = contiguous.last().map_or(0, |(start, _)| start.revision);
             }
             OnDisk { writer_task, digester, log_head, whole_since }
         };
@@ -183,7 +183,7 @@ impl Session<'_> {
         if let (Some(log_head), None) = (&old, cause) {
             info!(
                 "change log: following {} from revision {}",
-                member.endpoint, log_head.mark.revision
+                member.endpoint, log_head.position.revision
             );
             return Ok((log, log_head.clone()));
         }
@@ -196,15 +196,15 @@ impl Session<'_> {
             Timeline::new(TimelineId(rand::random()), owner, etcd, before, Timestamp::now());
         let (id, begin) = (timeline.id, move || {
             let log_head = log.writer_task.writer.begin(timeline, log.writer_task.headroom())?;
-            log.writer_task.reached(log_head.mark);
+            log.writer_task.reached(log_head.position);
             io::Result::Ok((OnDisk { whole_since: head, ..log }, log_head))
         });
         let begun = blocking(begin).await?;
         *self.broke = None;
         self.shared.is_unconfirmed.store(false, Ordering::Relaxed);
-        if let Some(LogHead { mark, .. }) = old {
+        if let Some(LogHead { position, .. }) = old {
             warn!(
-                "change log: it has a gap after {mark}, since {cause}; timeline {id} begins at revision {head}, from a new snapshot"
+                "change log: it has a gap after {position}, since {cause}; timeline {id} begins at revision {head}, from a new snapshot"
             );
         } else {
             info!("change log: timeline {id} begins at revision {head}");
@@ -213,8 +213,8 @@ impl Session<'_> {
     }
 
     fn why_not(&self, log_head: &LogHead, member: &Member, position: &Position) -> Option<Cause> {
-        let behind = position.revision.saturating_sub(log_head.mark.revision);
-        if log_head.timeline.is_left_by(log_head.mark.revision, &member.cluster_id(), position)
+        let behind = position.revision.saturating_sub(log_head.position.revision);
+        if log_head.timeline.is_left_by(log_head.position.revision, &member.cluster_id(), position)
             || *self.broke == Some(Cause::Restored)
         {
             return Some(Cause::Restored);

@@ -135,7 +135,7 @@ impl Uploader<'_> {
                 Ok(()) => self.passed(&name, Some(name.end)),
                 Err(error) if error.is::<Broken>() => {
                     if !self.shared.place(store).was_sent(&name) {
-                        warn!(%store, "change log: store {store} gets a gap: {error}");
+                        warn!(%store, "change log: the copy in store {store} will have a gap: {error}");
                     }
                     self.passed(&name, None);
                     self.shared.give_up_on(name);
@@ -180,7 +180,7 @@ impl Uploader<'_> {
             Err(error) if error.fault.kind == FaultKind::Denied => {}
             stored => ensure!(
                 stored? == Some(size as u64),
-                "store {} accepted {key}, but does not have it whole",
+                "store {} accepted {key}, but does not have all of it",
                 self.store.name()
             ),
         }

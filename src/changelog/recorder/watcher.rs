@@ -97,7 +97,7 @@ impl<'a> Watcher<'a> {
     ) -> Self {
         let follows_a_failed_read =
             matches!(log_head.timeline.cause, Cause::TooLarge | Cause::Silent)
-                && log_head.mark.revision == log_head.timeline.began.revision;
+                && log_head.position.revision == log_head.timeline.began.revision;
         Self {
             shared,
             digester,
@@ -111,8 +111,8 @@ impl<'a> Watcher<'a> {
             need: Some(need),
             head: None,
             heard: Instant::now(),
-            received: (log_head.mark, log_head.digest),
-            handed_over: (log_head.mark, log_head.digest),
+            received: (log_head.position, log_head.digest),
+            handed_over: (log_head.position, log_head.digest),
             batch: Batch::default(),
             batch_size: 0,
         }
@@ -176,7 +176,7 @@ impl<'a> Watcher<'a> {
             if let Some(need) = self.need.take_if(|_| self.recheck != Recheck::Awaited) {
                 self.shared.enter(Phase::Recording(Box::new(need)));
             }
-            let (due, is_swamped) = (self.flush_timer.next(), self.leases.is_swamped());
+            let (due, is_backlogged) = (self.flush_timer.next(), self.leases.is_backlogged());
             tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(due.unwrap_or(self.heard)), if due.is_some() => {
@@ -186,13 +186,13 @@ impl<'a> Watcher<'a> {
                 Some((asked, head)) = probes.next() => self.probed(asked, head?)?,
                 answer = self.leases.answer(), if self.leases.is_waiting() => {
                     // The watch was not read meanwhile, so it was not silent.
-                    if is_swamped {
+                    if is_backlogged {
                         self.heard = Instant::now();
                     }
                     self.batch.ttls.extend(answer);
                     self.flush_timer.received(Instant::now());
                 }
-                revisions = watch.next(), if !is_swamped => match revisions {
+                revisions = watch.next(), if !is_backlogged => match revisions {
                     Ok(revisions) => self.receive(revisions).await?,
                     Err(WatchError::Compacted) => return Err(Halt::Broke(Cause::Compacted)),
                     Err(error @ WatchError::TooLarge) => {

@@ -35,7 +35,7 @@ impl WriterTask {
         while let Some(order) = orders.blocking_recv() {
             if let Order::Append(flush) = &order {
                 self.writer.append(&mut log_head, flush, self.headroom())?;
-                self.reached(log_head.mark);
+                self.reached(log_head.position);
             }
             if matches!(order, Order::Seal) || self.writer.open_size() >= SEGMENT_SIZE {
                 self.seal()?;
@@ -48,8 +48,8 @@ impl WriterTask {
         self.shared.link.headroom.load(Ordering::Relaxed)
     }
 
-    pub fn reached(&self, mark: LogPosition) {
-        self.shared.note(|progress| progress.of(&StoreName::local()).reached = Some(mark));
+    pub fn reached(&self, position: LogPosition) {
+        self.shared.note(|progress| progress.of(&StoreName::local()).reached = Some(position));
     }
 
     fn seal(&mut self) -> io::Result<()> {

@@ -30,7 +30,7 @@ pub fn run(session: &Session) -> anyhow::Result<Exit> {
         let verdict = if config.path().exists() {
             "is valid"
         } else {
-            "does not exist, so the defaults hold"
+            "does not exist, so the defaults apply"
         };
         format!(
             "# {} {verdict}. The effective settings:\n{}",

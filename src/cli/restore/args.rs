@@ -108,7 +108,7 @@ impl Args {
             self.wal_dir = Some(wal);
         }
         if !taken.is_empty() {
-            tracing::info!("going by {}: {}", local.source, taken.join(" "));
+            tracing::info!("taking these from {}: {}", local.source, taken.join(" "));
         }
     }
 

@@ -15,7 +15,7 @@ use crate::db::data_dir::{Contents, DataDir};
 use crate::model::Target;
 use crate::repo::NoSnapshots;
 use crate::restore::resolve::ResolvedSnapshot;
-use crate::restore::{self, History, Purpose, Reading, Request, plan};
+use crate::restore::{self, OldRevisions, Purpose, Reading, Request, plan};
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     args.default_to(crate::node::discover());
@@ -64,7 +64,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
 
     info!("restoring {resolved} to {}", target.path().display());
     let (job, expect) = (Request { bump: args.bump(highest), ..request.clone() }, args.expect);
-    let history = if args.compact { History::Drop } else { History::Keep };
+    let history = if args.compact { OldRevisions::Drop } else { OldRevisions::Keep };
     let restored = resolved
         .read(&session.bars, "restore", args.hash(), args.allow_suspect, move |reading| {
             restore::restore(Reading { expect, history, ..reading }, &job)

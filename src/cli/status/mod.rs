@@ -12,7 +12,7 @@ use super::output::{Cell, Layout};
 use super::session::Session;
 use crate::monitor::RecoveryPoint;
 use crate::monitor::health::State;
-use crate::monitor::status::{self, Losses};
+use crate::monitor::status::{self, OnLoss};
 use crate::settings::Settings;
 use crate::supervisor;
 use crate::sys::text;
@@ -39,7 +39,7 @@ struct Report {
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let repo = session.repo().await?;
-    let losses = if args.acknowledge { Losses::Acknowledge } else { Losses::Report };
+    let losses = if args.acknowledge { OnLoss::Acknowledge } else { OnLoss::Report };
     let report = Report {
         status: status::gather(&repo, losses).await,
         daemon_running: supervisor::is_running(&repo.settings().state_dir)?,

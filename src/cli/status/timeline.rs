@@ -60,14 +60,14 @@ impl Screen {
             notes.push(state.then(&format!(": store {} has {reached}", store.name)));
         }
         notes.extend(health.errors().map(|text| error(&format!("change log: {text}"))));
-        if let Some(skipped) = health.skipped_proof.as_ref().filter(|skipped| !skipped.is_fault) {
+        if let Some(skipped) = health.skipped_check.as_ref().filter(|skipped| !skipped.is_fault) {
             notes.push(warning(&format!(
                 "{}: {}",
                 self.when(skipped.problem.at),
                 skipped.problem.message
             )));
         }
-        if let Some(check) = health.last_proof.as_ref().filter(|check| check.failure.is_none()) {
+        if let Some(check) = health.last_check.as_ref().filter(|check| check.failure.is_none()) {
             let (when, from, to) = (self.when(check.at), check.from, check.to);
             notes.push(
                 format!(

@@ -24,8 +24,10 @@ pub struct LogHealth {
     /// The worst of its stores', and failing after a consistency check that failed or could not be made.
     pub state: State,
     pub stores: Vec<LogStoreHealth>,
-    pub last_proof: Option<ConsistencyCheck>,
-    pub skipped_proof: Option<SkippedCheck>,
+    #[serde(rename = "lastProof")]
+    pub last_check: Option<ConsistencyCheck>,
+    #[serde(rename = "skippedProof")]
+    pub skipped_check: Option<SkippedCheck>,
 }
 
 /// The health of the change log in one store.
@@ -62,7 +64,7 @@ impl LogHealth {
                 Some(Err(unlisted)) => Some(unlisted.clone()),
                 None => why_no_base(index, &name, now),
             });
-            let lag = reached.map(|mark| mark.at).or(since);
+            let lag = reached.map(|position| position.at).or(since);
             let lag = lag.map(|at| at.duration_until(now).try_into().unwrap_or(Duration::ZERO));
             let allowed =
                 GRACE + options.flush + options.upload * if name.is_local() { 2 } else { 10 };
@@ -72,7 +74,7 @@ impl LogHealth {
                 (None, _) => State::Overdue,
             };
             let lag_revisions =
-                index.log.head.saturating_sub(reached.map_or(0, |mark| mark.revision));
+                index.log.head.saturating_sub(reached.map_or(0, |position| position.revision));
             LogStoreHealth {
                 name,
                 state,
@@ -83,23 +85,24 @@ impl LogHealth {
             }
         };
         let stores: Vec<_> = settings.stores_of(job).into_iter().map(assess).collect();
-        let has_failed = index.proof.as_ref().is_some_and(|proof| proof.failure.is_some())
-            || index.skipped_proof.as_ref().is_some_and(|skipped| skipped.is_fault);
+        let has_failed =
+            index.log_check.as_ref().is_some_and(|log_check| log_check.failure.is_some())
+                || index.skipped_check.as_ref().is_some_and(|skipped| skipped.is_fault);
         let states =
             stores.iter().map(|store| store.state).chain(has_failed.then_some(State::Failing));
         Some(Self {
             job: job.clone(),
             state: states.max()?,
             stores,
-            last_proof: index.proof.clone(),
-            skipped_proof: index.skipped_proof.clone(),
+            last_check: index.log_check.clone(),
+            skipped_check: index.skipped_check.clone(),
         })
     }
 
     pub fn errors(&self) -> impl Iterator<Item = &String> {
-        let proof = self.last_proof.iter().filter_map(|proof| proof.failure.as_ref());
-        let skipped = self.skipped_proof.iter().filter(|skipped| skipped.is_fault);
-        proof
+        let log_check = self.last_check.iter().filter_map(|log_check| log_check.failure.as_ref());
+        let skipped = self.skipped_check.iter().filter(|skipped| skipped.is_fault);
+        log_check
             .chain(skipped.map(|skipped| &skipped.problem.message))
             .chain(self.stores.iter().filter_map(|store| store.error.as_ref()))
     }

@@ -80,7 +80,7 @@ impl Report {
             .lineage(settings, &logs.values().flatten().collect::<Vec<_>>())
             .with_etcd(etcd.as_ref());
         let (jobs, mut errors) = (assess(index, settings, now), lasting_errors(index, &lineage));
-        errors.extend(loose_ends(index, settings));
+        errors.extend(errors_of_no_job(index, settings));
         if state == IndexState::Unwritable {
             errors.push("the index cannot be written, so failed runs are not on record".to_owned());
         }
@@ -179,7 +179,7 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
 }
 
 /// Errors that belong to no configured job: of on-demand series, or of a store that no job uses.
-fn loose_ends(index: &Index, settings: &Settings) -> Vec<String> {
+fn errors_of_no_job(index: &Index, settings: &Settings) -> Vec<String> {
     let series = index.jobs.iter().filter(|(name, _)| !settings.jobs.contains_key(name));
     // A store that cannot be listed has an error of its own, which explains these.
     let is_listed =

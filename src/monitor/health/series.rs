@@ -166,13 +166,13 @@ impl Series<'_> {
         let (by_the_clock, unconfirmed) = (held(Reason::ClockJump), held(Reason::Unconfirmed));
         if by_the_clock > 0 {
             warnings.push(format!(
-                "the clock has jumped, so retention holds {} that would go by its time",
+                "the clock has jumped, so retention holds {} that would be pruned by the new time",
                 text::count(by_the_clock, "snapshot")
             ));
         }
         if unconfirmed > 0 {
             warnings.push(format!(
-                "retention holds {} of a cluster on other machines that this one came after; if that cluster is gone, `pin` or `unpin` its last snapshot on this node to let them age out", text::count(unconfirmed, "snapshot")
+                "retention holds {} of an earlier cluster on other machines; if that cluster is gone, `pin` or `unpin` its last snapshot on this node to let them age out", text::count(unconfirmed, "snapshot")
             ));
         }
         let state = self.index.stores.get(store);
@@ -197,7 +197,7 @@ impl Series<'_> {
             && prunable > meant.saturating_mul(2)
         {
             warnings.push(format!(
-                "{prunable} snapshots are more than twice its keep of {meant}; `prune --dry-run` says why they stay"
+                "{prunable} snapshots are more than twice the limit of {meant}; `prune --dry-run` says why they stay"
             ));
         }
         warnings.extend(
@@ -223,7 +223,7 @@ impl Series<'_> {
         );
         if self.job.scope == Scope::Cluster && self.index.is_put_only(store) {
             warnings.push(
-                "cluster scope needs keys that can list, so every node fills every slot".to_owned(),
+                "cluster scope needs credentials that can list; without them, every node takes every snapshot".to_owned(),
             );
         }
         let included = files().next_back().and_then(|record| record.info.included.as_ref());

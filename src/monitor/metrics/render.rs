@@ -219,7 +219,7 @@ fn of_changelog(metrics: &Metrics, log: &LogHealth) -> prometheus::Result<()> {
         behind.with_label_values(&labels).set(number(store.lag_revisions));
         failing.with_label_values(&labels).set(u8::from(store.state != State::Ok).into());
     }
-    let (job, proof) = ([log.job.to_string()], log.last_proof.as_ref());
+    let (job, log_check) = ([log.job.to_string()], log.last_check.as_ref());
     let wrong = metrics.gauge(
         "changelog_proof_failing",
         "1 if the log did not give etcd's hash.",
@@ -227,14 +227,14 @@ fn of_changelog(metrics: &Metrics, log: &LogHealth) -> prometheus::Result<()> {
     )?;
     wrong
         .with_label_values(&job)
-        .set(u8::from(proof.is_some_and(|proof| proof.failure.is_some())).into());
+        .set(u8::from(log_check.is_some_and(|log_check| log_check.failure.is_some())).into());
     let skipped = metrics.gauge(
         "changelog_proof_skipped",
         "1 if the last consistency check could not be made.",
         &[JOB],
     )?;
-    skipped.with_label_values(&job).set(u8::from(log.skipped_proof.is_some()).into());
+    skipped.with_label_values(&job).set(u8::from(log.skipped_check.is_some()).into());
     let at = metrics.gauge("changelog_last_proof_timestamp_seconds", "0 without one.", &[JOB])?;
-    at.with_label_values(&job).set(number(seconds(proof.map(|proof| proof.at))));
+    at.with_label_values(&job).set(number(seconds(log_check.map(|log_check| log_check.at))));
     Ok(())
 }

@@ -17,13 +17,13 @@ const UPLOAD_TIME: SignedDuration = SignedDuration::from_mins(5);
 
 /// A time on the wall clock, and what other clocks said of it.
 #[derive(Debug, Clone, Copy)]
-pub struct Reading {
+pub struct SnapshotTime {
     pub at: Timestamp,
     pub clock: Option<Clock>,
     pub stored_at: Option<Timestamp>,
 }
 
-impl Reading {
+impl SnapshotTime {
     pub fn of(copy: &Record) -> Self {
         Self { at: copy.name.taken(), clock: copy.info.clock, stored_at: copy.stored_at }
     }
@@ -50,9 +50,9 @@ impl Reading {
 
 /// The times of `readings`, which run newest first, with the jumps taken out. So is any gap above
 /// `limit` that no other clock can vouch for, as across a reboot of a node without a store.
-pub fn corrected(readings: &[Reading], limit: Option<Duration>) -> Vec<Timestamp> {
+pub fn corrected(readings: &[SnapshotTime], limit: Option<Duration>) -> Vec<Timestamp> {
     let mut times = Vec::<Timestamp>::with_capacity(readings.len());
-    let (mut before, boots) = (None::<&Reading>, boots_by_the_store(readings));
+    let (mut before, boots) = (None::<&SnapshotTime>, boots_by_the_store(readings));
     for reading in readings.iter().rev() {
         // It may also be that every upload was late, so this holds a snapshot only for the `limit`.
         let by_the_store = reading.clock.zip(limit).and_then(|(clock, _)| {
@@ -79,8 +79,8 @@ pub fn corrected(readings: &[Reading], limit: Option<Duration>) -> Vec<Timestamp
 }
 
 /// When each machine had started at the latest, going by the store's clock and the uptimes.
-fn boots_by_the_store(readings: &[Reading]) -> BTreeMap<Fingerprint, Timestamp> {
-    let estimate = |reading: &Reading| {
+fn boots_by_the_store(readings: &[SnapshotTime]) -> BTreeMap<Fingerprint, Timestamp> {
+    let estimate = |reading: &SnapshotTime| {
         let (clock, stored) = reading.clock.zip(reading.stored_at)?;
         Some((clock.boot, stored.checked_sub(clock.booted_at.duration_until(reading.at)).ok()?))
     };
@@ -93,7 +93,7 @@ fn boots_by_the_store(readings: &[Reading]) -> BTreeMap<Fingerprint, Timestamp> 
 
 /// How much older than they are the wall clock makes the last `window` look. `readings` run newest
 /// first, and start with the present.
-pub fn error_within(window: Duration, readings: &[Reading]) -> Duration {
+pub fn error_within(window: Duration, readings: &[SnapshotTime]) -> Duration {
     let times = corrected(readings, Some(window));
     let (Some(present), Some(now)) = (readings.first(), times.first()) else {
         return Duration::ZERO;
@@ -120,13 +120,13 @@ mod tests {
     }
 
     /// Taken at `second`, in this boot, by a clock that is off by `error`.
-    fn reading(second: i64, boot: u8, error: i64) -> Reading {
+    fn reading(second: i64, boot: u8, error: i64) -> SnapshotTime {
         let clock = Clock { boot: Fingerprint([boot; 8]), booted_at: time(error) };
-        Reading { at: time(second + error), clock: Some(clock), stored_at: None }
+        SnapshotTime { at: time(second + error), clock: Some(clock), stored_at: None }
     }
 
-    fn stored(second: i64, boot: u8, error: i64) -> Reading {
-        Reading { stored_at: Some(time(second)), ..reading(second, boot, error) }
+    fn stored(second: i64, boot: u8, error: i64) -> SnapshotTime {
+        SnapshotTime { stored_at: Some(time(second)), ..reading(second, boot, error) }
     }
 
     #[test]
@@ -147,7 +147,7 @@ mod tests {
 
     #[test]
     fn a_late_upload_does_not_make_the_snapshots_after_it_look_later() {
-        let late = Reading { stored_at: Some(time(5000)), ..reading(1000, 2, -YEAR) };
+        let late = SnapshotTime { stored_at: Some(time(5000)), ..reading(1000, 2, -YEAR) };
         let readings = [stored(6000, 1, 0), stored(900, 1, 0), late];
         let limit = Some(Duration::from_hours(2));
         assert_eq!(corrected(&readings, limit), [6000, 900, 5000].map(time));
@@ -155,7 +155,7 @@ mod tests {
 
     #[test]
     fn a_pause_of_the_machine_counts_if_the_store_bears_it_out() {
-        let paused = Reading { stored_at: Some(time(YEAR)), ..reading(0, 1, YEAR) };
+        let paused = SnapshotTime { stored_at: Some(time(YEAR)), ..reading(0, 1, YEAR) };
         assert_eq!(corrected(&[paused, stored(0, 1, 0)], None), [YEAR, 0].map(time));
     }
 

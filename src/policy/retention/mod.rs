@@ -6,7 +6,7 @@ mod reason;
 
 use jiff::Timestamp;
 
-use self::clock::Reading;
+use self::clock::SnapshotTime;
 use self::keep::Rules;
 pub use self::keep::{Keep, Period};
 pub use self::reason::Reason;
@@ -46,7 +46,7 @@ fn judge<'a>(
     let counted = (copies.iter()).filter(|copy| {
         copy.status == Status::Successful && !is_future(copy) && !is_unconfirmed(copy)
     });
-    let readings: Vec<_> = counted.map(|copy| Reading::of(copy)).collect();
+    let readings: Vec<_> = counted.map(|copy| SnapshotTime::of(copy)).collect();
     let written: Vec<_> = readings.iter().map(|reading| reading.at).collect();
     let mut matches = apply(rules, &written, &written);
     // Whatever would stay if the clocks had been right stays too.

@@ -63,7 +63,10 @@ impl fmt::Display for Reason {
                 write!(f, "held, since the clock has jumped and it may be younger than it looks")
             }
             Self::Unconfirmed => {
-                write!(f, "held, since it may be of a cluster that goes on elsewhere; see `status`")
+                write!(
+                    f,
+                    "held, since it may belong to a cluster that still runs elsewhere; see `status`"
+                )
             }
             Self::NewestSuspect => write!(f, "the newest suspect one, not counted"),
             Self::NotReplaced => write!(f, "damaged, not counted"),
@@ -80,7 +83,9 @@ impl fmt::Display for Rule {
         match self {
             Self::Last { rank, of } => write!(f, "number {rank} of the newest {of}"),
             Self::Newest { period, rank, of } => write!(f, "{} {rank} of {of}", period.key()),
-            Self::Oldest(period) => write!(f, "the oldest, while {} has room", period.key()),
+            Self::Oldest(period) => {
+                write!(f, "the oldest, kept until the {} rule is full", period.key())
+            }
             Self::Within(span) => write!(f, "within {} of the newest", text::duration(*span)),
         }
     }

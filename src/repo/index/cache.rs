@@ -92,7 +92,7 @@ impl Cache {
             return;
         }
         if let Err(error) = lock.and_then(|_lock| self.write()) {
-            warn!("going on without saving the index: {error}");
+            warn!("continuing without saving the index: {error}");
             self.state = IndexState::Unwritable;
         }
     }

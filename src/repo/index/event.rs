@@ -127,11 +127,11 @@ impl Index {
             Event::FoundIntact(store, name) => self.clear_damage(&store, &name),
             Event::Drilled(report) => self.record_drill(settings, *report),
             Event::LogCheckedByDrill(_)
-                if self.proof.iter().any(|known| known.failure.is_some()) => {}
-            Event::LogChecked(proof) | Event::LogCheckedByDrill(proof) => {
-                (self.proof, self.skipped_proof) = (Some(proof), None);
+                if self.log_check.iter().any(|known| known.failure.is_some()) => {}
+            Event::LogChecked(log_check) | Event::LogCheckedByDrill(log_check) => {
+                (self.log_check, self.skipped_check) = (Some(log_check), None);
             }
-            Event::CheckSkipped(skipped) => self.skipped_proof = Some(skipped),
+            Event::CheckSkipped(skipped) => self.skipped_check = Some(skipped),
             Event::LossesAcknowledged(names) => self.losses.retain(|name, _| !names.contains(name)),
         }
         Vec::new()

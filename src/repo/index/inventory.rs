@@ -9,7 +9,7 @@ use super::Index;
 use crate::changelog::expiry::{Expired, Policy};
 use crate::changelog::{Coverage, Listing, SegmentName};
 use crate::model::{Clock, JobName, Record, SnapshotName, Status, StoreName};
-use crate::policy::retention::clock::{self, Reading};
+use crate::policy::retention::clock::{self, SnapshotTime};
 use crate::policy::retention::{self, Keep, Reason};
 use crate::settings::Settings;
 
@@ -95,9 +95,9 @@ impl<'a> Inventory<'a> {
             .filter(|copy| copy.status.has_file() && settings.owns(&copy.info))
             .collect();
         own.sort_by(|a, b| b.order().cmp(&a.order()));
-        let present = Reading { at: now, clock, stored_at: None };
+        let present = SnapshotTime { at: now, clock, stored_at: None };
         let readings: Vec<_> =
-            std::iter::once(present).chain(own.into_iter().map(Reading::of)).collect();
+            std::iter::once(present).chain(own.into_iter().map(SnapshotTime::of)).collect();
 
         let policy = index.log_policy(settings, local, now);
         let clock_error = clock::error_within(policy.window, &readings);

@@ -23,8 +23,10 @@ pub struct Ledger {
     jobs: BTreeMap<JobName, JobState>,
     stores: BTreeMap<StoreName, Marks>,
     drills: Vec<DrillReport>,
-    proof: Option<ConsistencyCheck>,
-    skipped_proof: Option<SkippedCheck>,
+    #[serde(rename = "proof")]
+    log_check: Option<ConsistencyCheck>,
+    #[serde(rename = "skippedProof")]
+    skipped_check: Option<SkippedCheck>,
     losses: Losses,
 }
 
@@ -60,8 +62,8 @@ impl From<&Index> for Ledger {
             jobs: jobs.filter(|(_, state)| *state != JobState::default()).collect(),
             stores: index.stores.iter().filter_map(marks).collect(),
             drills: index.drills.clone(),
-            proof: index.proof.clone(),
-            skipped_proof: index.skipped_proof.clone(),
+            log_check: index.log_check.clone(),
+            skipped_check: index.skipped_check.clone(),
             losses: index.losses.clone(),
         }
     }
@@ -75,7 +77,7 @@ impl Ledger {
 
     /// Puts its events in place of those that `index` has.
     pub fn restore_into(self, mut index: Index) -> Index {
-        let Self { failed_runs, jobs, stores, drills, proof, skipped_proof, losses, .. } = self;
+        let Self { failed_runs, jobs, stores, drills, log_check, skipped_check, losses, .. } = self;
         index.records.retain(|record| record.status != Status::Failed);
         index.records.extend(failed_runs);
         for (store, Marks { place, withdrawn, damaged, bad_structure }) in stores {
@@ -88,7 +90,7 @@ impl Ledger {
                 .stores
                 .insert(store, StoreState { place, withdrawn, damaged, bad_structure, ..cached });
         }
-        Index { jobs, drills, proof, skipped_proof, losses, ..index }
+        Index { jobs, drills, log_check, skipped_check, losses, ..index }
     }
 
     pub(super) fn is_plausible(&self) -> bool {

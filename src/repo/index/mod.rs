@@ -25,4 +25,5 @@ pub use self::reconciled::Reconciled;
 pub use self::state::Index;
 
 /// What to say of a store whose keys may only write.
-pub const PUT_ONLY: &str = "its keys are put-only, so read-back, listing and pruning are off";
+pub const PUT_ONLY: &str =
+    "its credentials are put-only, so read-back, listing and pruning are off";

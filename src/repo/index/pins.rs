@@ -46,7 +46,7 @@ pub fn in_force<'a>(index: &Index, lineage: &Lineage<'a>, settings: &Settings) -
     };
 
     let is_ours = |history: &HistoryRef| {
-        lineage.home().is_none() || lineage.owner(*history) != Owner::OtherCluster
+        lineage.current().is_none() || lineage.owner(*history) != Owner::OtherCluster
     };
     for history in lineage.all().filter(is_ours) {
         let (own, is_good) = (&lineage[history], |copy: &&Record| anywhere.contains(&file(copy)));
@@ -63,7 +63,7 @@ pub fn in_force<'a>(index: &Index, lineage: &Lineage<'a>, settings: &Settings) -
                 raise(&mut pins, own, (before, after), &what, at);
             }
         }
-        let Some(next) = lineage.successor(history).filter(|_| Some(history) != lineage.home())
+        let Some(next) = lineage.successor(history).filter(|_| Some(history) != lineage.current())
         else {
             continue;
         };

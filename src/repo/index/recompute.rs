@@ -163,8 +163,8 @@ impl Index {
             standing
         };
         let standings: Vec<_> = self.records.iter().map(standing).collect();
-        let shared = lineage.home().filter(|_| !lineage.other_clusters().is_empty());
-        self.shared_at = shared.map(|home| lineage.rank(home));
+        let shared = lineage.current().filter(|_| !lineage.other_clusters().is_empty());
+        self.shared_at = shared.map(|current| lineage.rank(current));
         for (record, standing) in self.records.iter_mut().zip(standings) {
             record.standing = standing;
             record.pinned = pins.get(&record.name).is_some_and(Pin::holds);

@@ -30,12 +30,12 @@ pub struct Index {
     /// The drill reports, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drills: Vec<DrillReport>,
-    /// The last one of the change log.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub proof: Option<ConsistencyCheck>,
+    /// The last consistency check of the change log.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "proof")]
+    pub log_check: Option<ConsistencyCheck>,
     /// A consistency check that could not be run, until a later one is.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub skipped_proof: Option<SkippedCheck>,
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "skippedProof")]
+    pub skipped_check: Option<SkippedCheck>,
     #[serde(default, skip_serializing_if = "Losses::is_empty")]
     pub losses: Losses,
     /// The change log's progress. It changes too often to be kept in the same file.

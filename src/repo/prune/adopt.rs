@@ -15,7 +15,7 @@ pub async fn adopt(
     job: &JobName,
     file: &Record,
 ) -> anyhow::Result<Record> {
-    repo::spare_newer_manifest(store, &file.name).await?;
+    repo::refuse_newer_manifest(store, &file.name).await?;
     let source = Source::fetch(pruner.repo, file, pruner.progress).await?;
     let settings = pruner.repo.settings();
     let keys = Keys::load(&[], settings.identity_files())?.into();

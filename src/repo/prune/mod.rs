@@ -132,7 +132,7 @@ impl Pruner<'_> {
         if !self.repo.settings().may_prune(&target.store) {
             return Outcome::LeftToTheBucket;
         }
-        let mut verdicts = self.sort_out(target, store, found).await;
+        let mut verdicts = self.foreign_files(target, store, found).await;
         let Some(inventory) = found.inventory(&target.store) else {
             return found
                 .failure_of(&target.store)
@@ -182,7 +182,7 @@ impl Pruner<'_> {
     }
 
     /// The files that have the series' name, but are not part of it, after adopting those that may be.
-    async fn sort_out(
+    async fn foreign_files(
         &self,
         target: &PruneTarget,
         store: &Store,
@@ -256,7 +256,7 @@ fn announce(
     let held = staying.iter().filter(|(_, reason)| *reason == Reason::ClockJump).count();
     if let (1.., store) = (held, inventory.store()) {
         let held = text::count(held, "snapshot");
-        warn!(%job, %store, "job {job}: the clock has jumped, so retention holds {held} in store {store} that would go by its time; check the clock");
+        warn!(%job, %store, "job {job}: the clock has jumped, so retention holds {held} in store {store} that would be pruned by the new time; check the clock");
     }
     for copy in going {
         for store in inventory.pending_stores(copy) {

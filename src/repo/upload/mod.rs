@@ -137,7 +137,7 @@ async fn claim_name(store: &Store, manifest: &Manifest, mut owner: Owner) -> Res
     }
     match owner {
         Owner::Peer(node) => Err(Fault::other(format!(
-            "another snapshot of that name is there, which node {node} took of this cluster in the same second; `etcd-snapshotd delete {} --store local` gives this one up",
+            "another snapshot of that name is there, which node {node} took of this cluster in the same second; `etcd-snapshotd delete {} --store local` deletes this node's one",
             manifest.name
         ))),
         Owner::Other(why) => {

@@ -1,6 +1,6 @@
 //! Checks every copy in some stores, and then repairs the bad ones.
 
-use super::{Bad, Finding, Verdict, Verifier, log};
+use super::{CopyState, Finding, OnDamage, Verifier, log};
 use crate::model::{Record, Status, StoreName};
 use crate::repo::{Context, Selector};
 use crate::store;
@@ -11,7 +11,7 @@ impl Verifier<'_> {
         &self,
         selector: &Selector,
         stores: &[StoreName],
-        bad: Bad,
+        bad: OnDamage,
     ) -> anyhow::Result<(Vec<Finding>, Vec<store::Error>)> {
         let (repo, settings) = (self.repo, self.repo.settings());
         // The pending uploads follow from the local folder.
@@ -30,7 +30,7 @@ impl Verifier<'_> {
             findings.extend(self.examine(copy).await);
         }
         // The lock is taken only now, since reading everything may take hours.
-        if bad == Bad::Repair && findings.iter().any(needs_repair) {
+        if bad == OnDamage::Repair && findings.iter().any(needs_repair) {
             let repair = async |context: Context<'_>| {
                 self.repair_all(context, &mut findings).await;
                 Ok(repo.reconcile(stores).await)
@@ -49,7 +49,7 @@ impl Verifier<'_> {
             let is_it = |copy: &&Record| {
                 copy.name.to_string() == finding.name
                     && copy.store == finding.store
-                    && (copy.status == Status::Pending) == (finding.result == Verdict::Missing)
+                    && (copy.status == Status::Pending) == (finding.result == CopyState::Missing)
             };
             if let Some(copy) = copies.iter().find(is_it) {
                 self.repair(context, copy, &copies, finding).await;
@@ -59,5 +59,5 @@ impl Verifier<'_> {
 }
 
 fn needs_repair(finding: &Finding) -> bool {
-    matches!(finding.result, Verdict::Damaged | Verdict::Incomplete | Verdict::Missing)
+    matches!(finding.result, CopyState::Damaged | CopyState::Incomplete | CopyState::Missing)
 }

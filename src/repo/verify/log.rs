@@ -3,7 +3,7 @@
 use anyhow::Context;
 use futures::StreamExt;
 
-use super::{Bad, Finding, Verdict};
+use super::{CopyState, Finding, OnDamage};
 use crate::changelog::{self, Broken, Listing, Listings, SegmentName};
 use crate::model::{Level, StoreName};
 use crate::repo::Repository;
@@ -12,16 +12,21 @@ use crate::store::Store;
 const READS_AT_ONCE: usize = 8;
 
 /// One finding for each bad segment, and one for all the good ones of a store.
-pub async fn examine(repo: &Repository, stores: &[StoreName], bad: Bad) -> Vec<Finding> {
+pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> Vec<Finding> {
     let listings = Listings::list(repo.stores().collect()).await;
     let finding = |name: String, store: &StoreName, result, message: String| {
-        let level = matches!(result, Verdict::Good | Verdict::Repaired).then_some(Level::Hash);
+        let level = matches!(result, CopyState::Good | CopyState::Repaired).then_some(Level::Hash);
         Finding { name, store: store.clone(), result, level, message: Some(message) }
     };
     let unlisted = listings.unlisted.iter().filter(|error| stores.contains(&error.store));
     let mut findings: Vec<_> = unlisted
         .map(|error| {
-            finding(changelog::FOLDER.to_owned(), &error.store, Verdict::Unread, error.to_string())
+            finding(
+                changelog::FOLDER.to_owned(),
+                &error.store,
+                CopyState::Unread,
+                error.to_string(),
+            )
         })
         .collect();
     for (store, listing) in
@@ -32,17 +37,17 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: Bad) -> Vec<F
             findings.push(finding(
                 changelog::FOLDER.to_owned(),
                 store.name(),
-                Verdict::Good,
+                CopyState::Good,
                 format!("{good} segments"),
             ));
         }
         for (name, error) in problems {
             let (result, message) = match bad {
-                _ if !error.is::<Broken>() => (Verdict::Unread, format!("{error:#}")),
-                Bad::Report => (Verdict::Damaged, error.to_string()),
-                Bad::Repair => match repair(&listings, store, listing, name).await {
-                    Ok(()) => (Verdict::Repaired, error.to_string()),
-                    Err(why) => (Verdict::Damaged, format!("{error}; not repaired: {why:#}")),
+                _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
+                OnDamage::Report => (CopyState::Damaged, error.to_string()),
+                OnDamage::Repair => match repair(&listings, store, listing, name).await {
+                    Ok(()) => (CopyState::Repaired, error.to_string()),
+                    Err(why) => (CopyState::Damaged, format!("{error}; not repaired: {why:#}")),
                 },
             };
             findings.push(finding(name.key(), store.name(), result, message));

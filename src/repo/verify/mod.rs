@@ -24,7 +24,7 @@ use crate::sys::durable::IoContext;
 /// What `verify --all` found one copy to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Verdict {
+pub enum CopyState {
     Good,
     /// It is as it was written, and its manifest says that its structure was bad already.
     Suspect,
@@ -42,7 +42,7 @@ pub enum Verdict {
 
 /// What to do with a bad copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Bad {
+pub enum OnDamage {
     Report,
     Repair,
 }
@@ -54,7 +54,7 @@ pub struct Finding {
     /// The name of a snapshot, or of a part of the change log.
     pub name: String,
     pub store: StoreName,
-    pub result: Verdict,
+    pub result: CopyState,
     pub level: Option<Level>,
     pub message: Option<String>,
 }
@@ -72,14 +72,14 @@ impl Verifier<'_> {
         let (result, level, message) = match self.read(copy).await {
             Ok(found) => found,
             Err(error) if is_gone(&error) => return None,
-            Err(error) => (Verdict::Unread, None, Some(format!("{error:#}"))),
+            Err(error) => (CopyState::Unread, None, Some(format!("{error:#}"))),
         };
         match (result, message.clone()) {
-            (Verdict::Damaged, Some(cause)) => {
+            (CopyState::Damaged, Some(cause)) => {
                 let damage = if level.is_some() { Damage::Structure } else { Damage::Bytes };
                 self.repo.record(Event::found_damaged(copy, damage, cause)).await;
             }
-            (Verdict::Good | Verdict::Suspect | Verdict::Incomplete, _)
+            (CopyState::Good | CopyState::Suspect | CopyState::Incomplete, _)
                 if copy.status == Status::Damaged =>
             {
                 self.repo.record(Event::FoundIntact(copy.store.clone(), copy.name.clone())).await;
@@ -98,9 +98,9 @@ impl Verifier<'_> {
     async fn read(
         &self,
         copy: &Record,
-    ) -> anyhow::Result<(Verdict, Option<Level>, Option<String>)> {
+    ) -> anyhow::Result<(CopyState, Option<Level>, Option<String>)> {
         if copy.status == Status::Pending {
-            return Ok((Verdict::Missing, None, Some("the store does not have it".to_owned())));
+            return Ok((CopyState::Missing, None, Some("the store does not have it".to_owned())));
         }
         let source = Source::fetch(self.repo, copy, self.progress).await?.with_keys(&self.keys);
         let (level, message) =
@@ -108,7 +108,7 @@ impl Verifier<'_> {
                 Ok(Ok(_)) => (Level::Structure, None),
                 Ok(Err(error)) => {
                     let was_known = copy.status == Status::Suspect;
-                    let result = if was_known { Verdict::Suspect } else { Verdict::Damaged };
+                    let result = if was_known { CopyState::Suspect } else { CopyState::Damaged };
                     let message = format!("its hash is right, but its structure is not: {error}");
                     return Ok((result, Some(Level::Hash), Some(message)));
                 }
@@ -117,24 +117,26 @@ impl Verifier<'_> {
                     if copy.status == Status::Damaged
                         && self.repo.index().await.has_bad_structure(copy) =>
                 {
-                    return Ok((Verdict::Damaged, Some(Level::Hash), copy.message.clone()));
+                    return Ok((CopyState::Damaged, Some(Level::Hash), copy.message.clone()));
                 }
                 Err(ReadError::Locked(lock)) if lock.hash_is_right && !self.keys.is_empty() => {
-                    return Ok((Verdict::Locked, Some(Level::Hash), Some(lock.to_string())));
+                    return Ok((CopyState::Locked, Some(Level::Hash), Some(lock.to_string())));
                 }
                 Err(ReadError::Locked(lock)) if lock.hash_is_right => (
                     Level::Hash,
                     Some("encrypted, so only the stored file's hash was checked".to_owned()),
                 ),
-                Err(ReadError::Corrupt(cause)) => return Ok((Verdict::Damaged, None, Some(cause))),
+                Err(ReadError::Corrupt(cause)) => {
+                    return Ok((CopyState::Damaged, None, Some(cause)));
+                }
                 Err(error) => return Err(error.into()),
             };
         if copy.info.included.is_some()
             && included::read(self.repo.store(&copy.store)?, copy).await?.is_none()
         {
-            return Ok((Verdict::Incomplete, Some(level), Some(included::LOST.to_owned())));
+            return Ok((CopyState::Incomplete, Some(level), Some(included::LOST.to_owned())));
         }
-        Ok((Verdict::Good, Some(level), message))
+        Ok((CopyState::Good, Some(level), message))
     }
 
     /// Replaces what is wrong with `bad` from another of `copies` that proves good now.
@@ -166,7 +168,7 @@ impl Verifier<'_> {
         let was = finding.message.take().unwrap_or_default();
         finding.message = Some(match outcome {
             Ok((from, level)) => {
-                (finding.result, finding.level) = (Verdict::Repaired, level);
+                (finding.result, finding.level) = (CopyState::Repaired, level);
                 format!("replaced from store {from}, since {was}")
             }
             Err(error) => format!("{was}; not repaired: {error:#}"),
@@ -178,13 +180,13 @@ impl Verifier<'_> {
         context: Context<'_>,
         bad: &Record,
         good: &Record,
-        wrong: Verdict,
+        wrong: CopyState,
     ) -> anyhow::Result<(StoreName, Option<Level>)> {
         let (from, to) = (self.repo.store(&good.store)?, self.repo.store(&bad.store)?);
-        if wrong == Verdict::Missing {
+        if wrong == CopyState::Missing {
             upload::to_one(context, to, good).await.result?;
-        } else if wrong == Verdict::Damaged {
-            repo::spare_newer_manifest(to, &bad.name).await?;
+        } else if wrong == CopyState::Damaged {
+            repo::refuse_newer_manifest(to, &bad.name).await?;
             if bad.store.is_local() {
                 let settings = self.repo.settings();
                 let folder = &settings.snapshot_dir;
@@ -213,7 +215,7 @@ impl Verifier<'_> {
         replaced.store = bad.store.clone();
         let (result, level, message) = self.read(&replaced).await.context("cannot read it back")?;
         ensure!(
-            matches!(result, Verdict::Good | Verdict::Suspect | Verdict::Locked),
+            matches!(result, CopyState::Good | CopyState::Suspect | CopyState::Locked),
             "{}",
             message.unwrap_or_default()
         );

@@ -30,14 +30,14 @@ pub struct Seen {
 
 /// The known changes to one key.
 #[derive(Default)]
-pub struct History {
+pub struct KeyHistory {
     /// Oldest first.
     pub changes: Vec<Change>,
     /// The ranges of the log that were searched.
     pub searched: Vec<(TimelineId, LogPosition, LogPosition)>,
 }
 
-impl History {
+impl KeyHistory {
     /// The key's changes in one node's log: that of `node`, or else the one that goes furthest.
     pub async fn in_log(
         finder: &Finder<'_>,
@@ -45,24 +45,26 @@ impl History {
         node: Option<&NodeName>,
         key: &Arc<[u8]>,
     ) -> anyhow::Result<Self> {
-        let last = coverage.lines.last();
+        let last = coverage.timelines.last();
         let current = coverage
-            .lines
+            .timelines
             .iter()
-            .filter(|line| last.is_some_and(|last| last.is_on_the_history_of(line)));
-        let newest = current.max_by_key(|line| line.end());
-        let node = node.or(newest.map(|line| &line.timeline.node_name));
+            .filter(|timeline| last.is_some_and(|last| last.is_on_the_history_of(timeline)));
+        let newest = current.max_by_key(|timeline| timeline.end());
+        let node = node.or(newest.map(|timeline| &timeline.info.node_name));
         let settings = finder.repo.settings();
         let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
         let mut history = Self::default();
-        for line in coverage.lines.iter().filter(|line| Some(&line.timeline.node_name) == node) {
-            for &(start, end) in &line.runs {
-                let way = (line, start.revision, end.revision);
+        for timeline in
+            coverage.timelines.iter().filter(|timeline| Some(&timeline.info.node_name) == node)
+        {
+            for &(start, end) in &timeline.contiguous {
+                let way = (timeline, start.revision, end.revision);
                 let log_reader =
                     SegmentReader::fetch(listings, way, finder.keys, scratch, finder.progress)
                         .await?;
-                history.changes.extend(search(log_reader, line, Arc::clone(key)).await?);
-                history.searched.push((line.timeline.id, start, end));
+                history.changes.extend(search(log_reader, timeline, Arc::clone(key)).await?);
+                history.searched.push((timeline.info.id, start, end));
             }
         }
         Ok(history)
@@ -96,10 +98,10 @@ impl History {
 
 async fn search(
     log_reader: SegmentReader,
-    line: &TimelineCoverage,
+    timeline: &TimelineCoverage,
     key: Arc<[u8]>,
 ) -> anyhow::Result<Vec<Change>> {
-    let (timeline, began) = (line.timeline.id, line.timeline.began.at);
+    let (timeline, began) = (timeline.info.id, timeline.info.began.at);
     blocking(move || {
         let mut changes = Vec::new();
         log_reader.read(|revision| {

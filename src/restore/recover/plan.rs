@@ -143,7 +143,7 @@ fn check_it_was_whole(namespace: &Namespace, past: &Keyspace, revision: u64) -> 
     })?;
     let advice = whole_until.map_or_else(
         || format!("`etcd-snapshotd history {}` shows what is known of it", text::escaped(&key)),
-        |at| format!("it was last whole at --to-revision {at}"),
+        |at| format!("it was last complete at --to-revision {at}"),
     );
     match value.as_deref().map(is_terminating) {
         None => bail!("namespace {name} did not exist at revision {revision}; {advice}"),

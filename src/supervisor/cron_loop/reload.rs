@@ -48,7 +48,7 @@ impl Daemon {
 
     pub(super) async fn plan(&mut self, settings: Arc<Settings>, index: &Index) {
         if let Some(local) = settings.discovered() {
-            info!("using the etcd at {}, going by {}", local.endpoint, local.source);
+            info!("using the etcd at {}, found in {}", local.endpoint, local.source);
         }
         let (local, now) = (StoreName::local(), Timestamp::now());
         let jobs = settings.jobs.iter().map(|(name, job)| {

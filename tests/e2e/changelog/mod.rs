@@ -1,9 +1,9 @@
 //! The change log, and restores to any point of it.
 
 mod breaks;
+mod consistency;
 pub mod gate;
 mod model;
-mod proofs;
 mod stores;
 mod targets;
 mod watch;

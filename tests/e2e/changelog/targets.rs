@@ -47,8 +47,9 @@ fn a_time_means_the_last_revision_before_it() {
     wait_until("that time to pass", || Timestamp::now() > unseen);
     rig.resume();
     rig.put("/key", "4");
-    let ran =
-        export(&rig.node, &format!("latest --to-time {unseen}")).exits(0).says("may fall short");
+    let ran = export(&rig.node, &format!("latest --to-time {unseen}"))
+        .exits(0)
+        .says("may be older than you asked for");
     assert_eq!(ran.json()["revision"], second);
 }
 

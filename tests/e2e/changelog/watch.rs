@@ -160,7 +160,7 @@ fn a_watch_that_keeps_falling_silent_ends_in_a_new_timeline() {
 
     let missed = hold_for_silences(3);
     assert_eq!(timelines(&rig.node), 2);
-    rig.daemon().wait_for_log("since etcd's watch kept falling silent", 1);
+    rig.daemon().wait_for_log("since etcd's watch stopped sending changes several times", 1);
     rig.daemon().wait_for_log(" saved ", 2);
 
     gate.watches.release();
@@ -217,13 +217,15 @@ fn a_time_within_a_catch_up_gives_a_warning() {
     assert!(!ends.is_empty(), "{all:?}");
     for time in ends.into_iter().chain([500, 1500, 2500].map(arrival)) {
         let ran = export(&rig.node, &format!("latest --to-time {time}")).exits(0);
-        assert!(ran.says("may fall short").json()["revision"].as_u64().unwrap() < end);
+        assert!(
+            ran.says("may be older than you asked for").json()["revision"].as_u64().unwrap() < end
+        );
     }
 
     // Once the log has caught up, a time is exact again.
     let newest = all.iter().find(|(_, last, _)| *last == live).unwrap();
     let ran = export(&rig.node, &format!("latest --to-time {}", end_of(newest))).exits(0);
-    assert!(ran.json()["revision"] == live && !ran.stderr.contains("fall short"), "{ran:?}");
+    assert!(ran.json()["revision"] == live && !ran.stderr.contains("may be older"), "{ran:?}");
 }
 
 #[test]
@@ -241,5 +243,5 @@ fn a_time_at_which_the_watch_was_held_up_gives_a_warning() {
 
     let time = Timestamp::now().checked_add(SignedDuration::from_secs(10)).unwrap();
     let ran = export(&rig.node, &format!("latest --to-time {time}")).exits(0);
-    assert_eq!(ran.says("may fall short").json()["revision"], before);
+    assert_eq!(ran.says("may be older than you asked for").json()["revision"], before);
 }

@@ -60,7 +60,7 @@ fn a_log_that_waits_for_its_base_is_unhealthy_until_it_can_be_restored() {
 }
 
 #[test]
-fn a_proof_that_has_no_room_is_shown_until_one_is_made() {
+fn a_consistency_check_that_has_no_room_is_shown_until_one_is_made() {
     const SKIPPED: &str = "changelog_proof_skipped{backup_job=\"main\"}";
     let etcd = Etcd::start();
     let mut node = Node::new(etcd.url(), "");
@@ -69,7 +69,7 @@ fn a_proof_that_has_no_room_is_shown_until_one_is_made() {
     fs::create_dir(node.path("scratch")).unwrap();
     let rig = Recording::of(etcd, node);
     rig.put("/key", "a");
-    rig.node.ok("save --job main").says("gives etcd's HashKV");
+    rig.node.ok("save --job main").says("matches etcd's own hash");
 
     rig.put("/key", "b");
     let cramped = "mount -t tmpfs -o size=4k tmpfs scratch; exec \"$0\" save --job main";

@@ -20,7 +20,7 @@ fn an_emptied_store_is_recorded_and_alerted_until_it_is_acknowledged() {
     let lost = format!("{} and 4 more are lost", names[4]);
     let daemon = node.daemon();
     daemon.wait_for_log(&lost, 1);
-    daemon.wait_for_log("which had missed it", 1);
+    daemon.wait_for_log("which did not have it yet", 1);
     node.ok("save --job main").says(&lost);
     let status = node.run("status").exits(1).says(&lost);
     wait_for_metric(&node, "snapshots_lost", 5);

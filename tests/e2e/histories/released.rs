@@ -124,7 +124,7 @@ fn a_released_log_is_followed_across_a_wipe_and_carried_on() {
 
     rig.resume();
     rig.put("/who", "upgraded");
-    rig.node.ok("save --job main").says("gives etcd's HashKV");
+    rig.node.ok("save --job main").says("matches etcd's own hash");
     rig.put("/who", "new");
     assert_eq!(
         (who(&rig.node, "latest --to-revision end"), timelines(&rig.node)),

@@ -14,7 +14,7 @@ fn each_snapshot_proves_the_log_and_a_wrong_one_raises_an_alert() {
     rig.put("/key", "a");
     rig.etcd.ctl(&format!("compact {}", rig.put("/key", "b")));
     rig.put("/key", "c");
-    rig.node.ok("save --job main").says("gives etcd's HashKV");
+    rig.node.ok("save --job main").says("matches etcd's own hash");
     rig.node.ok("status").says("change log checked");
 
     let lost = rig.put("/key", "d");
@@ -47,7 +47,9 @@ fn a_log_is_not_folded_onto_a_snapshot_of_another_history() {
     fs::write(rig.node.manifest(&ours), manifest.to_string()).unwrap();
     fs::copy(impostor.snapshot(&theirs), rig.node.snapshot(&ours)).unwrap();
 
-    export(&rig.node, "latest --to-revision end").exits(1).says("not of this snapshot's history");
+    export(&rig.node, "latest --to-revision end")
+        .exits(1)
+        .says("does not belong to this snapshot's history");
     assert_eq!(revision_at(&rig.node, "latest --to-revision end --allow-suspect"), revision);
 }
 
@@ -85,7 +87,7 @@ fn an_encrypted_log_resumes_without_a_key_and_the_drill_proves_it() {
     let mut manifest: Value = serde_json::from_slice(&minio.get(&key)).unwrap();
     manifest["hashKv"]["hash"] = 1.into();
     minio.put(&key, manifest.to_string().as_bytes());
-    rig.node.run(&drill).exits(1).says("does not give etcd's HashKV of 1");
+    rig.node.run(&drill).exits(1).says("does not give etcd's own hash (HashKV) of 1");
     rig.node
         .run("status")
         .exits(1)
