@@ -14,7 +14,7 @@ pub struct EtcdInfo {
 
 pub async fn examine(settings: &Settings) -> (Vec<Check>, EtcdInfo) {
     let origin =
-        settings.discovered().map_or(String::new(), |local| format!(", going by {}", local.source));
+        settings.discovered().map_or(String::new(), |local| format!(", found in {}", local.source));
     let member = match etcd::pick(&settings.etcd, Freshness::AllowStale).await {
         Ok(member) => member,
         Err(refusal) => return (vec![refused(&refusal, &origin)], EtcdInfo::default()),

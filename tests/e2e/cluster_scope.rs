@@ -108,9 +108,7 @@ fn a_follower_goes_first_and_every_node_judges_and_prunes_one_series() {
     nodes[0].run("delete --job j --node m1 --all --yes").exits(1).says("found no snapshots");
 
     nodes[0].configure(&config("@every 1s", "", &minio.store()));
-    wait_until("the series to be overdue", || {
-        nodes[0].run("status").stdout.contains("offsite  overdue")
-    });
+    wait_until("the series to be overdue", || nodes[0].health_in("offsite")["state"] == "overdue");
 }
 
 #[test]

@@ -132,7 +132,7 @@ fn commands_beside_a_run_read_at_once_or_wait_their_turn() {
     assert_eq!(node.listed("local", "successful"), [earlier]);
     node.ok("verify latest");
     node.ok("prune --dry-run");
-    node.run("status").says("The daemon is running");
+    assert_eq!(node.status()["daemonRunning"], true);
     node.run("save --no-wait").exits(4).says("busy");
     let waiting = ["prune", "save"].map(|command| {
         node.command(command).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()

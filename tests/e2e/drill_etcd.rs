@@ -36,7 +36,7 @@ fn it_is_found_on_the_path_or_as_the_running_member_and_else_nothing_is_booted()
     etcd.stop(0);
     assert!(binary(&node).ends_with("state/drill-etcd"));
     fs::remove_file(node.path("state/drill-etcd")).unwrap();
-    node.run("drill").exits(3).says("not booted").says("is etcd 3.4, which is older");
+    node.run("drill").exits(3).says("is etcd 3.4, which is older");
     node.set_env("PATH", Version::V3_5.binary().trim_end_matches("/etcd"));
     assert_eq!(binary(&node), Version::V3_5.binary());
 

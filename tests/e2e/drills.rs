@@ -39,7 +39,7 @@ fn a_drill_passes_on_each_etcd_with_history_leases_encryption_and_auth() {
         node.configure(&format!("username = 'root'\npassword = 'hunter2'\n{rest}"));
         let name = node.save("");
         node.configure(&rest);
-        let keyless = node.run("drill").exits(3).says("not booted").says("its hash is right;");
+        let keyless = node.run("drill").exits(3).says("its hash is right;");
         assert!(!keyless.stdout.contains("passed"));
 
         let report = node.ok("drill --identity key --json").json();

@@ -134,7 +134,7 @@ fn a_pin_of_version_1_holds_and_gives_its_reason() {
 #[test]
 fn a_drill_report_of_version_1_is_the_last_good_drill() {
     let node = version_1_without_index();
-    assert_holds(&node.run("status --json").json()["lastGoodDrill"], &read(&node, DRILL), "drill");
+    assert_holds(&node.status()["lastGoodDrill"], &read(&node, DRILL), "drill");
 }
 
 #[test]
@@ -195,7 +195,7 @@ fn a_newer_drill_report_is_warned_of_until_it_can_be_read() {
 
     // As an upgrade would make it.
     fs::write(node.path(DRILL), readable).unwrap();
-    assert_eq!(node.run("status --json").json()["lastGoodDrill"]["result"], "passed");
+    assert_eq!(node.status()["lastGoodDrill"]["result"], "passed");
 }
 
 /// A snapshot at revision 3, two segments, and an open one that a kill left.

@@ -117,7 +117,7 @@ fn the_daemons_hook_can_run_commands_and_trouble_after_a_run_only_warns() {
 
     monitor.rule(|_| Action::Reply(204, String::new()));
     node.save("--job j");
-    assert!(!node.ok("status").stdout.contains("heartbeat"));
+    assert!(node.ok("status --json").json()["jobs"][0]["hookError"].is_null());
 }
 
 #[test]

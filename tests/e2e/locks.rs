@@ -45,7 +45,7 @@ fn a_probe_is_not_taken_for_a_daemon_or_for_the_writer_of_a_temporary_file() {
     let node = Node::new(etcd.url(), "");
     let dead = node.snapshot(".etcd-snapshotd-tmp-dead");
     let (of_daemon, _of_file) = (probe(&node.path("state/daemon.lock")), probe(&dead));
-    assert_eq!(node.run("status --json").json()["daemonRunning"], false);
+    assert_eq!(node.status()["daemonRunning"], false);
 
     let mut daemon = Process::spawn(&mut node.command("run"), node.path("daemon.log"));
     // Each of these has a second of its own, so they outlast the wait for another daemon.
@@ -56,5 +56,5 @@ fn a_probe_is_not_taken_for_a_daemon_or_for_the_writer_of_a_temporary_file() {
         assert_eq!(daemon.child.try_wait().unwrap(), None);
         daemon.log().contains("starts on node")
     });
-    assert_eq!(node.run("status --json").json()["daemonRunning"], true);
+    assert_eq!(node.status()["daemonRunning"], true);
 }

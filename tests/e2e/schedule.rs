@@ -158,10 +158,7 @@ fn a_run_that_outlasts_its_interval_skips_slots_and_other_jobs_still_run() {
     for name in files {
         node.ok(&format!("verify {name}"));
     }
-    assert_eq!(
-        node.run("status --json").json()["jobs"][0]["skipped"],
-        daemon.count("job a: skipped a slot")
-    );
+    assert_eq!(node.status()["jobs"][0]["skipped"], daemon.count("job a: skipped a slot"));
 }
 
 #[test]

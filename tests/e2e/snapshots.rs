@@ -135,7 +135,8 @@ fn a_stream_that_is_cut_or_changed_publishes_and_prunes_nothing() {
         assert_eq!((node.files(), minio.snapshots()), (good.to_vec(), good.to_vec()));
         assert!(node.leftovers().is_empty());
     }
-    node.run("status").exits(1).says("failing").says("more than");
+    node.run("status").exits(1).says("more than");
+    assert_eq!(node.health_in("local")["state"], "failing");
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn a_bucket_with_object_lock_takes_uploads_and_keeps_what_is_locked() {
         .says("held     it is locked until 2100-01-02T03:04:05Z")
         .says("until its legal hold is lifted");
     node.ok("list").says("successful,held");
-    assert!(!node.run("status").stdout.contains("failing"));
+    assert_ne!(node.health_in("offsite")["state"], "failing");
     assert_eq!(node.listed("offsite", "successful"), [dated.clone(), on_hold, newest]);
     assert!(minio.call("GET", &format!("/locked/{free}"), &[], Vec::new()).is_none());
     node.ok(&format!("verify {dated} --from offsite"));

@@ -49,7 +49,8 @@ fn a_store_that_hangs_delays_neither_the_first_snapshot_nor_status() {
     let node = Node::new(etcd.url(), &format!("{}timeout = '1h'", proxy.store()));
     let mut daemon = node.daemon();
     wait_until("a snapshot", || node.files().len() == 1);
-    node.run("status").says("did not answer").says("1 pending");
+    node.run("status").says("did not answer");
+    assert_eq!(node.health_in("offsite")["pending"], 1);
     daemon.stop();
 }
 

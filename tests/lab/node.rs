@@ -203,6 +203,17 @@ impl Node {
         names(&self.index()["records"], store, status)
     }
 
+    pub fn status(&self) -> Value {
+        self.run("status --json").json()
+    }
+
+    /// What `status` says of the first job in `store`.
+    pub fn health_in(&self, store: &str) -> Value {
+        let status = self.status();
+        let mut stores = status["jobs"][0]["stores"].as_array().unwrap().iter();
+        stores.find(|health| health["name"] == store).unwrap().clone()
+    }
+
     pub fn index(&self) -> Value {
         fs::read(self.path("state/index.json"))
             .map_or(Value::Null, |json| serde_json::from_slice(&json).unwrap())

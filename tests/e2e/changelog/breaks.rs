@@ -52,6 +52,7 @@ fn a_compaction_while_the_daemon_is_down_gives_a_recorded_gap_and_a_new_snapshot
         (1, &before.into(), &head.into())
     );
     rig.node.ok("status").says("gap: a new timeline begins, since etcd compacted").says("==");
+    rig.node.ok("prune --dry-run").says("(extra)").says("counted separately");
     export(&rig.node, &format!("latest --to-revision {lost}"))
         .exits(1)
         .says("lies in a gap")
@@ -168,7 +169,7 @@ fn a_revision_on_two_timelines_needs_a_named_snapshot() {
     let twice = rig.put("/key", "old");
     rig.put("/key", "older");
     rig.etcd.stop_all();
-    wait_until("status to fail", || rig.node.run("status").stdout.contains("change log failing"));
+    wait_until("status to fail", || rig.node.status()["changelog"]["state"] == "failing");
     rig.node
         .ok(&format!("restore latest --replace --bump-revision 0 {}", rig.etcd.restore_flags(0)));
     rig.etcd.start_all();

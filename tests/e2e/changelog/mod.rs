@@ -114,6 +114,6 @@ pub fn restored(node: &Node, version: Version, arguments: &str) -> Etcd {
 
 /// The gaps that `status` shows in one store.
 pub fn gaps(node: &Node, store: &str) -> Vec<Value> {
-    let rows = node.run("status --json").json()["timeline"].as_array().unwrap().clone();
+    let rows = node.status()["timeline"].as_array().unwrap().clone();
     rows.into_iter().filter(|row| row["store"] == store && row["gap"].is_string()).collect()
 }

@@ -49,7 +49,7 @@ fn a_run_reads_the_index_once_and_writes_it_at_most_five_times() {
 fn the_error_of_a_hook_clears_once_the_hook_is_removed() {
     let etcd = Etcd::start();
     let node = Node::new(etcd.url(), &job("on_success = ['false']"));
-    let hook_error = || node.run("status --json").json()["jobs"][0]["hookError"].take();
+    let hook_error = || node.status()["jobs"][0]["hookError"].take();
     run_job(&node);
     assert!(hook_error().is_object());
     node.configure(&job(""));

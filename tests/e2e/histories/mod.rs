@@ -140,7 +140,7 @@ fn for_member(line: &str, etcd: &Etcd, member: usize) -> String {
 
 /// The alarms that `status` shows.
 fn alarms(node: &Node) -> Vec<String> {
-    serde_json::from_value(node.run("status --json").json()["jobs"][0]["alarms"].take()).unwrap()
+    serde_json::from_value(node.status()["jobs"][0]["alarms"].take()).unwrap()
 }
 
 /// The only alarm, which must be about `name`.

@@ -101,7 +101,7 @@ impl Lane<'_> {
                 "the last snapshot before a restore, of revision {last}, is not pinned in the bucket: {pinned:?}"
             ));
         }
-        let status = node.run("status --json").json();
+        let status = node.status();
         let jobs = status["jobs"].as_array().unwrap();
         let alarms: String = jobs.iter().map(|job| job["alarms"].to_string()).collect();
         if !kept.iter().any(|(name, ..)| alarms.contains(&format!("{name} is pinned"))) {

@@ -143,7 +143,7 @@ impl<'a> Lane<'a> {
         if let Some(name) = self.world.bucket.unfinished(self.host.number) {
             return Some(format!("parts of {name} are left in the bucket"));
         }
-        let status = self.host.node.run("status --json").json();
+        let status = self.host.node.status();
         if let Some(error) = errors(&status).find(|error| error.contains(SHARED_FOLDER)) {
             return Some(error.to_owned());
         }
