@@ -67,7 +67,8 @@ fn long_names_fit_80_columns_and_stay_whole() {
     rig.stop();
 
     let name = &rig.node.files()[0];
-    for command in ["status", "list", "doctor", "prune --dry-run"] {
+    rig.node.run("status").says("the-share-in-the-second-data-centre");
+    for command in ["list", "doctor", "prune --dry-run"] {
         rig.node.run(command).says(name);
     }
     assert!(rig.node.ok("diff latest end").stdout.contains(key));
