@@ -34,7 +34,7 @@ pub(super) struct HistoryCoverage {
     /// The earliest and the latest time on its snapshots.
     pub dates: (Timestamp, Timestamp),
     /// Every snapshot in any store with its revision, oldest first.
-    pub members: Vec<(SnapshotName, u64)>,
+    pub all_snapshots: Vec<(SnapshotName, u64)>,
     /// One copy of each that a restore may start from, oldest first.
     pub snapshots: Vec<Record>,
 }
@@ -45,7 +45,7 @@ pub struct TimelineCoverage {
     pub(super) placement: Placement,
     /// Its segments, in order. They may overlap.
     pub segments: Vec<SegmentName>,
-    /// Where each row of segments without a hole starts and ends.
+    /// Where each unbroken sequence of segments starts and ends.
     pub contiguous: Vec<(LogPosition, LogPosition)>,
     /// The snapshots of its history that lie within it, by revision.
     pub bases: Vec<Record>,
@@ -216,7 +216,7 @@ impl Coverage {
 
     /// The highest revision of any snapshot of that history, also one that may not be started from.
     pub fn newest_saved_revision(&self) -> Option<u64> {
-        Some(self.histories.get(&self.subject?)?.members.last()?.1)
+        Some(self.histories.get(&self.subject?)?.all_snapshots.last()?.1)
     }
 
     /// The history that the timeline is on, or all those that it may be on.
@@ -272,7 +272,7 @@ impl HistoryCoverage {
                 .fold((own.lowest_revision(), own.head().revision), widen),
             furthest_alias: lineage.possible_aliases(history).filter_map(log_end).max(),
             dates: own.dates(),
-            members: own
+            all_snapshots: own
                 .snapshots
                 .iter()
                 .map(|copy| (copy.name.clone(), position_of(copy).revision))
@@ -313,7 +313,7 @@ impl TimelineCoverage {
         }
     }
 
-    /// The ranges that can be restored: in each row of segments, from its first snapshot to its end.
+    /// The ranges that can be restored: in each unbroken sequence of segments, from its first snapshot to its end.
     pub fn ranges(&self) -> impl Iterator<Item = (LogPosition, LogPosition)> {
         self.contiguous.iter().filter_map(|(start, end)| {
             let is_inside =

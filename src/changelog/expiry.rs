@@ -132,13 +132,15 @@ impl Policy<'_> {
     /// The revisions that lead from a snapshot with an automatic pin to the break after it.
     fn held(&self, coverage: &Coverage, timeline: &TimelineCoverage) -> Vec<(u64, u64)> {
         let mut held = Vec::new();
-        for members in coverage.histories_of(timeline).map(|extent| &extent.members) {
-            for (number, (name, revision)) in members.iter().enumerate() {
+        for all_snapshots in coverage.histories_of(timeline).map(|extent| &extent.all_snapshots) {
+            for (number, (name, revision)) in all_snapshots.iter().enumerate() {
                 let pin =
                     self.pins.get(name).filter(|pin| pin.holds() && pin.suspected_loss.is_some());
                 let Some(pin) = pin else { continue };
-                let next =
-                    members[number..].iter().map(|(_, next)| *next).find(|next| next > revision);
+                let next = all_snapshots[number..]
+                    .iter()
+                    .map(|(_, next)| *next)
+                    .find(|next| next > revision);
                 let until = match (pin.at, next) {
                     (Some(at), _) if at.keys_gone_by.is_some() => at.keys_gone_by,
                     (_, None) => Some(u64::MAX),

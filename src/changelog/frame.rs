@@ -95,7 +95,7 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Whether a file that starts so was written by a newer release, and must not be replaced.
-pub fn is_newer(start: &[u8]) -> bool {
+/// Whether a file with this start was written by a newer release, and must not be replaced.
+pub fn has_newer_format(start: &[u8]) -> bool {
     matches!(Frame::parse_unchecked(start), Err(FrameError::Newer(_)))
 }

@@ -71,7 +71,9 @@ impl Keyspace {
     pub fn value(&self, entry: &Entry) -> io::Result<Vec<u8>> {
         let record = BoltFile::open(&self.0)?.get("key", &entry.position)?;
         let record = record.ok_or_else(|| {
-            io::Error::other("the database is damaged: a listed key cannot be looked up")
+            io::Error::other(
+                "the database is damaged: a listed key cannot be looked up; use another snapshot",
+            )
         })?;
         Ok(KeyValue::decode(record.as_slice())?.value)
     }

@@ -19,7 +19,7 @@ use crate::db::{self, Expected, Membership};
 use crate::etcd::Trial;
 use crate::model::{DrillDetails, Level, PeerUrl};
 use crate::repo::source::{ReadError, Source};
-use crate::restore::{self, BadStructure, Reading, Restored};
+use crate::restore::{self, BadStructure, Reading, Restored, new_cluster};
 use crate::sys::durable::{IoContext, blocking};
 
 pub enum Ending {
@@ -115,15 +115,15 @@ impl Drill<'_> {
 /// A real restore, of a cluster whose one member knows no other.
 fn restore_alone(reading: Reading, data_dir: &Path) -> anyhow::Result<Restored> {
     let peer = (server::NAME.to_owned(), PeerUrl::trusted(server::PEER_URL.to_owned()));
-    let membership = Membership::new([peer], &restore::plan::fresh_token())
-        .map_err(|problem| anyhow!(problem))?;
+    let membership =
+        Membership::new([peer], &new_cluster::fresh_token()).map_err(|problem| anyhow!(problem))?;
     let request = restore::Request {
         target: DataDir::new(data_dir, None)?,
         replace: Replace::Never,
         member: membership.members().first().context("it has no member")?.clone(),
         membership,
         // So that the revision and the hash are the snapshot's own.
-        bump: restore::plan::Bump::Exactly(0),
+        bump: new_cluster::Bump::Exactly(0),
         unattended: false,
     };
     restore::restore(reading, &request)

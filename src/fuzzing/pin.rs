@@ -15,7 +15,8 @@ pub fn check(input: &[u8]) {
     assert!(pin.holds() || (str::from_utf8(input).is_ok() && pin.check_version().is_ok()));
     assert!(!pin.outranks(&pin));
     assert!(!(pin.holds() && pin.is_spent(now())));
-    pin.alarm_text(&"a-b-1".parse().unwrap()).inspect(assert_one_line);
+    pin.alarm_text(&"a-b-1".parse().unwrap(), crate::model::Owner::Unconfirmed)
+        .inspect(assert_one_line);
     for pin in [Pin::chosen(PinState::Pinned, None, Some(&pin), now()), pin] {
         let json = pin.to_json();
         assert!(json.len() > Pin::MAX_SIZE || Pin::from_json(&json) == pin, "{pin:?}");

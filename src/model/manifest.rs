@@ -27,7 +27,7 @@ pub struct Manifest {
 pub struct ManifestError(FormatError);
 
 impl ManifestError {
-    pub fn is_newer(&self) -> bool {
+    pub fn has_newer_format(&self) -> bool {
         matches!(self.0, FormatError::Newer(_))
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::versioned::{self, FormatError};
-use super::{Head, HistoryId, SnapshotName};
+use super::{Head, HistoryId, Owner, SnapshotName};
 
 const VERSION: u64 = 1;
 /// By then every node has seen that a pin was lifted, even one that was away.
@@ -166,8 +166,13 @@ impl Pin {
     }
 
     /// What to tell the operator, while it is an alarm.
-    pub fn alarm_text(&self, name: &SnapshotName) -> Option<String> {
+    pub fn alarm_text(&self, name: &SnapshotName, owner: Owner) -> Option<String> {
         let what = self.suspected_loss.as_deref().filter(|_| self.state == PinState::Alarm)?;
+        let condition = if owner == Owner::Unconfirmed {
+            ", but only if that cluster no longer runs on its own machines (this one will then prune its snapshots)"
+        } else {
+            ""
+        };
         // After a deletion the history goes on, so the end of its log lacks the keys too.
         let were_deleted =
             self.at.map_or(what.starts_with("etcd's keys fell"), |at| at.keys_gone_by.is_some());
@@ -184,7 +189,7 @@ impl Pin {
         };
         let before = if self.was_pinned { "; it had been pinned by hand before" } else { "" };
         Some(format!(
-            "{name} is pinned, since {}; {remedy}{before}; `etcd-snapshotd pin {name}` or `etcd-snapshotd unpin {name}` ends this warning",
+            "{name} is pinned, since {}; {remedy}{before}; to end this warning{condition}, keep it with `etcd-snapshotd pin {name}` or release it with `etcd-snapshotd unpin {name}`",
             crate::sys::text::one_line(what)
         ))
     }

@@ -163,7 +163,9 @@ mod tests {
         ] {
             assert_eq!(time_at(now, text).as_deref(), Ok(meant), "{text} at {now}");
         }
-        assert!(time_at("2026-03-29T03:10:00+02:00", "02:30").unwrap_err().contains("never came"));
+        assert!(
+            time_at("2026-03-29T03:10:00+02:00", "02:30").unwrap_err().contains("did not occur")
+        );
     }
 
     #[test]

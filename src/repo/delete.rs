@@ -49,7 +49,7 @@ pub async fn delete(
         // A store that fails here will say so when it is asked to delete.
         if found.error_of(&copy.store).is_none()
             && let Ok(Some(Err(error))) = repo::read_manifest(store, name).await
-            && error.is_newer()
+            && error.has_newer_format()
         {
             bail!("deleted nothing: {name} is in store {}, where {error}", copy.store);
         }

@@ -161,7 +161,7 @@ pub async fn read_manifest(
 /// Fails if the manifest of `name` is from a newer release, which alone may change the copy.
 pub async fn refuse_newer_manifest(store: &Store, name: &SnapshotName) -> anyhow::Result<()> {
     match read_manifest(store, name).await? {
-        Some(Err(error)) if error.is_newer() => Err(error.into()),
+        Some(Err(error)) if error.has_newer_format() => Err(error.into()),
         _ => Ok(()),
     }
 }

@@ -54,7 +54,9 @@ impl Selector {
         let logs =
             Listings::list(repo.stores_named(if needs_logs { found.listed() } else { &[] })).await;
         for error in &logs.unlisted {
-            warn!("continuing without a part of the change log: {error}");
+            warn!(
+                "a part of the change log cannot be read, so `latest` may be of another cluster in this folder: {error}"
+            );
         }
         self.choose(settings, &found, from, &logs, |_, copy| copy.clone()).await
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, ensure};
 
 use super::Reading;
-use super::plan::Bump;
+use super::new_cluster::Bump;
 use crate::db::data_dir::{DataDir, Kept, Owner, Replace, StagingDir};
 use crate::db::{self, Checked, Member, Membership, Reset};
 use crate::sys::durable::IoContext;

@@ -5,7 +5,7 @@ mod digest;
 pub mod inspect;
 mod member;
 mod moment;
-pub mod plan;
+pub mod new_cluster;
 mod point;
 mod reading;
 pub mod recover;

@@ -112,7 +112,9 @@ impl<'a> Finder<'a> {
             }
         } else {
             for why in unseen.chain(strays.into_iter().map(|(_, why)| why)) {
-                warn!("continuing without a part of the change log: {why}");
+                warn!(
+                    "a part of the change log cannot be read, so only the rest is searched for the target: {why}"
+                );
             }
         }
         let plans = match target {

@@ -161,7 +161,9 @@ impl World {
         let highest =
             self.truth.snapshots.values().map(|taken| taken.etcd.revision).max().unwrap_or(0);
         let bump = match (how, &from) {
-            (Step::Restore, Some(from)) => crate::restore::plan::bump_above(from.revision, highest),
+            (Step::Restore, Some(from)) => {
+                crate::restore::new_cluster::bump_above(from.revision, highest)
+            }
             _ => BUMP * u64::from(self.chance(4)),
         };
         self.clusters[cluster] =

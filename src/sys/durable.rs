@@ -1,4 +1,5 @@
-//! Files that survive a crash whole or not at all, and that only their owner can read.
+//! Files that survive a crash whole or not at all, and that only their owner can read; and the locks
+//! that tell a live one from what a crash left.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
@@ -177,7 +178,7 @@ impl Lock {
     }
 
     /// Locks the folder itself, and so leaves nothing in it.
-    pub fn try_on_folder(path: &Path) -> io::Result<Option<Self>> {
+    pub fn try_lock_folder(path: &Path) -> io::Result<Option<Self>> {
         Self::try_on(File::open(path).cannot("open", path)?, path)
     }
 

@@ -88,7 +88,7 @@ pub async fn record(settings: Options, link: Arc<Link>, stop: &CancellationToken
     let sealed = broadcast::Sender::<SegmentName>::new(NAMES_QUEUED);
     let remotes = shared.settings.stores.keys();
     let uploaders: Vec<_> =
-        remotes.map(|store| upload::to(&shared, store, sealed.subscribe())).collect();
+        remotes.map(|store| upload::run(&shared, store, sealed.subscribe())).collect();
     let uploaded = async {
         let too_late = async {
             stop.cancelled().await;

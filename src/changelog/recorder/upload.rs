@@ -33,8 +33,8 @@ struct Uploader<'a> {
     described: BTreeSet<TimelineId>,
 }
 
-/// Ends when no more segments can come, and all have been sent.
-pub async fn to(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentName>) {
+/// Uploads the log to one store. It ends when no more segments can come, and all have been sent.
+pub async fn run(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentName>) {
     let Some(remote) = shared.settings.stores.get(name) else { return };
     let journals = shared.journals();
     let folder = store::Options::Folder(shared.settings.snapshot_dir.clone());
@@ -67,7 +67,7 @@ pub async fn to(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentN
 }
 
 impl Uploader<'_> {
-    /// Until the next scan is due.
+    /// Uploads what the store lacks, and then each new segment, until the next scan is due.
     async fn serve(&mut self, sealed: &mut Receiver<SegmentName>) -> anyhow::Result<()> {
         let next_scan = Instant::now() + SCAN_INTERVAL;
         let mut pending = self.scan().await?;

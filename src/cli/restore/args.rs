@@ -9,7 +9,7 @@ use crate::db::data_dir::Replace;
 use crate::db::{HashCheck, Member, Membership};
 use crate::model::{PeerUrl, Sha256};
 use crate::node::LocalEtcd;
-use crate::restore::plan::Bump;
+use crate::restore::new_cluster::Bump;
 
 pub const DEFAULT_NAME: &str = "default";
 const DEFAULT_PEER_URL: &str = "http://localhost:2380";

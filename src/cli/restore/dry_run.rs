@@ -13,7 +13,7 @@ use crate::db::data_dir::{Contents, DataDir};
 use crate::db::{HashCheck, Member, Membership};
 use crate::model::{PeerUrl, Sha256, StoreName};
 use crate::restore::resolve::ResolvedSnapshot;
-use crate::restore::{Reading, plan};
+use crate::restore::{Reading, new_cluster};
 use crate::sys::text;
 
 const USUAL_DATA_DIR: &str = "/var/lib/etcd";
@@ -61,7 +61,7 @@ impl Plan {
         let names =
             resolved.record().map(|record| record.info.member_names.clone()).unwrap_or_default();
         let known = contents
-            .map(|contents| plan::peers(&contents.members, &names))
+            .map(|contents| new_cluster::peers(&contents.members, &names))
             .filter(|peers| !peers.is_empty());
         let membership = match known {
             Some(peers) if !args.names_peers() => {

@@ -15,7 +15,7 @@ use crate::db::data_dir::{Contents, DataDir};
 use crate::model::Target;
 use crate::repo::NoSnapshots;
 use crate::restore::resolve::ResolvedSnapshot;
-use crate::restore::{self, OldRevisions, Purpose, Reading, Request, plan};
+use crate::restore::{self, OldRevisions, Purpose, Reading, Request, new_cluster};
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     args.default_to(crate::node::discover());
@@ -27,9 +27,8 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         .map(|path| DataDir::new(path, args.wal_dir.as_deref()))
         .transpose()?;
     if args.dry_run {
-        let resolved = args.snapshot.resolve_at(point, Purpose::Restore, session).await?;
-        mention_the_log(&resolved);
-        let token = args.initial_cluster_token.clone().unwrap_or_else(plan::fresh_token);
+        let resolved = resolve(&args, point, session).await?;
+        let token = args.initial_cluster_token.clone().unwrap_or_else(new_cluster::fresh_token);
         let plan = Plan::new(&args, &resolved, target.as_ref(), &token, session).await?;
         session.output.print(&plan, || plan.render())?;
         return Ok(Exit::Done);
@@ -49,7 +48,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     }
     // Before any download, so that a refusal comes at once.
     target.check(request.replace)?;
-    let resolved = match args.snapshot.resolve_at(point, Purpose::Restore, session).await {
+    let resolved = match resolve(&args, point, session).await {
         Err(none)
             if args.if_empty
                 && none.is::<NoSnapshots>()
@@ -60,7 +59,6 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         resolved => resolved?,
     };
     let highest = resolved.highest_revision(Some(target)).await;
-    mention_the_log(&resolved);
 
     info!("restoring {resolved} to {}", target.path().display());
     let (job, expect) = (Request { bump: args.bump(highest), ..request.clone() }, args.expect);
@@ -91,11 +89,12 @@ async fn request(
         let may_differ =
             args.snapshot.is_latest() || matches!(point, Some(Target::Time(_) | Target::End));
         if may_differ || args.bump_revision.is_none() {
-            let resolved = args.snapshot.resolve_at(point, Purpose::Restore, session).await?;
+            let resolved = resolve(args, point, session).await?;
             // The token is always fresh: commands that two nodes each got from this error must not
             // form one cluster, since they may name different snapshots.
             let plan =
-                Plan::new(args, &resolved, Some(&target), &plan::fresh_token(), session).await?;
+                Plan::new(args, &resolved, Some(&target), &new_cluster::fresh_token(), session)
+                    .await?;
             session.output.print(&plan, || plan.render())?;
             return Err(Usage(format!(
                 "several members need one exact snapshot{} and one explicit --bump-revision, or they could diverge. \
@@ -117,7 +116,13 @@ async fn request(
     })
 }
 
-fn mention_the_log(resolved: &ResolvedSnapshot) {
+/// Finds what to restore, for a plan and for the restore itself.
+async fn resolve(
+    args: &Args,
+    point: Option<Target>,
+    session: &Session,
+) -> anyhow::Result<ResolvedSnapshot> {
+    let resolved = args.snapshot.resolve_at(point, Purpose::Restore, session).await?;
     if resolved.after_base.is_none()
         && resolved.record().is_some_and(|copy| copy.info.hash_kv.is_some())
     {
@@ -125,4 +130,5 @@ fn mention_the_log(resolved: &ResolvedSnapshot) {
             "this is the snapshot alone; --to-revision end or --to-time follows the change log beyond it"
         );
     }
+    Ok(resolved)
 }

@@ -12,7 +12,7 @@ use crate::db::Checked;
 use crate::db::data_dir::{Kept, Owner};
 use crate::model::PeerUrl;
 use crate::restore::resolve::ResolvedSnapshot;
-use crate::restore::{Request, Restored, plan};
+use crate::restore::{Request, Restored, new_cluster};
 use crate::sys::text;
 
 const DEFAULT_QUOTA: u64 = 2 << 30;
@@ -100,7 +100,7 @@ pub fn print(
     if *bump > 0 && reset.revision < highest {
         warn!(
             "the cluster had already reached revision {highest}, so watchers may miss changes; restore again with --replace --bump-revision {}",
-            plan::bump_above(reset.revision - bump, highest)
+            new_cluster::bump_above(reset.revision - bump, highest)
         );
     }
     Ok(())

@@ -32,7 +32,7 @@ impl StagingDir {
         let (owner, created) = (Owner::of(target)?, Vec::new());
         let mut staging = Self { target: target.clone(), owner, member, wal, created, lock: None };
         staging.create_permanent(&target.path)?;
-        staging.lock = Lock::try_on_folder(&target.path)?;
+        staging.lock = Lock::try_lock_folder(&target.path)?;
         ensure!(staging.lock.is_some(), "another restore is working on {}", target.path.display());
 
         if let Some(parent) = target.wal.as_deref().and_then(Path::parent) {

@@ -172,7 +172,7 @@ impl Series<'_> {
         }
         if unconfirmed > 0 {
             warnings.push(format!(
-                "retention holds {} of an earlier cluster on other machines; if that cluster is gone, `pin` or `unpin` its last snapshot on this node to let them age out", text::count(unconfirmed, "snapshot")
+                "retention holds {} of an earlier cluster on other machines; if that cluster is gone, let them age out by running `pin` (to keep it) or `unpin` on its last snapshot, on this node", text::count(unconfirmed, "snapshot")
             ));
         }
         let state = self.index.stores.get(store);

@@ -24,7 +24,7 @@ pub fn render(report: &Report, index: &Index, settings: &Settings) -> prometheus
     };
     of_the_node(
         "snapshots_lost",
-        "Snapshots whose last copy something else removed, until that is acknowledged.",
+        "Snapshots whose last copy was removed by something else. `status --acknowledge` resets it.",
         index.losses.len(),
     )?;
     let is_shared = index.lineage(settings, &[]).conflict().is_some();

@@ -23,7 +23,7 @@ const SERVICE_FOLDER: &str = "/etc/etcd";
 /// Finds the local etcd's settings, or falls back to plain loopback. Unreadable files are noted.
 pub fn discover() -> LocalEtcd {
     let mut search = Search::default();
-    // What is in use comes before what may be left over, and that before what says nothing.
+    // Files that start etcd come first, then files that a repair moved aside, and then mere defaults.
     let found = (search.kubeadm(KUBEADM_MANIFEST))
         .or_else(|| search.rancher())
         .or_else(|| search.service())

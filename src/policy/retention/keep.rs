@@ -143,7 +143,7 @@ impl Period {
         }
     }
 
-    /// Of the shortest, clock changes aside.
+    /// The length of the shortest such period, apart from clock changes.
     fn length(self) -> Duration {
         Duration::from_hours(match self {
             Self::Hour => 1,

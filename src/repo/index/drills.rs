@@ -89,7 +89,8 @@ impl Index {
         self.drills.iter().enumerate().filter(stands).map(|(_, report)| report)
     }
 
-    /// It must get further, and with the same series unless that has ended.
+    /// Whether the `later` drill clears the `failed` one: it must reach a higher level, and be of the
+    /// same series unless that has ended.
     fn makes_up(&self, settings: &Settings, later: &DrillDetails, failed: &DrillDetails) -> bool {
         let goes_on = |name: &SnapshotName| {
             let mut copies = failed.store.iter().flat_map(|store| self.in_store(store));

@@ -13,11 +13,8 @@ use crate::model::{
 };
 use crate::settings::Settings;
 
-/// Enough for the first release, which compares only neighbours.
+/// The most times that a manifest's `taken_after` lists. The first release compares only neighbours.
 const MAX_DATED_LATER: usize = 32;
-
-const ON_OTHER_MACHINES: &str =
-    "lets this cluster prune that history, so do neither if it still runs on its own machines";
 
 /// The pin of each snapshot that has one.
 pub type Pins = BTreeMap<SnapshotName, Pin>;
@@ -197,19 +194,15 @@ impl Index {
         settings: &'a Settings,
     ) -> impl DoubleEndedIterator<Item = (&'a Record, String)> {
         self.pins.iter().filter_map(move |(name, pin)| {
-            let text = pin.alarm_text(name)?;
             let is_ours = |copy: &&Record| {
                 copy.name == *name
                     && copy.info.is_of_cluster(settings.cluster_name.as_ref())
                     && copy.standing.owner != Owner::OtherCluster
             };
             let copy = self.records.iter().find(is_ours)?;
-            match copy.standing.owner {
-                // Then it is no news, but the work of a clone, which has an error of its own.
-                _ if pin.end().is_some() && self.shared_at == Some(copy.standing.rank) => None,
-                Owner::Unconfirmed => Some((copy, format!("{text}, and {ON_OTHER_MACHINES}"))),
-                _ => Some((copy, text)),
-            }
+            // If a clone only seemed to end that history, the shared folder has an error of its own.
+            let is_clones_work = pin.end().is_some() && self.shared_at == Some(copy.standing.rank);
+            Some((copy, pin.alarm_text(name, copy.standing.owner).filter(|_| !is_clones_work)?))
         })
     }
 }

@@ -165,7 +165,7 @@ async fn owner_of(store: &Store, ours: &Manifest) -> Result<Owner, store::Error>
                 Owner::Peer,
             )
         }
-        Some(Err(error)) if error.is_newer() => Owner::Other(error.to_string()),
+        Some(Err(error)) if error.has_newer_format() => Owner::Other(error.to_string()),
         None if store.size(&ours.name.to_string()).await?.is_some() => {
             Owner::Other("another file of that name is there".to_owned())
         }

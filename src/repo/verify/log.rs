@@ -86,7 +86,7 @@ async fn repair(
 ) -> anyhow::Result<()> {
     // Its first bytes are enough, since they hold the version.
     let own = store.read(&name.key(), 0).await?.unwrap_or_default();
-    anyhow::ensure!(!changelog::frame::is_newer(&own), "it is from a newer release");
+    anyhow::ensure!(!changelog::frame::has_newer_format(&own), "it is from a newer release");
     let good = listings.read(name).await.context("no other store has a good copy")?;
     store.write(&name.key(), good.into_bytes()).await?;
     listing.read(store, name).await.map(drop).context("cannot read it back")
