@@ -127,10 +127,11 @@ impl Coverage {
     }
 
     /// The revision that `plan` reaches, and the last time at which etcd was seen at it.
-    pub fn end_of(&self, plan: &RestorePlan<'_>) -> LogPosition {
+    pub fn end_of(&self, plan: &RestorePlan<'_>, now: Timestamp) -> LogPosition {
         let timelines = self.timelines.iter().filter(|timeline| timeline.bases.contains(plan.base));
         let ends = timelines.map(TimelineCoverage::end).filter(|end| end.revision == plan.to);
-        ends.max().unwrap_or(position_of(plan.base))
+        // Not simply the latest, which a clock that was ahead may have written.
+        ends.min_by_key(|end| end.at.duration_until(now).abs()).unwrap_or(position_of(plan.base))
     }
 
     /// The snapshot most likely to hold `revision` among its own old versions.
@@ -272,6 +273,12 @@ impl<'a> RestorePlan<'a> {
         let mut overlaps = Overlap::find(&self.timeline?.segments).into_iter();
         let found = overlaps.find(|at| at.revisions.0 < self.to && !at.is_one_segment());
         Some(found?.revisions.0 + 1)
+    }
+
+    pub fn is_log_encrypted(&self) -> bool {
+        let segments =
+            self.timeline.map(|timeline| cover(&timeline.segments, self.from(), self.to));
+        segments.iter().flatten().any(|name| name.is_encrypted)
     }
 
     pub fn from(&self) -> u64 {

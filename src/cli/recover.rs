@@ -21,6 +21,7 @@ use crate::sys::{signals, text};
 
 #[derive(clap::Args)]
 #[command(
+    override_usage = "etcd-snapshotd recover [OPTIONS] <--prefix P|--namespace NS>\n         <--to-time TIME|--to-revision REVISION|--snapshot SNAPSHOT>",
     mut_arg("snapshot", |arg| as_option(arg).help("Take the keys as this snapshot has them, or start from it")),
     group(ArgGroup::new("point").args(["snapshot", "to_revision", "to_time"]).required(true).multiple(true)),
     group(ArgGroup::new("keys").args(["prefix", "namespace"]).required(true)),

@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::health::Answers;
-use crate::changelog::LogPosition;
+use crate::changelog::{LogPosition, RestorePlan};
 use crate::model::{SnapshotName, StoreName};
 use crate::repo::index::Reconciled;
-use crate::repo::{Chooser, Filter, Selector};
+use crate::repo::{Choice, Chooser, Filter, Selector};
 use crate::settings::Settings;
 
 /// The newest state of the cluster that a blank machine could restore from one store.
@@ -22,35 +22,73 @@ pub struct RecoveryPoint {
     /// Whether the change log is replayed onto the snapshot.
     #[serde(rename = "usesChangelog")]
     pub uses_log: bool,
+    /// Whether the restore needs a private key.
+    pub encrypted: bool,
+    /// Why this may not be the cluster's current data, or not what `latest` gives on a new machine.
+    pub warnings: Vec<String>,
 }
 
 impl RecoveryPoint {
-    /// The best of the remote stores that were just listed, chosen as `restore latest` chooses.
-    pub fn find(settings: &Settings, found: &Reconciled, answers: &Answers) -> Option<Self> {
-        let latest = Selector::Latest(Filter::default());
-        let in_store = |store: &StoreName| {
-            let logs: Vec<_> = answers.logs.get(store).into_iter().flatten().collect();
-            let live = answers.etcd.as_ref();
-            let chooser = Chooser { settings, found, from: Some(store), logs: &logs, live };
-            let newest = chooser.choose(&latest).ok()?.copy;
-            let coverage = chooser.coverage(&latest, newest);
-            let plans = coverage.plans_to_the_end().unwrap_or_default();
-            let plan = plans
-                .first()
-                .filter(|plan| plan.failed_range().is_none() && plan.recorded_twice().is_none());
-            let (base, LogPosition { revision, at }) = match plan {
-                Some(plan) => (plan.base, coverage.end_of(plan)),
-                None => {
-                    (newest, LogPosition { revision: newest.info.revision?, at: newest.started() })
-                }
+    /// The best of the remote stores, or why each has none. Those `on_this_disk` do not count.
+    pub fn find(
+        settings: &Settings,
+        found: &Reconciled,
+        (answers, on_this_disk): (&Answers, &[StoreName]),
+        now: Timestamp,
+    ) -> Result<Self, Vec<String>> {
+        let (mut points, mut reasons) = (Vec::new(), Vec::new());
+        for store in settings.stores.keys() {
+            let point = if on_this_disk.contains(store) {
+                Err("is a folder on this node's own disk")
+            } else if found.error_of(store).is_some() {
+                Err("cannot be listed, so what it holds is not known")
+            } else {
+                let logs: Vec<_> = answers.logs.get(store).into_iter().flatten().collect();
+                let live = answers.etcd.as_ref();
+                Self::choose(
+                    &Chooser { settings, found, from: Some(store), logs: &logs, live },
+                    now,
+                )
+                .ok_or("has no good snapshot that is known to be of this cluster")
             };
-            let uses_log = Some(revision) != base.info.revision;
-            let point =
-                Self { store: store.clone(), snapshot: base.name.clone(), revision, at, uses_log };
-            Some(((newest.standing.rank, revision, at), point))
+            match point {
+                Ok(point) => points.push(point),
+                Err(why) => reasons.push(format!("Store {store} {why}.")),
+            }
+        }
+        let best = points.into_iter().max_by_key(|(rank, point)| {
+            (*rank, point.revision, point.warnings.is_empty(), point.at)
+        });
+        best.map(|(_, point)| point).ok_or(reasons)
+    }
+
+    /// What `restore latest --to-revision end` would choose, and the rank of its history.
+    fn choose(chooser: &Chooser<'_>, now: Timestamp) -> Option<(usize, Self)> {
+        let latest = Selector::Latest(Filter::default());
+        let Choice { copy: newest, mut warnings } = chooser.choose(&latest).ok()?;
+        let coverage = chooser.coverage(&latest, newest);
+        let plans = coverage.plans_to_the_end().unwrap_or_default();
+        let plan = plans
+            .first()
+            .filter(|plan| plan.failed_range().is_none() && plan.recorded_twice().is_none());
+        let (base, LogPosition { revision, at }) = match plan {
+            Some(plan) => (plan.base, coverage.end_of(plan, now)),
+            None => (newest, LogPosition { revision: newest.info.revision?, at: newest.started() }),
         };
-        let points = found.listed().iter().filter(|store| !store.is_local()).filter_map(in_store);
-        points.max_by_key(|(order, _)| *order).map(|(_, point)| point)
+        let mut failed = chooser.found.index.failed_drills(chooser.settings);
+        if failed.any(|report| report.details.store.as_ref() == Some(&base.store)) {
+            warnings.push("a drill from this store has failed".to_owned());
+        }
+        let point = Self {
+            store: base.store.clone(),
+            snapshot: base.name.clone(),
+            revision,
+            at,
+            uses_log: Some(revision) != base.info.revision,
+            encrypted: base.name.is_encrypted() || plan.is_some_and(RestorePlan::is_log_encrypted),
+            warnings,
+        };
+        Some((newest.standing.rank, point))
     }
 }
 
@@ -65,7 +103,9 @@ mod tests {
         let (settings, local) = (settings(""), [1, 2, 3].map(snapshot));
         let find = |stored: Option<&[Record]>| {
             let found = listed(&settings, &local, stored);
-            RecoveryPoint::find(&settings, &found, &Answers::default()).map(|point| point.at)
+            RecoveryPoint::find(&settings, &found, (&Answers::default(), &[]), hour(24))
+                .ok()
+                .map(|point| point.at)
         };
         assert_eq!(find(Some(&local[..2])), Some(hour(2)));
         assert_eq!(

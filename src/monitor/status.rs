@@ -1,6 +1,8 @@
 //! Gathers what `status` shows: it asks the stores and etcd, and has the answers judged.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -15,7 +17,8 @@ use crate::model::{Record, Status, StoreName};
 use crate::repo::Repository;
 use crate::repo::index::{Event, Index};
 use crate::settings::Settings;
-use crate::store::Store;
+use crate::store::{self, Store};
+use crate::sys::text;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
 const STORE_DEADLINE: Duration = Duration::from_secs(8);
@@ -37,6 +40,9 @@ pub struct Report {
     pub health: health::Report,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recovery_point: Option<RecoveryPoint>,
+    /// Why each store gives none.
+    #[serde(skip)]
+    pub no_recovery_point: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<StoreRange>,
     pub warnings: Vec<String>,
@@ -57,7 +63,8 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
         acknowledge(repo, &mut found.index).await;
     }
     let index = &found.index;
-    let logs = if index.has_log(settings) { list_logs(repo, index).await } else { Logs::new() };
+    let mut logs = if index.has_log(settings) { list_logs(repo, index).await } else { Logs::new() };
+    let mut warnings = drop_damaged_segments(&mut logs, index);
     let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
     let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
     let health = health::Report::with_answers(index, repo.index_state(), settings, &answers, now);
@@ -69,18 +76,53 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
         .iter()
         .filter(|(store, _)| !is_judged(store))
         .filter_map(|(_, log)| log.as_ref().err());
-    let mut warnings: Vec<_> = unlisted.cloned().collect();
+    warnings.extend(unlisted.cloned());
     let is_shown = |copy: &Record| settings.jobs.keys().any(|job| settings.is_in_series(copy, job));
     warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
         format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
     }));
     warnings.extend(for_a_blank_host(index, settings));
+    let on_this_disk = stores_on_this_disk(settings, found.listed()).await;
+    let recovery = RecoveryPoint::find(settings, &found, (&answers, &on_this_disk), now);
     Report {
-        recovery_point: RecoveryPoint::find(settings, &found, &answers),
+        no_recovery_point: recovery.as_ref().err().cloned().unwrap_or_default(),
+        recovery_point: recovery.ok(),
         timeline: ranges(&answers.logs, index, settings),
         health,
         warnings,
     }
+}
+
+/// Takes the segments that are known to be damaged for missing, and returns a warning for each store.
+fn drop_damaged_segments(logs: &mut Logs, index: &Index) -> Vec<String> {
+    let drop = |(store, log): (&StoreName, &mut Result<Listing, String>)| {
+        let (segments, known) = (&mut log.as_mut().ok()?.segments, index.stores.get(store));
+        let is_known =
+            |key: String| known.is_some_and(|known| known.damaged_segments.contains(&key));
+        let count =
+            segments.extract_if(.., |name, size| *size == 0 || is_known(name.key())).count();
+        (count > 0).then(|| {
+            let segments = text::count(count, "damaged segment");
+            format!("the change log in store {store} has {segments}; run `etcd-snapshotd verify --all --repair`")
+        })
+    };
+    logs.iter_mut().filter_map(drop).collect()
+}
+
+/// Those of the `listed` stores that are folders on the root filesystem or on that of `snapshot_dir`.
+async fn stores_on_this_disk(settings: &Settings, listed: &[StoreName]) -> Vec<StoreName> {
+    let device =
+        async |path: &Path| tokio::fs::metadata(path).await.ok().map(|folder| folder.dev());
+    let own = [device(&settings.snapshot_dir).await, device(Path::new("/")).await];
+    let mut found = Vec::new();
+    for (name, remote) in settings.stores.iter().filter(|(name, _)| listed.contains(name)) {
+        if let store::Options::Dir(dir) = &remote.options
+            && device(&dir.path).await.is_some_and(|device| own.contains(&Some(device)))
+        {
+            found.push(name.clone());
+        }
+    }
+    found
 }
 
 /// What each store alone can restore.

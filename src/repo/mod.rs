@@ -21,7 +21,7 @@ pub mod source;
 pub mod upload;
 pub mod verify;
 
-pub use self::choose::{Chooser, NoSnapshots};
+pub use self::choose::{Choice, Chooser, NoSnapshots};
 pub use self::context::Context;
 pub use self::lock::{Preemption, RunLock};
 pub use self::repository::{IndexState, Repository};

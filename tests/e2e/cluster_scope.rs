@@ -147,7 +147,7 @@ fn a_full_etcd_is_saved_without_a_claim_and_node_scope_never_writes() {
     wait_until("the alarm", || !put.output().unwrap().status.success());
     node.configure(&config("@every 2s", "", &minio.store()));
     let daemon = node.daemon();
-    daemon.wait_for_log("continuing without a claim", 1);
+    daemon.wait_for_log("cannot claim this slot", 1);
     daemon.wait_for_log(": saved j-prod-", 1);
 }
 

@@ -64,7 +64,8 @@ fn the_last_success_survives_a_restart_and_healthz_agrees_with_status() {
     assert!(value(&metrics, r#"failures_total{backup_job="j",stage="snapshot"}"#) >= 2);
     assert!(metrics.contains(r#"stage_duration_seconds{backup_job="j",stage="upload"} "#));
     assert_eq!(ask(port, "GET /healthz").0, "503");
-    assert_eq!(node.run("status --json").exits(1).json()["jobs"][0]["state"], "overdue");
+    node.run("status").exits(1);
+    assert_eq!(node.health_in("offsite")["state"], "overdue");
 
     fs::write(node.path("scrape"), &metrics).unwrap();
     output_of(

@@ -39,7 +39,7 @@ fn exactly_one_namespace_is_listed_and_nothing_is_written_without_apply() {
     rig.node
         .run("recover --namespace shop --to-revision end")
         .exits(1)
-        .says(&format!("last whole at --to-revision {whole}"));
+        .says(&format!("last complete at --to-revision {whole}"));
 
     rig.etcd.put(
         "/registry/namespaces/shop",

@@ -1,10 +1,17 @@
 //! What an operator sees in a terminal. `Node::run` also holds every test's output to 80 columns.
 
 use std::fs;
+use std::path::Path;
 
 use crate::changelog::{JOB, Recording, revision_at};
+use crate::histories::{advised, paste};
 use crate::lab::node::Ran;
 use crate::lab::{Etcd, Node};
+
+/// A folder that is not on the node's own disk.
+fn elsewhere() -> tempfile::TempDir {
+    tempfile::tempdir_in("/dev/shm").unwrap()
+}
 
 fn share(folder: &tempfile::TempDir, name: &str) -> String {
     format!("[stores.{name}]\ntype = 'dir'\npath = '{}'\n", folder.path().display())
@@ -18,7 +25,7 @@ fn opens_with(ran: Ran, answer: &str) -> Ran {
 
 #[test]
 fn status_opens_with_what_a_blank_machine_would_restore() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = elsewhere();
     let store = share(&folder, "share");
     let mut rig = Recording::start(&store);
     let lost = rig.put("/a", "1");
@@ -30,7 +37,7 @@ fn status_opens_with_what_a_blank_machine_would_restore() {
 
     let blank = Node::without_etcd(&format!("{JOB}{store}"));
     assert_eq!(revision_at(&blank, "latest --to-revision end"), last);
-    opens_with(rig.node.ok("status"), "a restore would lose the last ")
+    opens_with(rig.node.ok("status"), "a restore would lose at most the last ")
         .says(&format!("Store share can restore revision {last}, from the change log."));
 
     // The disk still has the segment, but it would die with the node.
@@ -41,9 +48,61 @@ fn status_opens_with_what_a_blank_machine_would_restore() {
     assert_eq!(point["usesChangelog"], false);
 }
 
+fn spoil(file: &Path) {
+    let mut bytes = fs::read(file).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 0xff;
+    fs::write(file, bytes).unwrap();
+}
+
+#[test]
+fn status_counts_no_segment_or_snapshot_that_verify_found_damaged() {
+    let folder = elsewhere();
+    let store = share(&folder, "share");
+    let mut rig = Recording::start(&store);
+    let first = rig.put("/a", "1");
+    rig.node.wait_for_log_in("share", first);
+    rig.stop();
+    let (node, blank) = (&rig.node, Node::without_etcd(&format!("{JOB}{store}")));
+    let stored = folder.path().join(".changelog").join(rig.segment(first).file_name().unwrap());
+
+    spoil(&stored);
+    node.run("verify --all").exits(1);
+    node.run("status").exits(1).says("store share has 1 damaged segment");
+    assert_eq!(node.status()["recoveryPoint"]["revision"], first - 1);
+    node.ok("verify --all --repair");
+    assert_eq!(node.ok("status --json").json()["recoveryPoint"]["revision"], first);
+
+    // Only this node knows of the damage, so `latest` fails on a blank machine.
+    spoil(&folder.path().join(node.save("--job main")));
+    node.run("verify --all").exits(1);
+    let status = opens_with(node.run("status"), "a restore could lose more than");
+    let plan = paste(&blank, &format!("{} --json", advised(&status.stdout, "restore")));
+    assert_eq!(plan.exits(0).json()["revision"], first);
+
+    fs::write(&stored, "").unwrap();
+    assert_eq!(node.status()["recoveryPoint"]["revision"], first - 1);
+}
+
+#[test]
+fn status_says_when_only_the_log_needs_the_private_key() {
+    let folder = elsewhere();
+    let store = share(&folder, "share");
+    let mut rig = Recording::start(&store);
+    rig.stop();
+    assert_eq!(rig.node.status()["recoveryPoint"]["encrypted"], false);
+    rig.node.configure(&format!(
+        "{JOB}{store}[encryption]\nrecipients = '{}'",
+        rig.node.new_key("key")
+    ));
+    rig.resume();
+    rig.node.wait_for_log_in("share", rig.put("/a", "1"));
+    rig.node.run("status").says("You need the private key");
+}
+
 #[test]
 fn status_counts_no_backup_that_would_die_with_the_node() {
-    let (etcd, [up, down]) = (Etcd::start(), [(); 2].map(|()| tempfile::tempdir().unwrap()));
+    let (etcd, [up, down]) = (Etcd::start(), [(); 2].map(|()| elsewhere()));
     let node = Node::new(etcd.url(), "");
     node.save("");
     opens_with(node.run("status"), "you would lose all of its backups");
@@ -53,7 +112,13 @@ fn status_counts_no_backup_that_would_die_with_the_node() {
     down.close().unwrap();
     node.run("status").says(&format!("Store up can restore revision 1, from {name}."));
     up.close().unwrap();
-    opens_with(node.run("status"), "you could lose all of its backups").exits(1);
+    opens_with(node.run("status"), "you could lose all of its backups").says("up cannot be listed");
+
+    let beside = tempfile::tempdir().unwrap();
+    node.configure(&share(&beside, "beside"));
+    node.save("");
+    opens_with(node.run("status"), "you could lose all of its backups")
+        .says("this node's own disk");
 }
 
 #[test]
@@ -73,7 +138,7 @@ fn long_names_fit_80_columns_and_stay_whole() {
     }
     assert!(rig.node.ok("diff latest end").stdout.contains(key));
     assert_eq!(rig.node.ok("list --wide").says("REVISION").stdout.lines().count(), 3);
-    for command in ["--help", "restore --help", "cluster join --help"] {
+    for command in ["--help", "restore --help", "recover --help", "cluster join --help"] {
         let help = rig.node.ok(command).stdout;
         assert!(help.lines().all(|line| line.len() <= 80 || !line.trim().contains(' ')), "{help}");
     }

@@ -302,11 +302,11 @@ impl Ran {
         self
     }
 
-    /// Only a single word, or a command that must be pasted, may stick out.
+    /// Only a single word may stick out.
     #[track_caller]
     fn fits_80_columns(self) -> Self {
         for line in self.stdout.lines().chain(self.stderr.lines()) {
-            let is_whole = !line.trim().contains(' ') || line.trim().starts_with('`');
+            let is_whole = !line.trim_end_matches(" \\").trim().contains(' ');
             assert!(line.chars().count() <= 80 || is_whole, "too wide: {line}\n{self:?}");
         }
         self

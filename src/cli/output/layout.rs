@@ -7,6 +7,7 @@ use crate::sys::text;
 
 const WIDTH: usize = 80;
 const GAP: usize = 2;
+const UNITS: [&str; 4] = ["KiB", "MiB", "GiB", "TiB"];
 const INDENT: &str = "  ";
 /// The least room in which a table's last column is wrapped.
 const MIN_LAST_COLUMN: usize = 24;
@@ -104,6 +105,7 @@ impl Layout {
                 ]);
             }
         }
+        lines.retain(|line| !line.is_empty());
         lines.join("\n")
     }
 
@@ -111,13 +113,8 @@ impl Layout {
         let lines = if self.wide || text.is_empty() {
             format!("{first}{text}")
         } else {
-            let options = textwrap::Options::new(WIDTH)
-                .initial_indent(first)
-                .subsequent_indent(hanging)
-                .break_words(false)
-                .word_separator(WordSeparator::AsciiSpace)
-                .word_splitter(WordSplitter::NoHyphenation);
-            textwrap::fill(&keep_commands_whole(text), options)
+            let options = between_words(WIDTH).initial_indent(first).subsequent_indent(hanging);
+            textwrap::fill(&mark_unbreakable(text), options)
         };
         let lines: Vec<_> =
             lines.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
@@ -125,15 +122,26 @@ impl Layout {
     }
 }
 
-/// So that a command in backticks can be pasted. One that no line can hold is continued with a
-/// backslash before each flag.
-fn keep_commands_whole(text: &str) -> String {
-    let protect = |(number, part): (usize, &str)| match number % 2 {
-        0 => part.to_owned(),
-        _ if part.len() + "  ``;".len() <= WIDTH => part.replace(' ', NO_BREAK),
-        _ => part.replace(" --", " \\\n--").replace(' ', NO_BREAK),
+/// Keeps a size with its unit, and a command in backticks whole, so that it can be pasted. A command
+/// that no line can hold is continued with backslashes, unless it has a quoted word.
+fn mark_unbreakable(text: &str) -> String {
+    let mark = |(number, part): (usize, &str)| match number % 2 {
+        0 => UNITS.iter().fold(part.to_owned(), |text, unit| {
+            text.replace(&format!(" {unit}"), &format!("{NO_BREAK}{unit}"))
+        }),
+        _ if part.contains('\'') => part.replace(' ', NO_BREAK),
+        _ => textwrap::wrap(part, between_words(WIDTH - "  ` \\`;".len()))
+            .join(" \\\n")
+            .replace(' ', NO_BREAK),
     };
-    text.split('`').enumerate().map(protect).collect::<Vec<_>>().join("`")
+    text.split('`').enumerate().map(mark).collect::<Vec<_>>().join("`")
+}
+
+fn between_words<'a>(width: usize) -> textwrap::Options<'a> {
+    textwrap::Options::new(width)
+        .break_words(false)
+        .word_separator(WordSeparator::AsciiSpace)
+        .word_splitter(WordSplitter::NoHyphenation)
 }
 
 #[cfg(test)]

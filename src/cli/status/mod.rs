@@ -13,7 +13,6 @@ use super::session::Session;
 use crate::monitor::RecoveryPoint;
 use crate::monitor::health::State;
 use crate::monitor::status::{self, OnLoss};
-use crate::settings::Settings;
 use crate::supervisor;
 use crate::sys::text;
 
@@ -45,7 +44,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         daemon_running: supervisor::is_running(&repo.settings().state_dir)?,
     };
     let screen = Screen { layout: args.layout, now: Timestamp::now() };
-    session.output.print(&report, || screen.render(&report, repo.settings()))?;
+    session.output.print(&report, || screen.render(&report))?;
     Ok(if report.status.health.healthy { Exit::Done } else { Exit::Failed })
 }
 
@@ -57,7 +56,7 @@ struct Screen {
 }
 
 impl Screen {
-    fn render(self, Report { status, daemon_running }: &Report, settings: &Settings) -> String {
+    fn render(self, Report { status, daemon_running }: &Report) -> String {
         let health = &status.health;
         let mut notes = Vec::from_iter(health.changelog.iter().flat_map(|log| self.log_notes(log)));
         notes.extend(self.good_drills(health));
@@ -73,38 +72,59 @@ impl Screen {
         let paragraphs = |cells: Vec<Cell>| {
             Vec::from_iter(cells.into_iter().map(|cell| self.layout.paragraph(cell))).join("\n")
         };
-        let mut parts = vec![
-            paragraphs(self.loss(status.recovery_point.as_ref(), settings)),
-            self.jobs(health),
-        ];
+        let mut parts = vec![paragraphs(self.loss(status)), self.jobs(health)];
         parts.extend(self.timeline(&status.timeline));
         parts.push(paragraphs(notes));
         parts.join("\n\n")
     }
 
     /// The answer to "if this node died now, what would I lose?", and the reason for it.
-    fn loss(self, point: Option<&RecoveryPoint>, settings: &Settings) -> Vec<Cell> {
-        let Some(RecoveryPoint { store, snapshot, revision, at, uses_log }) = point else {
-            let (verb, why) = if settings.stores.is_empty() {
-                ("would", "No store is configured, so they are only in its snapshot_dir.")
-            } else {
-                ("could", "No store is known to have a good snapshot of this cluster.")
+    fn loss(self, status: &status::Report) -> Vec<Cell> {
+        let answer = |text: &str| format!("If this node died now, {text}.");
+        let Some(point) = &status.recovery_point else {
+            let none = ["No store is configured, so they are only in its snapshot_dir.".to_owned()];
+            let (verb, reasons) = match &status.no_recovery_point[..] {
+                [] => ("would", &none[..]),
+                reasons => ("could", reasons),
             };
-            let answer = format!("If this node died now, you {verb} lose all of its backups.");
-            return vec![Cell::coloured(&answer, Color::Red), why.into()];
+            let answer =
+                Cell::coloured(&answer(&format!("you {verb} lose all of its backups")), Color::Red);
+            return std::iter::once(answer).chain(reasons.iter().map(Cell::from)).collect();
         };
-        let answer = if self.now.duration_until(*at) > CLOCK_SKEW {
-            "an unknown amount: the newest backup is dated in the future, so check the clock"
-                .to_owned()
-        } else {
-            format!("the last {} of changes", text::between(*at.min(&self.now), self.now))
-        };
+        let RecoveryPoint { store, snapshot, revision, at, uses_log, encrypted, warnings } = point;
+        let age = text::between(*at.min(&self.now), self.now);
         let source = if *uses_log { "the change log".to_owned() } else { snapshot.to_string() };
-        let key = if snapshot.is_encrypted() { " You need the private key for that." } else { "" };
-        vec![
-            format!("If this node died now, a restore would lose {answer}.").into(),
+        let key = if *encrypted { " You need the private key for that." } else { "" };
+        let mut lines = vec![
+            if self.now.duration_until(*at) > CLOCK_SKEW {
+                Cell::coloured(
+                    &answer("the loss is unknown: the newest backup is dated in the future"),
+                    Color::Yellow,
+                )
+            } else if warnings.is_empty() {
+                answer(&format!("a restore would lose at most the last {age} of changes")).into()
+            } else {
+                Cell::coloured(
+                    &answer(&format!("a restore could lose more than the last {age} of changes")),
+                    Color::Yellow,
+                )
+            },
             format!("Store {store} can restore revision {revision}, from {source}.{key}").into(),
-        ]
+        ];
+        lines.extend(warnings.iter().map(|text| warning(text)));
+        if !warnings.is_empty() {
+            let target =
+                if *uses_log { format!(" --to-revision {revision}") } else { String::new() };
+            let command =
+                format!("etcd-snapshotd restore {snapshot} --from {store}{target} --dry-run");
+            lines.push(
+                format!(
+                    "To get that revision, do not rely on `latest`, but start with `{command}`."
+                )
+                .into(),
+            );
+        }
+        lines
     }
 
     /// Such as "3m ago" or "in 2h", with the time itself if there is room.

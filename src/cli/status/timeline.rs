@@ -53,9 +53,14 @@ impl Screen {
     pub(super) fn log_notes(self, health: &LogHealth) -> Vec<Cell> {
         let mut notes = Vec::new();
         for store in &health.stores {
-            let reached = store.reached.map_or("nothing yet".to_owned(), |reached| {
-                format!("revision {} as of {}", reached.revision, self.when(reached.at))
-            });
+            let reached =
+                store.reached.map_or("nothing from this node yet".to_owned(), |reached| {
+                    format!(
+                        "revision {} from this node, as of {}",
+                        reached.revision,
+                        self.when(reached.at)
+                    )
+                });
             let state = Cell::coloured(&format!("change log {}", store.state), colour(store.state));
             notes.push(state.then(&format!(": store {} has {reached}", store.name)));
         }

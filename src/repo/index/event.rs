@@ -56,6 +56,8 @@ pub enum Event {
         cause: String,
     },
     FoundIntact(StoreName, SnapshotName),
+    /// Every segment of a store was read, and those with these keys are damaged.
+    SegmentsVerified(StoreName, BTreeSet<String>),
     Drilled(Box<DrillReport>),
     LogChecked(ConsistencyCheck),
     /// A drill's consistency check passed. That ends no alarm about a later range of the log.
@@ -130,6 +132,9 @@ impl Index {
                 if self.log_check.iter().any(|known| known.failure.is_some()) => {}
             Event::LogChecked(log_check) | Event::LogCheckedByDrill(log_check) => {
                 (self.log_check, self.skipped_check) = (Some(log_check), None);
+            }
+            Event::SegmentsVerified(store, damaged) => {
+                self.stores.entry(store).or_default().damaged_segments = damaged;
             }
             Event::CheckSkipped(skipped) => self.skipped_check = Some(skipped),
             Event::LossesAcknowledged(names) => self.losses.retain(|name, _| !names.contains(name)),

@@ -38,21 +38,28 @@ struct Marks {
     withdrawn: BTreeSet<SnapshotName>,
     damaged: BTreeMap<SnapshotName, String>,
     bad_structure: BTreeSet<SnapshotName>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    damaged_segments: BTreeSet<String>,
 }
 
 impl From<&Index> for Ledger {
     fn from(index: &Index) -> Self {
         let marks = |(store, state): (&StoreName, &StoreState)| {
-            let StoreState { place, withdrawn, damaged, bad_structure, .. } = state;
+            let StoreState { place, withdrawn, damaged, bad_structure, damaged_segments, .. } =
+                state;
             let marks = || Marks {
                 place: place.clone(),
                 withdrawn: withdrawn.clone(),
                 damaged: damaged.clone(),
                 bad_structure: bad_structure.clone(),
+                damaged_segments: damaged_segments.clone(),
             };
             // The place of `local` ties the failed runs to their folder.
-            (store.is_local() || !withdrawn.is_empty() || !damaged.is_empty())
-                .then(|| (store.clone(), marks()))
+            (store.is_local()
+                || !withdrawn.is_empty()
+                || !damaged.is_empty()
+                || !damaged_segments.is_empty())
+            .then(|| (store.clone(), marks()))
         };
         let jobs = index.jobs.iter().map(|(job, state)| (job.clone(), state.events()));
         let failed = index.records.iter().filter(|record| record.status == Status::Failed);
@@ -80,15 +87,17 @@ impl Ledger {
         let Self { failed_runs, jobs, stores, drills, log_check, skipped_check, losses, .. } = self;
         index.records.retain(|record| record.status != Status::Failed);
         index.records.extend(failed_runs);
-        for (store, Marks { place, withdrawn, damaged, bad_structure }) in stores {
+        for (store, Marks { place, withdrawn, damaged, bad_structure, damaged_segments }) in stores
+        {
             let cached = index
                 .stores
                 .remove(&store)
                 .filter(|cached| cached.place == place)
                 .unwrap_or_default();
-            index
-                .stores
-                .insert(store, StoreState { place, withdrawn, damaged, bad_structure, ..cached });
+            index.stores.insert(
+                store,
+                StoreState { place, withdrawn, damaged, bad_structure, damaged_segments, ..cached },
+            );
         }
         Index { jobs, drills, log_check, skipped_check, losses, ..index }
     }

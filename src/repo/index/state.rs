@@ -70,6 +70,9 @@ pub struct StoreState {
     /// Those of `damaged` that have [`Damage::Structure`].
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) bad_structure: BTreeSet<SnapshotName>,
+    /// The keys of the change log's segments that the last `verify --all` found damaged.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub damaged_segments: BTreeSet<String>,
     /// Copies that the store's own lock kept from being deleted, and what it said.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub held: BTreeMap<SnapshotName, String>,

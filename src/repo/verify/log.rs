@@ -1,5 +1,7 @@
 //! `verify --all` for the change log: checks each segment's checksums, which needs no key.
 
+use std::collections::BTreeSet;
+
 use anyhow::Context;
 use futures::StreamExt;
 
@@ -7,6 +9,7 @@ use super::{CopyState, Finding, OnDamage};
 use crate::changelog::{self, Broken, Listing, Listings, SegmentName};
 use crate::model::{Level, StoreName};
 use crate::repo::Repository;
+use crate::repo::index::Event;
 use crate::store::Store;
 
 const READS_AT_ONCE: usize = 8;
@@ -41,6 +44,9 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
                 format!("{good} segments"),
             ));
         }
+        let known =
+            repo.index().await.stores.remove(store.name()).unwrap_or_default().damaged_segments;
+        let mut damaged = BTreeSet::new();
         for (name, error) in problems {
             let (result, message) = match bad {
                 _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
@@ -50,8 +56,14 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
                     Err(why) => (CopyState::Damaged, format!("{error}; not repaired: {why:#}")),
                 },
             };
+            if result == CopyState::Damaged
+                || (result == CopyState::Unread && known.contains(&name.key()))
+            {
+                damaged.insert(name.key());
+            }
             findings.push(finding(name.key(), store.name(), result, message));
         }
+        repo.record(Event::SegmentsVerified(store.name().clone(), damaged)).await;
     }
     findings
 }

@@ -61,7 +61,7 @@ fn a_compaction_while_the_daemon_is_down_gives_a_recorded_gap_and_a_new_snapshot
     let named = format!("{} --to-revision end", rig.node.files()[0]);
     export(&rig.node, &named)
         .exits(1)
-        .says("a gap lies between")
+        .says("has a gap between")
         .says(&format!("is revision {before} ("));
     for revision in [before, head, after] {
         assert_eq!(revision_at(&rig.node, &format!("latest --to-revision {revision}")), revision);

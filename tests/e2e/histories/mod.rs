@@ -112,7 +112,7 @@ fn wait_for_the_second_after(name: &str) {
 
 /// The command in `message` that starts with `etcd-snapshotd` and then `start`.
 #[track_caller]
-fn advised(message: &str, start: &str) -> String {
+pub fn advised(message: &str, start: &str) -> String {
     let start = format!("etcd-snapshotd {start}");
     let command = message.split('`').find(|part| part.starts_with(&start));
     command.unwrap_or_else(|| panic!("no `{start}` in:\n{message}")).to_owned()
@@ -120,7 +120,7 @@ fn advised(message: &str, start: &str) -> String {
 
 /// Pastes a printed command into a shell on `node`.
 #[track_caller]
-fn paste(node: &Node, command: &str) -> Ran {
+pub fn paste(node: &Node, command: &str) -> Ran {
     let arguments = command.strip_prefix("etcd-snapshotd ").unwrap();
     node.shell(&format!("\"$0\" {arguments}")).output().unwrap().into()
 }
