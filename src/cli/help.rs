@@ -29,10 +29,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Test the newest snapshot in one store", "drill --from offsite"),
     ("Test the change log too", "drill --to-revision end"),
     ("Print the command for each member, and change nothing", "restore latest --dry-run"),
-    (
-        "Restore a one-member cluster; stop etcd first",
-        "restore latest --data-dir /var/lib/etcd --replace",
-    ),
+    ("Restore a one-member cluster; stop etcd first", "restore latest --replace"),
     ("Plan a point-in-time recovery", "restore latest --to-time '10m ago' --dry-run"),
     ("See what a deleted namespace needs", "recover -n shop --to-time 14:02"),
     ("Put it back", "recover -n shop --to-time 14:02 --apply"),
@@ -49,7 +46,7 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Delete a retired node's series", "delete --job hourly --node cp-0 --all --yes"),
     ("Is every member healthy?", "cluster health"),
     ("Show IDs and peer URLs", "cluster members"),
-    ("Bring this node back as a member", "cluster join --data-dir /var/lib/etcd --replace --wait"),
+    ("Bring this node back as a member", "cluster join --endpoints 10.0.0.2 --replace --wait"),
     (
         "See which members would be removed",
         "cluster remove-dead --expected cp-1,cp-2,cp-3 --dry-run",

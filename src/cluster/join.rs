@@ -1,5 +1,6 @@
 //! Brings this node back as a new member: a learner first, so that quorum never depends on it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -9,6 +10,7 @@ use super::{POLL, quorum};
 use crate::db::data_dir::{DataDir, Kept, Replace};
 use crate::etcd::{self, Admin, Change, Health, MemberInfo, MemberList};
 use crate::model::PeerUrl;
+use crate::node::{Bootstrap, LocalEtcd};
 use crate::sys::text;
 
 /// How this node joins the cluster, and how far an earlier attempt got.
@@ -66,9 +68,11 @@ pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyh
     };
     quorum::require(member_list)?;
     // etcd would refuse the learner, and by then the old membership would be gone.
-    if let (JoinStep::Outside(_), Some(other)) =
-        (&step, others.iter().find(|other| other.is_learner || other.health != Health::Healthy))
-    {
+    let may_be_down = quorum::can_add_while_one_is_down(&others);
+    let is_in_the_way = |other: &&&MemberInfo| {
+        other.is_learner || (other.health != Health::Healthy && !may_be_down)
+    };
+    if let (JoinStep::Outside(_), Some(other)) = (&step, others.iter().find(is_in_the_way)) {
         let state = if other.is_learner { "is a learner" } else { "is not healthy" };
         bail!(
             "etcd accepts no new member while {other} {state}; fix that one first, or remove it with `cluster remove-dead`"
@@ -86,6 +90,37 @@ pub fn plan(member_list: &MemberList, name: &str, peer_urls: &[PeerUrl]) -> anyh
 }
 
 impl Plan {
+    /// Each setting of the local etcd that would keep it from joining on `data`.
+    pub fn warnings(&self, local: &LocalEtcd, data: &DataDir) -> Vec<String> {
+        let (Bootstrap { initial_cluster, joins_existing, forces_new_cluster }, source) =
+            (&local.bootstrap, &local.source);
+        let is_other_cluster =
+            *initial_cluster != self.initial_cluster.split(',').map(str::to_owned).collect();
+        let urls = |urls: &[PeerUrl]| urls.iter().cloned().collect::<BTreeSet<_>>();
+        let wrong = [
+            (local.name.as_ref() != Some(&self.name), "name"),
+            (urls(&local.peer_urls) != urls(&self.peer_urls), "initial-advertise-peer-urls"),
+            (is_other_cluster, "initial-cluster"),
+            (!joins_existing, "initial-cluster-state"),
+            (*forces_new_cluster, "force-new-cluster"),
+        ];
+        let wrong: Vec<_> =
+            wrong.into_iter().filter_map(|(is_wrong, flag)| is_wrong.then_some(flag)).collect();
+        let mut warnings = local.folder_warnings(data);
+        if local.reads(data) && !wrong.is_empty() {
+            let result = if *joins_existing {
+                "it cannot join"
+            } else {
+                "it may found an empty cluster of its own"
+            };
+            warnings.push(format!(
+                "before you start etcd, correct {} in {source}; as that is now, {result}",
+                wrong.join(", ")
+            ));
+        }
+        warnings
+    }
+
     /// Adds the learner, so that etcd can be started. Returns the old data that was moved aside.
     pub async fn apply(
         &self,

@@ -42,3 +42,20 @@ pub fn require_without(member_list: &MemberList, member: &MemberInfo) -> anyhow:
     );
     Ok(())
 }
+
+/// Whether etcd will add a member to these although some are down. Newer versions do, if the healthy
+/// ones would be a quorum even of the larger cluster.
+pub fn can_add_while_one_is_down(members: &[&MemberInfo]) -> bool {
+    let allows_it = |member: &&&MemberInfo| {
+        let numbers = member.status.iter().flat_map(|status| status.version.split('.'));
+        match numbers.map_while(|number| number.parse().ok()).collect::<Vec<u32>>()[..] {
+            [3, 5, patch] => patch >= 30,
+            [3, 6, patch] => patch >= 11,
+            [major, minor, ..] => (major, minor) >= (3, 7),
+            _ => false,
+        }
+    };
+    let mut healthy = members.iter().filter(|member| member.health == Health::Healthy);
+    healthy.clone().count() >= majority(members.len() + 1)
+        && healthy.all(|member| allows_it(&member))
+}

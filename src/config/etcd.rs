@@ -2,14 +2,17 @@
 
 use std::num::NonZeroUsize;
 
+use rustls::pki_types::ServerName;
+
 use super::{Error, Section};
 use crate::etcd::{Endpoint, Identity, Login, Options, Security};
 use crate::node::LocalEtcd;
 use crate::settings::EtcdOrigin;
 
-pub const KEYS: [&str; 8] = [
+pub const KEYS: [&str; 9] = [
     "endpoints",
     "ca_file",
+    "server_name",
     "cert_file",
     "key_file",
     "username",
@@ -31,6 +34,7 @@ pub fn read(section: &Section<'_>, local: &LocalEtcd) -> Result<(Options, EtcdOr
     let mut options = Options {
         endpoints: Vec::new(),
         ca_file: section.path("ca_file")?,
+        server_name: section.with("server_name", server_name)?,
         identity: identity.map(|(cert_file, key_file)| Identity { cert_file, key_file }),
         login: login.map(|(username, password)| Login { username, password }),
         min_available: section.count("min_available")?.map(at_least_one).transpose()?,
@@ -41,10 +45,16 @@ pub fn read(section: &Section<'_>, local: &LocalEtcd) -> Result<(Options, EtcdOr
             .map_err(|problem| section.error("endpoints", problem))?;
         return Ok((options, EtcdOrigin::Configured));
     }
-    let is_last_resort = local.endpoint == Endpoint::loopback(Security::Plain);
+    let is_last_resort = local.endpoints == [Endpoint::loopback(Security::Plain)];
     options.endpoints =
-        vec![if is_last_resort { Endpoint::loopback(security) } else { local.endpoint.clone() }];
+        if is_last_resort { vec![Endpoint::loopback(security)] } else { local.endpoints.clone() };
+    options.server_name = options.server_name.or_else(|| local.server_name.clone());
     options.ca_file = options.ca_file.or_else(|| local.ca_file.clone());
     options.identity = options.identity.or_else(|| local.identity.clone());
     Ok((options, EtcdOrigin::Discovered))
+}
+
+fn server_name(text: &str) -> Result<ServerName<'static>, String> {
+    let problem = |_| "must be a host name or an IP address, without a scheme or a port".to_owned();
+    ServerName::try_from(text.trim().to_owned()).map_err(problem)
 }

@@ -25,10 +25,10 @@ impl Config {
     /// Reads only etcd's certificates, key and password, without which no snapshot can be taken.
     pub fn check_etcd_files(&self) -> Result<(), Error> {
         let etcd = &self.settings.etcd;
-        let certificate = |identity: &Identity| pem::Certificates::read(&identity.cert_file);
+        let certificate = |identity: &Identity| pem::certificates(&identity.cert_file);
         let key = |identity: &Identity| pem::read_key(&identity.key_file);
         let password = |login: &Login| login.password.read();
-        self.check(&["etcd", "ca_file"], etcd.ca_file.as_deref().map(pem::Certificates::read))?;
+        self.check(&["etcd", "ca_file"], etcd.ca_file.as_deref().map(pem::certificates))?;
         self.check(&["etcd", "cert_file"], etcd.identity.as_ref().map(certificate))?;
         self.check(&["etcd", "key_file"], etcd.identity.as_ref().map(key))?;
         self.check(&["etcd", "password_file"], etcd.login.as_ref().map(password))

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Check;
 use crate::settings::Settings;
+use crate::sys::net::Certificate;
 use crate::sys::{pem, text};
 
 const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -47,14 +48,11 @@ fn check(path: &Path, role: Role, now: Timestamp) -> Check {
 }
 
 fn expiry(path: &Path, role: Role) -> anyhow::Result<Timestamp> {
-    let file = pem::Certificates::read(path)?;
-    let ends = file.parsed.iter().filter_map(|der| {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
-        Some(
-            Timestamp::from_second(certificate.validity().not_after.timestamp())
-                .unwrap_or(Timestamp::MAX),
-        )
-    });
+    let file = pem::certificates(path)?;
+    let ends = file
+        .iter()
+        .filter_map(Certificate::parse)
+        .map(|one| Timestamp::from_second(one.expiry()).unwrap_or(Timestamp::MAX));
     let end = match role {
         Role::Chain => ends.min(),
         Role::Authorities => ends.max(),

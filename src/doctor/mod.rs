@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::changelog::Listings;
+use crate::monitor::wrong_cluster;
 use crate::repo::Repository;
 
 /// The result of one [`Check`].
@@ -55,6 +56,13 @@ pub async fn examine(repo: &Repository) -> Vec<Check> {
     checks.extend(certificates::examine(settings, Timestamp::now()));
     let probes = stores::examine(repo).await;
     let found = repo.reconcile_unless_changed(&settings.store_names()).await;
+    let wrong = wrong_cluster::check(settings, &found.index).await;
+    checks.extend(wrong.map(|sign| Check::new("etcd cluster", sign).failed(wrong_cluster::FIX)));
+    let other_manifests = settings.local_etcd.other_manifests_warning();
+    checks.extend(other_manifests.map(|what| {
+        Check::new("etcd manifest", what)
+            .warning("keep copies of manifests in /etc/kubernetes/stopped")
+    }));
     checks.extend(disk::examine(settings, &found.index, etcd_info.database_size));
     checks.extend(probes);
     checks.extend(recovery::examine(settings).await);

@@ -1,26 +1,17 @@
 //! Whether a backup holds all that a control plane needs, and whether drills can prove it.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::Check;
 use crate::archive::{self, Keys};
 use crate::drill::binary;
+use crate::node::api_server;
 use crate::settings::{Encryption, Settings};
-
-const KUBEADM_CA_KEY: &str = "/etc/kubernetes/pki/ca.key";
-const KUBEADM_PKI: &str = "/etc/kubernetes/pki";
 
 pub async fn examine(settings: &Settings) -> Vec<Check> {
     let include = settings.encryption.as_ref().map_or(&[][..], |encryption| &encryption.include);
     let mut checks = Vec::new();
-    if Path::new(KUBEADM_PKI).is_dir()
-        && !include.iter().any(|path| Path::new(KUBEADM_CA_KEY).starts_with(path))
-    {
-        checks.push(
-            Check::new("include", "this is a kubeadm node, and its PKI is not backed up; a snapshot alone cannot rebuild its control plane")
-                .warning(format!("under [encryption], set recipients and include = [\"{KUBEADM_PKI}\"], with the API server's encryption config if there is one")),
-        );
-    }
+    checks.extend(completeness(include));
     if !include.is_empty() {
         let left_out = archive::bundle(include)
             .map_or_else(|error| vec![error.to_string()], |bundle| bundle.left_out);
@@ -42,6 +33,28 @@ pub async fn examine(settings: &Settings) -> Vec<Check> {
         });
     }
     checks
+}
+
+/// A check that does not pass, if a kubeadm node needs files that `include` leaves out.
+fn completeness(include: &[PathBuf]) -> Option<Check> {
+    let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+    let mut missing = api_server::irreplaceable_files();
+    missing.retain(|file| {
+        !include.iter().any(|path| file.starts_with(path) || real(file).starts_with(real(path)))
+    });
+    let files =
+        missing.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(", ");
+    match (&missing[..], include) {
+        ([], _) => None,
+        (_, []) => Some(
+            Check::new("include", "this is a kubeadm node, and its PKI is not backed up; a snapshot alone cannot rebuild its control plane")
+                .warning(format!("under [encryption], set recipients, and set include to cover {files}")),
+        ),
+        _ => Some(
+            Check::new("include", format!("the control plane cannot be rebuilt without {files}"))
+                .failed("add each of those files, or its folder, to `include` in [encryption]"),
+        ),
+    }
 }
 
 fn identity(encryption: &Encryption, drills: bool) -> Check {

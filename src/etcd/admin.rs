@@ -46,6 +46,10 @@ impl Admin {
             "the endpoints belong to different etcd clusters; give those of one cluster only"
         );
         let (source, client, members) = list_members(&asked).await?;
+        ensure!(
+            members.iter().any(|member| !member.peer_urls().is_empty()),
+            "{source} is a gRPC proxy, which hides etcd's members; name a member itself with --endpoints"
+        );
 
         let unasked = members.iter().filter(|member| {
             !statuses(&asked).any(|status| id_of(status) == Some(MemberId(member.id())))

@@ -1,23 +1,16 @@
 //! A client for exactly one member, so that its status and its snapshot are the same member's.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
 use etcd_client::{Channel, Client, ConnectOptions, GetOptions};
-use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
-use tokio::net::UnixStream;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::endpoint::Address;
-use super::{Endpoint, Options, Security};
-use crate::sys::{net, pem, text};
+use super::dial::dial;
+use super::{Endpoint, Options};
+use crate::sys::{net, text};
 
 /// How long a member has for each answer, other than the snapshot itself.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// A window so large that the stream never waits for an acknowledgement on a LAN.
-const HTTP2_WINDOW: u32 = 2 << 20;
 
 /// Why a call to a member failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -29,22 +22,6 @@ pub enum CallError {
     Denied(String),
     #[error("{0}")]
     Other(String),
-}
-
-impl CallError {
-    /// Adds a hint about client certificates to a closed connection. TLS 1.3 refuses one after the
-    /// handshake, and the connection may close before the server's reason arrives.
-    pub fn explain_hang_up(self, security: Security) -> Self {
-        let signs = ["closed", "cancel", "reset", "pipe", "not ready"];
-        let is_hang_up = |message: &str| signs.iter().any(|sign| message.contains(sign));
-        let advice = "if it wants a client certificate, check cert_file and key_file";
-        match self {
-            Self::Other(message) if security == Security::Tls && is_hang_up(&message) => {
-                Self::Other(format!("{message} ({advice})"))
-            }
-            other => other,
-        }
-    }
 }
 
 impl From<anyhow::Error> for CallError {
@@ -115,51 +92,4 @@ pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Client, C
         }
     }
     call(Client::from_channel(channel, None)).await
-}
-
-async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Result<tonic::transport::Channel> {
-    let (host, port) = match &endpoint.address {
-        Address::Tcp { host, port } => (host.as_str(), *port),
-        Address::Unix(_) => ("localhost", 0),
-    };
-    let scheme = if endpoint.security == Security::Tls { "https" } else { "http" };
-    let mut builder = tonic::transport::Endpoint::from_shared(format!("{scheme}://{host}:{port}"))?
-        .initial_stream_window_size(HTTP2_WINDOW)
-        // So that watch streams which wait their turn, unread, hold up no other call.
-        .initial_connection_window_size(HTTP2_WINDOW * 8);
-    if endpoint.security == Security::Tls {
-        let tls = tls(options)?.domain_name(host.trim_matches(['[', ']']));
-        builder = builder
-            .tls_config(tls)
-            .map_err(|error| anyhow!(net::root_cause(&error)))
-            .context("cannot use the certificates")?;
-    }
-    match &endpoint.address {
-        Address::Tcp { .. } => builder.connect().await,
-        Address::Unix(path) => {
-            let path = path.clone();
-            let open = move |_| {
-                let socket = UnixStream::connect(path.clone());
-                async { socket.await.map(TokioIo::new) }
-            };
-            builder.connect_with_connector(tower::service_fn(open)).await
-        }
-    }
-    .map_err(|error| anyhow!(net::root_cause(&error)))
-}
-
-fn tls(options: &Options) -> anyhow::Result<ClientTlsConfig> {
-    let certificates = |path: &Path| pem::Certificates::read(path).map(|file| file.text);
-    let mut tls = match &options.ca_file {
-        Some(path) => {
-            ClientTlsConfig::new().ca_certificate(Certificate::from_pem(certificates(path)?))
-        }
-        None => ClientTlsConfig::new().with_native_roots(),
-    };
-    if let Some(identity) = &options.identity {
-        let key = pem::read_key(&identity.key_file)?;
-        tls = tls
-            .identity(Identity::from_pem(certificates(&identity.cert_file)?, key.expose_secret()));
-    }
-    Ok(tls)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::sys::net;
 
-const DEFAULT_PORT: u16 = 2379;
+pub const DEFAULT_PORT: u16 = 2379;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Security {
@@ -31,6 +31,14 @@ impl Endpoint {
         Self {
             address: Address::Tcp { host: "127.0.0.1".to_owned(), port: DEFAULT_PORT },
             security,
+        }
+    }
+
+    /// The name or IP address that the server's certificate should hold.
+    pub fn host(&self) -> &str {
+        match &self.address {
+            Address::Tcp { host, .. } => host.trim_matches(['[', ']']),
+            Address::Unix(_) => "localhost",
         }
     }
 

@@ -4,6 +4,7 @@ mod admin;
 mod choose;
 mod claim;
 mod connect;
+mod dial;
 mod endpoint;
 mod hash;
 mod keys;
@@ -17,12 +18,14 @@ mod watch;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use rustls::pki_types::ServerName;
+
 pub use self::members::{Health, MemberInfo, MemberList, MemberStatus};
 pub use admin::{Admin, Change};
 pub use choose::{Freshness, PickError};
 pub use claim::Claim;
 pub use connect::CallError;
-pub use endpoint::{Endpoint, Security};
+pub use endpoint::{DEFAULT_PORT, Endpoint, Security};
 pub use probe::{Member, pick};
 pub use stream::SnapshotStream;
 pub use trial::Trial;
@@ -39,6 +42,8 @@ pub struct Options {
     /// The members to try, in order of preference.
     pub endpoints: Vec<Endpoint>,
     pub ca_file: Option<PathBuf>,
+    /// A name that a server's certificate may hold instead of the one in its address.
+    pub server_name: Option<ServerName<'static>>,
     pub identity: Option<Identity>,
     pub login: Option<Login>,
     /// How many members must be in sync. By default a quorum, which a linearizable read proves.

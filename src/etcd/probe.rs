@@ -9,6 +9,7 @@ use tracing::{debug, warn};
 
 use super::choose::{self, Answer, Condition, Ids};
 use super::connect::{CallError, call, connect, read_head};
+use super::dial::explain;
 use super::{Endpoint, Freshness, KEY_PREFIX, Options, PickError, Security};
 use crate::model::{Fingerprint, MemberId};
 
@@ -165,8 +166,12 @@ pub(super) struct Replies {
 }
 
 pub(super) async fn ask(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
-    let replies = ask_status_and_read(endpoint, options).await;
-    replies.map_err(|error| error.explain_hang_up(endpoint.security))
+    match ask_status_and_read(endpoint, options).await {
+        Err(CallError::Other(message)) => {
+            Err(CallError::Other(explain(message, endpoint, options).await))
+        }
+        replies => replies,
+    }
 }
 
 async fn ask_status_and_read(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {

@@ -20,6 +20,13 @@ impl fmt::Display for MemberId {
 pub struct PeerUrl(String);
 
 impl PeerUrl {
+    /// The address of an etcd that was given none.
+    pub const DEFAULT: &str = "http://localhost:2380";
+
+    pub fn is_default(&self) -> bool {
+        self.0 == Self::DEFAULT
+    }
+
     /// Takes a URL without checking it, such as one that etcd itself reports.
     pub fn trusted(text: String) -> Self {
         Self(text)

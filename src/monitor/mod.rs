@@ -4,5 +4,6 @@ pub mod health;
 pub mod metrics;
 mod recovery_point;
 pub mod status;
+pub mod wrong_cluster;
 
 pub use self::recovery_point::RecoveryPoint;

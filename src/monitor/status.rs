@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tracing::info;
 
-use super::RecoveryPoint;
 use super::health::{self, Answers, Logs};
+use super::{RecoveryPoint, wrong_cluster};
 use crate::changelog::{Coverage, Listing, LogRange};
 use crate::model::{Record, Status, StoreName};
 use crate::repo::Repository;
@@ -67,7 +67,12 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     let mut warnings = drop_damaged_segments(&mut logs, index);
     let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
     let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
-    let health = health::Report::with_answers(index, repo.index_state(), settings, &answers, now);
+    let mut health =
+        health::Report::with_answers(index, repo.index_state(), settings, &answers, now);
+    if let Some(sign) = wrong_cluster::check(settings, index).await {
+        health.healthy = false;
+        health.errors.push(format!("{sign}; {}", wrong_cluster::FIX));
+    }
     let is_judged = |store: &StoreName| {
         health.changelog.iter().flat_map(|log| &log.stores).any(|own| own.name == *store)
     };

@@ -1,29 +1,19 @@
-//! The etcd on this machine: how it is configured, and the process that runs it.
+//! The etcd on this machine: how it is configured, and what runs it.
 
+pub mod api_server;
 pub mod discovery;
+pub mod flags;
+mod local_etcd;
 pub mod member_process;
 
 use std::path::{Path, PathBuf};
 
 pub use self::discovery::discover;
-use crate::etcd;
-use crate::model::PeerUrl;
+pub use self::local_etcd::{Bootstrap, LocalEtcd, Manager};
 
-/// The etcd on this machine, as the files that start it describe it.
-#[derive(Debug, Clone, PartialEq)]
-pub struct LocalEtcd {
-    pub source: String,
-    pub endpoint: etcd::Endpoint,
-    pub ca_file: Option<PathBuf>,
-    pub identity: Option<etcd::Identity>,
-    pub server_cert: Option<PathBuf>,
-    pub name: Option<String>,
-    pub peer_urls: Vec<PeerUrl>,
-    pub data_dir: Option<PathBuf>,
-    pub wal_dir: Option<PathBuf>,
-    /// The files that could not be read, each with its error.
-    pub unreadable: Vec<String>,
-}
+/// Where the kubelet looks for static pods, and then where runbooks move them to stop them.
+const MANIFEST_FOLDERS: [&str; 3] =
+    ["/etc/kubernetes/manifests", "/etc/kubernetes/stopped", "/etc/kubernetes"];
 
 /// The paths in `folder`, without any that cannot be read.
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {

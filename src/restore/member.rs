@@ -28,7 +28,8 @@ pub struct Restored {
     pub checked: Checked,
     pub bump: u64,
     pub reset: Reset,
-    pub kept: Vec<Kept>,
+    /// `None` if the target had this very member already, and was left alone.
+    pub kept: Option<Vec<Kept>>,
     pub owner: Owner,
 }
 
@@ -54,5 +55,6 @@ pub fn restore(reading: Reading, request: &Request) -> anyhow::Result<Restored> 
         .cannot("write the WAL of", target.path())?;
 
     let owner = stage.owner;
-    Ok(Restored { checked, bump, reset, owner, kept: stage.install(request.replace)? })
+    let kept = if stage.is_installed()? { None } else { Some(stage.install(request.replace)?) };
+    Ok(Restored { checked, bump, reset, kept, owner })
 }

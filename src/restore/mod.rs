@@ -2,7 +2,9 @@
 
 mod consistency;
 mod digest;
+mod dropped;
 pub mod inspect;
+pub mod local_etcd;
 mod member;
 mod moment;
 pub mod new_cluster;
@@ -14,6 +16,7 @@ pub mod resolve;
 use std::io;
 
 pub use self::consistency::Inconclusive;
+pub use self::dropped::Dropped;
 pub use member::{Request, Restored, restore};
 pub use point::{Finder, Found, LogAfterBase, Purpose, RestorePoints};
 pub use reading::{BadStructure, OldRevisions, Reading, ReplayMismatch, Suspect};

@@ -3,37 +3,23 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use secrecy::SecretString;
 use secrecy::zeroize::Zeroizing;
 
-pub struct Certificates {
-    pub text: String,
-    pub parsed: Vec<CertificateDer<'static>>,
+/// The certificates in a file. There is at least one.
+pub fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    // The parser's errors quote the file, which may hold a key too.
+    let parsed: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(read(path)?.as_bytes()).collect();
+    let parsed = parsed.ok().filter(|certificates| !certificates.is_empty());
+    parsed.with_context(|| format!("{} holds no valid PEM certificate", path.display()))
 }
 
-impl Certificates {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let text = read(path)?;
-        // The parser's errors quote the file, which may hold a key too.
-        let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
-        let parsed = parsed.ok().filter(|certificates| !certificates.is_empty());
-        let parsed =
-            parsed.with_context(|| format!("{} holds no valid PEM certificate", path.display()))?;
-        Ok(Self { text, parsed })
-    }
-}
-
-pub fn read_key(path: &Path) -> anyhow::Result<SecretString> {
-    let key = Zeroizing::new(read(path)?);
-    ensure!(
-        PrivateKeyDer::from_pem_slice(key.as_bytes()).is_ok(),
-        "{} holds no unencrypted PEM private key",
-        path.display()
-    );
-    Ok(key.as_str().into())
+pub fn read_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
+    let key = PrivateKeyDer::from_pem_slice(Zeroizing::new(read(path)?).as_bytes()).ok();
+    key.with_context(|| format!("{} holds no unencrypted PEM private key", path.display()))
 }
 
 /// Reads PEM text, and puts each marker at the start of a line. The parser silently skips other

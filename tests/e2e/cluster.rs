@@ -6,10 +6,15 @@ use std::process::Stdio;
 use serde_json::Value;
 
 use crate::lab::node::{Ran, entries, tree};
-use crate::lab::{Etcd, Node, Pki, Version, free_port, wait_for, wait_until};
+use crate::lab::{Etcd, Node, Pki, Process, Version, free_port, program, wait_for, wait_until};
 
 fn members(node: &Node) -> Vec<Value> {
     node.ok("cluster members --json").json()["members"].as_array().unwrap().clone()
+}
+
+/// Whether an etcd has locked its database and begun its WAL. It may not answer yet.
+pub fn has_started(data_dir: &std::path::Path) -> bool {
+    data_dir.join("member/wal").exists()
 }
 
 fn column(node: &Node, field: &str) -> Vec<String> {
@@ -216,4 +221,37 @@ fn a_member_moves_to_a_new_peer_url() {
         (0..2).for_each(|member| etcd.wait_for(member));
         assert!(etcd.ctl("member list").contains(&new));
     }
+}
+
+#[test]
+fn a_newer_etcd_lets_one_of_two_lost_members_join() {
+    let mut etcd = Etcd::cluster(Version::V3_5_30, 5);
+    etcd.stop(3);
+    etcd.stop(4);
+    (0..3).for_each(|member| etcd.wait_for(member));
+    let node = Node::named("m4", etcd.url(), "");
+    let join = format!("cluster join --replace --data-dir {}", etcd.members[4].data_dir.display());
+    etcd.members[4].flags = node.ok(&join).stdout.split_whitespace().map(str::to_owned).collect();
+    etcd.launch(4);
+    wait_until("etcd to open its data", || has_started(&etcd.members[4].data_dir));
+    node.ok(&format!("{join} --wait --peer-urls {}", etcd.members[4].peer_url));
+    assert_eq!(
+        members(&node)
+            .iter()
+            .filter(|member| member["healthy"] == true && member["role"] != "learner")
+            .count(),
+        4
+    );
+}
+
+#[test]
+fn health_through_a_grpc_proxy_says_that_it_is_one() {
+    let (etcd, address) = (Etcd::start(), format!("127.0.0.1:{}", free_port()));
+    let mut proxy = program("etcd-3.5", "etcd");
+    proxy.current_dir(etcd.dir.path()).args(["grpc-proxy", "start", "--endpoints", etcd.url()]);
+    proxy.args(["--listen-addr", &address, "--advertise-client-url", &address]);
+    let _proxy = Process::spawn(&mut proxy, etcd.dir.path().join("proxy.log"));
+    let node = Node::new(&address, "");
+    wait_until("the proxy", || node.run("save").code == Some(0));
+    node.run("cluster health").exits(1).says("is a gRPC proxy");
 }

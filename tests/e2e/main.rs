@@ -5,6 +5,7 @@ mod lab;
 
 mod as_typed;
 mod audit;
+mod certificates;
 mod changelog;
 mod cluster;
 mod cluster_scope;
@@ -24,6 +25,7 @@ mod index;
 mod inspect;
 mod kubernetes;
 mod layers;
+mod local_etcd;
 mod locks;
 mod members;
 mod metrics;

@@ -40,34 +40,6 @@ fn a_user_and_password_need_the_root_role() {
 }
 
 #[test]
-fn tls_mistakes_are_explained() {
-    let (pki, stranger) = (Pki::new(), Pki::new());
-    let etcd = Etcd::plan(Version::V3_5, 1).with_tls(&pki).boot();
-    let node = Node::new(etcd.url().trim_start_matches("https://"), &pki.client_keys());
-    node.ok("save");
-
-    node.configure(&pki.client_keys().replace(&pki.file("ca.crt"), &stranger.file("ca.crt")));
-    node.run("save").exits(1).says("set ca_file to the CA");
-    node.configure(&pki.client_keys().replace("client.key", "server.key"));
-    node.run("save").exits(1).says("key_file is not the key of cert_file");
-    node.configure(&pki.client_keys().replace("client.crt", "client.key"));
-    node.run("save").exits(2).says("etcd.cert_file").says("holds no valid PEM certificate");
-    node.configure(&format!("ca_file = '{}'", pki.file("ca.crt")));
-    node.run("save").exits(1).says("cert_file");
-
-    let mut odd = Etcd::plan(Version::V3_5, 1).with_tls(&pki);
-    odd.members[0].flags.extend([
-        format!("--cert-file={}", pki.file("ca.crt")),
-        format!("--key-file={}", pki.file("ca.key")),
-    ]);
-    let odd = odd.boot();
-    Node::new(odd.url(), &pki.client_keys())
-        .run("save")
-        .exits(1)
-        .says("presents a CA certificate as its own");
-}
-
-#[test]
 fn unix_sockets_work_with_and_without_tls() {
     let pki = Pki::new();
     for (version, tls) in [(Version::V3_4, false), (Version::V3_5, false), (Version::V3_5, true)] {

@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, Issuer, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair,
+};
 use tempfile::TempDir;
 
 pub struct Pki(TempDir);
@@ -26,6 +29,30 @@ impl Pki {
         let ca_key = KeyPair::from_pem(&fs::read_to_string(self.file("ca.key")).unwrap()).unwrap();
         let (ca, key) = (Issuer::new(ca_params(), ca_key), KeyPair::from_pem(key).unwrap());
         params(name, IsCa::ExplicitNoCa).signed_by(&key, &ca).unwrap().pem()
+    }
+
+    /// Replaces a certificate with one for these names and usages.
+    pub fn reissue(&self, name: &str, hosts: &[&str], usages: &[ExtendedKeyUsagePurpose]) {
+        let key = |name: &str| {
+            KeyPair::from_pem(&fs::read_to_string(self.file(&format!("{name}.key"))).unwrap())
+                .unwrap()
+        };
+        let mut params =
+            CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())
+                .unwrap();
+        params.extended_key_usages = usages.to_vec();
+        let certificate =
+            params.signed_by(&key(name), &Issuer::new(ca_params(), key("ca"))).unwrap();
+        fs::write(self.file(&format!("{name}.crt")), certificate.pem()).unwrap();
+    }
+
+    /// Runs `openssl` in this folder, for certificates that rcgen will not make.
+    pub fn openssl(&self, arguments: &str) {
+        super::output_of(
+            super::program("openssl", "openssl")
+                .current_dir(self.0.path())
+                .args(arguments.split(' ')),
+        );
     }
 
     pub fn file(&self, name: &str) -> String {

@@ -109,6 +109,7 @@ fn etcd(etcd: &etcd::Options) -> Map<String, Value> {
     let mut keys = table([
         ("endpoints", etcd.endpoints.iter().map(ToString::to_string).collect()),
         ("ca_file", path(etcd.ca_file.as_ref())),
+        ("server_name", json!(etcd.server_name.as_ref().map(|name| name.to_str()))),
         ("cert_file", path(etcd.identity.as_ref().map(|identity| &identity.cert_file))),
         ("key_file", path(etcd.identity.as_ref().map(|identity| &identity.key_file))),
         ("min_available", json!(etcd.min_available)),

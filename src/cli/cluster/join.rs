@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use serde_json::{Map, json};
-use tracing::info;
+use tracing::{info, warn};
 
-use crate::cli::exit::Exit;
+use crate::cli::exit::{Exit, Usage};
 use crate::cli::session::Session;
 use crate::cluster::join::{self, JoinStep, Plan};
-use crate::db::data_dir::{Contents, DataDir, Replace};
+use crate::db::data_dir::{Contents, DataDir, InUse, Replace};
 use crate::etcd::{self, Admin};
 use crate::model::PeerUrl;
 use crate::settings::Settings;
@@ -18,9 +18,9 @@ use crate::sys::text;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder that etcd's own --data-dir names
+    /// The folder that etcd's own --data-dir names [default: the local etcd's]
     #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
+    data_dir: Option<PathBuf>,
     /// The folder that etcd's own --wal-dir names, if it has one
     #[arg(long, value_name = "DIR")]
     wal_dir: Option<PathBuf>,
@@ -66,10 +66,17 @@ pub async fn run(
     etcd: &etcd::Options,
     session: &Session,
 ) -> anyhow::Result<Exit> {
-    let data = DataDir::new(&args.data_dir, args.wal_dir.as_deref())?;
+    let local = &settings.local_etcd;
+    let folder = args.data_dir.as_ref().or(local.default_data_dir()).ok_or_else(|| {
+        Usage("found no local etcd that says where its data is; give --data-dir".to_owned())
+    })?;
+    let its_wal = local
+        .wal_dir
+        .as_ref()
+        .filter(|_| DataDir::new(folder, None).is_ok_and(|data| local.reads(&data)));
+    let data = DataDir::new(folder, args.wal_dir.as_ref().or(its_wal).map(PathBuf::as_path))?;
     let replace = if args.replace { Replace::KeepingTheOld } else { Replace::Never };
     let admin = Admin::connect(etcd).await?;
-    let local = &settings.local_etcd;
     let name =
         args.name.or_else(|| local.name.clone()).unwrap_or_else(|| settings.node_name.to_string());
     let is_member = admin.member_list.members.iter().any(|member| member.name == name);
@@ -79,7 +86,16 @@ pub async fn run(
     } else {
         &args.peer_urls
     };
-    let plan = join::plan(&admin.member_list, &name, peer_urls)?;
+    let mut plan = join::plan(&admin.member_list, &name, peer_urls)?;
+    // A learner takes a moment from its start to its first answer.
+    let is_learner = admin
+        .member_list
+        .members
+        .iter()
+        .any(|one| one.is_learner && one.peer_urls == plan.peer_urls);
+    if is_learner && data.check(replace).is_err_and(|error| error.is::<InUse>()) {
+        plan.step = JoinStep::Learning;
+    }
     let is_running = matches!(plan.step, JoinStep::Learning);
     if is_running {
         ensure!(
@@ -87,7 +103,7 @@ pub async fn run(
             "this node's member still answers, as a learner; add --wait to make it a voter"
         );
     } else {
-        data.check(replace)?;
+        data.check(replace).map_err(|error| local.explain_in_use(error, &data))?;
     }
 
     let steps = steps(&plan, &data, args.wait)?;
@@ -104,9 +120,12 @@ pub async fn run(
     let settings = etcd_settings(&plan, &data);
     let as_json: Map<_, _> =
         settings.iter().map(|(flag, value)| ((*flag).to_owned(), json!(value))).collect();
-    let report =
-        json!({"dryRun": args.dry_run, "steps": steps, "kept": kept, "etcdSettings": as_json});
+    let warnings = if is_running { Vec::new() } else { plan.warnings(local, &data) };
+    let report = json!({"dryRun": args.dry_run, "steps": steps, "kept": kept, "etcdSettings": as_json, "warnings": warnings});
     session.output.print(&report, || args.format.render(&settings))?;
+    for warning in &warnings {
+        warn!("{warning}");
+    }
 
     if args.dry_run {
         return Ok(Exit::Done);

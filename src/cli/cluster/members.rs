@@ -24,6 +24,9 @@ struct Report<'a> {
     members: Vec<Member<'a>>,
     /// All of them, also those of members that are gone.
     alarms: Vec<&'a str>,
+    /// What shows that this is not the cluster that was backed up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -43,12 +46,20 @@ struct Member<'a> {
     client_urls: &'a [String],
 }
 
-pub async fn run(view: View, etcd: &etcd::Options, session: &Session) -> anyhow::Result<Exit> {
+pub async fn run(
+    view: View,
+    etcd: &etcd::Options,
+    error: Option<String>,
+    session: &Session,
+) -> anyhow::Result<Exit> {
     let member_list = Admin::connect(etcd).await?.member_list;
     let members: Vec<_> =
         member_list.members.iter().map(|member| Member::new(member, &member_list)).collect();
     let report = Report {
-        healthy: members.iter().all(|member| member.healthy) && member_list.alarms.is_empty(),
+        healthy: members.iter().all(|member| member.healthy)
+            && member_list.alarms.is_empty()
+            && error.is_none(),
+        error,
         quorum: cluster::has_quorum(&member_list),
         members,
         alarms: member_list.alarms.iter().map(|(_, alarm)| alarm.as_str()).collect(),
@@ -147,6 +158,7 @@ impl Report<'_> {
             }
             .to_owned(),
         );
+        lines.extend(self.error.iter().map(|error| text::one_line(&format!("error: {error}"))));
         lines.join("\n")
     }
 }

@@ -7,10 +7,15 @@ mod update_peer_urls;
 
 use std::path::Path;
 
+use tracing::warn;
+
 use self::members::View;
 use super::exit::{Exit, Usage};
 use super::session::Session;
 use crate::etcd::Endpoint;
+use crate::monitor::wrong_cluster;
+use crate::repo::Repository;
+use crate::settings::Settings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,10 +50,27 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         etcd.endpoints = endpoints.map_err(|problem| Usage(format!("--endpoints: {problem}")))?;
     }
     match args.command {
-        Command::Health => members::run(View::Health, &etcd, session).await,
-        Command::Members => members::run(View::Members, &etcd, session).await,
+        Command::Health => {
+            // Other endpoints may well be of another cluster.
+            let wrong = if args.endpoints.is_empty() {
+                check_the_cluster(config.settings).await
+            } else {
+                None
+            };
+            members::run(View::Health, &etcd, wrong, session).await
+        }
+        Command::Members => members::run(View::Members, &etcd, None, session).await,
         Command::Join(args) => join::run(args, &config.settings, &etcd, session).await,
         Command::RemoveDead(args) => remove_dead::run(args, &etcd, session).await,
         Command::UpdatePeerUrls(args) => update_peer_urls::run(args, &etcd, session).await,
     }
+}
+
+/// Goes by the index and the local folder, so that no store has to be up.
+async fn check_the_cluster(settings: Settings) -> Option<String> {
+    let repo = Repository::open(settings.into()).await;
+    let repo =
+        repo.inspect_err(|error| warn!("cannot compare etcd with its backups: {error:#}")).ok()?;
+    let sign = wrong_cluster::check(repo.settings(), &repo.with_local_listing().await).await?;
+    Some(format!("{sign}; {}", wrong_cluster::FIX))
 }

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use crate::cli::exit::Usage;
 use crate::cli::snapshot_arg::SnapshotArg;
 use crate::cli::target_arg::TargetArg;
-use crate::db::data_dir::Replace;
+use crate::db::data_dir::{DataDir, Replace};
 use crate::db::{HashCheck, Member, Membership};
 use crate::model::{PeerUrl, Sha256};
 use crate::node::LocalEtcd;
 use crate::restore::new_cluster::Bump;
 
 pub const DEFAULT_NAME: &str = "default";
-const DEFAULT_PEER_URL: &str = "http://localhost:2380";
 pub const DEFAULT_TOKEN: &str = "etcd-cluster";
 const MEMBERS: &str = "The new cluster";
 const CHECKS: &str = "Checks";
@@ -27,7 +26,7 @@ pub struct Args {
     /// Keep only the live keys, without their history, so that the database fits etcd's quota
     #[arg(long)]
     pub compact: bool,
-    /// The folder that etcd's own --data-dir names, such as /var/lib/etcd
+    /// The folder that etcd's own --data-dir names [default: the local etcd's]
     #[arg(long, value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
     /// The folder that etcd's own --wal-dir names, if it has one
@@ -40,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME=URL,...", value_delimiter = ',', value_parser = peer, help_heading = MEMBERS)]
     pub initial_cluster: Vec<(String, PeerUrl)>,
     #[arg(long, value_name = "URL,...", value_delimiter = ',', help_heading = MEMBERS)]
-    #[arg(help = format!("This member's peer URLs [default: its entry in --initial-cluster, the local etcd's, or {DEFAULT_PEER_URL}]"))]
+    #[arg(help = format!("This member's peer URLs [default: its entry in --initial-cluster, the local etcd's, or {}]", PeerUrl::DEFAULT))]
     pub initial_advertise_peer_urls: Vec<PeerUrl>,
     /// The same on every member [default: etcd-cluster]
     #[arg(long, value_name = "TOKEN", help_heading = MEMBERS)]
@@ -82,8 +81,15 @@ fn peer(text: &str) -> Result<(String, PeerUrl), String> {
 
 impl Args {
     /// Fills in what the flags leave open from the etcd on this machine, where they agree with it.
-    pub fn default_to(&mut self, local: LocalEtcd) {
+    pub fn default_to(&mut self, local: &LocalEtcd) {
         let mut taken = Vec::new();
+        // A dry run is about every member, and need not be able to read this one's folder.
+        if let Some(folder) =
+            local.default_data_dir().filter(|_| self.data_dir.is_none() && !self.dry_run)
+        {
+            taken.push(format!("--data-dir {}", folder.display()));
+            self.data_dir = Some(folder.clone());
+        }
         let is_listed = |name: &String| {
             self.initial_cluster.is_empty()
                 || self.initial_cluster.iter().any(|(listed, _)| listed == name)
@@ -91,8 +97,11 @@ impl Args {
         // A dry run without these flags is about the snapshot's members, not about this one.
         let is_about_this_member = !self.dry_run || self.names_peers();
         let is_local = self.name.is_none() || self.name == local.name;
-        if let Some(name) =
-            local.name.filter(is_listed).filter(|_| self.name.is_none() && is_about_this_member)
+        if let Some(name) = local
+            .name
+            .clone()
+            .filter(is_listed)
+            .filter(|_| self.name.is_none() && is_about_this_member)
         {
             taken.push(format!("--name {name}"));
             self.name = Some(name);
@@ -100,10 +109,13 @@ impl Args {
         if is_local && is_about_this_member && !self.names_peers() && !local.peer_urls.is_empty() {
             taken
                 .push(format!("--initial-advertise-peer-urls {}", PeerUrl::join(&local.peer_urls)));
-            self.initial_advertise_peer_urls = local.peer_urls;
+            self.initial_advertise_peer_urls.clone_from(&local.peer_urls);
         }
-        let is_its_data = self.data_dir.is_some() && self.data_dir == local.data_dir;
-        if let Some(wal) = local.wal_dir.filter(|_| is_its_data && self.wal_dir.is_none()) {
+        let is_its_data = self
+            .data_dir
+            .as_ref()
+            .is_some_and(|folder| DataDir::new(folder, None).is_ok_and(|data| local.reads(&data)));
+        if let Some(wal) = local.wal_dir.clone().filter(|_| is_its_data && self.wal_dir.is_none()) {
             taken.push(format!("--wal-dir {}", wal.display()));
             self.wal_dir = Some(wal);
         }
@@ -146,7 +158,7 @@ impl Args {
     pub fn membership(&self, token: &str) -> Result<Membership, Usage> {
         let name = || self.name.as_deref().unwrap_or(DEFAULT_NAME).to_owned();
         let peers = match (&self.initial_cluster[..], &self.initial_advertise_peer_urls[..]) {
-            ([], []) => vec![(name(), PeerUrl::trusted(DEFAULT_PEER_URL.to_owned()))],
+            ([], []) => vec![(name(), PeerUrl::trusted(PeerUrl::DEFAULT.to_owned()))],
             ([], urls) => urls.iter().map(|url| (name(), url.clone())).collect(),
             (peers, _) => peers.to_vec(),
         };

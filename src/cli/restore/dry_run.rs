@@ -1,6 +1,6 @@
 //! `restore --dry-run`: one command for each member, which all agree.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -12,6 +12,8 @@ use crate::cli::session::Session;
 use crate::db::data_dir::{Contents, DataDir};
 use crate::db::{HashCheck, Member, Membership};
 use crate::model::{PeerUrl, Sha256, StoreName};
+use crate::node::LocalEtcd;
+use crate::restore::Dropped;
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{Reading, new_cluster};
 use crate::sys::text;
@@ -28,6 +30,7 @@ pub struct Plan {
     described: String,
     created_at: Option<Timestamp>,
     revision: Option<u64>,
+    dropped: Option<Dropped>,
     bump_revision: u64,
     /// What `--expect` takes.
     digest: Sha256,
@@ -49,7 +52,7 @@ impl Plan {
     pub async fn new(
         args: &Args,
         resolved: &ResolvedSnapshot,
-        target: Option<&DataDir>,
+        (target, local): (Option<&DataDir>, &LocalEtcd),
         token: &str,
         session: &Session,
     ) -> anyhow::Result<Self> {
@@ -88,7 +91,13 @@ impl Plan {
             || target.map_or(Ok(Contents::Member), DataDir::contents)? == Contents::Member;
 
         let from = resolved.store_if_ambiguous().await.or(args.snapshot.from.as_ref());
+        let data_dir = args
+            .data_dir
+            .as_ref()
+            .or(local.default_data_dir())
+            .map_or(Path::new(USUAL_DATA_DIR), PathBuf::as_path);
         let shared = Command {
+            data_dir,
             args,
             resolved,
             from,
@@ -114,14 +123,30 @@ impl Plan {
             notes.extend(what_to_copy(args, resolved, from).await);
         }
         if target.is_none() {
-            notes
-                .push(format!("No --data-dir was given, so the commands assume {USUAL_DATA_DIR}."));
+            notes.push(format!(
+                "No --data-dir was given, so the commands assume {}.",
+                data_dir.display()
+            ));
         }
+        let warnings = match target {
+            Some(target) => local.folder_warnings(target),
+            None => Vec::from_iter(local.other_manifests_warning()),
+        };
+        notes.extend(warnings.iter().map(|warning| format!("Warning: {warning}.")));
+        let dropped = resolved.dropped_changes(args.snapshot.from.as_ref()).await;
+        notes.extend(dropped.map(|Dropped { revisions, seconds, end }| {
+            format!(
+                "This drops {} that the change log has, up to {end}: {} of changes. To keep them, give --to-revision end.",
+                text::count(usize::try_from(revisions).unwrap_or(usize::MAX), "revision"),
+                text::duration(std::time::Duration::from_secs(seconds))
+            )
+        }));
         Ok(Self {
             snapshot: resolved.argument(),
             described: resolved.with_its_end().trim_end_matches(',').to_owned(),
             created_at: resolved.created_at(),
             revision: checked.revision(),
+            dropped,
             bump_revision: bump,
             digest,
             initial_cluster: membership.initial_cluster(),
@@ -178,6 +203,7 @@ struct Command<'a> {
     args: &'a Args,
     resolved: &'a ResolvedSnapshot,
     from: Option<&'a StoreName>,
+    data_dir: &'a Path,
     membership: &'a Membership,
     bump: u64,
     digest: Sha256,
@@ -205,10 +231,7 @@ impl Command<'_> {
                     .as_ref()
                     .map(|after_base| after_base.reached.revision.to_string()),
             ),
-            (
-                "--data-dir",
-                Some(path(self.args.data_dir.as_deref().unwrap_or(Path::new(USUAL_DATA_DIR)))),
-            ),
+            ("--data-dir", Some(path(self.data_dir))),
             ("--wal-dir", self.args.wal_dir.as_deref().map(path)),
             ("--name", Some(member.name.clone())),
             ("--initial-advertise-peer-urls", Some(PeerUrl::join(&member.peer_urls))),

@@ -13,12 +13,14 @@ use super::exit::{Exit, Usage};
 use super::session::Session;
 use crate::db::data_dir::{Contents, DataDir};
 use crate::model::Target;
+use crate::node::LocalEtcd;
 use crate::repo::NoSnapshots;
 use crate::restore::resolve::ResolvedSnapshot;
-use crate::restore::{self, OldRevisions, Purpose, Reading, Request, new_cluster};
+use crate::restore::{self, OldRevisions, Purpose, Reading, Request, local_etcd, new_cluster};
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
-    args.default_to(crate::node::discover());
+    let local = crate::node::discover();
+    args.default_to(&local);
     args.check_bump()?;
     let point = args.target.target()?;
     let target = args
@@ -29,14 +31,15 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     if args.dry_run {
         let resolved = resolve(&args, point, session).await?;
         let token = args.initial_cluster_token.clone().unwrap_or_else(new_cluster::fresh_token);
-        let plan = Plan::new(&args, &resolved, target.as_ref(), &token, session).await?;
+        let plan = Plan::new(&args, &resolved, (target.as_ref(), &local), &token, session).await?;
         session.output.print(&plan, || plan.render())?;
         return Ok(Exit::Done);
     }
     let target = target.ok_or_else(|| {
-        Usage("say where to restore: give --data-dir the folder that etcd uses, such as /var/lib/etcd".to_owned())
+        Usage("found no local etcd that says where to restore; give --data-dir the folder that etcd uses, such as /var/lib/etcd".to_owned())
     })?;
-    let request = request(&args, point, target, session).await?;
+    let request = request(&args, point, (target, &local), session).await?;
+    local_etcd::check_member(&local, &request)?;
     let target = &request.target;
 
     if args.if_empty && target.contents()? == Contents::Member {
@@ -47,7 +50,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         );
     }
     // Before any download, so that a refusal comes at once.
-    target.check(request.replace)?;
+    target.check(request.replace).map_err(|error| local.explain_in_use(error, target))?;
     let resolved = match resolve(&args, point, session).await {
         Err(none)
             if args.if_empty
@@ -68,14 +71,17 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
             restore::restore(Reading { expect, history, ..reading }, &job)
         })
         .await?;
-    summary::print(&resolved, &request, &restored, highest, session)?;
-    Ok(Exit::Done)
+    let mut warnings = local_etcd::warnings(&local, &request);
+    if let (Ok(contents), false) = (&restored.checked.contents, args.names_peers()) {
+        warnings.extend(local_etcd::default_address_warning(&request, &contents.members));
+    }
+    summary::print(&resolved, &request, &restored, (highest, warnings), session)
 }
 
 async fn request(
     args: &Args,
     point: Option<Target>,
-    target: DataDir,
+    (target, local): (DataDir, &LocalEtcd),
     session: &Session,
 ) -> anyhow::Result<Request> {
     let token = args.initial_cluster_token.as_deref().unwrap_or(DEFAULT_TOKEN);
@@ -92,9 +98,14 @@ async fn request(
             let resolved = resolve(args, point, session).await?;
             // The token is always fresh: commands that two nodes each got from this error must not
             // form one cluster, since they may name different snapshots.
-            let plan =
-                Plan::new(args, &resolved, Some(&target), &new_cluster::fresh_token(), session)
-                    .await?;
+            let plan = Plan::new(
+                args,
+                &resolved,
+                (Some(&target), local),
+                &new_cluster::fresh_token(),
+                session,
+            )
+            .await?;
             session.output.print(&plan, || plan.render())?;
             return Err(Usage(format!(
                 "several members need one exact snapshot{} and one explicit --bump-revision, or they could diverge. \

@@ -34,6 +34,8 @@ struct Report<'a> {
     etcd_flags: Vec<String>,
     undo: String,
     notes: Vec<String>,
+    /// What would keep etcd or its clients from using the restore.
+    warnings: &'a [String],
 }
 
 pub fn nothing_to_do(why: &str, session: &Session) -> anyhow::Result<Exit> {
@@ -69,11 +71,26 @@ pub fn print(
     resolved: &ResolvedSnapshot,
     request: &Request,
     restored: &Restored,
-    highest: u64,
+    (highest, mut warnings): (u64, Vec<String>),
     session: &Session,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Exit> {
     let Restored { checked, bump, reset, kept, owner } = restored;
     let Request { target, member, membership, .. } = request;
+    if *bump > 0 && reset.revision < highest {
+        warnings.push(format!(
+            "the cluster had already reached revision {highest}, so watchers may miss changes; restore again with --replace --bump-revision {}",
+            new_cluster::bump_above(reset.revision - bump, highest)
+        ));
+    }
+    let warn = || warnings.iter().for_each(|warning| warn!("{warning}"));
+    let Some(kept) = kept else {
+        warn();
+        let why = format!(
+            "{} holds this very restore already, and etcd has not started on it",
+            target.path().display()
+        );
+        return nothing_to_do(&why, session);
+    };
     let paths = [("data-dir", Some(target.path())), ("wal-dir", target.separate_wal())];
     let mut etcd_flags: Vec<_> = paths
         .iter()
@@ -95,15 +112,11 @@ pub fn print(
         etcd_flags,
         undo: undo(request, kept),
         notes: advice(checked).into_iter().chain(left_out(checked, request)).collect(),
+        warnings: &warnings,
     };
     session.output.print(&report, || report.render(resolved, request, *bump))?;
-    if *bump > 0 && reset.revision < highest {
-        warn!(
-            "the cluster had already reached revision {highest}, so watchers may miss changes; restore again with --replace --bump-revision {}",
-            new_cluster::bump_above(reset.revision - bump, highest)
-        );
-    }
-    Ok(())
+    warn();
+    Ok(Exit::Done)
 }
 
 /// The same command on each node would make as many clusters as there are nodes.

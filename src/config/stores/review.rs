@@ -10,7 +10,7 @@ impl Config {
     pub(in crate::config) fn check_store_files(&self) -> Result<(), Error> {
         for (name, remote) in &self.settings.stores {
             let (name, options) = (name.to_string(), &remote.options);
-            let certificates = options.ca_file().map(pem::Certificates::read);
+            let certificates = options.ca_file().map(pem::certificates);
             self.check(&["stores", &name, "ca_file"], certificates)?;
             for (key, secret) in options.secrets() {
                 self.check(&["stores", &name, &format!("{key}_file")], Some(secret.read()))?;

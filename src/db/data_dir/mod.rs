@@ -45,6 +45,10 @@ pub enum Replace {
     KeepingTheOld,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("a running etcd is using {}; stop it first", .0.display())]
+pub struct InUse(PathBuf);
+
 /// Old data, and where it is now.
 #[derive(Debug, Clone, Serialize)]
 pub struct Kept {
@@ -94,6 +98,16 @@ impl DataDir {
 
     pub fn separate_wal(&self) -> Option<&Path> {
         self.wal.as_deref()
+    }
+
+    /// Whether `path` leads to this folder.
+    pub fn is_at(&self, path: &Path) -> bool {
+        resolve(path).is_ok_and(|path| path == self.path)
+    }
+
+    /// Whether an etcd with this `--wal-dir` would use this one's WAL.
+    pub fn has_its_wal_at(&self, wal: Option<&Path>) -> bool {
+        Self::new(&self.path, wal).is_ok_and(|other| other.wal == self.wal)
     }
 
     fn member(&self) -> PathBuf {
@@ -152,10 +166,7 @@ impl DataDir {
         let path = self.path.display();
         let contents = self.contents()?;
         if contents == Contents::Member && self.is_in_use()? {
-            bail!(
-                "a running etcd is using {path}; stop it first (on kubeadm, move etcd.yaml out of \
-                 /etc/kubernetes/manifests)"
-            );
+            return Err(InUse(self.path.clone()).into());
         }
         ensure!(
             contents != Contents::Member || replace == Replace::KeepingTheOld,

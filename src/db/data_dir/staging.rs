@@ -1,14 +1,16 @@
 //! Where a new member is built: inside the target's own filesystem, where etcd does not look.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use sha2::Digest;
 use tracing::warn;
 
-use super::{DataDir, Kept, Owner, Replace, swap};
+use super::{DataDir, Kept, Owner, Replace, entries, swap};
+use crate::model::Sha256;
 use crate::sys::durable::{self, IoContext, Lock, if_present};
 
 const STAGING: &str = ".etcd-snapshotd-restore";
@@ -77,6 +79,13 @@ impl StagingDir {
         create(&self.wal.join(name))
     }
 
+    /// Whether the target has this very member already. etcd changes the WAL as soon as it starts.
+    pub fn is_installed(&self) -> io::Result<bool> {
+        let live_wal = self.target.wal.clone().unwrap_or_else(|| self.target.member().join("wal"));
+        Ok(have_same_files(&self.wal, &live_wal)?
+            && have_same_files(&self.member.join("snap"), &self.target.member().join("snap"))?)
+    }
+
     /// Syncs the new member and swaps it in.
     pub fn install(mut self, replace: Replace) -> anyhow::Result<Vec<Kept>> {
         self.owner.chown_and_sync(&self.member)?;
@@ -99,6 +108,27 @@ impl Drop for StagingDir {
             warn!("{error}");
         }
     }
+}
+
+fn have_same_files(new: &Path, old: &Path) -> io::Result<bool> {
+    let files = entries(new)?;
+    let mut same = files.len() == entries(old)?.len();
+    for file in files {
+        let other = old.join(file.file_name().unwrap_or_default());
+        same = same && other.is_file() && fingerprint(&file)? == fingerprint(&other)?;
+    }
+    Ok(same)
+}
+
+fn fingerprint(path: &Path) -> io::Result<Sha256> {
+    let mut file = BufReader::with_capacity(1 << 20, File::open(path).cannot("open", path)?);
+    let mut hash = sha2::Sha256::new();
+    while let block @ [_, ..] = file.fill_buf().cannot("read", path)? {
+        let length = block.len();
+        hash.update(block);
+        file.consume(length);
+    }
+    Ok(hash.into())
 }
 
 fn create(path: &Path) -> io::Result<File> {

@@ -1,20 +1,20 @@
-//! Finds the etcd on this machine, from the files that start it.
+//! Finds the etcd on this machine, from whatever starts it.
 
-pub mod flags;
+pub mod unit;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use self::flags::Flags;
-use super::{LocalEtcd, entries};
-use crate::etcd::{Endpoint, Identity, Security};
+use self::unit::Unit;
+use super::flags::{self, Flags};
+use super::{LocalEtcd, MANIFEST_FOLDERS, Manager, api_server, entries, member_process};
+use crate::etcd::{DEFAULT_PORT, Endpoint, Identity, Security};
+use crate::sys::net::Certificate;
+use crate::sys::text_file;
 
-const KUBEADM_MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
-/// Where runbooks, ours included, put the manifest to stop etcd.
-const STOPPED_MANIFESTS: [&str; 2] =
-    ["/etc/kubernetes/stopped/etcd.yaml", "/etc/kubernetes/etcd.yaml"];
 const KUBEADM_PKI: &str = "/etc/kubernetes/pki/etcd";
-const RANCHER_SERVERS: [&str; 2] = ["/var/lib/rancher/k3s/server", "/var/lib/rancher/rke2/server"];
+/// Each distribution, and the service that runs its server.
+const RANCHER: [(&str, &str); 2] = [("k3s", "k3s"), ("rke2", "rke2-server")];
 const DEBIAN_DEFAULTS: &str = "/etc/default/etcd";
 const ENVIRONMENT_FILES: [&str; 4] =
     [DEBIAN_DEFAULTS, "/etc/etcd/etcd.conf", "/etc/etcd/etcd.env", "/etc/etcd.env"];
@@ -23,17 +23,34 @@ const SERVICE_FOLDER: &str = "/etc/etcd";
 /// Finds the local etcd's settings, or falls back to plain loopback. Unreadable files are noted.
 pub fn discover() -> LocalEtcd {
     let mut search = Search::default();
+    let [manifests, stopped @ ..] = MANIFEST_FOLDERS;
+    let (configured_unit, bare_unit) = match search.unit() {
+        Some((etcd, UnitSettings::Given)) => (Some(etcd), None),
+        bare => (None, bare.map(|(etcd, _)| etcd)),
+    };
     // Files that start etcd come first, then files that a repair moved aside, and then mere defaults.
-    let found = (search.kubeadm(KUBEADM_MANIFEST))
+    let found = (search.kubeadm(manifests))
         .or_else(|| search.rancher())
+        .or(configured_unit)
         .or_else(|| search.service())
-        .or_else(|| STOPPED_MANIFESTS.iter().find_map(|path| search.kubeadm(path)))
+        .or_else(|| stopped.iter().find_map(|folder| search.kubeadm(folder)))
         .or_else(bare_kubeadm_pki)
+        .or(bare_unit)
         .or_else(|| Path::new(DEBIAN_DEFAULTS).exists().then(|| debian(Flags::default())))
+        .or_else(|| search.process())
+        .or_else(api_server::external_etcd)
         .unwrap_or_else(|| {
             Flags::default().into_local_etcd("the defaults, since no etcd's settings were found")
         });
-    LocalEtcd { unreadable: search.unreadable, ..found }
+    search.unreadable.sort();
+    search.unreadable.dedup();
+    LocalEtcd { other_manifests: other_manifests(), unreadable: search.unreadable, ..found }
+}
+
+/// Whether anybody has configured a unit, or it is as a package installed it.
+enum UnitSettings {
+    Given,
+    Defaults,
 }
 
 #[derive(Default)]
@@ -42,80 +59,170 @@ struct Search {
 }
 
 impl Search {
-    fn read(&mut self, path: &Path, parse: fn(&str) -> Result<Flags, String>) -> Option<Flags> {
-        let flags = match crate::sys::text_file::read(path) {
+    fn read<T>(&mut self, path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let parsed = match text_file::read(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
             text => text.map_err(|error| error.to_string()).and_then(|text| parse(&text)),
         };
-        flags.map_err(|problem| self.unreadable.push(format!("{}: {problem}", path.display()))).ok()
+        parsed
+            .map_err(|problem| self.unreadable.push(format!("{}: {problem}", path.display())))
+            .ok()
     }
 
-    /// The settings in `path`, or in the `--config-file` that it names: then etcd ignores the rest.
-    fn settings(
-        &mut self,
-        path: &Path,
-        parse: fn(&str) -> Result<Flags, String>,
-    ) -> Option<(PathBuf, Flags)> {
-        let flags = self.read(path, parse)?;
+    /// The settings from `source`, or in the `--config-file` that they name: then etcd ignores the rest.
+    fn effective(&mut self, source: &Path, flags: Flags) -> Option<(PathBuf, Flags)> {
         match flags.path("config-file") {
-            Some(file) => self.read(&file, Flags::from_yaml).map(|flags| (file, flags)),
-            None => Some((path.to_owned(), flags)),
+            Some(file) => self.read(&file, Flags::from_yaml).map(|own| (file, own.inside(flags))),
+            None => Some((source.to_owned(), flags)),
         }
     }
 
-    fn kubeadm(&mut self, path: &str) -> Option<LocalEtcd> {
-        let mut etcd = self.settings(Path::new(path), Flags::from_pod)?.1.into_local_etcd(path);
+    fn kubeadm(&mut self, folder: &str) -> Option<LocalEtcd> {
+        let path = Path::new(folder).join("etcd.yaml");
+        let flags = self.read(&path, Flags::from_pod)?;
+        let etcd = describe(self.effective(&path, flags)?.1, &path);
         let beside_the_server = etcd.server_cert.as_deref().and_then(Path::parent);
-        etcd.identity = beside_the_server
-            .and_then(|folder| identity(folder, "healthcheck-client"))
-            .or(etcd.identity);
-        Some(etcd)
+        let own = beside_the_server.and_then(|folder| identity(folder, "healthcheck-client"));
+        Some(LocalEtcd { identity: own.or(etcd.identity), manager: Some(Manager::Kubelet), ..etcd })
     }
 
     fn rancher(&mut self) -> Option<LocalEtcd> {
-        RANCHER_SERVERS.iter().map(Path::new).find_map(|server| {
+        RANCHER.into_iter().find_map(|(name, service)| {
+            let config = Path::new("/etc/rancher").join(name).join("config.yaml");
+            let files = std::iter::once(config.clone())
+                .chain(yaml_files(&config.with_added_extension("d")));
+            let moved = files
+                .filter_map(|file| self.read(&file, Flags::from_yaml)?.path("data-dir"))
+                .last();
+            let server =
+                moved.unwrap_or_else(|| Path::new("/var/lib/rancher").join(name)).join("server");
             // The certificates exist even when the server stores its data in SQLite.
             let (data, tls) = (server.join("db/etcd"), server.join("tls/etcd"));
             let flags = self
                 .read(&data.join("config"), Flags::from_yaml)
                 .or_else(|| data.join("member").exists().then(Flags::default))?;
             Some(LocalEtcd {
-                endpoint: flags.endpoint().unwrap_or(Endpoint::loopback(Security::Tls)),
+                endpoints: vec![flags.endpoint().unwrap_or(Endpoint::loopback(Security::Tls))],
                 ca_file: Some(tls.join("server-ca.crt")),
                 identity: identity(&tls, "client").or_else(|| identity(&tls, "server-client")),
+                manager: Some(Manager::Rancher(service)),
                 ..flags.into_local_etcd(&server.display().to_string())
             })
         })
     }
 
-    fn service(&mut self) -> Option<LocalEtcd> {
-        let mut yaml_files: Vec<_> = entries(Path::new(SERVICE_FOLDER)).collect();
-        yaml_files.retain(|path| path.extension().is_some_and(|end| end == "yml" || end == "yaml"));
-        yaml_files.sort();
-        let files = ENVIRONMENT_FILES.iter().map(PathBuf::from).chain(yaml_files);
-        let mut found =
-            files.filter_map(|path| self.settings(&path, Flags::from_environment_or_yaml));
-        let (path, flags) = found.find(|(_, flags)| flags.describe_a_server())?;
-        Some(if path == Path::new(DEBIAN_DEFAULTS) {
-            debian(flags)
+    fn unit(&mut self) -> Option<(LocalEtcd, UnitSettings)> {
+        let (files, mut unit) = (unit::files(), Unit::default());
+        for file in &files {
+            unit.apply(&self.read(file, |text| Ok(text.to_owned()))?, &host_name());
+        }
+        let (mut source, mut is_given) =
+            (files.first().filter(|_| unit.starts_etcd_itself())?.clone(), unit.has_flags());
+        for file in unit.environment_files.clone() {
+            let Some(text) = self.read(&file, |text| Ok(text.to_owned())) else { continue };
+            unit.environment.extend(
+                flags::variables(&text).map(|(name, value)| (name.to_owned(), value.to_owned())),
+            );
+            is_given |=
+                Flags::from_environment_or_yaml(&text).is_ok_and(|flags| flags.describe_a_server());
+            // The source is where an operator would change a setting.
+            if !unit.has_flags() {
+                source = file;
+            }
+        }
+        let variables =
+            unit.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let flags = Flags::from_command(unit.arguments().iter().map(String::as_str), variables);
+        let flags = flags.running_in(unit.working_directory.as_deref().unwrap_or(Path::new("/")));
+        let (source, flags) = self.effective(&source, flags)?;
+        let settings = if is_given || flags.endpoint().is_some() {
+            UnitSettings::Given
         } else {
-            flags.into_local_etcd(&path.display().to_string())
-        })
+            UnitSettings::Defaults
+        };
+        Some((LocalEtcd { manager: Some(Manager::Systemd), ..describe(flags, &source) }, settings))
     }
+
+    /// The usual files of a service whose unit cannot be read, or starts etcd through another program.
+    fn service(&mut self) -> Option<LocalEtcd> {
+        let files = ENVIRONMENT_FILES
+            .iter()
+            .map(PathBuf::from)
+            .chain(yaml_files(Path::new(SERVICE_FOLDER)));
+        let mut found = files.filter_map(|path| {
+            let flags = self.read(&path, Flags::from_environment_or_yaml)?;
+            self.effective(&path, flags)
+        });
+        let (path, flags) = found.find(|(_, flags)| flags.describe_a_server())?;
+        let etcd =
+            if path == Path::new(DEBIAN_DEFAULTS) { debian(flags) } else { describe(flags, &path) };
+        Some(LocalEtcd { manager: (!unit::files().is_empty()).then_some(Manager::Systemd), ..etcd })
+    }
+
+    /// Only on etcd's own port, since one on another port may well be some application's.
+    fn process(&mut self) -> Option<LocalEtcd> {
+        let (source, flags) =
+            self.effective(Path::new("the running etcd"), member_process::flags(DEFAULT_PORT)?)?;
+        Some(describe(flags, &source))
+    }
+}
+
+/// Describes the etcd with these settings, and picks a name and a client certificate that it accepts.
+fn describe(flags: Flags, source: &Path) -> LocalEtcd {
+    let peer = flags.peer_identity();
+    let mut etcd = flags.into_local_etcd(&source.display().to_string());
+    let allows_clients =
+        |identity: &Identity| Certificate::ask(&identity.cert_file, |one| one.allows_clients());
+    if etcd.identity.as_ref().and_then(allows_clients) == Some(false) {
+        etcd.identity = peer.filter(|peer| allows_clients(peer) == Some(true)).or(etcd.identity);
+    }
+    let names =
+        etcd.server_cert.as_ref().and_then(|file| Certificate::ask(file, |one| one.names()));
+    let names = names.filter(|names| {
+        etcd.endpoints.iter().all(|endpoint| !names.iter().any(|name| name == endpoint.host()))
+    });
+    etcd.server_name = names.into_iter().flatten().find_map(|name| name.try_into().ok());
+    etcd
+}
+
+/// The kubelet runs every file in its folder whose name does not begin with a dot.
+fn other_manifests() -> Vec<PathBuf> {
+    let starts_etcd = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let pod = || Flags::from_pod(&text_file::read(path).ok()?).ok();
+        name != "etcd.yaml"
+            && !name.starts_with('.')
+            && path.is_file()
+            && pod().is_some_and(|pod| pod.endpoint().is_some())
+    };
+    let mut files: Vec<_> = entries(Path::new(MANIFEST_FOLDERS[0])).filter(starts_etcd).collect();
+    files.sort();
+    files
+}
+
+fn yaml_files(folder: &Path) -> Vec<PathBuf> {
+    let mut files: Vec<_> = entries(folder).collect();
+    files.retain(|path| path.extension().is_some_and(|end| end == "yml" || end == "yaml"));
+    files.sort();
+    files
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Adds the defaults that Debian's unit sets.
 fn debian(mut flags: Flags) -> LocalEtcd {
-    flags.or_insert("name", &rustix::system::uname().nodename().to_string_lossy());
+    flags.or_insert("name", &host_name());
     flags.or_insert("data-dir", "/var/lib/etcd/default");
-    flags.into_local_etcd(DEBIAN_DEFAULTS)
+    describe(flags, Path::new(DEBIAN_DEFAULTS))
 }
 
 /// Goes by kubeadm's certificates alone, since a repair may have moved the manifest anywhere.
 fn bare_kubeadm_pki() -> Option<LocalEtcd> {
     let pki = Path::new(KUBEADM_PKI);
     Some(LocalEtcd {
-        endpoint: Endpoint::loopback(Security::Tls),
+        endpoints: vec![Endpoint::loopback(Security::Tls)],
         ca_file: Some(pki.join("ca.crt")),
         identity: Some(identity(pki, "healthcheck-client")?),
         ..Flags::default().into_local_etcd(KUBEADM_PKI)

@@ -48,7 +48,8 @@ impl Daemon {
 
     pub(super) async fn plan(&mut self, settings: Arc<Settings>, index: &Index) {
         if let Some(local) = settings.discovered() {
-            info!("using the etcd at {}, found in {}", local.endpoint, local.source);
+            let endpoints: Vec<_> = local.endpoints.iter().map(ToString::to_string).collect();
+            info!("using the etcd at {}, found in {}", endpoints.join(", "), local.source);
         }
         let (local, now) = (StoreName::local(), Timestamp::now());
         let jobs = settings.jobs.iter().map(|(name, job)| {

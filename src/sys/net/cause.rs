@@ -7,19 +7,19 @@ pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
     while let Some(source) = error.source() {
         error = source;
     }
-    explain_tls(error.to_string())
+    explain_tls(error.to_string().replace("unexpected error: ", ""))
 }
 
-/// Adds advice to a TLS error. rustls refuses some certificates that etcdctl accepts.
+/// Adds advice to a TLS error.
 fn explain_tls(message: String) -> String {
     let advice = [
         (
             "CaUsedAsEndEntity",
-            "the server presents a CA certificate as its own; give it one with CA:FALSE",
+            "the server presents a CA certificate as its own; add that to ca_file, or give it one with CA:FALSE",
         ),
         (
             "UnsupportedCertVersion",
-            "a certificate is X.509 version 1; issue it again with extensions, such as subjectAltName, which makes it version 3",
+            "the server's certificate is X.509 version 1; issue it again with extensions, such as subjectAltName, which makes it version 3",
         ),
         ("UnknownIssuer", "set ca_file to the CA that signed the server's certificate"),
         ("BadSignature", "set ca_file to the CA that signed the server's certificate"),
@@ -32,7 +32,6 @@ fn explain_tls(message: String) -> String {
             "the server refuses the client certificate; check cert_file and key_file",
         ),
         ("UnknownCA", "the server does not trust the CA of cert_file"),
-        ("KeyMismatch", "key_file is not the key of cert_file"),
         ("InvalidContentType", "the server does not speak TLS; try http:// in its address"),
     ];
     match advice.iter().find(|(symptom, _)| message.contains(symptom)) {

@@ -2,8 +2,9 @@
 
 mod address;
 mod cause;
+mod certificate;
 mod socket;
-mod tls;
+pub mod tls;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use hyper_util::rt::TokioExecutor;
 
 pub use self::address::parse_server_url;
 pub use self::cause::root_cause;
+pub use self::certificate::Certificate;
 use self::socket::Dialer;
 pub use self::tls::Trust;
 
@@ -34,7 +36,7 @@ where
     pub fn new(trust: Trust<'_>, timeout: Duration) -> anyhow::Result<Self> {
         let dialer = Dialer::new(timeout);
         let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls::config(trust)?)
+            .with_tls_config(tls::config(trust, None, None)?)
             .https_or_http()
             .enable_http1()
             .wrap_connector(dialer.clone());

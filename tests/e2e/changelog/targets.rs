@@ -185,3 +185,19 @@ fn an_export_suits_etcdutl_and_a_compact_one_has_no_history() {
     }
     assert!(sizes[1] * 4 < sizes[0], "{sizes:?}");
 }
+
+#[test]
+fn a_plan_says_how_much_of_the_log_it_would_drop() {
+    let rig = Recording::start("");
+    let revisions = ["a", "b", "c"].map(|value| rig.put("/key", value));
+    let dropped = |target: &str| {
+        rig.node.ok(&format!("restore latest --dry-run --json{target}")).json()["dropped"].take()
+    };
+    assert_eq!(
+        (&dropped("")["revisions"], &dropped("")["end"]["revision"]),
+        (&3.into(), &revisions[2].into())
+    );
+    assert_eq!(dropped(&format!(" --to-revision {}", revisions[1]))["revisions"], 1);
+    assert!(dropped(" --to-revision end").is_null());
+    rig.node.ok("restore latest --dry-run").says("This drops 3 revisions");
+}
