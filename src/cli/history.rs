@@ -62,11 +62,11 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         let finder =
             Finder { repo, keys: &resolved.keys, from: arg.from.as_ref(), progress: &session.bars };
         let points = finder.points(&selector).await?;
-        points.listings.unlisted.iter().for_each(|error| {
+        for error in &points.listings.unlisted {
             warn!(
                 "a part of the change log cannot be read, so changes may be missing here: {error}"
-            )
-        });
+            );
+        }
         history = KeyHistory::in_log(&finder, &points, arg.node.as_ref(), &key).await?;
     }
     info!("searched {resolved}, from revision {} to {revision}", keyspace.oldest_revision()?);

@@ -75,7 +75,7 @@ pub async fn read_head(client: &Client, at: u64) -> Result<u64, CallError> {
 
 /// Connects and logs in. Certificates and the password are read anew, so rotation needs no reload.
 pub async fn connect(endpoint: &Endpoint, options: &Options) -> Result<Client, CallError> {
-    let channel = Channel::Tonic(call(dial(endpoint, options)).await?);
+    let channel = Channel::Tonic(call(Box::pin(dial(endpoint, options))).await?);
     if let Some(login) = &options.login {
         let password = login.password.read()?;
         let user = ConnectOptions::new().with_user(&login.username, password.expose_secret());

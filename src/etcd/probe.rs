@@ -166,9 +166,9 @@ pub(super) struct Replies {
 }
 
 pub(super) async fn ask(endpoint: &Endpoint, options: &Options) -> Result<Replies, CallError> {
-    match ask_status_and_read(endpoint, options).await {
+    match Box::pin(ask_status_and_read(endpoint, options)).await {
         Err(CallError::Other(message)) => {
-            Err(CallError::Other(explain(message, endpoint, options).await))
+            Err(CallError::Other(Box::pin(explain(message, endpoint, options)).await))
         }
         replies => replies,
     }

@@ -89,12 +89,12 @@ impl Flags {
 
     /// Reads an environment file or a YAML file. Distributions give both kinds the same names.
     pub fn from_environment_or_yaml(text: &str) -> Result<Self, String> {
+        let variables = variables(text);
         // Debian's unit puts these on etcd's command line.
-        let arguments = variables(text).filter(|(name, _)| *name == "DAEMON_ARGS");
-        let flags = Self::from_command(
-            arguments.flat_map(|(_, words)| words.split_whitespace()),
-            variables(text),
-        );
+        let words =
+            variables.get("DAEMON_ARGS").into_iter().flat_map(|words| words.split_whitespace());
+        let flags =
+            Self::from_command(words, variables.iter().map(|(name, value)| (&**name, &**value)));
         let has_settings =
             text.lines().map(str::trim).any(|line| !line.starts_with('#') && line.contains(": "));
         if flags.values.is_empty() && has_settings { Self::from_yaml(text) } else { Ok(flags) }
@@ -173,6 +173,8 @@ impl Flags {
         let url = listened()
             .find(is_loopback)
             .or(listened().find(is_specific))
+            // Without a certificate to match, loopback reaches an etcd that listens everywhere.
+            .or(listened().find(|url| url.starts_with("http:")))
             .or(self.list("advertise-client-urls").find(is_specific));
         let url = url
             .or(listened().next())?
@@ -211,12 +213,23 @@ impl Flags {
     }
 }
 
-/// The assignments in an environment file.
-pub fn variables(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    let lines = text.lines().map(|line| line.trim().trim_start_matches("export "));
-    let assignments =
-        lines.filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once('='));
-    assignments.map(|(name, value)| (name.trim(), value.trim().trim_matches(QUOTES)))
+/// The assignments in an environment file. A value goes on after a backslash, or within quotes.
+pub fn variables(text: &str) -> BTreeMap<String, String> {
+    let (mut lines, mut variables) = (text.lines().map(str::trim), BTreeMap::new());
+    while let Some(line) = lines.next() {
+        let assignment = line.trim_start_matches("export ").split_once('=');
+        let Some((name, value)) = assignment.filter(|_| !line.starts_with('#')) else { continue };
+        let mut value = value.trim_start().to_owned();
+        let quote = value.chars().next().filter(|first| QUOTES.contains(first));
+        while (value.ends_with('\\') || quote.is_some_and(|quote| !value[1..].contains(quote)))
+            && let Some(more) = lines.next()
+        {
+            value =
+                value.strip_suffix('\\').map_or_else(|| format!("{value} "), str::to_owned) + more;
+        }
+        variables.insert(name.trim().to_owned(), value.trim_matches(QUOTES).to_owned());
+    }
+    variables
 }
 
 #[cfg(test)]
@@ -240,7 +253,7 @@ mod tests {
     #[test]
     fn debians_daemon_arguments_count() {
         let flags = Flags::from_environment_or_yaml(
-            "DAEMON_ARGS=\"--name a --listen-client-urls=http://127.0.0.1:1\"",
+            "DAEMON_ARGS=\"--name \\\n  a\n  --listen-client-urls=http://127.0.0.1:1\"",
         );
         let etcd = flags.unwrap().into_local_etcd("");
         assert_eq!(
@@ -259,6 +272,7 @@ mod tests {
             ),
             ("https://0.0.0.0:2379", "https://etcd-1.example:2379", "https://etcd-1.example:2379"),
             ("http://10.0.0.1:4001", "http://balancer:2379", "http://10.0.0.1:4001"),
+            ("http://0.0.0.0:2379", "http://behind-nat:2379", "http://127.0.0.1:2379"),
             ("http://[::]:2379", "", "http://[::1]:2379"),
         ] {
             let file = format!(

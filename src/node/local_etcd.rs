@@ -26,6 +26,7 @@ pub struct LocalEtcd {
     pub data_dir: Option<PathBuf>,
     pub wal_dir: Option<PathBuf>,
     pub bootstrap: Bootstrap,
+    /// `None` unless the source is known to be what starts it.
     pub manager: Option<Manager>,
     /// Files other than `etcd.yaml` from which the kubelet would start an etcd.
     pub other_manifests: Vec<PathBuf>,
@@ -49,6 +50,8 @@ pub enum Manager {
     Kubelet,
     /// `etcd.service`.
     Systemd,
+    /// Nothing that is known: only its process was found.
+    Unknown,
     /// k3s or RKE2, by the name of its service. It manages the data directory itself.
     Rancher(&'static str),
 }
@@ -59,9 +62,11 @@ impl LocalEtcd {
         self.data_dir.as_ref().is_some_and(|own| data.is_at(own))
     }
 
-    /// The folder that a command may change without being told to.
+    /// The folder that a command may change without being told to. A guess is not good enough.
     pub fn default_data_dir(&self) -> Option<&PathBuf> {
-        self.data_dir.as_ref().filter(|_| !matches!(self.manager, Some(Manager::Rancher(_))))
+        let is_certain =
+            matches!(self.manager, Some(Manager::Kubelet | Manager::Systemd | Manager::Unknown));
+        self.data_dir.as_ref().filter(|_| is_certain && self.unreadable.is_empty())
     }
 
     /// Why this etcd would not start on what is put into `data`, or would start too early.
@@ -112,7 +117,7 @@ impl LocalEtcd {
             }
             Some(Manager::Systemd) => "run `systemctl stop etcd`".to_owned(),
             Some(Manager::Rancher(service)) => format!("run `systemctl stop {service}`"),
-            None => return error,
+            Some(Manager::Unknown) | None => return error,
         };
         anyhow::anyhow!("{error}: {how}")
     }

@@ -11,6 +11,8 @@ use crate::lab::node::{Ran, entries, tree};
 use crate::lab::{Etcd, Node, Pki, Version, free_port, program, samples, wait_until};
 
 const MANIFEST: &str = "etc/kubernetes/manifests/etcd.yaml";
+const UNIT: &str = "etc/systemd/system/etcd.service";
+const DEBIANS_UNIT: &str = "[Service]\nEnvironment=ETCD_DATA_DIR=/var/lib/etcd/default\nEnvironmentFile=-/etc/default/%p\nExecStart=/usr/bin/etcd $DAEMON_ARGS\n";
 const THREE: &str = "--bump-revision 5 --initial-cluster cp-1=https://192.0.2.1:2380,cp-2=https://192.0.2.2:2380,cp-3=https://192.0.2.3:2380";
 
 fn path_of(package: &str, name: &str) -> String {
@@ -90,7 +92,8 @@ fn warnings(ran: Ran) -> Value {
 fn a_restore_goes_where_the_host_has_the_pods_data_and_any_other_folder_is_named() {
     let node = stacked_node();
     edit(&node, MANIFEST, "path: /var/lib/etcd\n", "path: /var/lib/etcd-restored\n");
-    run(&node, "restore sample --dry-run").exits(0).says("--data-dir /var/lib/etcd-restored ");
+    let plan = run(&node, "restore sample --dry-run --json").exits(0).json();
+    assert!(!plan["members"][0]["command"].as_str().unwrap().contains("--data-dir"), "{plan}");
     for other in ["/var/lib/etcd", "/var/lib/elsewhere/member"] {
         run(&node, &format!("restore sample --data-dir {other}")).exits(0).says(&format!(
             "etcd uses /var/lib/etcd-restored, so it will not see what is in {other}"
@@ -144,6 +147,12 @@ fn a_copy_of_the_manifest_that_the_kubelet_would_run_is_named() {
         ("/etc/kubernetes/manifests/etcd.yaml.bak", start(&pods_flags(&node, "/var/lib/etcd")));
     fs::copy(node.path(MANIFEST), node.path(&copy[1..])).unwrap();
     fs::copy(node.path(MANIFEST), node.path("etc/kubernetes/manifests/.etcd.yaml.swp")).unwrap();
+    let events = fs::read_to_string(node.path(MANIFEST)).unwrap().replace("2379", "4002");
+    write(
+        &node,
+        "etc/kubernetes/manifests/events.yaml",
+        events.replace("/var/lib/etcd", "/var/lib/events"),
+    );
     isolated(&node, &format!("{etcd}\"$0\" doctor"))
         .exits(0)
         .says(&format!("starts etcd from {copy}, even"));
@@ -214,6 +223,9 @@ fn a_running_etcd_that_no_file_describes_is_found_on_its_own_port() {
         "--name solo --listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls http://127.0.0.1:2380 \
          --trusted-ca-file {ca} --cert-file {cert} --key-file {key}"
     ));
+    // A package that is installed, but not in use.
+    write(&node, UNIT, DEBIANS_UNIT);
+    write(&node, "etc/default/etcd", "");
     let script = format!("{etcd}\"$0\" save\n\"$0\" restore latest --replace");
     isolated(&node, &script).exits(1).says("saved").says("/solo.etcd; stop it first");
 }
@@ -248,6 +260,27 @@ fn a_unit_gives_its_flags_and_its_environment() {
     );
     assert_eq!(found(), json!(["/etc/systemd/system/etcd.service", "unix:///b"]));
     assert_eq!(run(&node, "restore sample --json").exits(0).json()["dataDir"], "/var/lib/db");
+}
+
+#[test]
+fn a_folder_that_is_only_a_guess_is_no_default() {
+    let wrapped = "[Service]\nExecStart=/usr/bin/ionice /usr/bin/etcd --data-dir /var/lib/real";
+    for (unit, defaults) in
+        [(wrapped, "ETCD_NAME=a"), ("", ""), (DEBIANS_UNIT, "ETCD_CONFIG_FILE=/etc/bad.yaml")]
+    {
+        let node = bare_node();
+        write(&node, UNIT, unit);
+        write(&node, "etc/default/etcd", defaults);
+        write(&node, "etc/bad.yaml", "[");
+        run(&node, "restore latest --if-empty").exits(2).says("give --data-dir");
+    }
+
+    let node = stacked_node();
+    fs::rename(node.path("etc/kubernetes/manifests"), node.path("etc/kubernetes/stopped")).unwrap();
+    run(&node, "restore sample").exits(0).says("to /var/lib/etcd.");
+    write(&node, UNIT, DEBIANS_UNIT);
+    write(&node, "etc/default/etcd", "ETCD_NAME=left-over");
+    run(&node, "restore sample").exits(2).says("give --data-dir");
 }
 
 #[test]
@@ -322,6 +355,7 @@ fn a_first_member_that_founds_a_cluster_of_its_own_fails_every_check_until_it_jo
         first.url,
         first.peer_url
     );
+    write(&node, UNIT, DEBIANS_UNIT);
     write(&node, "etc/default/etcd", format!("DAEMON_ARGS='{flags}'"));
     let all_exit = |code: i32| {
         ["doctor", "status", "cluster health"].map(|command| run(&node, command).exits(code))

@@ -68,7 +68,10 @@ pub async fn run(
 ) -> anyhow::Result<Exit> {
     let local = &settings.local_etcd;
     let folder = args.data_dir.as_ref().or(local.default_data_dir()).ok_or_else(|| {
-        Usage("found no local etcd that says where its data is; give --data-dir".to_owned())
+        Usage(
+            "cannot tell for certain where this machine's etcd keeps its data; give --data-dir"
+                .to_owned(),
+        )
     })?;
     let its_wal = local
         .wal_dir

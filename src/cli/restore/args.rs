@@ -69,6 +69,12 @@ pub struct Args {
     /// Take a snapshot that is marked suspect, or fails the structure check
     #[arg(long, help_heading = CHECKS)]
     pub allow_suspect: bool,
+    /// True if the data directory is the local etcd's because none was given.
+    #[arg(skip)]
+    pub uses_local_data_dir: bool,
+    /// The same for the WAL's folder.
+    #[arg(skip)]
+    pub uses_local_wal: bool,
 }
 
 fn peer(text: &str) -> Result<(String, PeerUrl), String> {
@@ -83,12 +89,13 @@ impl Args {
     /// Fills in what the flags leave open from the etcd on this machine, where they agree with it.
     pub fn default_to(&mut self, local: &LocalEtcd) {
         let mut taken = Vec::new();
-        // A dry run is about every member, and need not be able to read this one's folder.
-        if let Some(folder) =
-            local.default_data_dir().filter(|_| self.data_dir.is_none() && !self.dry_run)
-        {
-            taken.push(format!("--data-dir {}", folder.display()));
-            self.data_dir = Some(folder.clone());
+        if let Some(folder) = local.default_data_dir().filter(|_| self.data_dir.is_none()) {
+            self.uses_local_data_dir = true;
+            // A dry run is about every member, and need not be able to read this one's folder.
+            if !self.dry_run {
+                taken.push(format!("--data-dir {}", folder.display()));
+                self.data_dir = Some(folder.clone());
+            }
         }
         let is_listed = |name: &String| {
             self.initial_cluster.is_empty()
@@ -117,7 +124,7 @@ impl Args {
             .is_some_and(|folder| DataDir::new(folder, None).is_ok_and(|data| local.reads(&data)));
         if let Some(wal) = local.wal_dir.clone().filter(|_| is_its_data && self.wal_dir.is_none()) {
             taken.push(format!("--wal-dir {}", wal.display()));
-            self.wal_dir = Some(wal);
+            (self.wal_dir, self.uses_local_wal) = (Some(wal), true);
         }
         if !taken.is_empty() {
             tracing::info!("taking these from {}: {}", local.source, taken.join(" "));

@@ -1,6 +1,6 @@
 //! `restore --dry-run`: one command for each member, which all agree.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -91,13 +91,7 @@ impl Plan {
             || target.map_or(Ok(Contents::Member), DataDir::contents)? == Contents::Member;
 
         let from = resolved.store_if_ambiguous().await.or(args.snapshot.from.as_ref());
-        let data_dir = args
-            .data_dir
-            .as_ref()
-            .or(local.default_data_dir())
-            .map_or(Path::new(USUAL_DATA_DIR), PathBuf::as_path);
         let shared = Command {
-            data_dir,
             args,
             resolved,
             from,
@@ -122,11 +116,13 @@ impl Plan {
         if members.len() > 1 {
             notes.extend(what_to_copy(args, resolved, from).await);
         }
-        if target.is_none() {
-            notes.push(format!(
-                "No --data-dir was given, so the commands assume {}.",
-                data_dir.display()
-            ));
+        if args.uses_local_data_dir {
+            notes.push(
+                "No --data-dir was given, so each member uses that of its own etcd.".to_owned(),
+            );
+        } else if target.is_none() {
+            notes
+                .push(format!("No --data-dir was given, so the commands assume {USUAL_DATA_DIR}."));
         }
         let warnings = match target {
             Some(target) => local.folder_warnings(target),
@@ -203,7 +199,6 @@ struct Command<'a> {
     args: &'a Args,
     resolved: &'a ResolvedSnapshot,
     from: Option<&'a StoreName>,
-    data_dir: &'a Path,
     membership: &'a Membership,
     bump: u64,
     digest: Sha256,
@@ -214,6 +209,10 @@ struct Command<'a> {
 impl Command<'_> {
     fn of(&self, member: &Member) -> String {
         let path = text::absolute_path;
+        // Each member's folders may have other names, so discovered ones are not passed on.
+        let data_dir = Some(self.args.data_dir.as_deref().unwrap_or(Path::new(USUAL_DATA_DIR)))
+            .filter(|_| !self.args.uses_local_data_dir);
+        let wal_dir = self.args.wal_dir.as_deref().filter(|_| !self.args.uses_local_wal);
         let options = [
             (
                 "--config",
@@ -231,8 +230,8 @@ impl Command<'_> {
                     .as_ref()
                     .map(|after_base| after_base.reached.revision.to_string()),
             ),
-            ("--data-dir", Some(path(self.data_dir))),
-            ("--wal-dir", self.args.wal_dir.as_deref().map(path)),
+            ("--data-dir", data_dir.map(path)),
+            ("--wal-dir", wal_dir.map(path)),
             ("--name", Some(member.name.clone())),
             ("--initial-advertise-peer-urls", Some(PeerUrl::join(&member.peer_urls))),
             ("--initial-cluster", Some(self.membership.initial_cluster())),

@@ -36,7 +36,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         return Ok(Exit::Done);
     }
     let target = target.ok_or_else(|| {
-        Usage("found no local etcd that says where to restore; give --data-dir the folder that etcd uses, such as /var/lib/etcd".to_owned())
+        Usage("cannot tell for certain where this machine's etcd keeps its data; give --data-dir the folder that etcd uses, such as /var/lib/etcd".to_owned())
     })?;
     let request = request(&args, point, (target, &local), session).await?;
     local_etcd::check_member(&local, &request)?;

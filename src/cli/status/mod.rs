@@ -58,7 +58,8 @@ struct Screen {
 impl Screen {
     fn render(self, Report { status, daemon_running }: &Report) -> String {
         let health = &status.health;
-        let mut notes = Vec::from_iter(health.changelog.iter().flat_map(|log| self.log_notes(log)));
+        let mut notes: Vec<_> =
+            health.changelog.iter().flat_map(|log| self.log_notes(log)).collect();
         notes.extend(self.good_drills(health));
         notes.extend(health.jobs.iter().flat_map(|job| self.job_notes(job)));
         notes.extend(health.errors.iter().map(|text| error(text)));
@@ -70,7 +71,7 @@ impl Screen {
                 .then(", so no scheduled snapshot will be taken.")
         });
         let paragraphs = |cells: Vec<Cell>| {
-            Vec::from_iter(cells.into_iter().map(|cell| self.layout.paragraph(cell))).join("\n")
+            cells.into_iter().map(|cell| self.layout.paragraph(cell)).collect::<Vec<_>>().join("\n")
         };
         let mut parts = vec![paragraphs(self.loss(status)), self.jobs(health)];
         parts.extend(self.timeline(&status.timeline));

@@ -24,27 +24,36 @@ const SERVICE_FOLDER: &str = "/etc/etcd";
 pub fn discover() -> LocalEtcd {
     let mut search = Search::default();
     let [manifests, stopped @ ..] = MANIFEST_FOLDERS;
-    let (configured_unit, bare_unit) = match search.unit() {
-        Some((etcd, UnitSettings::Given)) => (Some(etcd), None),
+    let (running, stopped) =
+        (search.process(), stopped.iter().find_map(|folder| search.kubeadm(folder)));
+    // A unit or a default says nothing about an etcd that runs on other data.
+    let fits =
+        |etcd: &LocalEtcd| running.as_ref().is_none_or(|running| running.data_dir == etcd.data_dir);
+    let (configured_unit, bare_unit) = match search.unit().filter(|(etcd, _)| fits(etcd)) {
+        // Beside a stopped manifest, either of the two may be the one that is left over.
+        Some((etcd, UnitSettings::Given)) => {
+            (Some(LocalEtcd { manager: etcd.manager.filter(|_| stopped.is_none()), ..etcd }), None)
+        }
         bare => (None, bare.map(|(etcd, _)| etcd)),
     };
+    let debian = Path::new(DEBIAN_DEFAULTS).exists().then(|| debian(Flags::default())).filter(fits);
     // Files that start etcd come first, then files that a repair moved aside, and then mere defaults.
     let found = (search.kubeadm(manifests))
         .or_else(|| search.rancher())
         .or(configured_unit)
         .or_else(|| search.service())
-        .or_else(|| stopped.iter().find_map(|folder| search.kubeadm(folder)))
+        .or(stopped)
         .or_else(bare_kubeadm_pki)
         .or(bare_unit)
-        .or_else(|| Path::new(DEBIAN_DEFAULTS).exists().then(|| debian(Flags::default())))
-        .or_else(|| search.process())
+        .or(debian)
+        .or(running)
         .or_else(api_server::external_etcd)
         .unwrap_or_else(|| {
             Flags::default().into_local_etcd("the defaults, since no etcd's settings were found")
         });
     search.unreadable.sort();
     search.unreadable.dedup();
-    LocalEtcd { other_manifests: other_manifests(), unreadable: search.unreadable, ..found }
+    LocalEtcd { other_manifests: other_manifests(&found), unreadable: search.unreadable, ..found }
 }
 
 /// Whether anybody has configured a unit, or it is as a package installed it.
@@ -120,9 +129,7 @@ impl Search {
             (files.first().filter(|_| unit.starts_etcd_itself())?.clone(), unit.has_flags());
         for file in unit.environment_files.clone() {
             let Some(text) = self.read(&file, |text| Ok(text.to_owned())) else { continue };
-            unit.environment.extend(
-                flags::variables(&text).map(|(name, value)| (name.to_owned(), value.to_owned())),
-            );
+            unit.environment.extend(flags::variables(&text));
             is_given |=
                 Flags::from_environment_or_yaml(&text).is_ok_and(|flags| flags.describe_a_server());
             // The source is where an operator would change a setting.
@@ -154,16 +161,18 @@ impl Search {
             self.effective(&path, flags)
         });
         let (path, flags) = found.find(|(_, flags)| flags.describe_a_server())?;
-        let etcd =
-            if path == Path::new(DEBIAN_DEFAULTS) { debian(flags) } else { describe(flags, &path) };
-        Some(LocalEtcd { manager: (!unit::files().is_empty()).then_some(Manager::Systemd), ..etcd })
+        Some(if path == Path::new(DEBIAN_DEFAULTS) {
+            debian(flags)
+        } else {
+            describe(flags, &path)
+        })
     }
 
     /// Only on etcd's own port, since one on another port may well be some application's.
     fn process(&mut self) -> Option<LocalEtcd> {
         let (source, flags) =
             self.effective(Path::new("the running etcd"), member_process::flags(DEFAULT_PORT)?)?;
-        Some(describe(flags, &source))
+        Some(LocalEtcd { manager: Some(Manager::Unknown), ..describe(flags, &source) })
     }
 }
 
@@ -171,13 +180,16 @@ impl Search {
 fn describe(flags: Flags, source: &Path) -> LocalEtcd {
     let peer = flags.peer_identity();
     let mut etcd = flags.into_local_etcd(&source.display().to_string());
-    let allows_clients =
-        |identity: &Identity| Certificate::ask(&identity.cert_file, |one| one.allows_clients());
+    let allows_clients = |identity: &Identity| {
+        Certificate::ask(&identity.cert_file, |one: &Certificate<'_>| one.allows_clients())
+    };
     if etcd.identity.as_ref().and_then(allows_clients) == Some(false) {
         etcd.identity = peer.filter(|peer| allows_clients(peer) == Some(true)).or(etcd.identity);
     }
-    let names =
-        etcd.server_cert.as_ref().and_then(|file| Certificate::ask(file, |one| one.names()));
+    let names = etcd
+        .server_cert
+        .as_ref()
+        .and_then(|file| Certificate::ask(file, |one: &Certificate<'_>| one.names()));
     let names = names.filter(|names| {
         etcd.endpoints.iter().all(|endpoint| !names.iter().any(|name| name == endpoint.host()))
     });
@@ -185,15 +197,17 @@ fn describe(flags: Flags, source: &Path) -> LocalEtcd {
     etcd
 }
 
-/// The kubelet runs every file in its folder whose name does not begin with a dot.
-fn other_manifests() -> Vec<PathBuf> {
+/// The other files that start `own`. The kubelet runs every file whose name has no dot in front.
+fn other_manifests(own: &LocalEtcd) -> Vec<PathBuf> {
+    let is_own = |pod: Flags| {
+        let port = pod.endpoint().and_then(|endpoint| endpoint.port());
+        (port.is_some() && own.endpoints.iter().any(|endpoint| endpoint.port() == port))
+            || (own.data_dir.is_some() && pod.path("data-dir") == own.data_dir)
+    };
     let starts_etcd = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let pod = || Flags::from_pod(&text_file::read(path).ok()?).ok();
-        name != "etcd.yaml"
-            && !name.starts_with('.')
-            && path.is_file()
-            && pod().is_some_and(|pod| pod.endpoint().is_some())
+        name != "etcd.yaml" && !name.starts_with('.') && path.is_file() && pod().is_some_and(is_own)
     };
     let mut files: Vec<_> = entries(Path::new(MANIFEST_FOLDERS[0])).filter(starts_etcd).collect();
     files.sort();

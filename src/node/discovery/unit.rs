@@ -61,10 +61,10 @@ impl Unit {
                 })),
                 "EnvironmentFile" if value.is_empty() => self.environment_files.clear(),
                 "EnvironmentFile" => {
-                    self.environment_files.push(value.trim_start_matches('-').into())
+                    self.environment_files.push(value.trim_start_matches('-').into());
                 }
                 "WorkingDirectory" => {
-                    self.working_directory = Some(value.trim_start_matches('-').into())
+                    self.working_directory = Some(value.trim_start_matches('-').into());
                 }
                 _ => {}
             }
@@ -85,18 +85,16 @@ impl Unit {
     /// etcd's arguments, with the variables filled in as systemd does it.
     pub fn arguments(&self) -> Vec<String> {
         let value = |name: &str| self.environment.get(name).map_or("", String::as_str);
-        let expand =
-            |word: &String| match word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
-                Some(name) => shlex::split(value(name)).unwrap_or_default(),
-                None => {
-                    let mut parts = word.split("${");
-                    let start = parts.next().unwrap_or_default().to_owned();
-                    let fill = |part: &str| {
-                        part.split_once('}').map(|(name, rest)| format!("{}{rest}", value(name)))
-                    };
-                    vec![start + &parts.filter_map(fill).collect::<String>()]
-                }
-            };
+        let fill =
+            |part: &str| part.split_once('}').map(|(name, rest)| format!("{}{rest}", value(name)));
+        let expand = |word: &String| {
+            if let Some(name) = word.strip_prefix('$').filter(|name| !name.starts_with('{')) {
+                return shlex::split(value(name)).unwrap_or_default();
+            }
+            let mut parts = word.split("${");
+            let start = parts.next().unwrap_or_default().to_owned();
+            vec![start + &parts.filter_map(fill).collect::<String>()]
+        };
         self.command.iter().skip(1).flat_map(expand).collect()
     }
 }

@@ -47,6 +47,11 @@ impl<'a> Certificate<'a> {
         usage.is_none_or(|usage| usage.value.client_auth || usage.value.any)
     }
 
+    pub fn allows_servers(&self) -> bool {
+        let usage = self.0.extended_key_usage().ok().flatten();
+        usage.is_none_or(|usage| usage.value.server_auth || usage.value.any)
+    }
+
     /// The complaint about its key, if that is too short to be used.
     pub fn weakness(&self) -> Option<String> {
         let Ok(PublicKey::RSA(key)) = self.0.public_key().parsed() else { return None };

@@ -114,7 +114,8 @@ impl ServerCertVerifier for Verifier {
         }
         let parsed = ParsedCertificate::try_from(own)?;
         let is_listed = self.listed.contains(own)
-            && Certificate::parse(own).is_some_and(|own| own.is_valid_at(now));
+            && Certificate::parse(own)
+                .is_some_and(|own| own.is_valid_at(now) && own.allows_servers());
         if !is_listed {
             let algorithms = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(
