@@ -20,7 +20,7 @@ pub fn run(rig: &Rig) {
         rig.contender(&format!("`save`, {compression}, encrypted"), [save])
     };
     let contenders = [
-        rig.contender("the floor: read the stream and drop it", [floor]),
+        rig.contender("baseline: read the stream and discard it", [floor]),
         rig.etcdctl(),
         rig.save("none", Upload::No),
         rig.save("zstd", Upload::No),
@@ -49,7 +49,7 @@ pub fn run(rig: &Rig) {
     let wall = |cost: &Cost| cost.wall;
     table::heading("Save, as ratios", &["Ratio", "Median"]);
     ratio("zstd / etcdctl, wall", zstd, etcdctl, wall);
-    ratio("zstd / the floor, wall", zstd, floor, wall);
+    ratio("zstd / baseline, wall", zstd, floor, wall);
     ratio("zip / etcdctl, wall", zip, etcdctl, wall);
     ratio("zip / etcdctl and `zip -6`, wall", zip, stock_zip, wall);
     ratio("zip / `zip -6`, file", zip, stock_zip, |cost| cost.output);
