@@ -1,5 +1,6 @@
-//! How the API server lays a namespace out in etcd.
+//! How the API server lays objects out in etcd.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use prost::Message;
@@ -59,6 +60,25 @@ pub fn is_terminating(value: &[u8]) -> Option<bool> {
         return Some(!object["metadata"]["deletionTimestamp"].is_null());
     };
     Some(Envelope::decode(envelope).ok()?.object?.metadata?.deletion_timestamp.is_some())
+}
+
+/// One text of a `ConfigMap`. `None` also if it cannot be read, as when it is encrypted at rest.
+pub fn config_map_field(value: &[u8], field: &str) -> Option<String> {
+    #[derive(Message)]
+    struct Envelope {
+        #[prost(message, optional, tag = "2")]
+        object: Option<ConfigMap>,
+    }
+    #[derive(Message)]
+    struct ConfigMap {
+        #[prost(btree_map = "string, string", tag = "2")]
+        data: BTreeMap<String, String>,
+    }
+    let Some(envelope) = value.strip_prefix(b"k8s\0") else {
+        let object: serde_json::Value = serde_json::from_slice(value).ok()?;
+        return object["data"][field].as_str().map(str::to_owned);
+    };
+    Envelope::decode(envelope).ok()?.object?.data.remove(field)
 }
 
 #[derive(Message)]

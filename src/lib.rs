@@ -24,6 +24,7 @@ mod monitor;
 mod backup;
 
 mod cluster;
+
 mod restore;
 
 mod repo;

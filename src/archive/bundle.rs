@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::sys::durable::IoContext;
 use crate::sys::text;
@@ -60,6 +60,54 @@ fn add(tar: &mut tar::Builder<Vec<u8>>, path: &Path, is_named: bool) -> io::Resu
         return Ok(inside);
     }
     Ok(Vec::new())
+}
+
+/// A regular file in a bundle.
+pub struct BundledFile {
+    /// It is absolute.
+    pub path: PathBuf,
+    pub mode: u32,
+    pub contents: Vec<u8>,
+}
+
+pub fn bundled_files(tar: &[u8]) -> io::Result<Vec<BundledFile>> {
+    let mut files = Vec::new();
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        if entry.header().entry_type().is_file() {
+            let (path, mut contents) = (absolute(&entry.path()?)?, Vec::new());
+            entry.read_to_end(&mut contents)?;
+            files.push(BundledFile { path, mode: entry.header().mode()?, contents });
+        }
+    }
+    Ok(files)
+}
+
+/// A bundle without the entries that are `unwanted`, and their paths.
+pub fn bundle_without(
+    tar: &[u8],
+    unwanted: impl Fn(&Path) -> bool,
+) -> io::Result<(Vec<u8>, Vec<PathBuf>)> {
+    let (mut new, mut removed) = (tar::Builder::new(Vec::new()), Vec::new());
+    for entry in tar::Archive::new(tar).entries()? {
+        let entry = entry?;
+        let (name, mut header) = (entry.path()?.into_owned(), entry.header().clone());
+        if unwanted(&absolute(&name)?) {
+            removed.push(absolute(&name)?);
+        } else if let Some(target) = entry.link_name()? {
+            new.append_link(&mut header, name, target)?;
+        } else {
+            new.append_data(&mut header, name, entry)?;
+        }
+    }
+    Ok((new.into_inner()?, removed))
+}
+
+fn absolute(name: &Path) -> io::Result<PathBuf> {
+    if name.components().any(|part| part == Component::ParentDir) {
+        return Err(io::Error::other("an included file has `..` in its name"));
+    }
+    Ok(Path::new("/").join(name))
 }
 
 fn header(metadata: &Metadata, size: usize) -> tar::Header {

@@ -14,7 +14,7 @@ mod unpack;
 mod zip_reader;
 mod zip_writer;
 
-pub use bundle::{Bundle, bundle};
+pub use bundle::{Bundle, BundledFile, bundle, bundle_without, bundled_files};
 pub use encrypt::{Encryptor, Recipients};
 pub use error::UnpackError;
 pub use keys::{Keys, is_private_key};

@@ -4,17 +4,21 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
+use tracing::warn;
 
 use super::exit::Exit;
 use super::session::Session;
 use super::snapshot_arg::SnapshotArg;
 use super::target_arg::TargetArg;
+use crate::archive;
 use crate::db::{HASH_SIZE, HashCheck};
+use crate::node::control_plane;
 use crate::repo::included;
 use crate::restore::{OldRevisions, Purpose, Reading};
 use crate::sys::{durable, text};
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Args {
     #[command(flatten)]
     snapshot: SnapshotArg,
@@ -32,6 +36,9 @@ pub struct Args {
     /// Write the tar of the files that `include` stored beside it, instead of the snapshot
     #[arg(long, conflicts_with_all = ["to_revision", "to_time", "compact"])]
     included: bool,
+    /// With --included: keep another node's own certificates and manifests in the tar
+    #[arg(long, requires = "included")]
+    all_files: bool,
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
@@ -48,8 +55,19 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
             .zip(resolved.repo())
             .context("--included needs a name or \"latest\", not a path")?;
         let tar = included::export(repo, copy, &resolved.keys).await;
-        let tar =
+        let mut tar =
             tar.with_context(|| format!("cannot export the files included with {resolved}"))?;
+        let node = copy.info.node_name.as_ref();
+        if !args.all_files && node != Some(&repo.settings().node_name) {
+            let (shared, own) = archive::bundle_without(&tar, control_plane::is_one_nodes_own)?;
+            for path in &own {
+                warn!(
+                    "left out {}, which is another node's own; --all-files keeps it",
+                    text::one_line(&path.to_string_lossy())
+                );
+            }
+            tar = shared;
+        }
         durable::write(&args.output, &tar)?;
         let report = json!({"snapshot": resolved.argument(), "output": shown, "size": tar.len()});
         session.output.print(&report, || {

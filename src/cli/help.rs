@@ -45,12 +45,21 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Delete every copy of one snapshot", "delete hourly-cp-1-1798265138.zip"),
     ("Delete a retired node's series", "delete --job hourly --node cp-0 --all --yes"),
     ("Is every member healthy?", "cluster health"),
+    ("Wait for it, after a reboot", "cluster health --wait 5m"),
     ("Show IDs and peer URLs", "cluster members"),
-    ("Bring this node back as a member", "cluster join --endpoints 10.0.0.2 --replace --wait"),
+    ("Bring this node back as a member", "cluster join --endpoints 10.0.0.2 --apply"),
     (
         "See which members would be removed",
         "cluster remove-dead --expected cp-1,cp-2,cp-3 --dry-run",
     ),
+    (
+        "Restore every member, to the end of the change log",
+        "cluster restore latest --to-revision end",
+    ),
+    ("Without a member that is lost", "cluster restore latest --without cp-3"),
+    ("Go on after an interruption", "cluster restore --resume"),
+    ("Run one phase of a written plan", "cluster restore --plan plan.json --phase stage"),
+    ("On a machine with only the packages and the key", "cluster rebuild --identity key.txt"),
     ("Move this member to TLS", "cluster update-peer-urls --peer-urls https://10.0.0.1:2380"),
 ];
 

@@ -2,6 +2,7 @@
 
 mod check_config;
 mod cluster;
+mod confirm;
 mod delete;
 mod diff;
 mod doctor;
@@ -102,7 +103,7 @@ enum Command {
     Prune(prune::Args),
     /// Delete snapshots by name, or a whole series
     Delete(delete::Args),
-    /// Show etcd's members, and replace or remove one without a restore
+    /// Show, replace or restore etcd's members, or rebuild a control plane
     Cluster(cluster::Args),
     /// Write the man pages and shell completions
     #[command(hide = true)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::{anyhow, bail};
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 use tracing::{error, warn};
@@ -16,7 +17,7 @@ use crate::repo::{Context, Repository, RunLock};
 use crate::settings::Settings;
 use crate::sys::signals;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Args {
     /// Run this job from the configuration, retention included
     #[arg(long, conflicts_with = "name")]
@@ -65,6 +66,34 @@ struct Failure<'a> {
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let report = |outcome: &Outcome, freshness| match outcome {
+        Outcome::Saved(saved) => print(saved, session).map(|()| exit(saved, freshness)),
+        Outcome::Failed { message, .. } | Outcome::Skipped(message) => fail(message, session),
+        Outcome::Interrupted => fail("interrupted", session),
+    };
+    Ok(save(args, session, report).await?.unwrap_or(Exit::Busy))
+}
+
+/// Saves to `series` as a part of another command. Returns the name, once every store has a copy.
+pub async fn quietly(series: &str, session: &Session) -> anyhow::Result<String> {
+    let report = |outcome: &Outcome, freshness| match outcome {
+        Outcome::Saved(saved) if exit(saved, freshness) == Exit::Done => {
+            Ok(saved.local.name.to_string())
+        }
+        Outcome::Saved(saved) => bail!("{} is suspect, or not in every store", saved.local.name),
+        Outcome::Failed { message, .. } | Outcome::Skipped(message) => bail!("{message}"),
+        Outcome::Interrupted => bail!("interrupted"),
+    };
+    let args = Args { name: Some(series.parse()?), ..Args::default() };
+    Box::pin(save(args, session, report)).await?.ok_or_else(|| anyhow!("another run is under way"))
+}
+
+/// Calls `report` as soon as the outcome is known. Returns `None` if it may not wait for another run.
+async fn save<T>(
+    args: Args,
+    session: &Session,
+    report: impl FnOnce(&Outcome, Freshness) -> anyhow::Result<T>,
+) -> anyhow::Result<Option<T>> {
     let config = session.config()?;
     // A store with a missing key file must not stand in the way of the local snapshot.
     config.check_etcd_files()?;
@@ -79,21 +108,16 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     };
     let Some(run_lock) = run_lock else {
         error!("busy: another run is under way; try again, or leave out --no-wait");
-        return Ok(Exit::Busy);
+        return Ok(None);
     };
 
     let context =
         Context { repo: &repo, run_lock: &run_lock, progress: &session.bars, stop: &stop };
     let outcome = backup::run(context, &request).await;
-    let exit = match &outcome {
-        Outcome::Saved(saved) => {
-            let printed = print(saved, session);
-            backup::upload_backlog(context, saved).await;
-            printed.map(|()| exit(saved, request.freshness))
-        }
-        Outcome::Failed { message, .. } | Outcome::Skipped(message) => fail(message, session),
-        Outcome::Interrupted => fail("interrupted", session),
-    };
+    let reported = report(&outcome, request.freshness);
+    if let Outcome::Saved(saved) = &outcome {
+        backup::upload_backlog(context, saved).await;
+    }
     drop(run_lock);
     hooks::after(&repo, &request, &outcome, &stop).await;
     // Without a daemon, nobody else would write it.
@@ -101,7 +125,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     if let Err(error) = view.write_textfile(Some(&repo)).await {
         warn!("{error:#}");
     }
-    exit
+    reported.map(Some)
 }
 
 fn fail(message: &str, session: &Session) -> anyhow::Result<Exit> {

@@ -58,6 +58,19 @@ impl SnapshotArg {
         self.snapshot.as_os_str() == "latest"
     }
 
+    /// The snapshot that a plan names, with the keys and any store that this command was given.
+    pub fn exactly(&self, snapshot: &str, from: Option<&StoreName>) -> Self {
+        Self {
+            snapshot: snapshot.into(),
+            from: self.from.as_ref().or(from).cloned(),
+            job: None,
+            node: None,
+            cluster_id: None,
+            identity: self.identity.clone(),
+            keys: self.keys.clone(),
+        }
+    }
+
     /// Refuses `member/snap/db` for several members, since every host has a different file there.
     pub fn check_it_can_be_shared(&self, membership: &Membership) -> Result<(), Usage> {
         if membership.members().len() > 1 && self.snapshot.ends_with("member/snap/db") {

@@ -1,16 +1,19 @@
-//! The repairs that need no restore. Each plans from a member list without I/O, and then acts.
+//! The repairs of a whole cluster. Each makes a plan first, and then acts.
 
 pub mod join;
 pub mod peer_urls;
 mod quorum;
+pub mod rebuild;
+pub mod rejoin;
 pub mod remove_dead;
+pub mod restore;
 
 use std::time::Duration;
 
 pub use quorum::has_quorum;
 
 /// Between two looks at a member that is being waited for.
-const POLL: Duration = Duration::from_millis(500);
+pub const POLL: Duration = Duration::from_millis(500);
 
 #[cfg(test)]
 mod fixtures {

@@ -6,7 +6,7 @@ use super::{Error, Section};
 use crate::archive::{Recipients, is_private_key};
 use crate::settings::Encryption;
 
-pub const KEYS: [&str; 3] = ["recipients", "identity_file", "include"];
+pub const KEYS: [&str; 4] = ["recipients", "identity_file", "include", "include_control_plane"];
 
 pub fn read(root: &mut Section<'_>) -> Result<Option<Encryption>, Error> {
     // An empty table must not quietly mean plaintext.
@@ -37,5 +37,6 @@ pub fn read(root: &mut Section<'_>) -> Result<Option<Encryption>, Error> {
             .map_err(|problem| section.error("recipients", problem))?,
         identity_files: section.paths("identity_file")?,
         include,
+        include_control_plane: section.flag("include_control_plane")?.unwrap_or(false),
     }))
 }

@@ -3,21 +3,30 @@
 use std::fs::File;
 use std::io;
 
+use serde::{Deserialize, Serialize};
+
 use super::bolt::{BoltFile, Edit};
 use super::keyspace::{Live, REVISION_SIZE, revision_of};
 use super::records::{COMPACTIONS, main_revision};
 use crate::model::HashKv;
 
+const AUTH_ENABLED: &[u8] = b"authEnabled";
+
 /// What an etcd that runs on a database must report.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Expected {
     pub revision: u64,
     pub keys: u64,
     pub users: usize,
     pub roles: usize,
+    pub has_auth: bool,
     hashes: Vec<Hash>,
 }
 
 /// One possible `HashKV`. It depends on the compaction that etcd counts from, and on its version.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Hash {
     compacted_at: Option<u64>,
     /// True for etcd 3.4.34, 3.5.16 and later.
@@ -67,6 +76,7 @@ impl Expected {
             keys: live.keys,
             users: bolt.count("authUsers")?,
             roles: bolt.count("authRoles")?,
+            has_auth: bolt.records("auth")?.get(AUTH_ENABLED) == Some(&vec![1]),
             hashes,
         })
     }
@@ -83,7 +93,7 @@ impl Expected {
 pub fn switch_off_auth(database: &File) -> io::Result<()> {
     let bolt = BoltFile::open(database)?;
     let mut auth = bolt.records("auth")?;
-    if auth.insert(b"authEnabled".to_vec(), vec![0]) != Some(vec![1]) {
+    if auth.insert(AUTH_ENABLED.to_vec(), vec![0]) != Some(vec![1]) {
         return Ok(());
     }
     let mut edit = Edit::new(bolt);

@@ -1,10 +1,13 @@
 //! The members of a new cluster, with the IDs that etcd and etcdutl would give them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
 
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
+use super::bolt::BoltFile;
 use crate::model::{MemberId, PeerUrl};
 
 /// A member as etcd's `members` bucket and raft log hold it.
@@ -77,6 +80,12 @@ impl Membership {
             .flat_map(|member| member.peer_urls.iter().map(|url| format!("{}={url}", member.name)));
         peers.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(",")
     }
+}
+
+/// The members that a database holds.
+pub fn members_of(database: &File) -> io::Result<Vec<Member>> {
+    let records = BoltFile::open(database)?.records("members")?;
+    records.values().map(|json| Ok(serde_json::from_slice(json)?)).collect()
 }
 
 fn short_hash(bytes: &[u8]) -> u64 {

@@ -19,7 +19,7 @@ pub use self::check::{Checked, Checker, HASH_SIZE, HashCheck};
 pub use self::compact::compact;
 pub use self::expected::{Expected, switch_off_auth};
 pub use self::keyspace::{Entries, Entry, Keyspace, revision_of};
-pub use self::membership::{Member, Membership};
+pub use self::membership::{Member, Membership, members_of};
 pub use self::replay::{Replay, UNKNOWN_TTL};
 pub use self::reset::{Reset, reset};
 pub use self::snap::snap_file;

@@ -5,12 +5,19 @@ use std::path::PathBuf;
 use super::Check;
 use crate::archive::{self, Keys};
 use crate::drill::binary;
-use crate::node::api_server;
+use crate::node::{api_server, control_plane};
+use crate::repo::included::NO_CONTROL_PLANE;
 use crate::settings::{Encryption, Settings};
 
 pub async fn examine(settings: &Settings) -> Vec<Check> {
-    let include = settings.encryption.as_ref().map_or(&[][..], |encryption| &encryption.include);
+    let include = &settings.encryption.as_ref().map(Encryption::included).unwrap_or_default();
     let mut checks = Vec::new();
+    let wants_all = settings.encryption.as_ref().is_some_and(|it| it.include_control_plane);
+    if wants_all && control_plane::files(&settings.local_etcd).is_empty() {
+        checks.push(
+            Check::new("include", NO_CONTROL_PLANE).failed("name the files with `include` instead"),
+        );
+    }
     checks.extend(completeness(include));
     if !include.is_empty() {
         let left_out = archive::bundle(include)
@@ -48,11 +55,11 @@ fn completeness(include: &[PathBuf]) -> Option<Check> {
         ([], _) => None,
         (_, []) => Some(
             Check::new("include", "this is a kubeadm node, and its PKI is not backed up; a snapshot alone cannot rebuild its control plane")
-                .warning(format!("under [encryption], set recipients, and set include to cover {files}")),
+                .warning(format!("under [encryption], set recipients and include_control_plane = true, to cover {files}")),
         ),
         _ => Some(
             Check::new("include", format!("the control plane cannot be rebuilt without {files}"))
-                .failed("add each of those files, or its folder, to `include` in [encryption]"),
+                .failed("set include_control_plane = true in [encryption], or add each of those files to `include`"),
         ),
     }
 }

@@ -99,6 +99,7 @@ impl Drill<'_> {
         }
         let ending = ending?;
         included::check(self.repo.store(&copy.store)?, &copy, &self.keys).await?;
+        included::check_it_can_rebuild(self.repo, &copy, &self.keys).await?;
         if matches!(subject, Subject::Stored(wanted) if wanted.target.is_none()) {
             Box::pin(self.check_the_log(&copy, details)).await?;
         }

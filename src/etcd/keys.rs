@@ -1,7 +1,8 @@
 //! Reads keys of a live cluster, and creates those that are missing. It never overwrites one.
 
 use etcd_client::{
-    Compare, CompareOp, KvClient, LeaseGrantOptions, PutOptions, Txn, TxnOp, TxnOpResponse,
+    Compare, CompareOp, GetOptions, KvClient, LeaseGrantOptions, PutOptions, Txn, TxnOp,
+    TxnOpResponse,
 };
 
 use super::Member;
@@ -18,6 +19,13 @@ impl Member {
             _ => None,
         };
         Ok(answers.into_iter().map(value).collect())
+    }
+
+    /// How many keys there were at `revision`.
+    pub async fn count_at(&self, revision: u64) -> Result<u64, CallError> {
+        let options = GetOptions::new().with_all_keys().with_count_only();
+        let options = options.with_revision(revision.cast_signed());
+        Ok(call(self.keys().get("", Some(options))).await?.count().unsigned_abs())
     }
 
     /// Creates all `keys` in one revision. Creates none, and returns false, if any exists by now.

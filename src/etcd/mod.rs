@@ -26,7 +26,7 @@ pub use choose::{Freshness, PickError};
 pub use claim::Claim;
 pub use connect::CallError;
 pub use endpoint::{DEFAULT_PORT, Endpoint, Security};
-pub use probe::{Member, pick};
+pub use probe::{Member, pick, probe};
 pub use stream::SnapshotStream;
 pub use trial::Trial;
 pub use watch::{StatusClient, Watch, WatchError};
@@ -51,6 +51,12 @@ pub struct Options {
 }
 
 impl Options {
+    /// The addresses that a member advertises, but for any that is less safe than the first endpoint.
+    pub fn advertised_by(&self, member: &MemberInfo) -> Vec<Endpoint> {
+        let first = self.endpoints.first().map(|endpoint| endpoint.security);
+        probe::at_least(&member.client_urls, first.unwrap_or(self.default_security())).collect()
+    }
+
     /// Whether an address without a scheme uses TLS.
     pub fn default_security(&self) -> Security {
         if self.ca_file.is_some() || self.identity.is_some() {

@@ -42,6 +42,18 @@ impl Member {
         format!("{:x}", self.ids.cluster)
     }
 
+    pub fn id(&self) -> MemberId {
+        MemberId(self.ids.member)
+    }
+
+    /// The ID of each member of its cluster, in order.
+    pub async fn member_ids(&self) -> Result<Vec<MemberId>, CallError> {
+        let list = call(self.client.cluster_client().member_list()).await?;
+        let mut ids: Vec<_> = list.members().iter().map(|member| MemberId(member.id())).collect();
+        ids.sort();
+        Ok(ids)
+    }
+
     /// The cluster's members. They are a convenience, so a failure gives none.
     pub async fn peers(&self) -> Peers {
         let list = call(self.client.cluster_client().member_list()).await;
@@ -137,7 +149,8 @@ async fn probe_all(endpoints: &[Endpoint], options: &Options) -> Vec<Result<Memb
     join_all(endpoints.iter().map(|endpoint| probe(endpoint, options))).await
 }
 
-async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallError> {
+/// Connects to one member, even if it has no quorum.
+pub async fn probe(endpoint: &Endpoint, options: &Options) -> Result<Member, CallError> {
     let Replies { client, status, read } = ask(endpoint, options).await?;
     let status = status?;
     let header =
@@ -196,8 +209,12 @@ pub(super) fn advertised(
     member: &etcd_client::Member,
     security: Security,
 ) -> impl Iterator<Item = Endpoint> {
+    at_least(member.client_urls(), security)
+}
+
+pub(super) fn at_least(urls: &[String], security: Security) -> impl Iterator<Item = Endpoint> {
     let parse = move |url: &String| Endpoint::parse(url, security, Path::new("/")).ok();
-    let endpoints = member.client_urls().iter().filter_map(parse);
+    let endpoints = urls.iter().filter_map(parse);
     endpoints.filter(move |endpoint| endpoint.security >= security)
 }
 

@@ -37,6 +37,11 @@ impl PeerUrl {
         self.0.strip_prefix("http://").or_else(|| self.0.strip_prefix("https://"))
     }
 
+    /// The host's name or address, unless it is a socket.
+    pub fn host(&self) -> Option<&str> {
+        Some(self.tcp_address()?.rsplit_once(':')?.0.trim_matches(['[', ']']))
+    }
+
     pub fn join(urls: &[Self]) -> String {
         urls.iter().map(|url| url.0.as_str()).collect::<Vec<_>>().join(",")
     }

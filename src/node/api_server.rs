@@ -3,28 +3,27 @@
 use std::path::{Path, PathBuf};
 
 use super::flags::Flags;
+use super::services::Component;
 use super::{LocalEtcd, MANIFEST_FOLDERS};
 use crate::etcd::{Endpoint, Identity, Security};
 use crate::sys::text_file;
 
-const KUBEADM_PKI: &str = "/etc/kubernetes/pki";
+pub const KUBEADM_PKI: &str = "/etc/kubernetes/pki";
 /// The flags that name a log, or a certificate and key that can be issued again.
 const REPLACEABLE: [&str; 6] =
     ["audit-log-", "tls-", "etcd-certfile", "etcd-keyfile", "kubelet-client-", "proxy-client-"];
 
-/// Its manifest, and the flags in it.
-fn find() -> Option<(PathBuf, Flags)> {
-    MANIFEST_FOLDERS.iter().map(|folder| Path::new(folder).join("kube-apiserver.yaml")).find_map(
-        |path| {
-            let flags = Flags::from_pod(&text_file::read(&path).ok()?).ok()?;
-            Some((path, flags))
-        },
-    )
+/// The manifest of a static pod, even a stopped one, and the flags in it.
+pub fn pod(component: Component) -> Option<(PathBuf, Flags)> {
+    MANIFEST_FOLDERS.iter().map(|folder| component.manifest_in(folder)).find_map(|path| {
+        let flags = Flags::from_pod(&text_file::read(&path).ok()?).ok()?;
+        Some((path, flags))
+    })
 }
 
 /// An etcd on other machines, as this node's API server reaches it.
 pub(super) fn external_etcd() -> Option<LocalEtcd> {
-    let (path, flags) = find()?;
+    let (path, flags) = pod(Component::KubeApiserver)?;
     let servers: Vec<_> = flags.list("etcd-servers").map(str::to_owned).collect();
     let identity = flags.path("etcd-certfile").zip(flags.path("etcd-keyfile"));
     Some(LocalEtcd {
@@ -42,12 +41,10 @@ pub fn irreplaceable_files() -> Vec<PathBuf> {
     if Path::new(KUBEADM_PKI).is_dir() {
         files.push(Path::new(KUBEADM_PKI).join("ca.key"));
     }
-    let flags = find().map(|(_, flags)| flags).unwrap_or_default();
+    let flags = pod(Component::KubeApiserver).map(|(_, flags)| flags).unwrap_or_default();
     let is_needed = |flag: &&str| !REPLACEABLE.iter().any(|start| flag.starts_with(start));
     for file in flags.names().filter(is_needed).filter_map(|flag| flags.path(flag)) {
-        // kubeadm keeps a CA's key in ca.key, and kubespray in ca-key.pem.
-        let stem = file.file_stem().unwrap_or_default().to_string_lossy();
-        let keys = [file.with_extension("key"), file.with_file_name(format!("{stem}-key.pem"))];
+        let keys = keys_beside(&file);
         files.extend(
             [file.clone()]
                 .into_iter()
@@ -58,4 +55,10 @@ pub fn irreplaceable_files() -> Vec<PathBuf> {
     files.sort();
     files.dedup();
     files
+}
+
+/// Where a certificate's key may be: kubeadm keeps a CA's in ca.key, and kubespray in ca-key.pem.
+pub(super) fn keys_beside(file: &Path) -> [PathBuf; 2] {
+    let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+    [file.with_extension("key"), file.with_file_name(format!("{stem}-key.pem"))]
 }

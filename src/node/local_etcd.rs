@@ -105,8 +105,7 @@ impl LocalEtcd {
     pub fn explain_in_use(&self, error: anyhow::Error, data: &DataDir) -> anyhow::Error {
         let how = match self.manager.filter(|_| error.is::<InUse>() && self.reads(data)) {
             Some(Manager::Kubelet) => {
-                let own = Some(self.source.clone())
-                    .filter(|own| own.starts_with(super::MANIFEST_FOLDERS[0]));
+                let own = Some(self.source.clone()).filter(|own| own.starts_with(super::MANIFESTS));
                 let others = self.other_manifests.iter().map(|file| file.display().to_string());
                 match own.into_iter().chain(others).collect::<Vec<_>>().join(" and ") {
                     none if none.is_empty() => {

@@ -1,6 +1,7 @@
 //! The files that `include` names, as an encrypted tar beside each snapshot.
 
 use std::io::{Cursor, Read};
+use std::path::Path;
 
 use anyhow::{Context as _, bail};
 use tracing::warn;
@@ -8,9 +9,11 @@ use tracing::warn;
 use super::Repository;
 use crate::archive::{self, Keys, UnpackError};
 use crate::model::{Included, JobName, Record, Sha256};
+use crate::node::api_server;
 use crate::settings::Encryption;
 use crate::store::{self, Store};
 
+pub const NO_CONTROL_PLANE: &str = "include_control_plane finds no control plane on this machine";
 pub const LOST: &str = "its included files are missing or damaged";
 /// With tar's and age's own records.
 const MAX_STORED_SIZE: usize = 32 << 20;
@@ -19,10 +22,14 @@ const MAX_REASONS: usize = 10;
 
 /// Blocks. A file that cannot be read is worth a warning, but not the snapshot.
 pub fn pack(encryption: &Encryption, job: &JobName) -> anyhow::Result<Option<(Vec<u8>, Included)>> {
-    if encryption.include.is_empty() {
+    let paths = encryption.included();
+    if paths.is_empty() {
+        if encryption.include_control_plane {
+            warn!(%job, "job {job}: {NO_CONTROL_PLANE}");
+        }
         return Ok(None);
     }
-    let archive::Bundle { tar, mut left_out } = archive::bundle(&encryption.include)?;
+    let archive::Bundle { tar, mut left_out } = archive::bundle(&paths)?;
     left_out.truncate(MAX_REASONS);
     for why in &left_out {
         warn!(%job, "job {job}: {why}");
@@ -65,6 +72,46 @@ pub async fn check(store: &Store, copy: &Record, keys: &Keys) -> anyhow::Result<
         let file = read(store, copy).await?.context(LOST)?;
         if !keys.is_empty() {
             decrypt(&file, copy, keys).context("cannot open its included files")?;
+        }
+    }
+    Ok(())
+}
+
+/// Fails if a copy lacks a file without which this machine's control plane cannot be rebuilt.
+/// Without a key, it can only go by what the manifest says.
+pub async fn check_it_can_rebuild(
+    repo: &Repository,
+    copy: &Record,
+    keys: &Keys,
+) -> anyhow::Result<()> {
+    let encryption = repo.settings().encryption.as_ref();
+    let Some(encryption) =
+        encryption.filter(|it| it.include_control_plane || !it.include.is_empty())
+    else {
+        return Ok(());
+    };
+    let (needed, advice) = (
+        api_server::irreplaceable_files(),
+        "set include_control_plane = true in [encryption], and save a snapshot",
+    );
+    if needed.is_empty() && !encryption.include_control_plane {
+        return Ok(());
+    }
+    let info = copy.info.included.as_ref();
+    let info = info.with_context(|| {
+        format!("it has no included files, so it cannot rebuild a control plane; {advice}")
+    })?;
+    if let Some(why) = info.left_out.first().filter(|_| encryption.include_control_plane) {
+        bail!("its included files are not complete: {why}");
+    }
+    if !keys.is_empty() {
+        let file = read(repo.store(&copy.store)?, copy).await?.context(LOST)?;
+        let files = archive::bundled_files(&decrypt(&file, copy, keys)?)?;
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if let Some(path) =
+            needed.iter().find(|path| files.iter().all(|file| real(&file.path) != real(path)))
+        {
+            bail!("it cannot rebuild the control plane without {}; {advice}", path.display());
         }
     }
     Ok(())

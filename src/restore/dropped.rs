@@ -10,6 +10,7 @@ use super::resolve::ResolvedSnapshot;
 use crate::changelog::LogPosition;
 use crate::model::StoreName;
 use crate::repo::Selector;
+use crate::sys::text;
 
 /// A plan does not wait longer for a store that is down.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -21,6 +22,17 @@ pub struct Dropped {
     /// The time from the target to `end`.
     pub seconds: u64,
     pub end: LogPosition,
+}
+
+impl Dropped {
+    pub fn describe(self) -> String {
+        format!(
+            "This drops {} that the change log has, up to {}: {} of changes. To keep them, give --to-revision end.",
+            text::count(usize::try_from(self.revisions).unwrap_or(usize::MAX), "revision"),
+            self.end,
+            text::duration(Duration::from_secs(self.seconds))
+        )
+    }
 }
 
 impl ResolvedSnapshot {

@@ -1,14 +1,11 @@
 //! One member's restore: verify and build first, swap last, keep the old data.
 
-use std::io::Write;
-
 use anyhow::{Context, ensure};
 
 use super::Reading;
 use super::new_cluster::Bump;
 use crate::db::data_dir::{DataDir, Kept, Owner, Replace, StagingDir};
 use crate::db::{self, Checked, Member, Membership, Reset};
-use crate::sys::durable::IoContext;
 
 /// Which member to restore, and into which data directory.
 #[derive(Clone)]
@@ -37,7 +34,7 @@ pub struct Restored {
 pub fn restore(reading: Reading, request: &Request) -> anyhow::Result<Restored> {
     let Request { target, membership, .. } = request;
     let stage = StagingDir::new(target)?;
-    let database = stage.snap_file("db")?;
+    let database = stage.database()?;
     let checked = reading.unpack_into(&database, target.path())?;
     let members = checked.contents.as_ref().map_or(1, |contents| contents.members.len());
     ensure!(
@@ -47,12 +44,7 @@ pub fn restore(reading: Reading, request: &Request) -> anyhow::Result<Restored> 
 
     let bump = request.bump.for_snapshot(&checked);
     let reset = db::reset(&database, membership, bump).context("cannot prepare its database")?;
-    let (snap, wal) = (db::snap_file(membership), db::wal_file(membership, &request.member)?);
-    stage.snap_file(&snap.name)?.write_all(&snap.contents).cannot("write in", target.path())?;
-    stage
-        .wal_file(&wal.name)?
-        .write_all(&wal.contents)
-        .cannot("write the WAL of", target.path())?;
+    stage.write_raft_files(membership, &request.member)?;
 
     let owner = stage.owner;
     let kept = if stage.is_installed()? { None } else { Some(stage.install(request.replace)?) };

@@ -120,6 +120,26 @@ impl Reading {
 
     /// What it returns is about the database that `file` ends up with.
     pub fn unpack_into(self, file: &File, folder: &Path) -> anyhow::Result<Checked> {
+        let wants_digest = self.expect.is_some();
+        Ok(self.unpack(file, folder, wants_digest)?.0)
+    }
+
+    /// The same, and also returns the digest for `--expect`.
+    pub fn unpack_with_digest(
+        self,
+        file: &File,
+        folder: &Path,
+    ) -> anyhow::Result<(Checked, Sha256)> {
+        self.unpack(file, folder, true)
+    }
+
+    /// The digest covers the change log only if it `wants_digest`, since that takes time.
+    fn unpack(
+        self,
+        file: &File,
+        folder: &Path,
+        wants_digest: bool,
+    ) -> anyhow::Result<(Checked, Sha256)> {
         let whole =
             (self.history == OldRevisions::Drop).then(|| durable::nameless(folder)).transpose()?;
         let first = whole.as_ref().unwrap_or(file);
@@ -131,11 +151,12 @@ impl Reading {
         })?;
         let mut data = DataDigest::new(&checked);
         if let Some(log_reader) = &self.log_reader {
-            self.replay(log_reader, first, folder, &mut data)?;
+            self.replay(log_reader, first, folder, wants_digest.then_some(&mut data))?;
         }
-        digest::check(data.finish(), self.expect)?;
+        let found = data.finish();
+        digest::check(found, self.expect)?;
         if !self.is_rewritten() {
-            return Ok(checked);
+            return Ok((checked, found));
         }
         if let Some(whole) = &whole {
             let mut growth = Growth::new(file, folder, self.reserve)?;
@@ -148,7 +169,7 @@ impl Reading {
         if let (Ok(_), Err(error)) = (&checked.contents, &rewritten.contents) {
             anyhow::bail!("the database that was built from it fails the structure check: {error}");
         }
-        Ok(rewritten)
+        Ok((rewritten, found))
     }
 
     fn replay(
@@ -156,14 +177,14 @@ impl Reading {
         log_reader: &SegmentReader,
         file: &File,
         folder: &Path,
-        data: &mut DataDigest,
+        mut data: Option<&mut DataDigest>,
     ) -> anyhow::Result<()> {
         let mut replay = Replay::new(file, || fail_if_stopped(&self.stop))?;
         let mut growth = Growth::new(file, folder, self.reserve)?;
         let ttls = log_reader.read(|revision| {
             fail_if_stopped(&self.stop)?;
             growth.add(revision.encoded_len())?;
-            if self.expect.is_some() {
+            if let Some(data) = &mut data {
                 data.add(&revision);
             }
             replay.apply(revision)

@@ -14,7 +14,7 @@ use crate::model::{
     ClusterName, Fingerprint, JobName, NodeName, Origin, Owner, Record, Scope, SnapshotInfo,
     SnapshotName, StoreName,
 };
-use crate::node::LocalEtcd;
+use crate::node::{self, LocalEtcd};
 use crate::sys::Rate;
 use crate::sys::space::Reserve;
 use crate::{archive, changelog, etcd, store};
@@ -54,6 +54,19 @@ pub struct Encryption {
     pub recipients: archive::Recipients,
     pub identity_files: Vec<PathBuf>,
     pub include: Vec<PathBuf>,
+    pub include_control_plane: bool,
+}
+
+impl Encryption {
+    /// The files and folders that a snapshot would include now.
+    pub fn included(&self) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        if self.include_control_plane {
+            found = node::control_plane::files(&node::discover());
+            found.retain(|file| !self.include.iter().any(|path| file.starts_with(path)));
+        }
+        [self.include.clone(), found].concat()
+    }
 }
 
 #[derive(Debug)]

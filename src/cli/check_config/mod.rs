@@ -102,6 +102,7 @@ fn encryption(encryption: &Encryption) -> Map<String, Value> {
         ("recipients", json!(encryption.recipients.texts())),
         ("identity_file", paths(&encryption.identity_files)),
         ("include", paths(&encryption.include)),
+        ("include_control_plane", json!(encryption.include_control_plane)),
     ])
 }
 

@@ -3,13 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use serde_json::{Map, json};
 use tracing::{info, warn};
 
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::session::Session;
 use crate::cluster::join::{self, JoinStep, Plan};
+use crate::cluster::rejoin::{self, Rejoin};
+use crate::cluster::restore;
 use crate::db::data_dir::{Contents, DataDir, InUse, Replace};
 use crate::etcd::{self, Admin};
 use crate::model::PeerUrl;
@@ -17,6 +19,7 @@ use crate::settings::Settings;
 use crate::sys::text;
 
 #[derive(clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub struct Args {
     /// The folder that etcd's own --data-dir names [default: the local etcd's]
     #[arg(long, value_name = "DIR")]
@@ -35,7 +38,11 @@ pub struct Args {
         value_delimiter = ','
     )]
     peer_urls: Vec<PeerUrl>,
-    /// Move old data aside
+    /// Do it all: stop etcd and the API server, move old data aside, edit etcd's settings, start
+    /// etcd, make it a voter, and start the API server
+    #[arg(long, conflicts_with = "format")]
+    apply: bool,
+    /// Move old data aside; with --apply, replace even a member that still answers
     #[arg(long)]
     replace: bool,
     /// How to print what etcd needs
@@ -44,7 +51,7 @@ pub struct Args {
     /// Wait for etcd to be started and catch up, then make it a voter
     #[arg(long)]
     wait: bool,
-    /// How long --wait waits
+    /// How long --wait and --apply wait
     #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = text::parse_duration)]
     timeout: Duration,
     /// Only say what would happen
@@ -80,8 +87,11 @@ pub async fn run(
     let data = DataDir::new(folder, args.wal_dir.as_ref().or(its_wal).map(PathBuf::as_path))?;
     let replace = if args.replace { Replace::KeepingTheOld } else { Replace::Never };
     let admin = Admin::connect(etcd).await?;
-    let name =
-        args.name.or_else(|| local.name.clone()).unwrap_or_else(|| settings.node_name.to_string());
+    let name = args
+        .name
+        .clone()
+        .or_else(|| local.name.clone())
+        .unwrap_or_else(|| settings.node_name.to_string());
     let is_member = admin.member_list.members.iter().any(|member| member.name == name);
     let peer_urls = if args.peer_urls.is_empty() && !is_member && local.name.as_ref() == Some(&name)
     {
@@ -89,6 +99,12 @@ pub async fn run(
     } else {
         &args.peer_urls
     };
+    if args.apply {
+        restore::check_none_is_under_way_in(&settings.state_dir)?;
+        let node = (local, &data, replace);
+        let rejoin = rejoin::prepare(&admin.member_list, (&name, peer_urls), node, etcd).await?;
+        return apply(rejoin, &args, settings, &data, session).await;
+    }
     let mut plan = join::plan(&admin.member_list, &name, peer_urls)?;
     // A learner takes a moment from its start to its first answer.
     let is_learner = admin
@@ -148,6 +164,48 @@ pub async fn run(
         plan.promote(etcd, args.timeout).await?;
         info!("{} has caught up, and is a voter", plan.name);
     }
+    Ok(Exit::Done)
+}
+
+async fn apply(
+    rejoin: Option<Rejoin>,
+    args: &Args,
+    settings: &Settings,
+    data: &DataDir,
+    session: &Session,
+) -> anyhow::Result<Exit> {
+    let Some(rejoin) = rejoin else {
+        if !args.dry_run {
+            rejoin::release(&settings.local_etcd).await?;
+        }
+        let report = json!({"dryRun": args.dry_run, "steps": [], "kept": []});
+        session.output.print(&report, || {
+            "This node is a healthy member already. To replace it all the same, add --replace."
+                .to_owned()
+        })?;
+        return Ok(Exit::Done);
+    };
+    let mut all = Vec::new();
+    if !matches!(rejoin.plan.step, JoinStep::Learning) {
+        all.push("stop this node's API server and etcd".to_owned());
+        all.extend(rejoin.settings_file.iter().map(|file| format!("edit {}", file.display())));
+    }
+    all.extend(steps(&rejoin.plan, data, false)?);
+    all.push(
+        "start etcd, make it a voter once it has caught up, and start the API server".to_owned(),
+    );
+    let mut kept = Vec::new();
+    if !args.dry_run {
+        let joined = rejoin.run(data, &settings.state_dir.join("join"), args.timeout).await;
+        kept = joined.map_err(|error| anyhow!("{error:#}. This node's API server stays stopped until `cluster join --apply` succeeds"))?;
+    }
+    session.output.print(&json!({"dryRun": args.dry_run, "steps": all, "kept": kept}), || {
+        if args.dry_run {
+            all.iter().map(|step| text::one_line(&format!("Would {step}.")) + "\n").collect()
+        } else {
+            text::one_line(&format!("{} has caught up, and is a voter.", rejoin.plan.name))
+        }
+    })?;
     Ok(Exit::Done)
 }
 

@@ -1,7 +1,10 @@
 //! `cluster health` and `cluster members`
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde_with::skip_serializing_none;
+use tracing::warn;
 
 use crate::cli::exit::Exit;
 use crate::cli::output::{cell, table};
@@ -46,6 +49,22 @@ struct Member<'a> {
     client_urls: &'a [String],
 }
 
+/// Returns once the cluster is healthy, or after `time`. The report that follows says which.
+pub async fn wait_until_healthy(etcd: &etcd::Options, time: Duration) {
+    let wait = async {
+        while !Admin::connect(etcd).await.is_ok_and(|admin| is_healthy(&admin.member_list)) {
+            tokio::time::sleep(cluster::POLL).await;
+        }
+    };
+    if tokio::time::timeout(time, Box::pin(wait)).await.is_err() {
+        warn!("the cluster did not become healthy within {}", text::duration(time));
+    }
+}
+
+fn is_healthy(list: &MemberList) -> bool {
+    list.members.iter().all(|member| member.health == Health::Healthy) && list.alarms.is_empty()
+}
+
 pub async fn run(
     view: View,
     etcd: &etcd::Options,
@@ -56,9 +75,7 @@ pub async fn run(
     let members: Vec<_> =
         member_list.members.iter().map(|member| Member::new(member, &member_list)).collect();
     let report = Report {
-        healthy: members.iter().all(|member| member.healthy)
-            && member_list.alarms.is_empty()
-            && error.is_none(),
+        healthy: is_healthy(&member_list) && error.is_none(),
         error,
         quorum: cluster::has_quorum(&member_list),
         members,

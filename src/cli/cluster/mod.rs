@@ -2,10 +2,13 @@
 
 mod join;
 mod members;
+mod rebuild;
 mod remove_dead;
+mod restore;
 mod update_peer_urls;
 
 use std::path::Path;
+use std::time::Duration;
 
 use tracing::warn;
 
@@ -16,6 +19,7 @@ use crate::etcd::Endpoint;
 use crate::monitor::wrong_cluster;
 use crate::repo::Repository;
 use crate::settings::Settings;
+use crate::sys::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,11 +33,19 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Show each member's health; exit 1 if one is unhealthy or an alarm is raised
-    Health,
+    Health {
+        /// Wait up to this long for every member to be healthy
+        #[arg(long, value_name = "DURATION", value_parser = text::parse_duration)]
+        wait: Option<Duration>,
+    },
     /// Show each member, with its ID and addresses
     Members,
     /// Bring this node back as a new member of a cluster that has a quorum
     Join(join::Args),
+    /// Restore every member, from one terminal
+    Restore(Box<restore::Args>),
+    /// Make this blank machine the first control-plane node again
+    Rebuild(Box<rebuild::Args>),
     /// On the leader, remove members that are not expected and stay unreachable
     RemoveDead(remove_dead::Args),
     /// Change a member's peer URLs, for a move to TLS or a new address
@@ -42,7 +54,10 @@ enum Command {
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let config = session.config()?;
-    config.check_etcd_files()?;
+    // A blank machine has no certificates yet.
+    if !matches!(args.command, Command::Rebuild(_)) {
+        config.check_etcd_files()?;
+    }
     let mut etcd = config.settings.etcd.clone();
     if !args.endpoints.is_empty() {
         let endpoints =
@@ -50,7 +65,10 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         etcd.endpoints = endpoints.map_err(|problem| Usage(format!("--endpoints: {problem}")))?;
     }
     match args.command {
-        Command::Health => {
+        Command::Health { wait } => {
+            if let Some(time) = wait {
+                members::wait_until_healthy(&etcd, time).await;
+            }
             // Other endpoints may well be of another cluster.
             let wrong = if args.endpoints.is_empty() {
                 check_the_cluster(config.settings).await
@@ -60,7 +78,13 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
             members::run(View::Health, &etcd, wrong, session).await
         }
         Command::Members => members::run(View::Members, &etcd, None, session).await,
-        Command::Join(args) => join::run(args, &config.settings, &etcd, session).await,
+        Command::Join(args) => Box::pin(join::run(args, &config.settings, &etcd, session)).await,
+        Command::Restore(_) | Command::Rebuild(_) if !args.endpoints.is_empty() => {
+            Err(Usage("this command takes no --endpoints: it finds the members itself".to_owned())
+                .into())
+        }
+        Command::Restore(args) => Box::pin(restore::run(*args, config.settings, session)).await,
+        Command::Rebuild(args) => Box::pin(rebuild::run(*args, &config.settings, session)).await,
         Command::RemoveDead(args) => remove_dead::run(args, &etcd, session).await,
         Command::UpdatePeerUrls(args) => update_peer_urls::run(args, &etcd, session).await,
     }

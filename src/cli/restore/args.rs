@@ -77,7 +77,7 @@ pub struct Args {
     pub uses_local_wal: bool,
 }
 
-fn peer(text: &str) -> Result<(String, PeerUrl), String> {
+pub fn peer(text: &str) -> Result<(String, PeerUrl), String> {
     let (name, url) = text
         .split_once('=')
         .filter(|(name, _)| !name.trim().is_empty())

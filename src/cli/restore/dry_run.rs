@@ -130,13 +130,7 @@ impl Plan {
         };
         notes.extend(warnings.iter().map(|warning| format!("Warning: {warning}.")));
         let dropped = resolved.dropped_changes(args.snapshot.from.as_ref()).await;
-        notes.extend(dropped.map(|Dropped { revisions, seconds, end }| {
-            format!(
-                "This drops {} that the change log has, up to {end}: {} of changes. To keep them, give --to-revision end.",
-                text::count(usize::try_from(revisions).unwrap_or(usize::MAX), "revision"),
-                text::duration(std::time::Duration::from_secs(seconds))
-            )
-        }));
+        notes.extend(dropped.map(Dropped::describe));
         Ok(Self {
             snapshot: resolved.argument(),
             described: resolved.with_its_end().trim_end_matches(',').to_owned(),

@@ -6,9 +6,10 @@ mod summary;
 
 use tracing::info;
 
-pub use self::args::Args;
 use self::args::DEFAULT_TOKEN;
+pub use self::args::{Args, peer};
 use self::dry_run::Plan;
+pub use self::summary::advice;
 use super::exit::{Exit, Usage};
 use super::session::Session;
 use crate::db::data_dir::{Contents, DataDir};

@@ -1,6 +1,7 @@
 //! etcd's data directory: what it holds, whether etcd is using it, and replacing its member.
 
 mod owner;
+mod replacement;
 mod staging;
 mod swap;
 
@@ -12,9 +13,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use rustix::process::{Flock, FlockType, fcntl_getlk};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::owner::Owner;
+pub use self::replacement::Replacement;
 pub use self::staging::StagingDir;
 use crate::db;
 use crate::sys::durable::{IoContext, Lock, if_present};
@@ -50,7 +52,7 @@ pub enum Replace {
 pub struct InUse(PathBuf);
 
 /// Old data, and where it is now.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Kept {
     #[serde(serialize_with = "crate::sys::text::lossy_path")]
     pub from: PathBuf,
@@ -114,7 +116,7 @@ impl DataDir {
         self.path.join("member")
     }
 
-    fn database(&self) -> PathBuf {
+    pub fn database(&self) -> PathBuf {
         self.member().join("snap/db")
     }
 
@@ -161,6 +163,11 @@ impl DataDir {
         File::open(self.database()).and_then(|file| db::revision_of(&file)).ok()
     }
 
+    /// The members of its cluster, as far as its database can still be read.
+    pub fn members(&self) -> Vec<db::Member> {
+        File::open(self.database()).and_then(|file| db::members_of(&file)).unwrap_or_default()
+    }
+
     /// Fails unless the member here, if any, may be replaced now.
     pub fn check(&self, replace: Replace) -> anyhow::Result<()> {
         let path = self.path.display();
@@ -172,13 +179,18 @@ impl DataDir {
             contents != Contents::Member || replace == Replace::KeepingTheOld,
             "{path} holds an etcd member; add --replace, which moves the old one aside and keeps it"
         );
+        self.check_wal()
+    }
+
+    /// Fails unless the WAL can be moved aside with the member.
+    pub fn check_wal(&self) -> anyhow::Result<()> {
         self.check_wal_is_known()?;
         self.wal.as_deref().map_or(Ok(()), check_wal_dir)
     }
 
     /// True if an etcd runs here. It holds `flock` on its database, except for a moment in a
     /// defragmentation, and a record lock on its current WAL file.
-    fn is_in_use(&self) -> io::Result<bool> {
+    pub fn is_in_use(&self) -> io::Result<bool> {
         if Lock::is_held(&self.database())? {
             return Ok(true);
         }

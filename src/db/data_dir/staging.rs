@@ -1,7 +1,7 @@
 //! Where a new member is built: inside the target's own filesystem, where etcd does not look.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,8 @@ use anyhow::ensure;
 use sha2::Digest;
 use tracing::warn;
 
-use super::{DataDir, Kept, Owner, Replace, entries, swap};
+use super::{DataDir, Kept, Owner, Replace, Replacement, entries, swap};
+use crate::db::{self, Member, Membership};
 use crate::model::Sha256;
 use crate::sys::durable::{self, IoContext, Lock, if_present};
 
@@ -69,14 +70,22 @@ impl StagingDir {
         swap::remove_stray_blockers(&self.target.path)
     }
 
-    /// Creates a file in the new member's `snap` folder.
-    pub fn snap_file(&self, name: &str) -> io::Result<File> {
-        create(&self.member.join("snap").join(name))
+    /// Creates the new member's database, as an empty file.
+    pub fn database(&self) -> io::Result<File> {
+        create(&self.member.join("snap/db"))
     }
 
-    /// Creates a file in the new member's WAL folder.
-    pub fn wal_file(&self, name: &str) -> io::Result<File> {
-        create(&self.wal.join(name))
+    /// Writes the raft snapshot and the WAL with which `member` starts.
+    pub fn write_raft_files(&self, membership: &Membership, member: &Member) -> anyhow::Result<()> {
+        let (snap, wal) = (db::snap_file(membership), db::wal_file(membership, member)?);
+        let files = [
+            (self.member.join("snap").join(snap.name), snap.contents),
+            (self.wal.join(wal.name), wal.contents),
+        ];
+        for (path, contents) in files {
+            create(&path)?.write_all(&contents).cannot("write", &path)?;
+        }
+        Ok(())
     }
 
     /// Whether the target has this very member already. etcd changes the WAL as soon as it starts.
@@ -84,6 +93,16 @@ impl StagingDir {
         let live_wal = self.target.wal.clone().unwrap_or_else(|| self.target.member().join("wal"));
         Ok(have_same_files(&self.wal, &live_wal)?
             && have_same_files(&self.member.join("snap"), &self.target.member().join("snap"))?)
+    }
+
+    /// Syncs the new member, and leaves it for `replacement` to swap in later.
+    pub fn keep_for(mut self, replacement: &Replacement) -> io::Result<()> {
+        self.owner.chown_and_sync(&self.member)?;
+        self.owner.chown_and_sync(&self.wal)?;
+        self.created.clear();
+        replacement.discard()?;
+        let mut moves = [&self.member, &self.wal].into_iter().zip(replacement.parts());
+        moves.try_for_each(|(built, part)| swap::rename(built, &part.staged))
     }
 
     /// Syncs the new member and swaps it in.

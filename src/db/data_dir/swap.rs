@@ -125,7 +125,7 @@ pub(super) fn with_suffix(path: &Path, ending: &str) -> PathBuf {
     name.into()
 }
 
-fn rename(from: &Path, to: &Path) -> io::Result<()> {
+pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to).cannot("rename", from)?;
     durable::sync_parent(to)
 }

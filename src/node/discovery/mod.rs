@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use self::unit::Unit;
 use super::flags::{self, Flags};
-use super::{LocalEtcd, MANIFEST_FOLDERS, Manager, api_server, entries, member_process};
+use super::{LocalEtcd, MANIFEST_FOLDERS, MANIFESTS, Manager, api_server, entries, member_process};
 use crate::etcd::{DEFAULT_PORT, Endpoint, Identity, Security};
 use crate::sys::net::Certificate;
 use crate::sys::text_file;
@@ -22,8 +22,16 @@ const SERVICE_FOLDER: &str = "/etc/etcd";
 
 /// Finds the local etcd's settings, or falls back to plain loopback. Unreadable files are noted.
 pub fn discover() -> LocalEtcd {
-    let mut search = Search::default();
-    let [manifests, stopped @ ..] = MANIFEST_FOLDERS;
+    find(Search::default())
+}
+
+/// What discovery would find if the file at `path` held `text`.
+pub(super) fn discover_with(path: &Path, text: &str) -> LocalEtcd {
+    find(Search { edited: Some((path.to_owned(), text.to_owned())), ..Search::default() })
+}
+
+fn find(mut search: Search) -> LocalEtcd {
+    let [manifests, held, stopped @ ..] = MANIFEST_FOLDERS;
     let (running, stopped) =
         (search.process(), stopped.iter().find_map(|folder| search.kubeadm(folder)));
     // A unit or a default says nothing about an etcd that runs on other data.
@@ -39,6 +47,7 @@ pub fn discover() -> LocalEtcd {
     let debian = Path::new(DEBIAN_DEFAULTS).exists().then(|| debian(Flags::default())).filter(fits);
     // Files that start etcd come first, then files that a repair moved aside, and then mere defaults.
     let found = (search.kubeadm(manifests))
+        .or_else(|| search.kubeadm(held))
         .or_else(|| search.rancher())
         .or(configured_unit)
         .or_else(|| search.service())
@@ -65,14 +74,18 @@ enum UnitSettings {
 #[derive(Default)]
 struct Search {
     unreadable: Vec<String>,
+    /// A file, and the text to take for it.
+    edited: Option<(PathBuf, String)>,
 }
 
 impl Search {
     fn read<T>(&mut self, path: &Path, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
-        let parsed = match text_file::read(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
-            text => text.map_err(|error| error.to_string()).and_then(|text| parse(&text)),
-        };
+        let edited = self.edited.as_ref().filter(|(file, _)| file == path);
+        let parsed =
+            match edited.map_or_else(|| text_file::read(path), |(_, text)| Ok(text.clone())) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+                text => text.map_err(|error| error.to_string()).and_then(|text| parse(&text)),
+            };
         parsed
             .map_err(|problem| self.unreadable.push(format!("{}: {problem}", path.display())))
             .ok()
@@ -121,7 +134,7 @@ impl Search {
     }
 
     fn unit(&mut self) -> Option<(LocalEtcd, UnitSettings)> {
-        let (files, mut unit) = (unit::files(), Unit::default());
+        let (files, mut unit) = (unit::files(unit::ETCD), Unit::default());
         for file in &files {
             unit.apply(&self.read(file, |text| Ok(text.to_owned()))?, &host_name());
         }
@@ -137,11 +150,7 @@ impl Search {
                 source = file;
             }
         }
-        let variables =
-            unit.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        let flags = Flags::from_command(unit.arguments().iter().map(String::as_str), variables);
-        let flags = flags.running_in(unit.working_directory.as_deref().unwrap_or(Path::new("/")));
-        let (source, flags) = self.effective(&source, flags)?;
+        let (source, flags) = self.effective(&source, unit.flags())?;
         let settings = if is_given || flags.endpoint().is_some() {
             UnitSettings::Given
         } else {
@@ -209,7 +218,7 @@ fn other_manifests(own: &LocalEtcd) -> Vec<PathBuf> {
         let pod = || Flags::from_pod(&text_file::read(path).ok()?).ok();
         name != "etcd.yaml" && !name.starts_with('.') && path.is_file() && pod().is_some_and(is_own)
     };
-    let mut files: Vec<_> = entries(Path::new(MANIFEST_FOLDERS[0])).filter(starts_etcd).collect();
+    let mut files: Vec<_> = entries(Path::new(MANIFESTS)).filter(starts_etcd).collect();
     files.sort();
     files
 }
@@ -221,7 +230,7 @@ fn yaml_files(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-fn host_name() -> String {
+pub(super) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 

@@ -4,26 +4,30 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::node::entries;
+use crate::node::flags::Flags;
 
-const NAME: &str = "etcd.service";
+pub const ETCD: &str = "etcd.service";
+/// The folder for units and drop-ins that no package owns.
+pub const ADMINISTRATORS: &str = "/etc/systemd/system";
 /// Where systemd looks, the one that wins first.
 const FOLDERS: [&str; 5] = [
-    "/etc/systemd/system",
+    ADMINISTRATORS,
     "/run/systemd/system",
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
     "/lib/systemd/system",
 ];
 
+pub fn file(name: &str) -> Option<PathBuf> {
+    FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|unit| unit.exists())
+}
+
 /// The unit's file, and then its drop-ins in the order in which they apply.
-pub fn files() -> Vec<PathBuf> {
+pub fn files(name: &str) -> Vec<PathBuf> {
     let folders = FOLDERS.map(Path::new);
-    let Some(unit) = folders.iter().map(|folder| folder.join(NAME)).find(|unit| unit.exists())
-    else {
-        return Vec::new();
-    };
+    let Some(unit) = file(name) else { return Vec::new() };
     let drop_ins =
-        folders.iter().rev().flat_map(|folder| entries(&folder.join(format!("{NAME}.d"))));
+        folders.iter().rev().flat_map(|folder| entries(&folder.join(format!("{name}.d"))));
     let by_name: BTreeMap<_, _> = drop_ins
         .filter(|path| path.extension().is_some_and(|end| end == "conf"))
         .map(|path| (path.file_name().map(ToOwned::to_owned), path))
@@ -80,6 +84,14 @@ impl Unit {
     /// Whether `ExecStart=` itself names a flag.
     pub fn has_flags(&self) -> bool {
         self.command.iter().skip(1).any(|word| word.starts_with('-'))
+    }
+
+    /// The settings in its command and its environment.
+    pub fn flags(&self) -> Flags {
+        let variables =
+            self.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        let flags = Flags::from_command(self.arguments().iter().map(String::as_str), variables);
+        flags.running_in(self.working_directory.as_deref().unwrap_or(Path::new("/")))
     }
 
     /// etcd's arguments, with the variables filled in as systemd does it.
