@@ -63,6 +63,10 @@ pub async fn examine(repo: &Repository) -> Vec<Check> {
         Check::new("etcd manifest", what)
             .warning("keep copies of manifests in /etc/kubernetes/stopped")
     }));
+    checks.extend(crate::node::services::holds().first().map(|file| {
+        Check::new("services", format!("a restore or join has not finished, so a service is kept stopped by {}", file.display()))
+            .failed("run `etcd-snapshotd cluster restore --resume` or --undo, or `cluster join --apply` again")
+    }));
     checks.extend(disk::examine(settings, &found.index, etcd_info.database_size));
     checks.extend(probes);
     checks.extend(recovery::examine(settings).await);

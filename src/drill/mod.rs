@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use self::choose::Wanted;
 pub use self::choose::{NothingToDrill, Subject};
 use self::rehearse::Ending;
 pub use self::scratch::sweep;
@@ -25,7 +26,7 @@ use crate::model::{Damage, DrillDetails, DrillReport, DrillResult, Record, Statu
 use crate::repo::index::Event;
 use crate::repo::source::{ReadError, Source};
 use crate::repo::verify::is_gone;
-use crate::repo::{Repository, included};
+use crate::repo::{Repository, Selector, included};
 use crate::restore::BadStructure;
 use crate::sys::{Progress, text};
 
@@ -99,7 +100,10 @@ impl Drill<'_> {
         }
         let ending = ending?;
         included::check(self.repo.store(&copy.store)?, &copy, &self.keys).await?;
-        included::check_it_can_rebuild(self.repo, &copy, &self.keys).await?;
+        // An older snapshot may well be from before the files were included.
+        if matches!(subject, Subject::Stored(Wanted { selector: Selector::Latest(_), .. })) {
+            included::check_it_can_rebuild(self.repo, &copy, &self.keys).await?;
+        }
         if matches!(subject, Subject::Stored(wanted) if wanted.target.is_none()) {
             Box::pin(self.check_the_log(&copy, details)).await?;
         }

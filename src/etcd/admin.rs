@@ -57,6 +57,13 @@ impl Admin {
         let others = unasked.flat_map(|member| advertised(member, source.security));
         let others = others.filter(|endpoint| !options.endpoints.contains(endpoint)).collect();
         asked.extend(ask_all(others, options).await);
+        for (_, replies) in &mut asked {
+            if let Ok(found) = replies
+                && runs_alone(found, &members).await
+            {
+                *replies = Err(CallError::Other("it runs as a cluster of its own".to_owned()));
+            }
+        }
 
         let mut members: Vec<_> =
             members.iter().map(|member| describe(member, &source, &asked)).collect();
@@ -123,6 +130,20 @@ impl Admin {
 async fn ask_all(endpoints: Vec<Endpoint>, options: &Options) -> Vec<Asked> {
     let replies = join_all(endpoints.iter().map(|endpoint| ask(endpoint, options))).await;
     endpoints.into_iter().zip(replies).collect()
+}
+
+/// Whether one of several `members` knows only itself. A founding member that starts on an empty disk
+/// gets its old ID again, and if it had founded the cluster alone, the cluster's ID too.
+async fn runs_alone(replies: &Replies, members: &[etcd_client::Member]) -> bool {
+    let leads_itself = |status: &StatusResponse| {
+        id_of(status) == Some(MemberId(status.leader()))
+            && members.iter().any(|member| member.id() == status.leader())
+    };
+    members.len() > 1
+        && replies.status.as_ref().is_ok_and(leads_itself)
+        && call(replies.client.cluster_client().member_list())
+            .await
+            .is_ok_and(|list| list.members().len() == 1)
 }
 
 fn statuses(asked: &[Asked]) -> impl Iterator<Item = &StatusResponse> {

@@ -92,7 +92,7 @@ pub async fn check_it_can_rebuild(
     };
     let (needed, advice) = (
         api_server::irreplaceable_files(),
-        "set include_control_plane = true in [encryption], and save a snapshot",
+        "set include_control_plane = true in [encryption], and save a new snapshot to the same series",
     );
     if needed.is_empty() && !encryption.include_control_plane {
         return Ok(());

@@ -267,3 +267,18 @@ fn a_newer_ledger_is_refused_and_stays() {
     node.run("list").exits(1).says("ledger.json").says(REFUSAL);
     assert_eq!(fs::read_to_string(node.path("state/ledger.json")).unwrap(), NEWER);
 }
+
+#[test]
+fn a_plan_and_a_journal_of_version_1_are_read_and_newer_ones_refused() {
+    use crate::discovery::{bare_node, run, write};
+    let (node, journal) = (bare_node(), "state/cluster-restore/journal.json");
+    let samples = repository("tests/data/formats/v1-cluster-restore");
+    write(&node, "plan.json", fs::read(samples.join("plan.json")).unwrap());
+    write(&node, journal, fs::read(samples.join("journal.json")).unwrap());
+    let release = "cluster restore --plan plan.json --phase release";
+    run(&node, release).exits(0).says("was already done");
+    for file in [journal, "plan.json"] {
+        write(&node, file, NEWER);
+        run(&node, release).exits(1).says(&format!("{file} {REFUSAL}"));
+    }
+}

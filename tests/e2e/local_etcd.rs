@@ -15,12 +15,12 @@ const UNIT: &str = "etc/systemd/system/etcd.service";
 const DEBIANS_UNIT: &str = "[Service]\nEnvironment=ETCD_DATA_DIR=/var/lib/etcd/default\nEnvironmentFile=-/etc/default/%p\nExecStart=/usr/bin/etcd $DAEMON_ARGS\n";
 const THREE: &str = "--bump-revision 5 --initial-cluster cp-1=https://192.0.2.1:2380,cp-2=https://192.0.2.2:2380,cp-3=https://192.0.2.3:2380";
 
-fn path_of(package: &str, name: &str) -> String {
+pub fn path_of(package: &str, name: &str) -> String {
     program(package, name).get_program().to_str().unwrap().to_owned()
 }
 
 /// Runs `script` with the node's `/etc` and `/var/lib`, and a network that has only cp-2's address.
-fn isolated(node: &Node, script: &str) -> Ran {
+pub fn isolated(node: &Node, script: &str) -> Ran {
     let ip = format!("{} ip", path_of("busybox", "busybox"));
     let script =
         format!("{MOUNTS}; {ip} link set lo up; {ip} addr add 192.0.2.2/32 dev lo\n{script}");
@@ -38,7 +38,7 @@ fn isolated(node: &Node, script: &str) -> Ran {
 }
 
 /// The node cp-2. `cluster` is more of its `ClusterConfiguration`.
-fn kubeadm_node(cluster: &str) -> Node {
+pub fn kubeadm_node(cluster: &str) -> Node {
     let node = bare_node();
     let api = "apiVersion: kubeadm.k8s.io/v1beta4";
     let config = format!(

@@ -10,6 +10,7 @@ mod changelog;
 mod cluster;
 mod cluster_scope;
 mod config;
+mod control_plane;
 mod crashes;
 mod daylight_saving;
 mod discovery;

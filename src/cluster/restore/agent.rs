@@ -143,7 +143,7 @@ impl Agent {
     }
 
     async fn stop(&self, journal: &mut Journal, tier: Tier) -> anyhow::Result<()> {
-        let state = require(journal, State::Staged, Phase::Stage)?;
+        let state = require(journal, Phase::Stage)?;
         if state == State::Staged {
             // Staging may be hours ago.
             let survey = self.survey(&BTreeMap::new()).await;
@@ -172,7 +172,7 @@ impl Agent {
     }
 
     async fn swap(&self, journal: &mut Journal) -> anyhow::Result<()> {
-        let state = require(journal, State::Stopped, Phase::Stop)?;
+        let state = require(journal, Phase::Stop)?;
         if state >= State::Swapped {
             return Ok(());
         }
@@ -190,15 +190,15 @@ impl Agent {
     }
 
     async fn start(&self, journal: &mut Journal) -> anyhow::Result<()> {
-        if require(journal, State::Swapped, Phase::Swap)? == State::Released {
+        if require(journal, Phase::Swap)? == State::Released {
             return Ok(());
         }
-        self.advance(journal, State::Started)?;
-        journal.services.start(Tier::Etcd, Start::All).await
+        journal.services.start(Tier::Etcd, Start::All).await?;
+        self.advance(journal, State::Started)
     }
 
     async fn verify(&self, journal: &mut Journal) -> anyhow::Result<()> {
-        if require(journal, State::Started, Phase::Start)? > State::Started {
+        if require(journal, Phase::Start)? > State::Started {
             return Ok(());
         }
         if let Some((name, _)) = &journal.member {
@@ -211,7 +211,7 @@ impl Agent {
     }
 
     async fn release(&self, journal: &mut Journal) -> anyhow::Result<()> {
-        if require(journal, State::Verified, Phase::Verify)? == State::Verified {
+        if require(journal, Phase::Verify)? == State::Verified {
             journal.services.start(Tier::Kubernetes, Start::All).await?;
         }
         self.advance(journal, State::Released)
@@ -220,11 +220,11 @@ impl Agent {
 
 const NOT_STAGED: &str = "this node has not staged this plan; run the phase `stage` first";
 
-/// The node's state, or an error unless `phase` has brought it to `needed`.
-fn require(journal: &Journal, needed: State, phase: Phase) -> anyhow::Result<State> {
+/// The node's state, or an error unless `phase` is done.
+fn require(journal: &Journal, phase: Phase) -> anyhow::Result<State> {
     check_it_is_not_undone(journal)?;
     let state = journal.progress.state;
-    ensure!(state >= needed, "this node has not finished the phase `{phase}`; run that first");
+    ensure!(state >= phase.end(), "this node has not finished the phase `{phase}`; run that first");
     Ok(state)
 }
 

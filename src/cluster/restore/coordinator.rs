@@ -113,32 +113,41 @@ impl Coordinator {
         Ok(())
     }
 
-    /// Gives every node the plan and the data. Nothing is stopped yet.
-    pub async fn stage(&mut self, plan: &Plan, progress: &dyn sys::Progress) -> anyhow::Result<()> {
-        info!("{}: {}", Phase::Stage, Phase::Stage.describe());
+    /// Gives every node the plan and the data, and stops nothing. Returns how far the last node is.
+    pub async fn stage(
+        &mut self,
+        plan: &Plan,
+        progress: &dyn sys::Progress,
+    ) -> anyhow::Result<State> {
         let (path, timeout) = (&self.database_path(), self.timeout);
-        let accept = &Request::Accept(Box::new(plan.clone()));
-        let stage = async |Node { name, link }: &mut Node| {
-            if link.ask::<Progress>(accept, timeout).await?.state == State::Planned {
+        let request = &Request::Accept(Box::new(plan.clone()));
+        let accept = async |node: &mut Node| node.link.ask::<Progress>(request, timeout).await;
+        let reached = on_each(&mut self.nodes, accept).await?.iter().map(|node| node.state).min();
+        let reached = reached.unwrap_or(State::Planned);
+        announce(Phase::Stage, reached);
+        let stage = async |node: &mut Node| {
+            if accept(node).await?.state == State::Planned {
                 ensure!(
                     path.exists(),
                     "the data for it is not on this machine; nothing is stopped, so begin the restore again"
                 );
-                let meter = progress
-                    .begin(&format!("send to {}", text::one_line(name)), plan.database.size);
-                link.stage(plan, path, meter, timeout).await?;
+                let label = format!("send to {}", text::one_line(&node.name));
+                node.link
+                    .stage(plan, path, progress.begin(&label, plan.database.size), timeout)
+                    .await?;
             }
             Ok(())
         };
         on_each(&mut self.nodes, stage).await?;
-        Ok(durable::remove(path)?)
+        durable::remove(path)?;
+        Ok(reached)
     }
 
-    /// Runs the phases that follow staging.
-    pub async fn finish(&mut self, plan: &Plan) -> anyhow::Result<Outcome> {
+    /// Runs the phases that follow staging. Those that all nodes have `reached` are only checked.
+    pub async fn finish(&mut self, plan: &Plan, reached: State) -> anyhow::Result<Outcome> {
         let mut outcome = Outcome(Vec::new());
         for phase in Phase::AFTER_STAGE {
-            info!("{phase}: {}", phase.describe());
+            announce(phase, reached);
             outcome = self.run(plan, phase.steps()).await?;
         }
         Ok(outcome)
@@ -173,6 +182,11 @@ impl Coordinator {
         }
         Ok(Outcome(outcome))
     }
+}
+
+/// Says that a phase begins, unless its work was done by the time that the nodes `reached` a state.
+pub fn announce(phase: Phase, reached: State) {
+    info!("{phase}: {}", if reached >= phase.end() { "already done" } else { phase.describe() });
 }
 
 /// Does `work` on all nodes at once, and waits for all even if one fails.

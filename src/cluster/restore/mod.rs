@@ -20,7 +20,7 @@ mod undo;
 mod verify;
 
 pub use self::agent::{Agent, check_none_is_under_way_in};
-pub use self::coordinator::{Coordinator, Outcome};
+pub use self::coordinator::{Coordinator, Outcome, announce};
 pub use self::journal::{Progress, State};
 pub use self::link::serve;
 pub use self::members::by_name;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::State;
 use crate::node::services::Tier;
 
 /// What an operator sees of a restore. Each ends on every node before the next begins.
@@ -61,6 +62,18 @@ impl Phase {
             Self::Start => &[Step::Start],
             Self::Verify => &[Step::Verify],
             Self::Release => &[Step::Release],
+        }
+    }
+
+    /// The state in which it leaves a node.
+    pub fn end(self) -> State {
+        match self {
+            Self::Stage => State::Staged,
+            Self::Stop => State::Stopped,
+            Self::Swap => State::Swapped,
+            Self::Start => State::Started,
+            Self::Verify => State::Verified,
+            Self::Release => State::Released,
         }
     }
 

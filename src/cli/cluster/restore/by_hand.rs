@@ -4,7 +4,6 @@ use std::path::Path;
 
 use anyhow::ensure;
 use serde_json::json;
-use tracing::info;
 
 use super::{Args, preview, summary};
 use crate::cli::exit::{Exit, Usage};
@@ -56,7 +55,7 @@ pub async fn run(
     if before <= State::Staged {
         plan.check_age(jiff::Timestamp::now())?;
     }
-    info!("{phase}: {}", phase.describe());
+    restore::announce(phase, before);
     match (phase, before) {
         (Phase::Stage, _) => stage(&plan, args, agent, session).await?,
         _ if args.skip_peer_check => {}

@@ -86,7 +86,7 @@ async fn begin(args: &Args, agent: &Agent, session: &Session) -> anyhow::Result<
         }
         return Err(anyhow!("{error:#}. Nothing was stopped"));
     }
-    finish(coordinator, &plan, &[], session).await
+    finish(coordinator, &plan, State::Staged, &[], session).await
 }
 
 /// `--resume` and `--undo`
@@ -120,16 +120,18 @@ async fn go_on(args: &Args, agent: &Agent, session: &Session) -> anyhow::Result<
         plan.source.snapshot,
         text::time(plan.created_at)
     );
-    coordinator.stage(&plan, &session.bars).await?;
-    finish(coordinator, &plan, &args.without, session).await
+    let reached = coordinator.stage(&plan, &session.bars).await?;
+    finish(coordinator, &plan, reached, &args.without, session).await
 }
 
 async fn finish(
     mut coordinator: Coordinator,
     plan: &Plan,
+    reached: State,
     skipped: &[String],
     session: &Session,
 ) -> anyhow::Result<Exit> {
-    let outcome = coordinator.finish(plan).await.map_err(|error| anyhow!("{error:#}. {GO_ON}"))?;
+    let outcome =
+        coordinator.finish(plan, reached).await.map_err(|error| anyhow!("{error:#}. {GO_ON}"))?;
     summary::restored(plan, &outcome, skipped, session).await
 }

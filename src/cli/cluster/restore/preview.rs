@@ -86,7 +86,11 @@ impl Preview {
 
         let mut warnings = Vec::from_iter(dropped.map(Dropped::describe));
         if survivors().any(|member| member.liveness == Liveness::WithQuorum) {
-            warnings.push("A member still serves with a quorum, so you may not need a restore. `etcd-snapshotd cluster join --apply` replaces one lost member, and `etcd-snapshotd recover` puts deleted keys back. Neither loses a write.".to_owned());
+            let join = match plan.members.len() + plan.left_out.len() {
+                1 => "",
+                _ => ", and `etcd-snapshotd cluster join --apply` replaces one lost member",
+            };
+            warnings.push(format!("A member still serves with a quorum, so you may not need a restore. Without losing any write, `etcd-snapshotd recover` puts deleted keys back{join}."));
         }
         warnings.extend(newest.map(|member| newer_survivor(member, backed_up)));
         for peer in &plan.left_out {
@@ -141,6 +145,8 @@ impl Preview {
             format!(
                 "stops     etcd on every member{}",
                 match &self.api_servers[..] {
+                    _ if self.members.iter().any(|member| member.data_dir.is_none()) =>
+                        ", and any API server there".to_owned(),
                     [] => String::new(),
                     nodes => format!(", and the API servers on {}", nodes.join(", ")),
                 }

@@ -34,10 +34,12 @@ pub async fn restored(
         })
         .collect();
     if !kept.is_empty() {
-        next.push("Once all is well, delete the old data. Until then, `etcd-snapshotd cluster restore --undo` returns to it, for a day.".to_owned());
+        next.push("Once all is well, delete the old data, and unpin any snapshot that was pinned above. Until then, `etcd-snapshotd cluster restore --undo` returns to it, for a day.".to_owned());
     }
-    let (cluster_id, downtime) =
-        (plan.cluster_id()?, outcome.downtime().map(|time| time.as_secs_f64()));
+    let (cluster_id, downtime) = (
+        plan.cluster_id()?,
+        outcome.downtime().map(|time| (time.as_secs_f64() * 10.0).round() / 10.0),
+    );
     let report = json!({
         "restored": true,
         "snapshot": plan.source.snapshot,
