@@ -9,6 +9,7 @@ use crate::etcd::{Endpoint, Identity, Security};
 use crate::sys::text_file;
 
 pub const KUBEADM_PKI: &str = "/etc/kubernetes/pki";
+pub const ENCRYPTION_FLAG: &str = "encryption-provider-config";
 /// The flags that name a log, or a certificate and key that can be issued again.
 const REPLACEABLE: [&str; 6] =
     ["audit-log-", "tls-", "etcd-certfile", "etcd-keyfile", "kubelet-client-", "proxy-client-"];
@@ -19,6 +20,11 @@ pub fn pod(component: Component) -> Option<(PathBuf, Flags)> {
         let flags = Flags::from_pod(&text_file::read(&path).ok()?).ok()?;
         Some((path, flags))
     })
+}
+
+/// The file with its keys for encryption at rest.
+pub fn encryption_file() -> Option<PathBuf> {
+    pod(Component::KubeApiserver)?.1.path(ENCRYPTION_FLAG).filter(|file| file.is_file())
 }
 
 /// An etcd on other machines, as this node's API server reaches it.

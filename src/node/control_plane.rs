@@ -97,11 +97,15 @@ fn of_unit(component: Component) -> Vec<PathBuf> {
 pub fn is_one_nodes_own(path: &Path) -> bool {
     let is_certificate = path.extension().is_some_and(|end| end == "crt" || end == "key")
         && OWN_CERTIFICATES.iter().any(|name| path.with_extension("").ends_with(name));
-    let is_manifest = Component::ALL.iter().any(|component| {
-        MANIFEST_FOLDERS.iter().any(|folder| path == component.manifest_in(folder))
-    });
     (is_certificate && path.starts_with(KUBEADM_PKI))
-        || is_manifest
+        || started_by(path).is_some()
         || path == Path::new("/etc/kubernetes/kubelet.conf")
         || path.starts_with("/var/lib/kubelet/pki")
+}
+
+/// The component whose manifest is at `path`.
+pub fn started_by(path: &Path) -> Option<Component> {
+    let is_its =
+        |one: &Component| MANIFEST_FOLDERS.iter().any(|folder| path == one.manifest_in(folder));
+    Component::ALL.into_iter().find(is_its)
 }

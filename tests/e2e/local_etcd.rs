@@ -59,7 +59,7 @@ fn stacked_node() -> Node {
     kubeadm_node("etcd: { local: { imageTag: 3.5.16-0 } }")
 }
 
-fn edit(node: &Node, file: &str, from: &str, to: &str) {
+pub fn edit(node: &Node, file: &str, from: &str, to: &str) {
     let text = fs::read_to_string(node.path(file)).unwrap();
     assert!(text.contains(from), "{text}");
     write(node, file, text.replace(from, to));

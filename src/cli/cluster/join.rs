@@ -100,10 +100,14 @@ pub async fn run(
         &args.peer_urls
     };
     if args.apply {
-        restore::check_none_is_under_way_in(&settings.state_dir)?;
+        if !args.replace {
+            restore::check_none_is_under_way_in(&settings.state_dir).map_err(|error| {
+                anyhow!("{error}. If it went on without this node, add --replace here")
+            })?;
+        }
         let node = (local, &data, replace);
         let rejoin = rejoin::prepare(&admin.member_list, (&name, peer_urls), node, etcd).await?;
-        return apply(rejoin, &args, settings, &data, session).await;
+        return Box::pin(apply(rejoin, &args, settings, &data, session)).await;
     }
     let mut plan = join::plan(&admin.member_list, &name, peer_urls)?;
     // A learner takes a moment from its start to its first answer.
@@ -196,7 +200,9 @@ async fn apply(
     );
     let mut kept = Vec::new();
     if !args.dry_run {
-        let joined = rejoin.run(data, &settings.state_dir.join("join"), args.timeout).await;
+        restore::give_up(&settings.state_dir)?;
+        let joined =
+            Box::pin(rejoin.run(data, &settings.state_dir.join("join"), args.timeout)).await;
         kept = joined.map_err(|error| anyhow!("{error:#}. This node's API server stays stopped until `cluster join --apply` succeeds"))?;
     }
     session.output.print(&json!({"dryRun": args.dry_run, "steps": all, "kept": kept}), || {

@@ -3,8 +3,9 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use anyhow::anyhow;
 use serde_json::json;
-use tracing::{info, warn};
+use tracing::warn;
 
 use super::restore::{save_a_snapshot, with_next_steps};
 use crate::cli::exit::Exit;
@@ -31,7 +32,7 @@ pub struct Args {
     /// This machine's address [default: that of its default route]
     #[arg(long, value_name = "IP")]
     advertise_address: Option<IpAddr>,
-    /// Take a snapshot that is marked suspect
+    /// Take a snapshot that is marked suspect, or has objects whose key for encryption at rest is lost
     #[arg(long)]
     allow_suspect: bool,
     /// Check the backup and this machine, and change nothing
@@ -69,8 +70,14 @@ pub async fn run(args: Args, settings: &Settings, session: &Session) -> anyhow::
 
     let mut next = next_steps(&rebuild);
     let stop = signals::cancel_on_termination()?;
-    let Rebuilt { name, cluster_id, revision } =
+    let Rebuilt { name, cluster_id, revision, lost_flags } =
         signals::unless_stopped(&stop, rebuild.run(settings)).await?;
+    if !lost_flags.is_empty() {
+        next.insert(0, format!(
+            "The old manifests had flags that kubeadm's configuration lacks: {}. `etcd-snapshotd export {snapshot} --included --all-files` gives those manifests.",
+            lost_flags.join(", ")
+        ));
+    }
     let saved = save_a_snapshot(session).await;
     next.extend(saved.is_none().then(|| "Save a snapshot with `etcd-snapshotd save`.".to_owned()));
     let report = json!({
@@ -97,13 +104,19 @@ pub async fn run(args: Args, settings: &Settings, session: &Session) -> anyhow::
 async fn resolve(args: &Args, session: &Session) -> anyhow::Result<ResolvedSnapshot> {
     let target = args.target.target()?;
     let resolved = args.snapshot.resolve_at(target, Purpose::Restore, session).await?;
-    match resolved.dropped_changes(args.snapshot.from.as_ref()).await {
-        Some(dropped) if target.is_none() && args.snapshot.is_latest() => {
-            info!("following the change log to {}", dropped.end);
-            return args.snapshot.resolve_at(Some(Target::End), Purpose::Restore, session).await;
-        }
-        Some(dropped) => warn!("{}", dropped.describe()),
-        None => {}
+    if let Some(repo) = resolved.repo().filter(|_| target.is_none() && args.snapshot.is_latest())
+        && repo.index().await.has_log(repo.settings())
+    {
+        let end = args.snapshot.resolve_at(Some(Target::End), Purpose::Restore, session).await;
+        return end.map_err(|error| {
+            anyhow!(
+                "{error:#}. To do without the change log, name the snapshot {}",
+                resolved.argument()
+            )
+        });
+    }
+    if let Some(dropped) = resolved.dropped_changes(args.snapshot.from.as_ref()).await {
+        warn!("{}", dropped.describe());
     }
     Ok(resolved)
 }
@@ -124,7 +137,7 @@ fn next_steps(rebuild: &Rebuild) -> Vec<String> {
     ];
     if let [first, rest @ ..] = &rebuild.files.others[..] {
         next.push(format!(
-            "{} and {} of the backup were not needed; `etcd-snapshotd export --included` gives them.",
+            "{} and {} of the backup were not unpacked; `etcd-snapshotd export --included` gives them.",
             first.display(),
             text::count(rest.len(), "other file")
         ));

@@ -9,7 +9,7 @@ use yaml_rust2::{Yaml, YamlEmitter};
 
 use super::Options;
 use crate::kubernetes;
-use crate::node::api_server::KUBEADM_PKI;
+use crate::node::api_server::{ENCRYPTION_FLAG, KUBEADM_PKI};
 use crate::restore::inspect::OpenKeyspace;
 use crate::sys::durable::IoContext;
 use crate::sys::{text_file, yaml};
@@ -72,15 +72,13 @@ impl Config {
             let given = documents
                 .remove(INIT)
                 .unwrap_or_else(|| format!("{{apiVersion: {version}, kind: {INIT}}}"));
-            let (mut init, mut text) = (parse(&given)?, String::new());
+            let init = parse(&given)?;
             let endpoint = with(
                 init["localAPIEndpoint"].clone(),
                 "advertiseAddress",
                 Yaml::String(address.to_string()),
             );
-            init = with(init, "localAPIEndpoint", endpoint);
-            YamlEmitter::new(&mut text).dump(&init)?;
-            documents.insert(INIT.to_owned(), text.trim_start_matches("---\n").to_owned());
+            documents.insert(INIT.to_owned(), emit(&with(init, "localAPIEndpoint", endpoint))?);
         }
         Ok(Self { documents, cluster })
     }
@@ -123,7 +121,7 @@ impl Config {
     }
 
     /// The files in those volumes that the API server's flags name, as the host sees them.
-    pub(super) fn named_files(&self) -> Vec<PathBuf> {
+    pub(super) fn named_files(&self) -> Vec<(&str, PathBuf)> {
         let server = &self.cluster["apiServer"];
         // A list since kubeadm's v1beta4, and a mapping before.
         let listed = server["extraArgs"]
@@ -132,19 +130,61 @@ impl Config {
             .flatten()
             .map(|one| (&one["name"], &one["value"]));
         let flags = listed.chain(server["extraArgs"].as_hash().into_iter().flatten());
-        let on_the_host = |(name, value): (&Yaml, &Yaml)| {
-            let (name, path) = (name.as_str()?, Path::new(value.as_str()?));
+        let flags =
+            flags.filter_map(|(name, value)| Some((name.as_str()?, Path::new(value.as_str()?))));
+        let on_the_host = |path: &Path| {
             let mut volumes = server["extraVolumes"].as_vec().into_iter().flatten();
             let mounted = volumes.find_map(|volume| {
                 let below = path.strip_prefix(volume["mountPath"].as_str()?).ok()?;
                 Some(Path::new(volume["hostPath"].as_str()?).join(below).components().collect())
             });
-            let is_read = name.ends_with("-file") || name.ends_with("-config");
-            mounted
-                .or_else(|| path.starts_with(self.pki()).then(|| path.to_owned()))
-                .filter(|_| is_read)
+            mounted.or_else(|| path.starts_with(self.pki()).then(|| path.to_owned()))
         };
-        flags.filter_map(on_the_host).collect()
+        let read = flags.filter(|(name, _)| name.ends_with("-file") || name.ends_with("-config"));
+        read.filter_map(|(name, path)| Some((name, on_the_host(path)?))).collect()
+    }
+
+    /// The file of keys for encryption at rest. If only the old manifest named one, it is added here,
+    /// since Kubernetes' own guide has people edit the manifest.
+    pub(super) fn keep_encryption(
+        &mut self,
+        in_manifest: Option<PathBuf>,
+    ) -> anyhow::Result<Option<PathBuf>> {
+        if let Some((_, file)) =
+            self.named_files().into_iter().find(|(name, _)| *name == ENCRYPTION_FLAG)
+        {
+            return Ok(Some(file));
+        }
+        let Some(file) = in_manifest else { return Ok(None) };
+        let string = |text: &str| Yaml::String(text.to_owned());
+        let mapping = |fields: &[(&str, Yaml)]| {
+            Yaml::Hash(fields.iter().map(|(key, value)| (string(key), value.clone())).collect())
+        };
+        let push =
+            |list: &Yaml, item| Yaml::Array(list.clone().into_iter().chain([item]).collect());
+        let (server, path) = (&self.cluster["apiServer"], string(&file.to_string_lossy()));
+        let flags =
+            if self.cluster["apiVersion"].as_str().is_some_and(|it| it.ends_with("/v1beta3")) {
+                with(server["extraArgs"].clone(), ENCRYPTION_FLAG, path.clone())
+            } else {
+                push(
+                    &server["extraArgs"],
+                    mapping(&[("name", string(ENCRYPTION_FLAG)), ("value", path.clone())]),
+                )
+            };
+        let volume = [
+            ("name", string(ENCRYPTION_FLAG)),
+            ("hostPath", path.clone()),
+            ("mountPath", path),
+            ("readOnly", Yaml::Boolean(true)),
+        ];
+        let mut new = with(server.clone(), "extraArgs", flags);
+        if !file.starts_with(self.pki()) {
+            new = with(new, "extraVolumes", push(&server["extraVolumes"], mapping(&volume)));
+        }
+        self.cluster = with(self.cluster.clone(), "apiServer", new);
+        self.documents.insert(CLUSTER.to_owned(), emit(&self.cluster)?);
+        Ok(Some(file))
     }
 
     /// The folders without which the kubelet starts no pod, such as an audit log's.
@@ -155,11 +195,17 @@ impl Config {
     /// The add-ons are in the backup. `bootstrap-token` is needed only to publish a new address.
     pub(super) fn phases_to_skip(&self) -> &'static str {
         if self.endpoint().is_some() {
-            "preflight,addon,bootstrap-token"
+            "preflight,addon,show-join-command,bootstrap-token"
         } else {
-            "preflight,addon"
+            "preflight,addon,show-join-command"
         }
     }
+}
+
+fn emit(document: &Yaml) -> anyhow::Result<String> {
+    let mut text = String::new();
+    YamlEmitter::new(&mut text).dump(document)?;
+    Ok(text.trim_start_matches("---\n").to_owned())
 }
 
 fn with(mapping: Yaml, key: &str, value: Yaml) -> Yaml {

@@ -5,6 +5,7 @@
 mod config;
 mod files;
 mod kubeadm;
+mod manifests;
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -12,14 +13,15 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use tracing::info;
+use tracing::{info, warn};
 
 use self::config::Config;
 use self::files::Files;
+use self::manifests::OldManifests;
 use super::restore::{self, Peer};
 use crate::db::data_dir::{Contents, DataDir, Replace, StagingDir};
 use crate::db::{self, Membership};
-use crate::etcd;
+use crate::kubernetes::encryption;
 use crate::node::services::{self, Component};
 use crate::node::{self, LocalEtcd, api_server};
 use crate::repo::included;
@@ -30,6 +32,7 @@ use crate::settings::Settings;
 use crate::sys::Progress;
 use crate::sys::durable::{self, IoContext, blocking};
 use crate::sys::space::Reserve;
+use crate::{archive, etcd};
 
 const START_AGAIN: &str = "fix that, run `kubeadm reset`, and run this again";
 
@@ -48,6 +51,7 @@ pub struct Rebuild {
     pub files: Files,
     /// The members that the backup's cluster had.
     pub old_members: Vec<Peer>,
+    manifests: OldManifests,
 }
 
 /// The cluster that a rebuild has started.
@@ -55,6 +59,8 @@ pub struct Rebuilt {
     pub name: String,
     pub cluster_id: String,
     pub revision: u64,
+    /// The flags that somebody had added to the old manifests by hand.
+    pub lost_flags: Vec<String>,
 }
 
 /// Fails if this machine is a node already.
@@ -84,8 +90,22 @@ impl Rebuild {
             format!("cannot read the CAs of {resolved}, which include_control_plane saves")
         })?;
         let backup = OpenKeyspace::new(resolved, None, options.allow_suspect, progress).await?;
-        let config = Config::new(&backup, options)?;
-        let files = Files::choose(&tar, &config)?;
+        let included = archive::bundled_files(&tar)?;
+        let manifests = OldManifests::among(&included);
+        let mut config = Config::new(&backup, options)?;
+        let key_file = config.keep_encryption(manifests.encryption_file())?;
+        let files = Files::choose(included, &config)?;
+        let needed = encryption::keys_in_use(&backup.keyspace)?;
+        let keys = key_file.as_deref().map(|path| files.text_of(path)).transpose()?;
+        if let Some(key) = encryption::missing_key(&needed, &keys.unwrap_or_default()) {
+            let file = key_file
+                .map_or("the API server's settings".to_owned(), |path| path.display().to_string());
+            ensure!(
+                options.allow_suspect,
+                "objects in the backup are encrypted at rest with the key {key}, which is not in {file}; put a file with that key in place, pick an earlier point, or if the key is lost, add --allow-suspect"
+            );
+            warn!("objects that are encrypted with the key {key} will not be readable");
+        }
 
         let data = DataDir::new(&config.data_dir(), None)?;
         ensure!(
@@ -101,14 +121,15 @@ impl Rebuild {
                 "the old member {peer} still runs, so there would be two control planes; stop it, or use `etcd-snapshotd cluster restore` there"
             );
         }
-        Ok(Self { backup, config, files, old_members })
+        Ok(Self { backup, config, files, old_members, manifests })
     }
 
-    pub async fn run(self, settings: &Settings) -> anyhow::Result<Rebuilt> {
+    pub async fn run(mut self, settings: &Settings) -> anyhow::Result<Rebuilt> {
         let file = settings.state_dir.join("rebuild/kubeadm.yaml");
         durable::write(&file, self.config.text().as_bytes())?;
         kubeadm::init(&["phase", "preflight"], &file).await.context("nothing was changed")?;
         let skipped = self.config.phases_to_skip();
+        let manifests = std::mem::take(&mut self.manifests);
         let work = async {
             let (local, membership, revision) = self.restore(&file).await?;
             kubeadm::init(&["--skip-token-print", "--skip-phases", skipped], &file).await?;
@@ -117,7 +138,12 @@ impl Rebuild {
                 etcd::pick(&restore::own_member(settings, &local), etcd::Freshness::AllowStale)
                     .await?;
             ensure!(member.cluster_id() == cluster_id, "etcd does not run on the restored data");
-            Ok(Rebuilt { name: local.name.unwrap_or_default(), cluster_id, revision })
+            Ok(Rebuilt {
+                name: local.name.unwrap_or_default(),
+                cluster_id,
+                revision,
+                lost_flags: manifests.lost_flags(),
+            })
         };
         Box::pin(work).await.map_err(|error| anyhow::anyhow!("{error:#}; {START_AGAIN}"))
     }

@@ -1,32 +1,20 @@
 //! One node's part of a restore. Nothing here reaches another node.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use jiff::Timestamp;
-use sha2::Digest;
-use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::journal::{Journal, Progress, State};
 use super::plan::{Plan, PlanId};
 use super::survey::own_member;
 use super::{Phase, Step, Survey, verify};
-use crate::db::data_dir::{Replace, Replacement, StagingDir};
-use crate::model::Sha256;
+use crate::db::data_dir::Replace;
 use crate::node::services::{Start, Tier};
 use crate::settings::Settings;
-use crate::sys::durable::{IoContext, Lock, blocking};
-use crate::sys::space::{Cache, Reserve, Spool};
-
-/// A sender that is silent for this long is taken to be cut off, so that its lock comes free.
-const SILENCE: Duration = Duration::from_mins(1);
-/// What etcd reserves for its WAL as soon as it starts: the current file, and the next.
-const WAL_SPACE: u64 = 128 << 20;
+use crate::sys::durable::Lock;
 
 /// Runs the steps of a restore on this machine.
 #[derive(Clone)]
@@ -45,7 +33,7 @@ impl Agent {
     }
 
     /// A step of a command that was killed may still be running, so this waits for it.
-    async fn lock(&self) -> anyhow::Result<Lock> {
+    pub(super) async fn lock(&self) -> anyhow::Result<Lock> {
         Ok(Lock::poll_for(&Journal::folder(&self.settings.state_dir).join("step.lock")).await?)
     }
 
@@ -53,7 +41,7 @@ impl Agent {
         journal.write(&self.settings.state_dir)
     }
 
-    fn advance(&self, journal: &mut Journal, state: State) -> anyhow::Result<()> {
+    pub(super) fn advance(&self, journal: &mut Journal, state: State) -> anyhow::Result<()> {
         journal.progress.state = journal.progress.state.max(state);
         self.save(journal)
     }
@@ -65,67 +53,37 @@ impl Agent {
             Some(journal) if journal.plan == *plan => return Ok(journal.progress),
             old => old,
         };
-        let mut earlier = Vec::new();
         if let Some(old) = &old {
             check_none_is_under_way(&old.plan, &old.progress)?;
-            earlier.extend(old.earlier.iter().chain([&old.plan.id]).cloned());
+            ensure!(!old.earlier.contains(&plan.id), STALE);
         }
-        ensure!(
-            !earlier.contains(&plan.id),
-            "this plan is stale: another one has come after it; make a new one"
-        );
         let survey = self.survey(&BTreeMap::new()).await;
         let name = plan.role_of(&survey)?.map(|peer| peer.name.clone());
-        if let Some(replacement) = old.map(|old| old.replacement()).transpose()?.flatten() {
+        if let Some(replacement) = old.as_ref().map(Journal::replacement).transpose()?.flatten() {
             replacement.discard()?;
         }
         let member = name.zip(survey.member.map(|member| member.folders));
-        let journal = Journal::new(plan.clone(), member, earlier);
+        let journal = Journal::new(plan.clone(), member, old);
         self.save(&journal)?;
         Ok(journal.progress)
     }
 
-    /// Begins to stage. It returns `None` if that is done already, or this node has no member.
-    pub async fn begin_staging(&self, id: &PlanId) -> anyhow::Result<Option<Staging>> {
-        let lock = self.lock().await?;
-        let mut journal = self.journal_of(id)?.context(NOT_STAGED)?;
-        check_it_is_not_undone(&journal)?;
-        let needed = journal.replacement()?.filter(|_| journal.progress.state == State::Planned);
-        let Some(replacement) = needed else {
-            return self.advance(&mut journal, State::Staged).map(|()| None);
-        };
-        let folder = StagingDir::new(&replacement.target)?;
-        let database = folder.database()?;
-        // The reserve is there for etcd's sake, and on this disk the data is etcd's own.
-        let size = journal.plan.database.size.saturating_add(WAL_SPACE);
-        Reserve::Bytes(0).admit(&database, replacement.target.path(), size)?;
-        Ok(Some(Staging {
-            database,
-            folder,
-            replacement,
-            journal,
-            agent: self.clone(),
-            _lock: lock,
-        }))
-    }
-
-    /// Stages the database that `data` gives. It reads nothing if that is done already.
-    pub async fn stage(&self, id: &PlanId, data: impl AsyncRead + Unpin) -> anyhow::Result<()> {
-        let Some(staging) = self.begin_staging(id).await? else { return Ok(()) };
-        staging.receive(data).await?;
-        blocking(move || staging.finish()).await
-    }
-
-    fn journal_of(&self, id: &PlanId) -> anyhow::Result<Option<Journal>> {
+    pub(super) fn journal_of(&self, id: &PlanId) -> anyhow::Result<Option<Journal>> {
         Ok(Journal::read(&self.settings.state_dir)?.filter(|journal| journal.plan.id == *id))
     }
 
     /// Runs one step. One that is done already does no harm.
     pub async fn run(&self, id: &PlanId, step: Step) -> anyhow::Result<Progress> {
         let _lock = self.lock().await?;
-        let Some(mut journal) = self.journal_of(id)? else {
-            // A node that never got the plan has nothing to undo.
-            return if Step::UNDO.contains(&step) { Ok(Progress::NEW) } else { bail!(NOT_STAGED) };
+        let is_undo = Step::UNDO.contains(&step);
+        let found = if is_undo { self.journal_to_undo(id)? } else { self.journal_of(id)? };
+        let Some(mut journal) = found else {
+            // A node that never got the plan has nothing to report or to undo.
+            return if is_undo || step == Step::Report {
+                Ok(Progress::NEW)
+            } else {
+                bail!(NOT_STAGED)
+            };
         };
         let journal = &mut journal;
         match step {
@@ -134,6 +92,9 @@ impl Agent {
             Step::Start => self.start(journal).await,
             Step::Verify => self.verify(journal).await,
             Step::Release => self.release(journal).await,
+            Step::Finish => require(journal, Phase::Release)
+                .and_then(|_| self.advance(journal, State::Finished)),
+            Step::Report => Ok(()),
             Step::CheckUndo => super::undo::check(journal, Timestamp::now()),
             Step::StopForUndo(tier) => self.stop_for_undo(journal, tier).await,
             Step::SwapBack => self.swap_back(journal).await,
@@ -190,9 +151,11 @@ impl Agent {
     }
 
     async fn start(&self, journal: &mut Journal) -> anyhow::Result<()> {
-        if require(journal, Phase::Swap)? == State::Released {
+        if require(journal, Phase::Swap)? >= State::Released {
             return Ok(());
         }
+        journal.progress.started_at.get_or_insert_with(Timestamp::now);
+        self.save(journal)?;
         journal.services.start(Tier::Etcd, Start::All).await?;
         self.advance(journal, State::Started)
     }
@@ -218,7 +181,8 @@ impl Agent {
     }
 }
 
-const NOT_STAGED: &str = "this node has not staged this plan; run the phase `stage` first";
+const STALE: &str = "this plan is stale: another one has come after it; make a new one";
+pub const NOT_STAGED: &str = "this node has not staged this plan; run the phase `stage` first";
 
 /// The node's state, or an error unless `phase` is done.
 fn require(journal: &Journal, phase: Phase) -> anyhow::Result<State> {
@@ -228,7 +192,7 @@ fn require(journal: &Journal, phase: Phase) -> anyhow::Result<State> {
     Ok(state)
 }
 
-fn check_it_is_not_undone(journal: &Journal) -> anyhow::Result<()> {
+pub fn check_it_is_not_undone(journal: &Journal) -> anyhow::Result<()> {
     match journal.progress.undo {
         None => Ok(()),
         Some(_) if journal.progress.is_under_way() => {
@@ -250,51 +214,4 @@ pub fn check_none_is_under_way(plan: &Plan, progress: &Progress) -> anyhow::Resu
         plan.id
     );
     Ok(())
-}
-
-/// A new member whose database is being written. Dropping it leaves nothing behind.
-pub struct Staging {
-    pub database: File,
-    folder: StagingDir,
-    replacement: Replacement,
-    journal: Journal,
-    agent: Agent,
-    _lock: Lock,
-}
-
-impl Staging {
-    pub fn path(&self) -> &Path {
-        self.replacement.target.path()
-    }
-
-    async fn receive(&self, data: impl AsyncRead + Unpin) -> anyhow::Result<()> {
-        let planned = &self.journal.plan.database;
-        let mut spool = Spool::new(&self.database, self.path(), Reserve::Bytes(0), Cache::Keep)?;
-        let (mut data, mut hash) = (data.take(planned.size), sha2::Sha256::new());
-        let mut block = vec![0; 256 << 10];
-        loop {
-            let read = tokio::time::timeout(SILENCE, data.read(&mut block)).await;
-            let length @ 1.. =
-                read.context("the data stopped coming")?.context("cannot read the data")?
-            else {
-                break;
-            };
-            hash.update(&block[..length]);
-            spool.write_all(&block[..length]).cannot("stage in", self.path())?;
-        }
-        ensure!(
-            Sha256::from(hash) == planned.sha256,
-            "this is not the data that the plan was made from: it is cut short, or its SHA-256 differs"
-        );
-        Ok(())
-    }
-
-    /// Completes the member around its database. It blocks.
-    pub fn finish(mut self) -> anyhow::Result<()> {
-        let (name, _) = self.journal.member.as_ref().context("this node has no member")?;
-        let plan = &self.journal.plan;
-        self.folder.write_raft_files(&plan.membership()?, &plan.member(name)?)?;
-        self.folder.keep_for(&self.replacement)?;
-        self.agent.advance(&mut self.journal, State::Staged)
-    }
 }

@@ -26,11 +26,15 @@ pub struct Node {
 pub struct Outcome(pub Vec<(String, Progress)>);
 
 impl Outcome {
+    pub fn progress(&self) -> impl Iterator<Item = &Progress> {
+        self.0.iter().map(|(_, progress)| progress)
+    }
+
     /// The longest that a member took from its stop to its verification, by its own clock.
     pub fn downtime(&self) -> Option<Duration> {
         let down =
             |node: &Progress| node.verified_at?.duration_since(node.stopped_at?).try_into().ok();
-        self.0.iter().filter_map(|(_, node)| down(node)).max()
+        self.progress().filter_map(down).max()
     }
 }
 
@@ -153,10 +157,9 @@ impl Coordinator {
         Ok(outcome)
     }
 
-    pub async fn undo(&mut self, plan: &Plan) -> anyhow::Result<Outcome> {
-        let outcome = self.run(plan, &Step::UNDO).await?;
-        durable::remove(&self.database_path())?;
-        Ok(outcome)
+    pub async fn undo(&mut self, plan: &Plan) -> anyhow::Result<()> {
+        self.run(plan, &Step::UNDO).await?;
+        Ok(durable::remove(&self.database_path())?)
     }
 
     /// Runs each step on every node, and the next only once all have finished it.

@@ -30,6 +30,8 @@ pub enum State {
     Started,
     Verified,
     Released,
+    /// The operator has been told the result.
+    Finished,
 }
 
 /// How far an undo is. Once one has begun, the restore cannot go on.
@@ -50,6 +52,7 @@ pub struct Progress {
     /// The old data, and where the swap keeps it.
     pub kept: Vec<Kept>,
     pub stopped_at: Option<Timestamp>,
+    pub started_at: Option<Timestamp>,
     pub verified_at: Option<Timestamp>,
 }
 
@@ -59,6 +62,7 @@ impl Progress {
         undo: None,
         kept: Vec::new(),
         stopped_at: None,
+        started_at: None,
         verified_at: None,
     };
 
@@ -83,12 +87,28 @@ pub struct Journal {
     pub progress: Progress,
     /// The plans that came before this one, which must not run again.
     pub earlier: Vec<PlanId>,
+    /// The last restore that swapped. It can still be undone if this one never stops anything.
+    pub previous: Option<Box<Journal>>,
 }
 
 impl Journal {
-    pub fn new(plan: Plan, member: Option<(String, Folders)>, earlier: Vec<PlanId>) -> Self {
+    /// The journal of a new plan, which follows the `old` one.
+    pub fn new(plan: Plan, member: Option<(String, Folders)>, old: Option<Self>) -> Self {
         let (services, progress) = (Services::default(), Progress::NEW);
-        Self { version: FORMAT, plan, member, services, progress, earlier }
+        let earlier =
+            old.iter().flat_map(|old| old.earlier.iter().chain([&old.plan.id])).cloned().collect();
+        let previous = old.and_then(|old| match old.progress.state {
+            State::Planned | State::Staged => old.previous,
+            _ => Some(Box::new(Self { previous: None, ..old })),
+        });
+        Self { version: FORMAT, plan, member, services, progress, earlier, previous }
+    }
+
+    /// The previous journal, if this plan has stopped nothing and so can be dropped without a trace.
+    pub fn take_previous(&mut self) -> Option<Self> {
+        let previous = self.previous.take_if(|_| self.progress.state <= State::Staged)?;
+        let earlier = self.earlier.iter().chain([&self.plan.id]).cloned().collect();
+        Some(Self { earlier, ..*previous })
     }
 
     /// The folder of all that a restore keeps in `state_dir`.

@@ -14,6 +14,7 @@ mod peers;
 mod plan;
 mod prepare;
 mod ssh;
+mod stage;
 mod step;
 mod survey;
 mod undo;
@@ -21,7 +22,7 @@ mod verify;
 
 pub use self::agent::{Agent, check_none_is_under_way_in};
 pub use self::coordinator::{Coordinator, Outcome, announce};
-pub use self::journal::{Progress, State};
+pub use self::journal::{Progress, State, Undo};
 pub use self::link::serve;
 pub use self::members::by_name;
 pub use self::peers::{answers, check_all_are_restored, check_all_have_stopped};
@@ -30,6 +31,7 @@ pub use self::prepare::{Draft, Options, Reach};
 pub use self::ssh::Ssh;
 pub use self::step::{Phase, Step};
 pub use self::survey::{Liveness, LocalMember, Survey, own_member};
+pub use self::undo::give_up;
 
 /// Every node must run this version, since the steps and the plan may change between versions.
 const VERSION: &str = env!("CARGO_PKG_VERSION");

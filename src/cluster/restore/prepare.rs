@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
 
-use super::agent::{Staging, check_none_is_under_way};
+use super::agent::check_none_is_under_way;
 use super::link::Request;
 use super::members::{self, Members};
 use super::plan::{self, ApiServer, Database, Host, Peer, Plan, PlanId, Source};
 use super::{Coordinator, Progress, Survey, VERSION};
 use crate::db::{self, Checked, Checker, Expected, HashCheck};
-use crate::model::{PeerUrl, StoreName};
+use crate::kubernetes::encryption;
+use crate::model::{MemberId, PeerUrl, StoreName};
+use crate::node::api_server;
 use crate::restore::new_cluster::{self, Bump};
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{Dropped, OldRevisions, Reading};
-use crate::sys::durable::{self, Staged, blocking};
-use crate::sys::{self, text};
+use crate::sys::durable::{self, IoContext, Staged, blocking};
+use crate::sys::{self, text, text_file};
 
 /// What the operator has said about a restore.
 pub struct Options {
@@ -50,10 +52,19 @@ pub struct Draft {
     pub dropped: Option<Dropped>,
     /// This node's comes first.
     pub surveys: Vec<Survey>,
+    /// A key for encryption at rest that the backup needs, and the local API server's file that lacks it.
+    pub missing_key: Option<(String, PathBuf)>,
     database: Staged,
 }
 
 impl Draft {
+    /// Whether the backup is of the cluster with these members. `None` if either has none.
+    pub fn shares_a_member_with(&self, ids: &[MemberId]) -> Option<bool> {
+        let members = &self.backup.contents.as_ref().ok()?.members;
+        (!members.is_empty() && !ids.is_empty())
+            .then(|| members.iter().any(|member| ids.contains(&member.id)))
+    }
+
     /// Keeps the database, which would otherwise vanish with the draft.
     pub fn keep_the_database(self) -> anyhow::Result<Plan> {
         self.database.publish()?;
@@ -95,11 +106,12 @@ impl Coordinator {
         let (now, bump) = (Timestamp::now(), Bump::Above(highest).for_snapshot(&backup));
         let id = PlanId::new(now);
         let membership = plan::membership(&members, &id)?;
-        let (built, database) = blocking(move || {
+        let (built, missing_key, database) = blocking(move || {
+            let missing_key = missing_key(database.file())?;
             let expected = reset(database.file(), &membership, bump)?;
             let Checked { database_size: size, sha256, .. } =
                 Checker::of_database(database.file(), || Ok(()))?;
-            anyhow::Ok((Database { size, sha256, expected }, database))
+            anyhow::Ok((Database { size, sha256, expected }, missing_key, database))
         })
         .await?;
         let plan = Plan {
@@ -127,7 +139,7 @@ impl Coordinator {
             node.name = role.map_or_else(|| survey.node_name.to_string(), |peer| peer.name.clone());
         }
         let dropped = resolved.dropped_changes(options.from.as_ref()).await;
-        Ok(Draft { plan, backup, dropped, surveys, database })
+        Ok(Draft { plan, backup, dropped, surveys, missing_key, database })
     }
 
     /// Fails if a restore is under way on any node that is connected.
@@ -224,23 +236,14 @@ impl Coordinator {
 }
 
 /// Makes a backup's database that of the new cluster, and works out what etcd must report for it.
-fn reset(database: &File, membership: &db::Membership, bump: u64) -> anyhow::Result<Expected> {
+pub fn reset(database: &File, membership: &db::Membership, bump: u64) -> anyhow::Result<Expected> {
     db::reset(database, membership, bump).context("cannot prepare its database")?;
     Expected::of(database, None, || Ok(())).context("cannot read its keys")
 }
 
-impl Staging {
-    /// Builds the planned database from a backup in this node's own stores. It blocks.
-    pub fn build(self, reading: Reading, plan: &Plan) -> anyhow::Result<()> {
-        let history = if plan.source.compact { OldRevisions::Drop } else { OldRevisions::Keep };
-        let folder: &Path = self.path();
-        Reading { expect: Some(plan.source.digest), history, ..reading }
-            .unpack_into(&self.database, folder)?;
-        ensure!(
-            reset(&self.database, &plan.membership()?, plan.bump_revision)?
-                == plan.database.expected,
-            "the database that was built here differs from the plan's; stage with --data instead"
-        );
-        self.finish()
-    }
+fn missing_key(database: &File) -> anyhow::Result<Option<(String, PathBuf)>> {
+    let Some(path) = api_server::encryption_file() else { return Ok(None) };
+    let needed = encryption::keys_in_use(&db::Keyspace(database.try_clone()?))?;
+    let configuration = text_file::read(&path).cannot("read", &path)?;
+    Ok(encryption::missing_key(&needed, &configuration).map(|key| (key.clone(), path)))
 }

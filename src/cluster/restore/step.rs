@@ -32,6 +32,9 @@ pub enum Step {
     Start,
     Verify,
     Release,
+    Finish,
+    /// Changes nothing.
+    Report,
     /// Fails if the old data is gone, and changes nothing.
     CheckUndo,
     StopForUndo(Tier),

@@ -9,7 +9,7 @@ use super::members;
 use super::plan::Peer;
 use crate::db::data_dir::DataDir;
 use crate::etcd;
-use crate::model::{ClusterName, NodeName, PeerUrl};
+use crate::model::{ClusterName, MemberId, NodeName, PeerUrl};
 use crate::node::LocalEtcd;
 use crate::node::services::{Services, Tier};
 use crate::restore::new_cluster;
@@ -39,6 +39,8 @@ pub struct LocalMember {
     pub revision: Option<u64>,
     /// The members in that database.
     pub known: Vec<Peer>,
+    /// Their IDs, which every restore changes.
+    pub ids: Vec<MemberId>,
     pub liveness: Liveness,
 }
 
@@ -125,6 +127,7 @@ impl LocalMember {
             folders,
             revision: data.as_ref().and_then(DataDir::revision),
             known: members::by_name(new_cluster::peers(&known, &names)),
+            ids: known.iter().map(|member| member.id).collect(),
             liveness,
         })
     }

@@ -33,7 +33,7 @@ impl Component {
         [Self::KubeApiserver, Self::KubeControllerManager, Self::KubeScheduler];
 
     /// The name of its program, its unit and its manifest.
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
             Self::KubeApiserver => "kube-apiserver",

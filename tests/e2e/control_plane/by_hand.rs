@@ -4,8 +4,8 @@ use std::fs;
 
 use super::Cluster;
 use crate::discovery::write;
+use crate::lab::Version;
 use crate::lab::node::Ran;
-use crate::lab::{Version, libfaketime};
 
 impl Cluster {
     fn write_plan(&self, arguments: &str) {
@@ -76,10 +76,7 @@ fn a_stale_or_edited_plan_is_refused_and_one_saved_by_another_editor_is_not() {
     fs::write(&path, &first[..first.len() / 2]).unwrap();
     cluster.phase(0, "stage").exits(1).says("is damaged");
     fs::write(&path, format!("\u{feff}{}", first.replace('\n', "\r\n"))).unwrap();
-    let later = format!(
-        "LD_PRELOAD={} FAKETIME=+2d DONT_FAKE_MONOTONIC=1 \"$0\" cluster restore",
-        libfaketime().display()
-    );
+    let later = super::later("+2d", "cluster restore");
     cluster
         .shell(0, &format!("{later} --plan $HOSTS/plan.json --phase stage"))
         .exits(1)

@@ -8,13 +8,14 @@ use super::add_stand_ins;
 use crate::discovery::{bare_node, write};
 use crate::lab::node::{Ran, entries};
 use crate::lab::{Node, Version};
-use crate::local_etcd::{isolated, kubeadm_node, path_of};
+use crate::local_etcd::{edit, isolated, kubeadm_node, path_of};
 
 const CLUSTER: &str = "etcd: { local: { imageTag: 3.5.16-0 } }
 apiServer:
   extraArgs: [{ name: encryption-provider-config, value: /enc/keys.yaml }]
   extraVolumes: [{ name: enc, hostPath: /etc/enc, mountPath: /enc }]
 ";
+const KEYS: &str = "resources: [{ providers: [{ aescbc: { keys: [{ name: one }] } }] }]";
 const BOOT: &str = "systemctl start kubelet; $0 cluster health --wait 2m >/dev/null\n";
 
 fn configure(node: &mut Node, name: &str, encryption: &str) {
@@ -31,7 +32,7 @@ fn first_node() -> (Node, String) {
     let mut node = kubeadm_node(CLUSTER);
     let recipients = format!("recipients = ['{}']\n", node.new_key("key"));
     configure(&mut node, "cp-2", &format!("{recipients}include_control_plane = true"));
-    write(&node, "etc/enc/keys.yaml", "the key for Secrets");
+    write(&node, "etc/enc/keys.yaml", KEYS);
     (node, recipients)
 }
 
@@ -71,7 +72,15 @@ fn a_blank_machine_is_rebuilt_with_the_old_cas_and_certificates_of_its_own() {
     let (old, recipients) = first_node();
     let config = fs::read_to_string(old.path("kubeadm.yaml")).unwrap();
     let (init, cluster) = config.split_once("---\n").unwrap();
-    write(&old, "stored", json!({"data": {"ClusterConfiguration": cluster}}).to_string());
+    // Encryption at rest and a flag were added to the manifest by hand, as Kubernetes' guide has it.
+    let (stored, _) = cluster.split_once("apiServer:").unwrap();
+    write(&old, "stored", json!({"data": {"ClusterConfiguration": stored}}).to_string());
+    edit(
+        &old,
+        "etc/kubernetes/manifests/etcd.yaml",
+        "    - --name=",
+        "    - --max-txn-ops=200\n    - --name=",
+    );
     let whole = fs::read_to_string(old.path("config.toml")).unwrap();
     write(
         &old,
@@ -80,16 +89,25 @@ fn a_blank_machine_is_rebuilt_with_the_old_cas_and_certificates_of_its_own() {
     );
     let script = format!(
         "{BOOT}ctl put /registry/configmaps/kube-system/kubeadm-config <stored; ctl put a 1
+        ctl put secret k8s:enc:aescbc:v1:one:x
         $0 -c pki-only.toml save --name partial; $0 -c pki-only.toml drill && exit 9
-        ctl put b 2; $0 save; $0 drill --job on-demand; $0 doctor --wide | grep include; $0 cluster rebuild || true"
+        ctl put b 2; $0 save; $0 drill --job on-demand; $0 doctor --wide | grep include; $0 cluster rebuild || true
+        ctl put secret k8s:enc:aescbc:v1:two:x; $0 save --name rotated; $0 cluster restore latest --dry-run
+        ctl put secret k8s:enc:aescbc:v1:one:x; $0 save"
     );
     let ran = run(&old, &script)
         .exits(0)
         .says("cannot rebuild the control plane without /etc/enc/keys.yaml");
-    ran.says("every file can be read").says("this machine is not blank");
+    ran.says("every file can be read")
+        .says("this machine is not blank")
+        .says("the key aescbc:two, which /etc/enc/keys.yaml lacks");
 
     let mut new = bare_node();
-    configure(&mut new, "cp-9", &format!("{recipients}include_control_plane = true"));
+    configure(
+        &mut new,
+        "cp-9",
+        &format!("{recipients}include_control_plane = true\n[jobs.hourly]\nchangelog = true"),
+    );
     write(&new, "init.yaml", init.replace("name: cp-2", "name: cp-9"));
     let copy = format!(
         "mkdir state; cp -r {0}/state/snapshots state; cp {0}/key .",
@@ -98,7 +116,10 @@ fn a_blank_machine_is_rebuilt_with_the_old_cas_and_certificates_of_its_own() {
     new.shell(&copy).status().unwrap();
     run(&new, "$0 cluster rebuild --job partial")
         .exits(1)
-        .says("the backup lacks /etc/enc/keys.yaml");
+        .says("the key aescbc:one, which is not in");
+    run(&new, "$0 cluster rebuild --job rotated")
+        .exits(1)
+        .says("the key aescbc:two, which is not in /etc/enc/keys.yaml");
     run(&new, "$0 cluster rebuild --dry-run").exits(0).says("/etc/kubernetes/pki/sa.key");
     assert_eq!(entries(&new.path("etc")), [""; 0]);
 
@@ -111,7 +132,14 @@ fn a_blank_machine_is_rebuilt_with_the_old_cas_and_certificates_of_its_own() {
         .exits(0)
         .says("Rebuilt the control plane on cp-9")
         .says("Saved the new snapshot")
-        .says("a: 1");
+        .says("a: 1")
+        .says("lacks: etcd --max-txn-ops.");
+    let manifest =
+        fs::read_to_string(new.path("etc/kubernetes/manifests/kube-apiserver.yaml")).unwrap();
+    assert!(
+        manifest.contains("--encryption-provider-config=/etc/enc/keys.yaml")
+            && manifest.contains("mountPath: /etc/enc/keys.yaml")
+    );
     let is_same =
         |file: &str| fs::read(old.path(file)).unwrap() == fs::read(new.path(file)).unwrap();
     let pki = |name: &str| format!("etc/kubernetes/pki/{name}");
@@ -151,13 +179,15 @@ fn include_control_plane_finds_a_units_files_and_doctor_fails_if_there_are_none(
         ("lib/keys.yaml", ""),
         ("lib/audit", ""),
     ];
-    files.iter().for_each(|(path, text)| write(&node, path, text));
+    for (path, text) in files {
+        write(&node, path, text);
+    }
     let script = "$BINARY --data-dir /var/lib/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 \
         --listen-peer-urls http://127.0.0.1:2380 2>/dev/null &
         { $0 cluster health --wait 2m; $0 save; $0 export latest --included -o all.tar; } >&2; tar -tf all.tar";
     let listed = isolated(&node, script).exits(0).stdout;
     assert_eq!(
-        Vec::from_iter(listed.lines()),
+        listed.lines().collect::<Vec<_>>(),
         [files[2].0, files[0].0, files[1].0, "var/lib/keys.yaml"]
     );
 }

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use crate::discovery::{MOUNTS, bare_node, write};
 use crate::lab::node::{BINARY, Ran, entries};
-use crate::lab::{Etcd, Node, Version, repository};
+use crate::lab::{Etcd, Node, Version, libfaketime, repository};
 
 const UNIT: &str = "[Service]\nEnvironmentFile=/etc/default/etcd\nExecStart=/usr/bin/etcd\n";
 
@@ -151,4 +151,10 @@ impl Drop for Cluster {
 
 fn host(node: usize) -> String {
     format!("127.0.0.{}", node + 1)
+}
+
+/// A script that runs the binary with its clock ahead by `offset`.
+fn later(offset: &str, arguments: &str) -> String {
+    let library = libfaketime().display().to_string();
+    format!("LD_PRELOAD={library} FAKETIME={offset} DONT_FAKE_MONOTONIC=1 \"$0\" {arguments}")
 }

@@ -39,6 +39,7 @@ fn one_command_restores_every_member_in_order_and_another_undoes_it() {
             assert_eq!(entries(&cluster.nodes[node].path("state/scratch")), [""; 0]);
         }
 
+        cluster.restore("--resume").exits(1).says("no restore is under way");
         cluster.restore("--undo").exits(2).says("Every write since then leaves the cluster");
         // Any node can do it.
         cluster.run(2, "cluster restore --undo --yes").exits(0).says("Restart the kubelet");
@@ -47,6 +48,10 @@ fn one_command_restores_every_member_in_order_and_another_undoes_it() {
         assert_eq!(cluster.etcd.json("get a")["header"]["cluster_id"], old_id);
         assert_eq!(cluster.folders(1), ["member", "member.undone"]);
         cluster.restore("--resume").exits(1).says("was undone");
+        cluster.restore("--undo").exits(1).says("nothing to undo");
+        cluster.restore("latest --yes").exits(1).says("from the restore that was undone");
+        let named = format!("{} --dry-run", report["newSnapshot"].as_str().unwrap());
+        cluster.restore(&named).exits(0).says("holds another history").says("an unknown number");
         cluster.run(0, "save").exits(0);
         cluster.run(0, "keys latest").exits(0).says("b");
     }
@@ -129,6 +134,41 @@ fn no_api_server_starts_if_a_member_runs_on_other_data() {
     cluster.restore("--resume --without m1,m2").exits(1).says("cannot form a quorum");
     cluster.restore("--resume --without m2").exits(0).says("m2 is left out");
     assert_eq!(cluster.keys(1), "a");
+
+    // This node has missed the end, and must not undo it unasked.
+    cluster.run(2, "cluster restore --undo").exits(2).says("Every write since then");
+    cluster.shell(2, &format!("systemctl stop etcd; sed -i 's/lib.other/lib\\/etcd/' /etc/default/etcd; \"$0\" cluster join --apply --replace --endpoints {}", cluster.etcd.url())).exits(0);
+    cluster.assert_all_have("a");
+    cluster.restore("latest --dry-run").exits(0);
+}
+
+#[test]
+fn a_restore_that_stopped_nothing_leaves_the_one_before_it_undoable() {
+    let cluster = Cluster::backed_up(Version::V3_5, 2);
+    cluster.restore("latest --yes").exits(0);
+    write(&cluster.nodes[1], "login", "mount -o bind,ro /var/lib/etcd /var/lib/etcd");
+    cluster.restore("latest --yes").exits(1).says("Nothing was stopped");
+    write(&cluster.nodes[1], "login", "");
+    cluster.restore("--resume").exits(1).says("no restore is under way");
+    cluster.restore("--undo --yes").exits(0).says("The old data is back");
+    cluster.assert_all_have("a,b");
+}
+
+#[test]
+fn a_restore_that_was_left_for_hours_asks_before_it_goes_on_or_back() {
+    let cluster = Cluster::backed_up(Version::V3_5, 1);
+    let later =
+        |flag: &str| cluster.shell(0, &super::later("+2h", &format!("cluster restore {flag}")));
+    write(&cluster.nodes[0], "fail-stop-etcd", "");
+    cluster.restore("latest --yes").exits(1);
+    fs::rename(
+        cluster.nodes[0].path("fail-stop-etcd"),
+        cluster.nodes[0].path("fail-start-kube-apiserver"),
+    )
+    .unwrap();
+    later("--resume").exits(2).says("also those since the restore began");
+    cluster.restore("--resume").exits(1);
+    later("--undo").exits(2).says("Every write since then");
 }
 
 #[test]
@@ -150,6 +190,7 @@ fn a_lost_member_must_be_left_out_by_name_and_joins_later() {
     let join = format!("cluster join --apply --replace --endpoints {}", cluster.etcd.url());
     cluster.run(2, &join).exits(0);
     cluster.assert_all_have("a");
+    cluster.restore("--undo --yes").exits(1).says("has joined since the restore");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{Args, preview, summary};
+use super::{Args, go_on, report};
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::session::Session;
 use crate::cluster::restore::{self, Agent, Coordinator, Phase, Plan, Ssh, State};
@@ -42,13 +42,11 @@ pub async fn run(
     let progress =
         agent.current()?.filter(|(current, _)| *current == plan).map(|(_, progress)| progress);
     if args.undo {
-        let Some(progress) = progress else {
-            anyhow::bail!(
-                "this is not the newest plan that this node has staged, so there is nothing to undo"
-            );
-        };
-        preview::confirm_undo(&plan, &progress, args.yes).await?;
-        return summary::undone(&coordinator.undo(&plan).await?, &[], session);
+        ensure!(
+            progress.is_some(),
+            "this is not the newest plan that this node has staged, so there is nothing to undo"
+        );
+        return go_on::undo(coordinator, &plan, args, session).await;
     }
     let phase = args.phase.ok_or_else(|| Usage("--plan needs --phase or --undo".to_owned()))?;
     let before = progress.map_or(State::Planned, |progress| progress.state);
@@ -67,11 +65,11 @@ pub async fn run(
     }
     let outcome = coordinator.run(&plan, phase.steps()).await?;
     if phase == Phase::Release && before < State::Released {
-        return summary::restored(&plan, &outcome, &[], session).await;
+        return report(coordinator, &plan, &outcome, &[], session).await;
     }
     let changed = agent.current()?.is_some_and(|(_, progress)| progress.state != before);
-    let report = json!({"phase": phase.to_string(), "changed": changed});
-    session.output.print(&report, || {
+    let result = json!({"phase": phase.to_string(), "changed": changed});
+    session.output.print(&result, || {
         format!(
             "The phase {phase} {} done on this node.",
             if changed { "is" } else { "was already" }

@@ -2,6 +2,7 @@
 
 mod args;
 mod by_hand;
+mod go_on;
 mod preview;
 mod summary;
 
@@ -9,7 +10,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use tracing::warn;
 
 pub use self::args::Args;
@@ -18,10 +19,10 @@ pub use self::summary::{save_a_snapshot, with_next_steps};
 use crate::cli::confirm::confirm;
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::session::Session;
-use crate::cluster::restore::{self, Agent, Coordinator, Plan, State};
+use crate::cluster::restore::{self, Agent, Coordinator, Draft, Outcome, Plan, State, Step};
 use crate::restore::Purpose;
 use crate::settings::Settings;
-use crate::sys::{signals, text};
+use crate::sys::signals;
 
 const GO_ON: &str =
     "Go on with `etcd-snapshotd cluster restore --resume`, or return to the old data with --undo";
@@ -39,7 +40,7 @@ pub async fn run(args: Args, settings: Settings, session: &Session) -> anyhow::R
     let work = async {
         match &args.plan {
             Some(path) => by_hand::run(Plan::read(path)?, &args, &agent, session).await,
-            None if args.resume || args.undo => go_on(&args, &agent, session).await,
+            None if args.resume || args.undo => go_on::run(&args, &agent, session).await,
             None => begin(&args, &agent, session).await,
         }
     };
@@ -64,6 +65,9 @@ async fn begin(args: &Args, agent: &Agent, session: &Session) -> anyhow::Result<
     let resolved =
         args.snapshot.resolve_at(args.target.target()?, Purpose::Restore, session).await?;
     let draft = coordinator.prepare(&resolved, &args.options(), &session.bars).await?;
+    if args.snapshot.is_latest() {
+        check_it_was_not_undone(&draft, agent)?;
+    }
     let preview = Preview::new(&draft, &resolved).await?;
     if let Some(path) = &args.write_plan {
         let plan = if args.data.is_some() { draft.keep_the_database()? } else { draft.plan };
@@ -89,39 +93,18 @@ async fn begin(args: &Args, agent: &Agent, session: &Session) -> anyhow::Result<
     finish(coordinator, &plan, State::Staged, &[], session).await
 }
 
-/// `--resume` and `--undo`
-async fn go_on(args: &Args, agent: &Agent, session: &Session) -> anyhow::Result<Exit> {
-    let ssh = args.ssh().or_remembered(&agent.settings.state_dir)?;
-    let mut coordinator = Coordinator::new(agent.clone(), ssh, args.timeout).await?;
-    let (plan, progress) = agent.current()?.context(
-        "no restore has begun on this node, so nothing was changed; begin one with `etcd-snapshotd cluster restore latest`",
-    )?;
-    if args.resume {
-        if progress.state <= State::Staged {
-            plan.check_age(jiff::Timestamp::now())?;
-        }
-        let left = plan.members.iter().filter(|peer| !args.without.contains(&peer.name)).count();
-        ensure!(
-            left > plan.members.len() / 2,
-            "{left} of {} members cannot form a quorum; run --undo with the same --without, and begin a new restore with it",
-            plan.members.len()
-        );
-    }
-    coordinator.reconnect(&plan, &args.nodes, &args.without).await?;
-    if args.undo {
-        preview::confirm_undo(&plan, &progress, args.yes).await?;
-        let outcome = coordinator.undo(&plan).await;
-        let outcome =
-            outcome.map_err(|error| anyhow!("{error:#}. Run --undo again once that is fixed"))?;
-        return summary::undone(&outcome, &args.without, session);
-    }
-    tracing::info!(
-        "going on with the restore of {}, begun at {}",
-        plan.source.snapshot,
-        text::time(plan.created_at)
+/// Fails if `latest` has led to the cluster of a restore that was undone.
+fn check_it_was_not_undone(draft: &Draft, agent: &Agent) -> anyhow::Result<()> {
+    let Some((plan, _)) = agent.current()?.filter(|(_, progress)| progress.undo.is_some()) else {
+        return Ok(());
+    };
+    let ids: Vec<_> = plan.membership()?.members().iter().map(|member| member.id).collect();
+    ensure!(
+        draft.shares_a_member_with(&ids) != Some(true),
+        "`latest` is {}, from the restore that was undone; run `etcd-snapshotd save` first, or name a snapshot from `etcd-snapshotd list`",
+        draft.plan.source.snapshot
     );
-    let reached = coordinator.stage(&plan, &session.bars).await?;
-    finish(coordinator, &plan, reached, &args.without, session).await
+    Ok(())
 }
 
 async fn finish(
@@ -133,5 +116,20 @@ async fn finish(
 ) -> anyhow::Result<Exit> {
     let outcome =
         coordinator.finish(plan, reached).await.map_err(|error| anyhow!("{error:#}. {GO_ON}"))?;
-    summary::restored(plan, &outcome, skipped, session).await
+    report(coordinator, plan, &outcome, skipped, session).await
+}
+
+/// Saves a snapshot, says what happened, and notes on each node that nothing is left to resume.
+async fn report(
+    mut coordinator: Coordinator,
+    plan: &Plan,
+    outcome: &Outcome,
+    skipped: &[String],
+    session: &Session,
+) -> anyhow::Result<Exit> {
+    let exit = summary::restored(plan, outcome, skipped, session).await?;
+    if let Err(error) = coordinator.run(plan, &[Step::Finish]).await {
+        warn!("the restore is complete, but a node could not note that: {error:#}");
+    }
+    Ok(exit)
 }

@@ -4,12 +4,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::cli::confirm::confirm;
 use crate::cli::output::{cell, table};
 use crate::cli::restore::advice;
-use crate::cluster::restore::{
-    self, Draft, Liveness, LocalMember, Peer, Plan, Progress, State, Survey,
-};
+use crate::cluster::restore::{self, Draft, Liveness, LocalMember, Peer, Survey};
 use crate::model::PeerUrl;
 use crate::restore::Dropped;
 use crate::restore::resolve::ResolvedSnapshot;
@@ -30,7 +27,7 @@ pub struct Preview {
     revision: u64,
     cluster_id: String,
     /// Up to the newest revision that the change log or a member has.
-    lost_revisions: u64,
+    lost_revisions: Option<u64>,
     dropped: Option<Dropped>,
     members: Vec<Member>,
     left_out: Vec<String>,
@@ -81,7 +78,12 @@ impl Preview {
         let survivors = || surveys.iter().filter_map(|survey| survey.member.as_ref());
         let restored = backup.revision().unwrap_or(0);
         let backed_up = dropped.map_or(restored, |dropped| dropped.end.revision);
-        let newest = survivors().filter(|member| member.revision > Some(backed_up));
+        // Revisions say nothing across a restore, which raises them by billions.
+        let is_apart =
+            |member: &LocalMember| draft.shares_a_member_with(&member.ids) == Some(false);
+        let apart = survivors().find(|member| is_apart(member));
+        let newest =
+            survivors().filter(|member| member.revision > Some(backed_up) && !is_apart(member));
         let newest = newest.rev().max_by_key(|member| member.revision);
 
         let mut warnings = Vec::from_iter(dropped.map(Dropped::describe));
@@ -93,6 +95,12 @@ impl Preview {
             warnings.push(format!("A member still serves with a quorum, so you may not need a restore. Without losing any write, `etcd-snapshotd recover` puts deleted keys back{join}."));
         }
         warnings.extend(newest.map(|member| newer_survivor(member, backed_up)));
+        warnings.extend(apart.map(|member| {
+            format!("{} holds another history than the backup: a restore, an undo or a wipe lies between them. Whatever it has that the backup lacks leaves the cluster, and that cannot be counted.", member.name)
+        }));
+        warnings.extend(draft.missing_key.as_ref().map(|(key, file)| {
+            format!("The backup has objects that are encrypted at rest with the key {key}, which {} lacks. Add that key on every node first, or the API server cannot read them; `etcd-snapshotd export --included` may have it.", file.display())
+        }));
         for peer in &plan.left_out {
             let runs =
                 if restore::answers(peer).await == Some(true) { " It is running now." } else { "" };
@@ -113,7 +121,7 @@ impl Preview {
             snapshot_revision: backup.revision(),
             revision: plan.revision(),
             cluster_id: plan.cluster_id()?,
-            lost_revisions: highest.saturating_sub(restored),
+            lost_revisions: apart.is_none().then(|| highest.saturating_sub(restored)),
             dropped: *dropped,
             members: plan.members.iter().map(|peer| Member::new(peer, surveys)).collect(),
             left_out: plan.left_out.iter().map(|peer| peer.name.clone()).collect(),
@@ -128,8 +136,9 @@ impl Preview {
             .point
             .map_or("the backup".to_owned(), |at| text::time_and_age(at, Timestamp::now()));
         let known = match self.lost_revisions {
-            0 => "none is known".to_owned(),
-            lost => format!(
+            None => "an unknown number".to_owned(),
+            Some(0) => "none is known".to_owned(),
+            Some(lost) => format!(
                 "{} known",
                 text::count(usize::try_from(lost).unwrap_or(usize::MAX), "revision")
             ),
@@ -198,21 +207,4 @@ pub fn left_out(member: &str) -> String {
     format!(
         "{member} is left out, and keeps its old data. If it comes back, its API server can serve that data, and with other such members it can form a second cluster. Keep it off until you can run `etcd-snapshotd cluster join --apply --replace` on it."
     )
-}
-
-/// Says what an undo does. It asks only if the restored cluster has served, and so may have new writes.
-pub async fn confirm_undo(plan: &Plan, progress: &Progress, agreed: bool) -> anyhow::Result<()> {
-    let mut lines = vec![format!(
-        "This undoes the restore of {}, begun at {}.",
-        text::one_line(&plan.source.snapshot),
-        text::time_and_age(plan.created_at, Timestamp::now())
-    )];
-    let has_served = progress.state == State::Released && progress.undo.is_none();
-    lines.extend(has_served.then(|| {
-        format!(
-            "Warning: Every write since then leaves the cluster. It is kept in member.undone-{}.",
-            plan.id
-        )
-    }));
-    confirm(&lines.join("\n"), "Return to the old data?", agreed || !has_served).await
 }

@@ -76,18 +76,20 @@ pub async fn save_a_snapshot(session: &Session) -> Option<String> {
 }
 
 pub fn undone(outcome: &Outcome, skipped: &[String], session: &Session) -> anyhow::Result<Exit> {
-    let has_served = outcome.0.iter().any(|(_, progress)| progress.state == State::Released);
+    let has_served = outcome.progress().any(|node| node.state >= State::Released);
+    let has_swapped = outcome.progress().any(|node| node.state >= State::Swapping);
     let mut next = vec!["Check the cluster with `etcd-snapshotd cluster health`.".to_owned()];
     next.extend(has_served.then(|| format!("{RESTART_CLIENTS} Then run `etcd-snapshotd save`, so that `latest` is the data that serves now.")));
     next.extend(skipped.iter().map(|name| {
         format!("{name} was not undone. If it comes back, run `etcd-snapshotd cluster restore --undo` again.")
     }));
     let nodes: Vec<_> = outcome.0.iter().map(|(name, _)| name.as_str()).collect();
-    session.output.print(&json!({"undone": true, "nodes": nodes, "nextSteps": next}), || {
-        let done = format!(
-            "The old data is back on {}, and what ran before was started.",
-            nodes.join(", ")
-        );
+    session.output.print(&json!({"undone": true, "swappedBack": has_swapped, "nodes": nodes, "nextSteps": next}), || {
+        let done = if has_swapped {
+            format!("The old data is back on {}, and what ran before was started.", nodes.join(", "))
+        } else {
+            "That restore had replaced no data. It is dropped, and what it had stopped was started.".to_owned()
+        };
         with_next_steps(vec![done], &next)
     })?;
     Ok(Exit::Done)

@@ -1,5 +1,7 @@
 //! How the API server lays objects out in etcd.
 
+pub mod encryption;
+
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
