@@ -23,6 +23,7 @@ pub async fn restored(
     let mut next = Vec::from_iter(
         saved.is_none().then(|| "Save a snapshot with `etcd-snapshotd save`.".to_owned()),
     );
+    next.push("Wait for the API servers, which are still starting: `kubectl get --raw /readyz` says when they serve.".to_owned());
     next.push(RESTART_CLIENTS.to_owned());
     let absent = plan.left_out.iter().map(|peer| &peer.name).chain(skipped);
     next.extend(absent.map(|name| preview::left_out(name)));
