@@ -103,7 +103,7 @@ enum Command {
     Prune(prune::Args),
     /// Delete snapshots by name, or a whole series
     Delete(delete::Args),
-    /// Show, replace or restore etcd's members, or rebuild a control plane
+    /// Show, replace or restore etcd's members, or rebuild a node
     Cluster(cluster::Args),
     /// Write the man pages and shell completions
     #[command(hide = true)]
