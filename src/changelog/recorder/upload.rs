@@ -31,6 +31,8 @@ struct Uploader<'a> {
     store: Store,
     /// The timelines that the store has a description of.
     described: BTreeSet<TimelineId>,
+    /// The segment whose upload has just failed.
+    failed: Option<SegmentName>,
 }
 
 /// Uploads the log to one store. It ends when no more segments can come, and all have been sent.
@@ -38,15 +40,17 @@ pub async fn run(shared: &Shared, name: &StoreName, mut sealed: Receiver<Segment
     let Some(remote) = shared.settings.stores.get(name) else { return };
     let journals = shared.journals();
     let folder = store::Options::Folder(shared.settings.snapshot_dir.clone());
+    let open = || Store::open(name.clone(), &remote.options, &journals);
+    let mut uploader = Uploader {
+        shared,
+        remote,
+        local: Store::open(StoreName::local(), &folder, &journals),
+        store: open(),
+        described: BTreeSet::new(),
+        failed: None,
+    };
     let mut delay = RETRY_DELAY;
     loop {
-        let mut uploader = Uploader {
-            shared,
-            remote,
-            local: Store::open(StoreName::local(), &folder, &journals),
-            store: Store::open(name.clone(), &remote.options, &journals),
-            described: BTreeSet::new(),
-        };
         // The scan will find these on the disk.
         while !matches!(sealed.try_recv(), Err(TryRecvError::Empty | TryRecvError::Closed)) {}
         let was_last = sealed.is_closed();
@@ -63,12 +67,17 @@ pub async fn run(shared: &Shared, name: &StoreName, mut sealed: Receiver<Segment
                 tokio::time::sleep(delay.next(has_moved)).await;
             }
         }
+        uploader.store = open();
     }
 }
 
 impl Uploader<'_> {
     /// Uploads what the store lacks, and then each new segment, until the next scan is due.
     async fn serve(&mut self, sealed: &mut Receiver<SegmentName>) -> anyhow::Result<()> {
+        // A scan lists the whole log, which is of no use while the store refuses uploads.
+        if let Some(name) = self.failed.take() {
+            self.send_all(&[name]).await?;
+        }
         let next_scan = Instant::now() + SCAN_INTERVAL;
         let mut pending = self.scan().await?;
         loop {
@@ -124,10 +133,24 @@ impl Uploader<'_> {
 
     async fn send_all(&mut self, names: &[SegmentName]) -> anyhow::Result<()> {
         for name in names {
-            self.describe(name.timeline).await?;
+            self.describe(name.timeline)
+                .await
+                .inspect_err(|_| self.failed = names.first().copied())?;
         }
-        let (this, store) = (&*self, self.store.name());
-        let send = |name: SegmentName| async move { (name, this.send(name).await) };
+        let sent = self.send_in_order(names).await;
+        sent.map_err(|(name, error)| {
+            self.failed = Some(name);
+            error
+        })
+    }
+
+    /// Stops at the first segment that the store does not take.
+    async fn send_in_order(
+        &self,
+        names: &[SegmentName],
+    ) -> Result<(), (SegmentName, anyhow::Error)> {
+        let store = self.store.name();
+        let send = |name: SegmentName| async move { (name, self.send(name).await) };
         let mut sends =
             futures::stream::iter(names.to_vec()).map(send).buffered(UPLOADS_AT_ONCE).boxed();
         while let Some((name, result)) = sends.next().await {
@@ -140,7 +163,7 @@ impl Uploader<'_> {
                     self.passed(&name, None);
                     self.shared.give_up_on(name);
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err((name, error)),
             }
             self.shared.report(store, None);
         }

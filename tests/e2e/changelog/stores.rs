@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::{JOB, Recording, export, gaps, revision_at, segments};
+use crate::lab::proxy::is_upload;
 use crate::lab::{Action, Etcd, Minio, Node, Proxy, wait_until};
 
 fn key_of(rig: &Recording, revision: u64) -> String {
@@ -57,6 +58,29 @@ fn a_store_gets_what_it_missed_and_serves_a_blank_host() {
     export(&blank, "latest --to-revision end")
         .exits(1)
         .says("cannot tell where the change log ends");
+}
+
+#[test]
+fn a_store_that_refuses_uploads_is_not_listed_at_each_attempt() {
+    let minio = Minio::start();
+    let proxy = Proxy::to(&minio);
+    let rig = Recording::start(&proxy.store());
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "a"));
+    rig.daemon().wait_until_idle();
+    proxy.take_requests();
+    proxy.when(is_upload, || Action::error(403, "AccessDenied"));
+    let refused = rig.put("/key", "b");
+    let mut requests = Vec::new();
+    wait_until("four attempts", || {
+        requests.extend(proxy.take_requests());
+        requests.iter().filter(|request| request.starts_with("PUT")).count() >= 4
+    });
+    assert!(!requests.iter().any(|request| request.contains("prefix=")), "{requests:?}");
+
+    let last = rig.put("/key", "c");
+    proxy.heal();
+    rig.node.wait_for_log_in("offsite", last);
+    assert!([refused, last].iter().all(|revision| minio.keys().contains(&key_of(&rig, *revision))));
 }
 
 #[test]
