@@ -63,11 +63,13 @@ impl Batch {
 impl Segment {
     /// The decoded frames. Each must hold exactly the revisions that its header promises.
     pub fn batches(&self, keys: &Keys) -> impl Iterator<Item = Result<Batch, OpenError>> {
-        self.frames().map(move |frame| {
-            open(&frame, keys).map_err(|error| match error {
-                UnpackError::Locked => OpenError::Locked(keys.explain_lock(&[])),
-                error => Broken(format!("the segment {} is damaged: {error}", self.name)).into(),
-            })
+        self.frames().map(move |frame| self.batch(&frame, keys))
+    }
+
+    pub(super) fn batch(&self, frame: &Frame<'_>, keys: &Keys) -> Result<Batch, OpenError> {
+        open(frame, keys).map_err(|error| match error {
+            UnpackError::Locked => OpenError::Locked(keys.explain_lock(&[])),
+            error => Broken(format!("the segment {} is damaged: {error}", self.name)).into(),
         })
     }
 

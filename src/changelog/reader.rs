@@ -88,7 +88,9 @@ impl SegmentReader {
     /// When its last revision was received. Blocks, and fails if no key opens it.
     pub fn time(&self) -> anyhow::Result<Option<Timestamp>> {
         let mut time = None;
-        self.read_from(self.segments.len().saturating_sub(1), |revision| {
+        let holds_it =
+            |part: &SegmentName| part.after.revision < self.to && self.to <= part.end.revision;
+        self.read_parts(holds_it, |revision| {
             time = Some(revision.received_at());
             Ok(())
         })?;
@@ -101,23 +103,27 @@ impl SegmentReader {
         &self,
         show: impl FnMut(Revision) -> std::io::Result<()>,
     ) -> anyhow::Result<BTreeMap<i64, i64>> {
-        self.read_from(0, show)
+        self.read_parts(|_| true, show)
     }
 
-    fn read_from(
+    /// The same, but it opens only the segments, and the frames in them, that are wanted.
+    pub fn read_parts(
         &self,
-        first: usize,
+        is_wanted: impl Fn(&SegmentName) -> bool,
         mut show: impl FnMut(Revision) -> std::io::Result<()>,
     ) -> anyhow::Result<BTreeMap<i64, i64>> {
-        let mut offset: u64 = self.segments[..first].iter().map(|(_, size)| *size as u64).sum();
-        let (mut ttls, mut shown) = (BTreeMap::new(), 0);
-        for (name, size) in &self.segments[first..] {
+        let (mut ttls, mut shown, mut end) = (BTreeMap::new(), 0, 0);
+        for (name, size) in &self.segments {
+            let offset = end;
+            end += *size as u64;
+            if !is_wanted(name) {
+                continue;
+            }
             let mut bytes = vec![0; *size];
             self.file.read_exact_at(&mut bytes, offset)?;
-            offset += *size as u64;
             let segment = Segment::check(*name, bytes).map_err(anyhow::Error::msg)?;
-            for batch in segment.batches(&self.keys) {
-                let mut batch = batch?;
+            for frame in segment.frames().filter(|frame| is_wanted(&frame.covers)) {
+                let mut batch = segment.batch(&frame, &self.keys)?;
                 // A lease's TTL may arrive a flush after its key, but a later one may be another lease's.
                 if shown == self.to {
                     batch.ttls.append(&mut ttls);

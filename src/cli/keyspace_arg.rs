@@ -7,8 +7,8 @@ use super::output::Output;
 use super::session::Session;
 use super::snapshot_arg::SnapshotArg;
 use crate::model::Target;
-use crate::restore::Purpose;
 use crate::restore::inspect::OpenKeyspace;
+use crate::restore::{OldRevisions, Purpose};
 use crate::sys::text;
 
 #[derive(clap::Args)]
@@ -26,8 +26,19 @@ impl KeyspaceArg {
         target: Option<Target>,
         session: &Session,
     ) -> anyhow::Result<OpenKeyspace> {
+        self.open_with_past_of(None, target, session).await
+    }
+
+    /// The same, and `key` keeps its old versions.
+    pub async fn open_with_past_of(
+        &self,
+        key: Option<Vec<u8>>,
+        target: Option<Target>,
+        session: &Session,
+    ) -> anyhow::Result<OpenKeyspace> {
+        let history = OldRevisions::only_of(key);
         let resolved = self.snapshot.resolve_at(target, Purpose::Look, session).await?;
-        OpenKeyspace::new(resolved, target, self.allow_suspect, &session.bars).await
+        OpenKeyspace::new(resolved, (target, history), self.allow_suspect, &session.bars).await
     }
 }
 

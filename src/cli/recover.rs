@@ -73,7 +73,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     config.check_etcd_files()?;
     // A cluster that is short of members may need its keys back all the more.
     let options = etcd::Options { min_available: None, ..config.settings.etcd };
-    let OpenKeyspace { keyspace, revision, .. } = args.view.open(target, session).await?;
+    let OpenKeyspace { keyspace, revision, .. } =
+        args.view.open_with_past_of(selection.namespace_key(), target, session).await?;
     let stop = signals::cancel_on_termination()?;
     let leased = if args.leased { Leased::Include } else { Leased::LeaveOut };
     let plan = async {

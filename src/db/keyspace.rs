@@ -9,7 +9,7 @@ use prost::Message;
 
 use super::bolt::BoltFile;
 use super::records::{COMPACTIONS, Lease, main_revision};
-use crate::model::{KeyValue, Sha256};
+use crate::model::{KeyValue, Revision, Sha256};
 
 /// The length of a key in the `key` bucket. A tombstone's has one more byte, a `t`.
 pub(super) const REVISION_SIZE: usize = 17;
@@ -26,7 +26,7 @@ pub struct Entry {
     pub lease: i64,
     pub size: u64,
     pub digest: Sha256,
-    position: [u8; REVISION_SIZE],
+    position: Position,
 }
 
 /// Live keys at one revision.
@@ -40,36 +40,31 @@ impl Keyspace {
 
     /// Shows each change with its revision, oldest first.
     pub fn changes(&self, mut show: impl FnMut(u64, KeyValue)) -> io::Result<()> {
-        changes(&BoltFile::open(&self.0)?, |revision, _, change| {
-            show(revision, change);
-            Ok(())
-        })
+        changes(&BoltFile::open(&self.0)?, |position, change| show(position.revision, change))
     }
 
     /// The `wanted` keys as they were at `revision`.
     pub fn entries(&self, revision: u64, wanted: impl Fn(&[u8]) -> bool) -> io::Result<Entries> {
         let mut entries = Entries::new();
-        changes(&BoltFile::open(&self.0)?, |main, position, change| {
-            if main > revision || !wanted(&change.key) {
-                return Ok(());
+        changes(&BoltFile::open(&self.0)?, |position, change| {
+            if position.revision > revision || !wanted(&change.key) {
+                return;
             }
             let KeyValue { key, create_revision, mod_revision, version, value, lease } = change;
-            // Only a tombstone's position is longer.
-            let Ok(position) = position.try_into() else {
+            if position.is_tombstone {
                 entries.remove(&key);
-                return Ok(());
-            };
+                return;
+            }
             let (size, digest) = (value.len() as u64, Sha256::of(&value));
             let entry =
                 Entry { create_revision, mod_revision, version, lease, size, digest, position };
             entries.insert(key, entry);
-            Ok(())
         })?;
         Ok(entries)
     }
 
     pub fn value(&self, entry: &Entry) -> io::Result<Vec<u8>> {
-        let record = BoltFile::open(&self.0)?.get("key", &entry.position)?;
+        let record = BoltFile::open(&self.0)?.get("key", &entry.position.to_key())?;
         let record = record.ok_or_else(|| {
             io::Error::other(
                 "the database is damaged: a listed key cannot be looked up; use another snapshot",
@@ -101,27 +96,77 @@ pub(super) fn compacted_at(bolt: &BoltFile<'_>) -> io::Result<Option<u64>> {
     Ok(COMPACTIONS.into_iter().filter_map(|key| main_revision(meta.get(key)?)).max())
 }
 
-/// Shows each change with its revision and position, except the keyless entry of a revision bump.
-pub(super) fn changes(
+/// Where a record lies in the `key` bucket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Position {
+    pub revision: u64,
+    /// Its place among the changes of that revision.
+    pub change: u32,
+    pub is_tombstone: bool,
+}
+
+impl Position {
+    pub fn from_key(key: &[u8]) -> io::Result<Self> {
+        let parse = || {
+            let (revision, change) = (main_revision(key)?, key.get(9..)?.first_chunk()?);
+            let change = u64::from_be_bytes(*change).try_into().ok()?;
+            Some(Self { revision, change, is_tombstone: key.len() > REVISION_SIZE })
+        };
+        parse().ok_or_else(|| {
+            io::Error::other("the bucket \"key\" holds a record with no valid revision")
+        })
+    }
+
+    pub fn to_key(self) -> Vec<u8> {
+        let tombstone: &[u8] = if self.is_tombstone { b"t" } else { b"" };
+        [&self.revision.to_be_bytes()[..], b"_", &u64::from(self.change).to_be_bytes(), tombstone]
+            .concat()
+    }
+
+    /// Where etcd puts each change of `revision`.
+    pub fn of_changes(revision: &Revision) -> impl Iterator<Item = (Self, &KeyValue)> {
+        revision.changes.iter().zip(0..).map(|(value, change)| {
+            (Self { revision: revision.number, change, is_tombstone: value.is_deletion() }, value)
+        })
+    }
+}
+
+/// Shows each record of the `key` bucket, in order.
+pub(super) fn records(
     bolt: &BoltFile<'_>,
-    mut show: impl FnMut(u64, &[u8], KeyValue) -> io::Result<()>,
+    mut show: impl FnMut(Position, KeyValue) -> io::Result<()>,
 ) -> io::Result<()> {
-    bolt.visit("key", |position, record| {
-        let change = KeyValue::decode(record)?;
-        match main_revision(position) {
-            Some(_) if change.key.is_empty() => Ok(()),
-            Some(main) if position.len() > REVISION_SIZE => {
-                show(main, position, KeyValue::deletion(change.key))
-            }
-            Some(main) => show(main, position, change),
-            None => {
-                Err(io::Error::other("the bucket \"key\" holds a record with no valid revision"))
-            }
-        }
+    bolt.visit("key", |key, record| {
+        let (change, position) = (KeyValue::decode(record)?, Position::from_key(key)?);
+        show(position, if position.is_tombstone { KeyValue::deletion(change.key) } else { change })
     })
 }
 
-/// The records that no later one replaces. It holds some 30 bytes for each key.
+/// The same, without the keyless entry of a revision bump.
+fn changes(bolt: &BoltFile<'_>, mut show: impl FnMut(Position, KeyValue)) -> io::Result<()> {
+    records(bolt, |position, change| {
+        if !change.key.is_empty() {
+            show(position, change);
+        }
+        Ok(())
+    })
+}
+
+/// Stands for a key in less memory. Two keys with one ID would lose one of them, so it has 128 bits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct KeyId([u64; 2]);
+
+/// Gives keys their IDs, with a secret of its own, so that nobody can choose keys that collide.
+#[derive(Default)]
+pub(super) struct KeyIds(RandomState);
+
+impl KeyIds {
+    pub fn of(&self, key: &[u8]) -> KeyId {
+        KeyId([0u8, 1].map(|half| self.0.hash_one((half, key))))
+    }
+}
+
+/// The records that no later one replaces. It holds some 45 bytes for each key.
 pub(super) struct Live {
     /// Their positions in the `key` bucket, counted from 1 and sorted.
     records: Vec<u64>,
@@ -135,9 +180,9 @@ impl Live {
             #[prost(bytes = "vec", tag = "1")]
             key: Vec<u8>,
         }
-        let (hasher, mut live, mut number) = (RandomState::new(), HashMap::new(), 0u64);
+        let (ids, mut live, mut number) = (KeyIds::default(), HashMap::new(), 0u64);
         bolt.visit("key", |position, record| {
-            let key = hasher.hash_one(Key::decode(record)?.key);
+            let key = ids.of(&Key::decode(record)?.key);
             number += 1;
             if position.len() > REVISION_SIZE {
                 live.remove(&key);
@@ -147,7 +192,7 @@ impl Live {
             check()
         })?;
         // No range returns the entry that a revision bump leaves.
-        let keys = live.len() - usize::from(live.contains_key(&hasher.hash_one(Vec::<u8>::new())));
+        let keys = live.len() - usize::from(live.contains_key(&ids.of(b"")));
         let mut records: Vec<_> = live.into_values().collect();
         records.sort_unstable();
         Ok(Self { records, keys: keys as u64 })

@@ -19,7 +19,7 @@ use crate::db::{self, Expected, Membership};
 use crate::etcd::Trial;
 use crate::model::{DrillDetails, Level, PeerUrl};
 use crate::repo::source::{ReadError, Source};
-use crate::restore::{self, BadStructure, Reading, Restored, new_cluster};
+use crate::restore::{self, BadStructure, OldRevisions, Reading, Restored, new_cluster};
 use crate::sys::durable::{IoContext, blocking};
 
 pub enum Ending {
@@ -65,7 +65,8 @@ impl Drill<'_> {
         let spared = server::ROOM.saturating_add(source.size());
         let reserve = settings.min_free_space.plus(scratch.disk()?, spared);
         let (meter, stop) = (source.meter("restore", self.progress), self.stop.clone());
-        let reading = Reading { log_reader, ..Reading::new(source, reserve, meter, stop) };
+        let history = OldRevisions::DropIfReplayed;
+        let reading = Reading { log_reader, history, ..Reading::new(source, reserve, meter, stop) };
 
         let (start, data_dir) = (Instant::now(), scratch.path().join(server::DATA_DIR));
         let target = data_dir.clone();

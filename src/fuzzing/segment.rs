@@ -9,7 +9,7 @@ use super::support::{DATABASE, assert_one_line, file_of, now};
 use crate::archive::Keys;
 use crate::changelog::frame::Frame;
 use crate::changelog::{Batch, LogPosition, Segment, SegmentName, Timeline, read_open};
-use crate::db::{self, Checker, Keyspace, Replay};
+use crate::db::{Appender, Checker, KeyStates, Keyspace};
 use crate::model::{KeyValue, Revision};
 
 const NAME: &str = "00000000000000ff-204-204-0-0.seg";
@@ -51,7 +51,7 @@ pub fn check(input: &[u8]) {
     }
     if let Ok(batch) = Batch::decode(input) {
         let (name, bytes) = segment_of(batch);
-        replay(read(name, bytes).expect("what was written reads back"));
+        replay(&read(name, bytes).expect("what was written reads back"));
     }
 }
 
@@ -102,14 +102,14 @@ fn read(name: SegmentName, bytes: Vec<u8>) -> Option<Vec<Revision>> {
     Some(revisions)
 }
 
-fn replay(revisions: Vec<Revision>) {
+fn replay(revisions: &[Revision]) {
     let values = |database: &Keyspace| -> BTreeMap<_, _> {
         let entries = database.entries(u64::MAX, |key| key.len() < 4).unwrap().into_iter();
         entries.map(|(key, entry)| (key, database.value(&entry).unwrap())).collect()
     };
     let (replayed, compacted) = (Keyspace(file_of(DATABASE)), Keyspace(file_of(&[])));
     let (mut expected, last) = (values(&replayed), 204 + revisions.len() as u64);
-    let mut replay = Replay::new(&replayed.0, || Ok(())).unwrap();
+    let mut states = KeyStates::of(&replayed.0, None, || Ok(())).unwrap();
     for revision in revisions {
         for change in revision.changes.iter().filter(|change| change.key.len() < 4) {
             expected.remove(&change.key);
@@ -117,10 +117,18 @@ fn replay(revisions: Vec<Revision>) {
                 (!change.is_deletion()).then(|| (change.key.clone(), change.value.clone())),
             );
         }
-        replay.apply(revision).unwrap();
+        states.apply(revision).unwrap();
     }
-    replay.finish(&BTreeMap::new()).unwrap().inspect(assert_one_line);
-    db::compact(&replayed.0, &compacted.0, |_| Ok(())).unwrap();
+    states.mismatch().inspect(assert_one_line);
+    let compaction = states.compaction();
+    compaction.copy(&replayed.0, &compacted.0, |_| Ok(())).unwrap();
+    for (database, compaction) in [(&replayed, None), (&compacted, Some(&compaction))] {
+        let mut appender = Appender::new(&database.0, compaction).unwrap();
+        for revision in revisions {
+            appender.append(revision, |_| Ok(())).unwrap();
+        }
+        appender.finish(&states, &BTreeMap::new()).unwrap();
+    }
     for database in [replayed, compacted] {
         assert_eq!(Checker::of_database(&database.0, || Ok(())).unwrap().revision(), Some(last));
         assert_eq!(values(&database), expected);

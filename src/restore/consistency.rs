@@ -6,14 +6,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::point::RestorePoints;
-use super::{Finder, Reading, ReplayMismatch};
+use super::{Finder, OldRevisions, Reading, ReplayMismatch};
 use crate::changelog::{
     Broken, Coverage, FailedRange, Listings, OpenError, RestorePlan, TimelineCoverage,
 };
-use crate::db::{Expected, Keyspace};
+use crate::db::Expected;
 use crate::model::{ConsistencyCheck, Record, Status};
 use crate::repo::source::Source;
-use crate::sys::durable::{self, blocking};
+use crate::sys::durable::blocking;
 
 #[derive(Debug, thiserror::Error)]
 #[error("replaying it does not give etcd's own hash (HashKV) of {0}")]
@@ -93,12 +93,16 @@ impl Finder<'_> {
         let (folder, meter) = (settings.scratch_dir.clone(), source.meter("prove", self.progress));
         let reading = Reading {
             log_reader,
+            // etcd's hash leaves out what it has compacted.
+            history: OldRevisions::Needed {
+                after: live.compact_revision.unwrap_or(0),
+                of_key: None,
+            },
             ..Reading::new(source, settings.min_free_space, meter, stop.clone())
         };
         let stop = stop.clone();
         blocking(move || {
-            let database = Keyspace(durable::nameless(&folder)?);
-            reading.unpack_into(&database.0, &folder)?;
+            let database = reading.unpack_to_scratch(&folder)?;
             // etcd may answer from a cache, for a compaction whose history is gone.
             ensure!(
                 database.oldest_revision()? <= live.compact_revision.unwrap_or(1),

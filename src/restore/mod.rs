@@ -11,7 +11,9 @@ pub mod new_cluster;
 mod point;
 mod reading;
 pub mod recover;
+mod replay;
 pub mod resolve;
+mod size_estimate;
 
 use std::io;
 
@@ -19,7 +21,8 @@ pub use self::consistency::Inconclusive;
 pub use self::dropped::Dropped;
 pub use member::{Request, Restored, restore};
 pub use point::{Finder, Found, LogAfterBase, Purpose, RestorePoints};
-pub use reading::{BadStructure, OldRevisions, Reading, ReplayMismatch, Suspect};
+pub use reading::{BadStructure, Reading, ReplayMismatch, Suspect};
+pub use replay::OldRevisions;
 use tokio_util::sync::CancellationToken;
 
 /// Fails once `stop` is cancelled. It is for work that blocks, and so cannot simply be dropped.

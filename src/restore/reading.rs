@@ -7,33 +7,26 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use prost::Message;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::digest::{self, DataDigest};
 use super::fail_if_stopped;
+use super::replay::{OldRevisions, Replay};
+use super::size_estimate::SizeEstimate;
 use crate::changelog::SegmentReader;
-use crate::db::{self, Checked, Checker, HashCheck, Replay};
+use crate::db::{Checked, Checker, HashCheck, Keyspace};
 use crate::model::Sha256;
 use crate::repo::source::{Source, Verified};
 use crate::sys::Meter;
 use crate::sys::durable::{self, IoContext, Staged};
-use crate::sys::space::{Cache, Growth, Reserve, Spool};
+use crate::sys::space::{Cache, Reserve, Spool};
 
 /// Whether a snapshot that fails the structure check may be used.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Suspect {
     Refuse,
     Allow,
-}
-
-/// Whether a database keeps the old versions of its keys.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OldRevisions {
-    Keep,
-    /// Only the live keys stay.
-    Drop,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +41,7 @@ pub struct BadStructure(String);
     "the change log does not belong to this snapshot's history: {0}; name another snapshot, or if this is all there is, add --allow-suspect"
 )]
 /// The error for a change log that does not fit the snapshot that it is replayed onto.
-pub struct ReplayMismatch(String);
+pub struct ReplayMismatch(pub(super) String);
 
 /// One pass over a snapshot, with any log to replay onto it. Its methods block.
 pub struct Reading {
@@ -63,6 +56,13 @@ pub struct Reading {
     pub reserve: Reserve,
     pub meter: Meter,
     pub stop: CancellationToken,
+}
+
+/// A database that a [`Reading`] has written.
+struct Unpacked {
+    file: File,
+    checked: Checked,
+    digest: Sha256,
 }
 
 impl Reading {
@@ -88,11 +88,13 @@ impl Reading {
         let mut checked = self.read(|_, _| Ok(()))?;
         let mut data = DataDigest::new(&checked);
         if let Some(log_reader) = &self.log_reader {
+            let mut size = SizeEstimate::new(&checked);
             log_reader.read(|revision| {
                 data.add(&revision);
-                checked.database_size += revision.encoded_len() as u64;
+                size.add(revision);
                 fail_if_stopped(&self.stop)
             })?;
+            checked.database_size = size.with(&self.history);
             if let Ok(contents) = &mut checked.contents {
                 (contents.revision, contents.last_written) = (log_reader.to, log_reader.to);
             }
@@ -120,8 +122,7 @@ impl Reading {
 
     /// What it returns is about the database that `file` ends up with.
     pub fn unpack_into(self, file: &File, folder: &Path) -> anyhow::Result<Checked> {
-        let wants_digest = self.expect.is_some();
-        Ok(self.unpack(file, folder, wants_digest)?.0)
+        Ok(self.unpack(Some(file), folder, self.expect.is_some())?.checked)
     }
 
     /// The same, and also returns the digest for `--expect`.
@@ -130,70 +131,59 @@ impl Reading {
         file: &File,
         folder: &Path,
     ) -> anyhow::Result<(Checked, Sha256)> {
-        self.unpack(file, folder, true)
+        let Unpacked { checked, digest, .. } = self.unpack(Some(file), folder, true)?;
+        Ok((checked, digest))
+    }
+
+    /// Unpacks into a nameless file, so that no plaintext outlives the process.
+    pub fn unpack_to_scratch(self, folder: &Path) -> anyhow::Result<Keyspace> {
+        Ok(Keyspace(self.unpack(None, folder, self.expect.is_some())?.file))
     }
 
     /// The digest covers the change log only if it `wants_digest`, since that takes time.
     fn unpack(
-        self,
-        file: &File,
+        &self,
+        output: Option<&File>,
         folder: &Path,
         wants_digest: bool,
-    ) -> anyhow::Result<(Checked, Sha256)> {
-        let whole =
-            (self.history == OldRevisions::Drop).then(|| durable::nameless(folder)).transpose()?;
-        let first = whole.as_ref().unwrap_or(file);
-        // The space for all of the snapshot is checked before its first byte is written.
-        let mut spool = Spool::new(first, folder, self.reserve, Cache::Keep)?;
-        let checked = self.read(|block, to_come| {
-            spool.admit(to_come)?;
-            spool.write_all(block)
-        })?;
+    ) -> anyhow::Result<Unpacked> {
+        let open_output = || output.map_or_else(|| durable::nameless(folder), File::try_clone);
+        // A compaction copies, so the snapshot itself cannot go to the output.
+        let is_apart =
+            output.is_some() && self.is_rewritten() && self.history != OldRevisions::Keep;
+        let mut file = if is_apart { durable::nameless(folder) } else { open_output() }?;
+        let checked = self.write_snapshot(&file, folder)?;
         let mut data = DataDigest::new(&checked);
-        if let Some(log_reader) = &self.log_reader {
-            self.replay(log_reader, first, folder, wants_digest.then_some(&mut data))?;
-        }
-        let found = data.finish();
-        digest::check(found, self.expect)?;
-        if !self.is_rewritten() {
-            return Ok((checked, found));
-        }
-        if let Some(whole) = &whole {
-            let mut growth = Growth::new(file, folder, self.reserve)?;
-            db::compact(whole, file, |size| {
-                fail_if_stopped(&self.stop).and_then(|()| growth.add(size))
-            })?;
+        let plan = || Replay::plan(self, (&file, folder), wants_digest.then_some(&mut data));
+        let (replay, digest) = (self.is_rewritten().then(plan).transpose()?, data.finish());
+        digest::check(digest, self.expect)?;
+        let Some(replay) = replay else { return Ok(Unpacked { file, checked, digest }) };
+
+        if let Some(compaction) = replay.compaction(&file) {
+            let snapshot = std::mem::replace(&mut file, open_output()?);
+            replay.write_compacted(compaction, &snapshot, &file)?;
+        } else {
+            if is_apart {
+                file = open_output()?;
+                self.write_snapshot(&file, folder)?;
+            }
+            replay.append_to(&file)?;
         }
         // Our own writing gets the same check as etcd's.
-        let rewritten = Checker::of_database(file, || fail_if_stopped(&self.stop))?;
+        let rewritten = Checker::of_database(&file, || fail_if_stopped(&self.stop))?;
         if let (Ok(_), Err(error)) = (&checked.contents, &rewritten.contents) {
             anyhow::bail!("the database that was built from it fails the structure check: {error}");
         }
-        Ok((rewritten, found))
+        Ok(Unpacked { file, checked: rewritten, digest })
     }
 
-    fn replay(
-        &self,
-        log_reader: &SegmentReader,
-        file: &File,
-        folder: &Path,
-        mut data: Option<&mut DataDigest>,
-    ) -> anyhow::Result<()> {
-        let mut replay = Replay::new(file, || fail_if_stopped(&self.stop))?;
-        let mut growth = Growth::new(file, folder, self.reserve)?;
-        let ttls = log_reader.read(|revision| {
-            fail_if_stopped(&self.stop)?;
-            growth.add(revision.encoded_len())?;
-            if let Some(data) = &mut data {
-                data.add(&revision);
-            }
-            replay.apply(revision)
-        })?;
-        if let Some(mismatch) = replay.finish(&ttls)? {
-            ensure!(self.suspect == Suspect::Allow, ReplayMismatch(mismatch));
-            warn!("continuing although the change log does not fit the snapshot: {mismatch}");
-        }
-        Ok(())
+    /// The space for all of the snapshot is checked before its first byte is written.
+    fn write_snapshot(&self, file: &File, folder: &Path) -> anyhow::Result<Checked> {
+        let mut spool = Spool::new(file, folder, self.reserve, Cache::Keep)?;
+        self.read(|block, to_come| {
+            spool.admit(to_come)?;
+            spool.write_all(block)
+        })
     }
 
     fn read(&self, mut sink: impl FnMut(&[u8], u64) -> io::Result<()>) -> anyhow::Result<Checked> {

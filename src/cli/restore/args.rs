@@ -9,6 +9,7 @@ use crate::db::data_dir::{DataDir, Replace};
 use crate::db::{HashCheck, Member, Membership};
 use crate::model::{PeerUrl, Sha256};
 use crate::node::LocalEtcd;
+use crate::restore::OldRevisions;
 use crate::restore::new_cluster::Bump;
 
 pub const DEFAULT_NAME: &str = "default";
@@ -142,6 +143,13 @@ impl Args {
     /// The bump to apply, given the `highest` revision that a client may remember.
     pub fn bump(&self, highest: u64) -> Bump {
         self.bump_revision.map_or(Bump::Above(highest), Bump::Exactly)
+    }
+
+    pub fn history(&self) -> OldRevisions {
+        match self.bump_revision {
+            Some(0) if !self.compact => OldRevisions::Keep,
+            _ => OldRevisions::for_a_bump(self.compact),
+        }
     }
 
     pub fn check_bump(&self) -> Result<(), Usage> {

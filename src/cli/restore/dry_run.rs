@@ -56,8 +56,8 @@ impl Plan {
         token: &str,
         session: &Session,
     ) -> anyhow::Result<Self> {
-        let expect = args.expect;
-        let examine = move |reading| Reading { expect, ..reading }.examine();
+        let (expect, history) = (args.expect, args.history());
+        let examine = move |reading| Reading { expect, history, ..reading }.examine();
         let (checked, digest) =
             resolved.read(&session.bars, "check", args.hash(), args.allow_suspect, examine).await?;
         let contents = checked.contents.as_ref().ok();

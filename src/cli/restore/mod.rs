@@ -4,7 +4,7 @@ mod args;
 mod dry_run;
 mod summary;
 
-use tracing::info;
+use tracing::{info, warn};
 
 use self::args::DEFAULT_TOKEN;
 pub use self::args::{Args, peer};
@@ -66,7 +66,14 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
 
     info!("restoring {resolved} to {}", target.path().display());
     let (job, expect) = (Request { bump: args.bump(highest), ..request.clone() }, args.expect);
-    let history = if args.compact { OldRevisions::Drop } else { OldRevisions::Keep };
+    let history = args.history();
+    if history == OldRevisions::Keep
+        && resolved.after_base.as_ref().is_some_and(|log| log.log_reader.is_some())
+    {
+        warn!(
+            "--bump-revision 0 keeps every revision since the snapshot, so the database can exceed etcd's quota; --dry-run checks its size, and --compact keeps only the live keys"
+        );
+    }
     let restored = resolved
         .read(&session.bars, "restore", args.hash(), args.allow_suspect, move |reading| {
             restore::restore(Reading { expect, history, ..reading }, &job)

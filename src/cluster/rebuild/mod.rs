@@ -26,8 +26,8 @@ use crate::node::services::{self, Component};
 use crate::node::{self, LocalEtcd, api_server};
 use crate::repo::included;
 use crate::restore::inspect::OpenKeyspace;
-use crate::restore::new_cluster;
 use crate::restore::resolve::ResolvedSnapshot;
+use crate::restore::{OldRevisions, new_cluster};
 use crate::settings::Settings;
 use crate::sys::Progress;
 use crate::sys::durable::{self, IoContext, blocking};
@@ -89,7 +89,8 @@ impl Rebuild {
         let tar = included::export(repo, copy, &resolved.keys).await.with_context(|| {
             format!("cannot read the CAs of {resolved}, which include_control_plane saves")
         })?;
-        let backup = OpenKeyspace::new(resolved, None, options.allow_suspect, progress).await?;
+        let point = (None, OldRevisions::DropIfReplayed);
+        let backup = OpenKeyspace::new(resolved, point, options.allow_suspect, progress).await?;
         let included = archive::bundled_files(&tar)?;
         let manifests = OldManifests::among(&included);
         let mut config = Config::new(&backup, options)?;

@@ -81,7 +81,7 @@ impl Coordinator {
     ) -> anyhow::Result<Draft> {
         let path = options.database.clone().unwrap_or_else(|| self.database_path());
         durable::sweep(durable::parent(&path))?;
-        let (database, history) = (Staged::new(&path)?, options.history);
+        let (database, history) = (Staged::new(&path)?, options.history.clone());
         let unpack = move |reading| {
             let reading = Reading { history, ..reading };
             Ok((reading.unpack_with_digest(database.file(), durable::parent(&path))?, database))
@@ -124,7 +124,7 @@ impl Coordinator {
                 from: resolved.store_if_ambiguous().await.or(options.from.as_ref()).cloned(),
                 to_revision: resolved.after_base.as_ref().map(|log| log.reached.revision),
                 digest,
-                compact: history == OldRevisions::Drop,
+                compact: options.history == OldRevisions::Drop,
                 allow_suspect: options.allow_suspect,
                 skip_hash_check: options.hash == HashCheck::Skipped,
             },

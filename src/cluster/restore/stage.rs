@@ -96,7 +96,7 @@ impl Staging {
 
     /// Builds the planned database from a backup in this node's own stores. It blocks.
     pub fn build(self, reading: Reading, plan: &Plan) -> anyhow::Result<()> {
-        let history = if plan.source.compact { OldRevisions::Drop } else { OldRevisions::Keep };
+        let history = OldRevisions::for_a_bump(plan.source.compact);
         Reading { expect: Some(plan.source.digest), history, ..reading }
             .unpack_into(&self.database, self.path())?;
         ensure!(

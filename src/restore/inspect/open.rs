@@ -4,14 +4,13 @@ use anyhow::ensure;
 
 use crate::db::{self, Entries, HashCheck, Keyspace};
 use crate::model::Target;
-use crate::restore::Reading;
 use crate::restore::resolve::ResolvedSnapshot;
+use crate::restore::{OldRevisions, Reading};
 use crate::sys::Progress;
-use crate::sys::durable::{self, blocking};
+use crate::sys::durable::blocking;
 
 /// An unpacked snapshot, and the revision at which its keys are read.
 pub struct OpenKeyspace {
-    /// A nameless file, so that no plaintext outlives the command.
     pub keyspace: Keyspace,
     pub revision: u64,
     pub resolved: ResolvedSnapshot,
@@ -21,7 +20,7 @@ impl OpenKeyspace {
     /// Unpacks the snapshot. Without a change log, `target` may be an old revision that it still holds.
     pub async fn new(
         resolved: ResolvedSnapshot,
-        target: Option<Target>,
+        (target, history): (Option<Target>, OldRevisions),
         allow_suspect: bool,
         progress: &dyn Progress,
     ) -> anyhow::Result<Self> {
@@ -29,8 +28,7 @@ impl OpenKeyspace {
             .repo()
             .map_or_else(std::env::temp_dir, |repo| repo.settings().scratch_dir.clone());
         let unpack = move |reading: Reading| {
-            let keyspace = Keyspace(durable::nameless(&folder)?);
-            reading.unpack_into(&keyspace.0, &folder)?;
+            let keyspace = Reading { history, ..reading }.unpack_to_scratch(&folder)?;
             Ok((keyspace.oldest_revision()?, db::revision_of(&keyspace.0)?, keyspace))
         };
         let (oldest, newest, keyspace) =

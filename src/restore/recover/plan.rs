@@ -109,6 +109,14 @@ impl Plan {
 }
 
 impl Selection {
+    /// The key whose old versions tell when the namespace was last complete.
+    pub fn namespace_key(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::Prefix(_) => None,
+            Self::Namespace(namespace) => Some(namespace.key()),
+        }
+    }
+
     fn entries(&self, past: &Keyspace, revision: u64) -> anyhow::Result<Entries> {
         match self {
             Self::Prefix(prefix) => {

@@ -5,6 +5,7 @@ mod consistency;
 pub mod gate;
 mod model;
 mod stores;
+mod survivors;
 mod targets;
 mod watch;
 

@@ -24,12 +24,11 @@ struct State {
     compacted_at: i64,
 }
 
-fn state(client: &mut Client, revision: i64) -> State {
+fn keys(client: &mut Client, revision: i64) -> Vec<Key> {
     let all = GetOptions::new().with_all_keys().with_revision(revision);
     let range = RUNTIME
         .block_on(client.kv_client().max_decoding_message_size(usize::MAX).get("", Some(all)))
         .unwrap();
-    let hash = RUNTIME.block_on(client.hash_kv(revision)).unwrap();
     let key = |kv: &etcd_client::KeyValue| {
         (
             kv.key().to_vec(),
@@ -37,11 +36,13 @@ fn state(client: &mut Client, revision: i64) -> State {
             [kv.create_revision(), kv.mod_revision(), kv.version(), kv.lease()],
         )
     };
-    State {
-        keys: range.kvs().iter().map(key).collect(),
-        hash: hash.hash(),
-        compacted_at: hash.compact_version(),
-    }
+    range.kvs().iter().map(key).collect()
+}
+
+fn state(client: &mut Client, revision: i64) -> State {
+    let keys = keys(client, revision);
+    let hash = RUNTIME.block_on(client.hash_kv(revision)).unwrap();
+    State { keys, hash: hash.hash(), compacted_at: hash.compact_version() }
 }
 
 fn compact(client: &mut Client, revision: i64) {
@@ -234,7 +235,27 @@ fn restores_match_the_cluster(version: Version) {
         // A tree that we built wrongly would show in a compaction.
         compact(&mut client, etcd.put("/after", "1").cast_signed());
         etcd.ctl("defrag");
+        drop(etcd);
+        a_bumped_restore_matches(&blank, version, revision, &expected);
     }
+}
+
+/// It writes only the last version of each key, from which etcd must go on counting.
+fn a_bumped_restore_matches(node: &Node, version: Version, revision: i64, expected: &State) {
+    let etcd =
+        restored(node, version, &format!("latest --to-revision {revision} --bump-revision 9"));
+    let mut client = etcd.client(0);
+    let mut keys_at = |revision| keys(&mut client, revision);
+    assert!(keys_at(revision + 9) == expected.keys, "revision {revision}");
+    let lasting = || expected.keys.iter().filter(|key| key.2[3] == 0);
+    let puts: Vec<_> = lasting().map(|key| TxnOp::put(key.0.clone(), "", None)).collect();
+    let written = RUNTIME.block_on(etcd.client(0).txn(Txn::new().and_then(puts))).unwrap();
+    let after = keys_at(written.header().unwrap().revision());
+    let counts = |key: &Key, more| (key.0.clone(), key.2[0], key.2[2] + more);
+    assert_eq!(
+        after.iter().filter(|key| key.2[3] == 0).map(|key| counts(key, 0)).collect::<Vec<_>>(),
+        lasting().map(|key| counts(key, 1)).collect::<Vec<_>>()
+    );
 }
 
 #[test]

@@ -129,7 +129,7 @@ impl Args {
     pub fn options(&self) -> Options {
         Options {
             from: self.snapshot.from.clone(),
-            history: if self.compact { OldRevisions::Drop } else { OldRevisions::Keep },
+            history: OldRevisions::for_a_bump(self.compact),
             hash: if self.skip_hash_check { HashCheck::Skipped } else { HashCheck::Required },
             allow_suspect: self.allow_suspect,
             initial_cluster: self.initial_cluster.clone(),
