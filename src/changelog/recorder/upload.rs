@@ -33,6 +33,7 @@ struct Uploader<'a> {
     described: BTreeSet<TimelineId>,
     /// The segment whose upload has just failed.
     failed: Option<SegmentName>,
+    next_scan: Instant,
 }
 
 /// Uploads the log to one store. It ends when no more segments can come, and all have been sent.
@@ -48,6 +49,7 @@ pub async fn run(shared: &Shared, name: &StoreName, mut sealed: Receiver<Segment
         store: open(),
         described: BTreeSet::new(),
         failed: None,
+        next_scan: Instant::now(),
     };
     let mut delay = RETRY_DELAY;
     loop {
@@ -75,16 +77,18 @@ impl Uploader<'_> {
     /// Uploads what the store lacks, and then each new segment, until the next scan is due.
     async fn serve(&mut self, sealed: &mut Receiver<SegmentName>) -> anyhow::Result<()> {
         // A scan lists the whole log, which is of no use while the store refuses uploads.
-        if let Some(name) = self.failed.take() {
+        if let Some(name) = self.failed.take().filter(|_| Instant::now() < self.next_scan)
+            && self.is_still_pending(name).await
+        {
             self.send_all(&[name]).await?;
         }
-        let next_scan = Instant::now() + SCAN_INTERVAL;
+        self.next_scan = Instant::now() + SCAN_INTERVAL;
         let mut pending = self.scan().await?;
         loop {
             self.send_all(&pending).await?;
             let scanned = std::mem::take(&mut pending);
             while pending.is_empty() || !sealed.is_empty() {
-                match timeout_at(next_scan, sealed.recv()).await {
+                match timeout_at(self.next_scan, sealed.recv()).await {
                     Ok(Ok(name)) if scanned.contains(&name) => {}
                     Ok(Ok(name)) => pending.push(name),
                     Ok(Err(RecvError::Closed | RecvError::Lagged(_))) | Err(_) => {
@@ -93,6 +97,13 @@ impl Uploader<'_> {
                 }
             }
         }
+    }
+
+    /// False if it has been pruned here, or has arrived after all: the store may refuse to replace it.
+    async fn is_still_pending(&self, name: SegmentName) -> bool {
+        let key = name.key();
+        let Ok(here @ Some(_)) = self.local.size(&key).await else { return false };
+        !self.store.size(&key).await.is_ok_and(|there| there == here)
     }
 
     async fn scan(&mut self) -> anyhow::Result<Vec<SegmentName>> {

@@ -84,6 +84,23 @@ fn a_store_that_refuses_uploads_is_not_listed_at_each_attempt() {
 }
 
 #[test]
+fn a_segment_that_arrived_but_cannot_be_replaced_holds_up_no_other() {
+    let minio = Minio::start();
+    let proxy = Proxy::to(&minio);
+    let rig = Recording::start(&proxy.store());
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "a"));
+    proxy.when(is_upload, || Action::error(403, "AccessDenied"));
+    let revision = rig.put("/key", "b");
+    let (key, file) = (key_of(&rig, revision), rig.segment(revision));
+    rig.daemon().wait_for_log("it will be tried again", 1);
+
+    minio.put(&key, &fs::read(file).unwrap());
+    let replaces_it = move |request: &_| is_upload(request) && request.uri.path().ends_with(&key);
+    proxy.when(replaces_it, || Action::error(403, "AccessDenied"));
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "c"));
+}
+
+#[test]
 fn retention_keeps_what_each_stores_snapshots_need_and_no_more() {
     let minio = Minio::start();
     let rig = Recording::start(&format!("keep = 1\nremote_keep = 2\n{}", minio.store()));
