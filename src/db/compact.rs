@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 
-use super::bolt::{BoltFile, Edge, Edit};
+use super::bolt::{BoltFile, Edge, Edit, ReadPages};
 use super::keyspace::Position;
 use super::records::{COMPACTIONS, revision_key};
 
@@ -34,15 +34,15 @@ impl Compaction {
     /// gets the size of each record.
     pub fn copy(
         &self,
-        original: &File,
+        (original, pages): (&File, ReadPages),
         copy: &File,
         mut before_write: impl FnMut(usize) -> io::Result<()>,
     ) -> io::Result<()> {
         let bolt = BoltFile::open(original)?;
-        let mut edit = Edit::create(copy, &bolt);
+        let (mut edit, mut meta) = (Edit::create(copy, &bolt), bolt.records("meta")?);
         for bucket in bolt.bucket_names() {
             let mut edge = Edge::empty(bucket.as_str());
-            bolt.visit(&bucket, |key, value| {
+            bolt.visit_and(pages, &bucket, |key, value| {
                 if bucket == "key" && !self.keeps(Position::from_key(key)?) {
                     return before_write(0);
                 }
@@ -51,7 +51,6 @@ impl Compaction {
             })?;
             edit.close(edge)?;
         }
-        let mut meta = bolt.records("meta")?;
         for compaction in COMPACTIONS {
             meta.insert(compaction.to_vec(), revision_key(self.revision));
         }

@@ -9,6 +9,7 @@ use super::support::{DATABASE, assert_one_line, file_of, now};
 use crate::archive::Keys;
 use crate::changelog::frame::Frame;
 use crate::changelog::{Batch, LogPosition, Segment, SegmentName, Timeline, read_open};
+use crate::db::bolt::ReadPages;
 use crate::db::{Appender, Checker, KeyStates, Keyspace};
 use crate::model::{KeyValue, Revision};
 
@@ -121,7 +122,7 @@ fn replay(revisions: &[Revision]) {
     }
     states.mismatch().inspect(assert_one_line);
     let compaction = states.compaction();
-    compaction.copy(&replayed.0, &compacted.0, |_| Ok(())).unwrap();
+    compaction.copy((&replayed.0, ReadPages::Keep), &compacted.0, |_| Ok(())).unwrap();
     for (database, compaction) in [(&replayed, None), (&compacted, Some(&compaction))] {
         let mut appender = Appender::new(&database.0, compaction).unwrap();
         for revision in revisions {

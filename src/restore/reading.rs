@@ -149,8 +149,7 @@ impl Reading {
     ) -> anyhow::Result<Unpacked> {
         let open_output = || output.map_or_else(|| durable::nameless(folder), File::try_clone);
         // A compaction copies, so the snapshot itself cannot go to the output.
-        let is_apart =
-            output.is_some() && self.is_rewritten() && self.history != OldRevisions::Keep;
+        let is_apart = output.is_none() || (self.is_rewritten() && self.history.must_go());
         let mut file = if is_apart { durable::nameless(folder) } else { open_output() }?;
         let checked = self.write_snapshot(&file, folder)?;
         let mut data = DataDigest::new(&checked);
@@ -159,14 +158,10 @@ impl Reading {
         digest::check(digest, self.expect)?;
         let Some(replay) = replay else { return Ok(Unpacked { file, checked, digest }) };
 
-        if let Some(compaction) = replay.compaction(&file) {
+        if let Some(compaction) = replay.compaction().filter(|_| is_apart) {
             let snapshot = std::mem::replace(&mut file, open_output()?);
-            replay.write_compacted(compaction, &snapshot, &file)?;
+            replay.write_compacted(compaction, snapshot, &file)?;
         } else {
-            if is_apart {
-                file = open_output()?;
-                self.write_snapshot(&file, folder)?;
-            }
             replay.append_to(&file)?;
         }
         // Our own writing gets the same check as etcd's.

@@ -15,6 +15,7 @@ use tracing::warn;
 use super::digest::DataDigest;
 use super::{Reading, ReplayMismatch, Suspect, fail_if_stopped};
 use crate::changelog::SegmentName;
+use crate::db::bolt::ReadPages;
 use crate::db::{Appender, Compaction, KeyStates};
 use crate::sys::space::Growth;
 
@@ -45,14 +46,20 @@ impl OldRevisions {
         if compact { Self::Drop } else { Self::DropIfReplayed }
     }
 
-    /// The revision at which a replay up to `end` may be compacted. Unless all history must go, the
-    /// last revision stays whole: a bump counts from it, even if it only deletes.
-    fn compaction_revision(&self, end: u64) -> Option<u64> {
+    /// Whether they are left out even if that saves no space.
+    pub(super) fn must_go(&self) -> bool {
+        matches!(self, Self::Drop | Self::DropIfReplayed)
+    }
+
+    /// The revision at which a replay from `start` to `end` may be compacted. Unless all history must
+    /// go, the last revision stays whole: a bump counts from it, even if it only deletes.
+    fn compaction_revision(&self, start: u64, end: u64) -> Option<u64> {
+        let before_the_last = end.saturating_sub(1).max(start);
         match self {
             Self::Keep => None,
-            Self::Drop => Some(end),
-            Self::DropIfReplayed => end.checked_sub(1),
-            Self::Needed { after, .. } => Some(end.checked_sub(1)?.min(*after)),
+            Self::Drop => Some(end.max(start)),
+            Self::DropIfReplayed => Some(before_the_last),
+            Self::Needed { after, .. } => Some(before_the_last.min(*after)),
         }
     }
 }
@@ -64,8 +71,8 @@ pub(super) struct Replay<'a> {
     snapshot_revision: u64,
     end: KeyStates,
     ttls: BTreeMap<i64, i64>,
-    /// The unpacked size of the revisions after the snapshot.
-    log_size: u64,
+    /// The unpacked size of the log's revisions up to the compaction.
+    compacted_size: u64,
     compaction: Option<Compaction>,
 }
 
@@ -84,11 +91,11 @@ impl<'a> Replay<'a> {
         let mut states = KeyStates::of(snapshot, spared, || fail_if_stopped(stop))?;
         let snapshot_revision = states.revision();
         let end = log_reader.as_ref().map_or(snapshot_revision, |log| log.to);
-        let at = history.compaction_revision(end.max(snapshot_revision));
+        let at = history.compaction_revision(snapshot_revision, end);
         let compaction_if_due =
             |states: &KeyStates| (Some(states.revision()) == at).then(|| states.compaction());
 
-        let (mut compaction, mut log_size) = (compaction_if_due(&states), 0);
+        let (mut compaction, mut compacted_size) = (compaction_if_due(&states), 0);
         let mut ttls = BTreeMap::new();
         if let Some(log_reader) = log_reader {
             ttls = log_reader.read(|revision| {
@@ -97,9 +104,9 @@ impl<'a> Replay<'a> {
                 if let Some(digest) = &mut digest {
                     digest.add(&revision);
                 }
-                if revision.number > snapshot_revision {
-                    log_size += revision.encoded_len() as u64;
-                    compaction = compaction.take().or_else(|| compaction_if_due(&states));
+                if revision.number > snapshot_revision && Some(revision.number) <= at {
+                    compacted_size += revision.encoded_len() as u64;
+                    compaction = compaction_if_due(&states);
                 }
                 Ok(())
             })?;
@@ -108,39 +115,37 @@ impl<'a> Replay<'a> {
             ensure!(reading.suspect == Suspect::Allow, ReplayMismatch(mismatch.to_owned()));
             warn!("continuing although the change log does not fit the snapshot: {mismatch}");
         }
-        Ok(Self { reading, folder, snapshot_revision, end: states, ttls, log_size, compaction })
+        Ok(Self {
+            reading,
+            folder,
+            snapshot_revision,
+            end: states,
+            ttls,
+            compacted_size,
+            compaction,
+        })
     }
 
-    /// The compaction to apply, if any. It needs a second file, for the live keys, while the whole
-    /// history needs only the space of the log.
-    pub fn compaction(&self, snapshot: &File) -> Option<&Compaction> {
-        let (compaction, live_size) = (self.compaction.as_ref()?, self.end.live_size());
-        // Pages are never quite full.
-        let copy_size = live_size + live_size / 4;
-        match self.reading.history {
-            OldRevisions::Drop => {}
-            _ if copy_size <= self.log_size => {}
-            OldRevisions::Keep | OldRevisions::Needed { .. } => return None,
-            OldRevisions::DropIfReplayed => {
-                if let Err(error) = self.reading.reserve.admit(snapshot, self.folder, copy_size) {
-                    warn!(
-                        "the database keeps its old revisions until etcd compacts them, because a copy without them does not fit: {error}"
-                    );
-                    return None;
-                }
-            }
-        }
-        Some(compaction)
+    /// The compaction to apply, if any. It depends only on the data, so that every node, and every
+    /// repeated command, writes the same database.
+    pub fn compaction(&self) -> Option<&Compaction> {
+        let saves_space = self.compacted_size > self.end.live_size();
+        self.compaction.as_ref().filter(|_| saves_space || self.reading.history.must_go())
     }
 
     /// Writes to `copy` what `compaction` keeps of the snapshot and of the log.
     pub fn write_compacted(
         &self,
         compaction: &Compaction,
-        snapshot: &File,
+        snapshot: File,
         copy: &File,
     ) -> anyhow::Result<()> {
-        compaction.copy(snapshot, copy, self.before_write(copy)?)?;
+        // The copy's pages may be less full than the snapshot's.
+        let size = snapshot.metadata()?.len() / 2 * 3 + 2 * Growth::STEP as u64;
+        let both_fit = self.reading.reserve.admit(copy, self.folder, size);
+        let pages = if both_fit.is_ok() { ReadPages::Keep } else { ReadPages::Free };
+        compaction.copy((&snapshot, pages), copy, self.before_write(copy)?)?;
+        drop(snapshot);
         self.write_log(copy, Some(compaction))
     }
 

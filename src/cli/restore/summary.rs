@@ -59,7 +59,7 @@ pub fn advice(checked: &Checked) -> Vec<String> {
     let size = checked.database_size;
     let quota = (size > DEFAULT_QUOTA / 10 * 9).then(|| {
         format!(
-            "The database takes {}, so etcd needs more than its default quota, such as --quota-backend-bytes={}; or restore with --compact, which leaves out the history.",
+            "The database takes up to {}, so etcd may need more than its default quota, such as --quota-backend-bytes={}. If it holds old revisions, --compact leaves them out.",
             text::bytes(size),
             (size / 2 * 3).next_multiple_of(1 << 30)
         )

@@ -8,6 +8,9 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
 use super::format::{
     BUCKET_HEADER_SIZE, ELEMENT_SIZE, Element, HEADER_SIZE, Header, Kind, MAX_DEPTH, META_SIZE,
     Meta, Payload, u64_at,
@@ -63,6 +66,14 @@ pub(super) struct Extent {
     pub size: u32,
 }
 
+/// What a walk does with the pages that it has read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReadPages {
+    Keep,
+    /// This destroys the file, so that a copy of it needs no space of its own. It is slower.
+    Free,
+}
+
 /// A bbolt file on disk, of which single nodes are read as they are needed.
 pub struct BoltFile<'a> {
     pub(super) file: &'a File,
@@ -113,13 +124,29 @@ impl<'a> BoltFile<'a> {
     pub fn visit(
         &self,
         bucket: &str,
+        show: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.visit_and(ReadPages::Keep, bucket, show)
+    }
+
+    /// The same, and it keeps or frees each page that it is done with.
+    pub fn visit_and(
+        &self,
+        pages: ReadPages,
+        bucket: &str,
         mut show: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        let (mut path, mut left) = (vec![(self.root_of(bucket)?.into_iter(), 0)], self.meta.size());
-        while let Some((node, held)) = path.last_mut() {
+        let root = self.root_of(bucket)?.into_iter();
+        let (mut path, mut left) = (vec![(root, 0, None)], self.meta.size());
+        while let Some((node, held, own_page)) = path.last_mut() {
             let mut held = *held;
             match node.next() {
-                None => drop(path.pop()),
+                None => {
+                    if let (Some(page), ReadPages::Free) = (*own_page, pages) {
+                        self.free(page)?;
+                    }
+                    path.pop();
+                }
                 Some((key, Item::Value(value))) => show(&key, &value)?,
                 Some((key, Item::OnDisk(extent))) => show(&key, &self.value(extent)?)?,
                 Some((_, Item::Bucket(_))) => {}
@@ -128,11 +155,21 @@ impl<'a> BoltFile<'a> {
                 }
                 Some((_, Item::Child(page))) => {
                     let node = self.child(page, &mut left, &mut held)?;
-                    path.push((node.into_iter(), held));
+                    path.push((node.into_iter(), held, Some(page)));
                 }
             }
         }
         Ok(())
+    }
+
+    /// Gives a node's space back to the filesystem, if that can take it.
+    fn free(&self, page: u64) -> io::Result<()> {
+        let (flags, size) =
+            (FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, self.header(page)?.1);
+        match fallocate(self.file, flags, self.meta.offset_of(page), size) {
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            result => Ok(result?),
+        }
     }
 
     pub fn bucket_names(&self) -> Vec<String> {

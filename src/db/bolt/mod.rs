@@ -15,7 +15,7 @@ mod walk;
 
 pub use self::edge::Edge;
 pub use self::edit::Edit;
-pub use self::file::{BoltFile, Records};
+pub use self::file::{BoltFile, ReadPages, Records};
 pub use self::scan::Scanner;
 pub use self::walk::Bucket;
 

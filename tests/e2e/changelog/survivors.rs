@@ -86,19 +86,17 @@ fn without_a_bump_the_history_stays_and_the_quota_is_mentioned_first() {
 }
 
 #[test]
-fn a_disk_without_room_for_a_second_database_gets_the_short_log_appended() {
+fn a_disk_without_room_for_a_second_database_gets_the_very_same_one() {
     let rig = recording();
     rig.etcd.fill(300, |_| vec![1; 100_000]);
     rig.node.save("--job main");
     rig.put("/first", "2");
-    let end = rig.put("/first", "3");
-    let restore = "restore latest --to-revision end --data-dir data --json";
-    let roomy = cramped(&rig.node, ("data", 120), restore).exits(0);
-    assert!(!roomy.has("keeps its old revisions"));
-    let tight = cramped(&rig.node, ("data", 55), restore).exits(0).says("keeps its old revisions");
-    for ran in [roomy, tight] {
-        assert_eq!(ran.json()["revision"], end + 1_000_000_000);
-    }
+    rig.put("/first", "3");
+    let restore =
+        "restore latest --to-revision end --data-dir data >&2; sha256sum data/member/snap/db";
+    let [tight, almost, roomy] =
+        [44, 66, 120].map(|size| cramped(&rig.node, ("data", size), restore).exits(0).stdout);
+    assert!(tight == roomy && almost == roomy);
 }
 
 #[test]
