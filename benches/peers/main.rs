@@ -59,6 +59,7 @@ enum Section {
     Busy,
     Idle,
     Changelog,
+    Aged,
     Growth,
     Listing,
 }
@@ -90,6 +91,7 @@ fn main() {
             Section::Idle => idle::run(shared.get_or_insert_with(fill)),
             // It leaves etcd larger.
             Section::Changelog => changelog::run(shared.take().unwrap_or_else(fill), args.seed),
+            Section::Aged => changelog::aged::run(args.rounds, args.seed),
             Section::Growth => {
                 shared = None;
                 growth::run(args.size.0, args.seed, args.rounds);

@@ -76,6 +76,15 @@ impl Generator {
         objects
     }
 
+    /// A node's lease, which its kubelet renews.
+    pub fn lease(&mut self) -> Object {
+        let key = format!("/registry/leases/kube-node-lease/worker-{}", self.token(8));
+        let shared: Vec<_> = (0..6).map(|_| self.token(8)).collect();
+        let mut value = format!("k8s\0leases {key} uid {}", self.token(32)).into_bytes();
+        value.extend(self.fill_in(self.event.clone(), &shared));
+        (key, value)
+    }
+
     fn fill_in(&mut self, form: Vec<String>, shared: &[String]) -> Vec<u8> {
         let filled = form.into_iter().zip(shared).enumerate().map(|(place, (piece, shared))| {
             piece + &if place % 2 == 0 { self.token(24) } else { shared.clone() }

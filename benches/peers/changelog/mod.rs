@@ -1,5 +1,6 @@
 //! The change log: keeping up with etcd, restoring through it, and what a crash loses.
 
+pub mod aged;
 mod loss;
 
 use std::fs;
