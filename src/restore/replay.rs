@@ -111,6 +111,11 @@ impl<'a> Replay<'a> {
                 Ok(())
             })?;
         }
+        ensure!(
+            states.revision() >= end,
+            "the change log ends at revision {}, before revision {end}; run `etcd-snapshotd verify --all`",
+            states.revision()
+        );
         if let Some(mismatch) = states.mismatch() {
             ensure!(reading.suspect == Suspect::Allow, ReplayMismatch(mismatch.to_owned()));
             warn!("continuing although the change log does not fit the snapshot: {mismatch}");
