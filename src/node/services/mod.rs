@@ -7,13 +7,19 @@ mod processes;
 mod systemd;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use self::pod::{KUBELET, Pod};
 use self::systemd::Unit;
 use super::Manager;
 use crate::db::data_dir::DataDir;
+use crate::sys::durable::Lock;
+
+/// A process looks ended before its last thread has let go of its files, so etcd's lock is given this long.
+const LOCK_RELEASE: Duration = Duration::from_secs(10);
 
 /// A program of the control plane.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +122,17 @@ impl Services {
     /// Stops a tier, and keeps it stopped until [`Self::start`]. `data` is etcd's.
     pub async fn stop(&self, tier: Tier, data: Option<&DataDir>) -> anyhow::Result<()> {
         systemd::stop(&self.units(tier).collect::<Vec<_>>()).await?;
+        self.stop_pods(tier, data).await?;
+        if let Some(data) = data.filter(|_| tier == Tier::Etcd) {
+            let deadline = Instant::now() + LOCK_RELEASE;
+            while data.is_in_use()? && Instant::now() < deadline {
+                sleep(Lock::POLL).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn stop_pods(&self, tier: Tier, data: Option<&DataDir>) -> anyhow::Result<()> {
         let pods: Vec<_> = self.pods(tier).collect();
         if pods.is_empty() {
             return Ok(());

@@ -81,6 +81,8 @@ fn a_restore_reaches_a_point_in_the_log_and_says_what_it_drops() {
 
     // The daemon ran all along, and goes on with the new cluster.
     node.wait_for_log_in("local", cluster.etcd.put("e", "5"));
+    // An etcd that has been stopped may keep its lock for a moment.
+    write(node, "linger-etcd", "");
     cluster.restore("latest --to-revision end --yes").exits(0);
     cluster.assert_all_have("a,b,c,e");
 }
