@@ -3,8 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, TryStreamExt};
-use tracing::info;
+use futures::StreamExt;
+use tracing::{info, warn};
 
 use super::Context;
 use super::index::{Event, Inventory, Pins};
@@ -15,7 +15,6 @@ use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
 
 const DELETES_AT_ONCE: usize = 3;
-const SEGMENTS_AT_ONCE: usize = 8;
 
 /// Why a copy is still there.
 enum Kept {
@@ -57,30 +56,72 @@ pub async fn copies(
     let deleted = Event::Deleted(store.name().clone(), names);
     repo.record(deleted.clone()).await;
 
-    let deletes: Vec<_> = copies
-        .iter()
-        .enumerate()
-        .map(|(position, copy)| async move { (position, one(store, copy, pins).await) })
-        .collect();
-    let mut results: Vec<_> =
-        futures::stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE).boxed().collect().await;
-    results.sort_by_key(|(position, _)| *position);
+    let mut results = Vec::new();
+    for batch in copies.chunks(Store::MAX_BATCH) {
+        let gone = &together(store, batch, pins).await;
+        let delete = async |copy: &Record| {
+            if gone.contains(&copy.name) { Ok(()) } else { one(store, copy, pins).await }
+        };
+        let deletes: Vec<_> = batch.iter().map(|copy| delete(copy)).collect();
+        let deletes = futures::stream::iter(deletes).buffered(DELETES_AT_ONCE);
+        results.extend(deletes.boxed().collect::<Vec<_>>().await);
+    }
 
     // A `list` may have seen the files, and recorded them again, while they were going.
     repo.note(deleted).await;
-    for (position, result) in &results {
+    for (copy, result) in copies.iter().zip(&results) {
         if let Err(kept) = result {
-            repo.note(Event::NotDeleted(Box::new(copies[*position].clone()), kept.lock())).await;
+            repo.note(Event::NotDeleted(Box::new((*copy).clone()), kept.lock())).await;
         }
     }
     (results.into_iter().zip(copies))
-        .map(|((_, result), copy)| result.map_err(|kept| kept.into_error(store, &copy.name)))
+        .map(|(result, copy)| result.map_err(|kept| kept.into_error(store, &copy.name)))
         .collect()
 }
 
 /// Whether the store's own lock refused the deletion. That is no failure: the copy goes later.
 pub fn is_held(error: &store::Error) -> bool {
     error.fault.kind == FaultKind::Held
+}
+
+/// Deletes with a few requests those of `copies` that have no pin file, and returns their names. It
+/// returns none if the store cannot do that.
+async fn together<'a>(
+    store: &Store,
+    copies: &[&'a Record],
+    pins: &Pins,
+) -> BTreeSet<&'a SnapshotName> {
+    if copies.len() < Store::MIN_BATCH {
+        return BTreeSet::new();
+    }
+    // As in `one`, another node may have pinned a copy since the listing.
+    let Ok(written) = store.list(Pin::FOLDER).await else { return BTreeSet::new() };
+    let written: BTreeSet<_> =
+        written.iter().filter_map(|file| Manifest::subject(&file.name)).collect();
+    let is_plain = |copy: &&&Record| {
+        copy.status.has_file() && !written.contains(&copy.name) && !pins.contains_key(&copy.name)
+    };
+    let plain: Vec<_> = copies.iter().filter(is_plain).copied().collect();
+    let files: Vec<_> = plain.iter().map(|copy| copy.name.to_string()).collect();
+    if !store.delete_batch(&files).await {
+        return BTreeSet::new();
+    }
+    plain.iter().for_each(|copy| log_deleted(store, copy));
+    let with_included = plain.iter().filter(|copy| copy.info.included.is_some());
+    let included: Vec<_> = with_included.map(|copy| Included::key(&copy.name)).collect();
+    let manifests: Vec<_> = plain.iter().map(|copy| Manifest::key(&copy.name)).collect();
+    let companions = async {
+        store.delete_all(&included).await?;
+        store.delete_all(&manifests).await
+    };
+    if let Err(error) = companions.await {
+        warn!("{error}");
+    }
+    plain.into_iter().map(|copy| &copy.name).collect()
+}
+
+fn log_deleted(store: &Store, copy: &Record) {
+    info!(snapshot = %copy.name, store = %store.name(), "deleted {} from store {}", copy.name, store.name());
 }
 
 async fn one(store: &Store, copy: &Record, pins: &Pins) -> Result<(), Kept> {
@@ -95,10 +136,10 @@ async fn one(store: &Store, copy: &Record, pins: &Pins) -> Result<(), Kept> {
         return Err(Kept::JustPinned);
     }
     store.delete(&copy.name.to_string()).await.map_err(Kept::Refused)?;
-    info!(snapshot = %copy.name, store = %store.name(), "deleted {} from store {}", copy.name, store.name());
+    log_deleted(store, copy);
     // The snapshot is gone either way, and housekeeping removes what is left over.
     if let Err(error) = companions(store, &copy.name, &copy.info).await {
-        tracing::warn!("{error}");
+        warn!("{error}");
     }
     Ok(())
 }
@@ -117,18 +158,13 @@ pub async fn companions(
 
 /// The descriptions go last, since they prove whose the rest is.
 pub async fn log(store: &Store, expired: &Expired) -> Result<(), store::Error> {
-    let deletes = |keys: Vec<String>| {
-        let delete = |key: String| async move { store.delete(&key).await };
-        futures::stream::iter(keys)
-            .map(delete)
-            .buffered(SEGMENTS_AT_ONCE)
-            .boxed()
-            .try_collect::<()>()
-    };
+    let segments: Vec<_> = expired.segments.iter().map(SegmentName::key).collect();
+    let timelines = expired.timelines.iter().copied().map(Timeline::key);
+    let rest: Vec<_> =
+        expired.failed_ranges.iter().map(FailedRange::key).chain(timelines).collect();
     let all = async {
-        deletes(expired.segments.iter().map(SegmentName::key).collect()).await?;
-        let timelines = expired.timelines.iter().copied().map(Timeline::key);
-        deletes(expired.failed_ranges.iter().map(FailedRange::key).chain(timelines).collect()).await
+        store.delete_all(&segments).await?;
+        store.delete_all(&rest).await
     };
     match all.await {
         // The later ones are locked for longer still.

@@ -20,6 +20,14 @@ pub struct Object {
     pub modified: Timestamp,
 }
 
+/// What lies directly in a folder.
+#[derive(Default)]
+pub struct Entries {
+    pub files: Vec<Object>,
+    /// The names of its subfolders.
+    pub folders: Vec<String>,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum FaultKind {
     NotFound,
@@ -77,10 +85,14 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault>;
+    async fn list(&self, folder: &str) -> Result<Entries, Fault>;
     async fn size(&self, key: &str) -> Result<u64, Fault>;
     async fn get(&self, key: &str) -> Result<Chunks, Fault>;
     async fn put(&self, key: &str, size: u64, chunks: Chunks) -> Result<(), Fault>;
     async fn delete(&self, key: &str) -> Result<(), Fault>;
     async fn clear_leftovers(&self) -> Result<(), Fault>;
+
+    async fn delete_batch(&self, _keys: &[String]) -> Result<(), Fault> {
+        Err(Fault::other("it has no call for that"))
+    }
 }

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use tokio_util::io::ReaderStream;
 
-use super::backend::{Backend, Chunks, Fault, Object};
+use super::backend::{Backend, Chunks, Entries, Fault, Object};
 use crate::sys::durable::{self, IoContext, Staged, blocking, if_present};
 
 const CHUNK_SIZE: usize = 256 << 10;
@@ -28,7 +28,7 @@ impl Backend for Folder {
         Some(self.root.join(key))
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
+    async fn list(&self, folder: &str) -> Result<Entries, Fault> {
         let folder = self.root.join(folder);
         Ok(blocking(move || list(&folder)).await?)
     }
@@ -56,6 +56,11 @@ impl Backend for Folder {
         Ok(blocking(move || durable::remove(&path)).await?)
     }
 
+    async fn delete_batch(&self, keys: &[String]) -> Result<(), Fault> {
+        let paths: Vec<_> = keys.iter().map(|key| self.root.join(key)).collect();
+        Ok(blocking(move || durable::remove_all(&paths)).await?)
+    }
+
     async fn clear_leftovers(&self) -> Result<(), Fault> {
         let root = self.root.clone();
         blocking(move || durable::sweep(&root)).await?;
@@ -63,8 +68,8 @@ impl Backend for Folder {
     }
 }
 
-pub fn list(folder: &Path) -> io::Result<Vec<Object>> {
-    let mut objects = Vec::new();
+pub fn list(folder: &Path) -> io::Result<Entries> {
+    let mut entries = Entries::default();
     for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         let metadata = match fs::metadata(entry.path()) {
@@ -73,13 +78,15 @@ pub fn list(folder: &Path) -> io::Result<Vec<Object>> {
             // A file may be deleted between the two calls.
             metadata => if_present(metadata).cannot("read", &entry.path())?,
         };
-        if let Some(metadata) = metadata
-            && metadata.is_file()
-            && let Ok(name) = entry.file_name().into_string()
-        {
+        let (Some(metadata), Ok(name)) = (metadata, entry.file_name().into_string()) else {
+            continue;
+        };
+        if metadata.is_file() {
             let modified = Timestamp::try_from(metadata.modified()?).unwrap_or_default();
-            objects.push(Object { name, size: metadata.len(), modified });
+            entries.files.push(Object { name, size: metadata.len(), modified });
+        } else if metadata.is_dir() {
+            entries.folders.push(name);
         }
     }
-    Ok(objects)
+    Ok(entries)
 }

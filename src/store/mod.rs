@@ -11,12 +11,17 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use tokio::time::Instant;
+use tracing::debug;
 
 use self::backend::Backend;
-pub use self::backend::{Chunks, Fault, FaultKind, Object};
+pub use self::backend::{Chunks, Entries, Fault, FaultKind, Object};
 pub use self::options::Options;
 use crate::model::StoreName;
+use crate::sys::Rate;
+
+const DELETES_AT_ONCE: usize = 8;
 
 /// A failed call to a store, with the store's name and what was tried.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -42,6 +47,11 @@ pub struct Store {
 }
 
 impl Store {
+    /// Fewer files are deleted one by one, since a batch may cost requests of its own.
+    pub const MIN_BATCH: usize = 16;
+    /// The most that S3 deletes with one request.
+    pub const MAX_BATCH: usize = 1000;
+
     /// Sets a store up, without I/O. Unfinished uploads are noted in `journal_dir`.
     pub fn open(name: StoreName, options: &Options, journal_dir: &Path) -> Self {
         let journal_dir = journal_dir.join(name.to_string());
@@ -70,6 +80,11 @@ impl Store {
 
     /// Every file directly in `folder`, or an error: never a part of them.
     pub async fn list(&self, folder: &str) -> Result<Vec<Object>, Error> {
+        Ok(self.entries(folder).await?.files)
+    }
+
+    /// Like [`Self::list`], with the subfolders.
+    pub async fn entries(&self, folder: &str) -> Result<Entries, Error> {
         self.attempt("list", &self.location(folder), self.backend.list(folder)).await
     }
 
@@ -114,6 +129,28 @@ impl Store {
         self.attempt("delete", key, delete).await
     }
 
+    /// Deletes up to [`Self::MAX_BATCH`] files together, if the store can and that is worth it. If
+    /// this returns false, any of them may be left, and [`Self::delete`] shows why.
+    pub async fn delete_batch(&self, keys: &[String]) -> bool {
+        if keys.len() < Self::MIN_BATCH {
+            return false;
+        }
+        let result = self.attempt("delete", "a batch", self.backend.delete_batch(keys)).await;
+        result.inspect_err(|error| debug!("{error}; deleting one file at a time")).is_ok()
+    }
+
+    /// Deletes files roughly in order, and stops at the first that is refused.
+    pub async fn delete_all(&self, keys: &[String]) -> Result<(), Error> {
+        for batch in keys.chunks(Self::MAX_BATCH) {
+            if !self.delete_batch(batch).await {
+                let deletes: Vec<_> = batch.iter().map(|key| self.delete(key)).collect();
+                let deletes = futures::stream::iter(deletes).buffered(DELETES_AT_ONCE);
+                deletes.boxed().try_collect::<()>().await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Clears away what unfinished puts left. No put to this store may be under way.
     pub async fn clear_leftovers(&self) -> Result<(), Error> {
         self.attempt("clear", "unfinished uploads", self.backend.clear_leftovers()).await
@@ -146,6 +183,18 @@ impl Store {
             self.error(verb, subject, fault)
         })
     }
+}
+
+/// Keeps `file` within `limit`. Time that the store took counts towards the next chunk only, so a
+/// stall earns no burst.
+pub fn throttled(file: Chunks, limit: Option<Rate>) -> Chunks {
+    let Some(limit) = limit else { return file };
+    let mut due = Instant::now();
+    let pace = move |chunk: Bytes| {
+        due = Instant::now().max(due + limit.time_for(chunk.len()));
+        tokio::time::sleep_until(due).map(|()| Ok(chunk))
+    };
+    file.and_then(pace).boxed()
 }
 
 fn not_found_is_none<T>(result: Result<T, Fault>) -> Result<Option<T>, Fault> {

@@ -1,6 +1,7 @@
 //! Files that survive a crash whole or not at all, and that only their owner can read; and the locks
 //! that tell a live one from what a crash left.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -83,6 +84,17 @@ pub fn remove(path: &Path) -> io::Result<()> {
         Some(()) => sync_parent(path),
         None => Ok(()),
     }
+}
+
+/// Like [`remove`] for each path in order, but each folder is synced only once.
+pub fn remove_all(paths: &[PathBuf]) -> io::Result<()> {
+    let mut by_folder = BTreeMap::new();
+    for path in paths {
+        if if_present(fs::remove_file(path)).cannot("delete", path)?.is_some() {
+            by_folder.insert(parent(path), path);
+        }
+    }
+    by_folder.into_values().try_for_each(|path| sync_parent(path))
 }
 
 /// A file that appears under its name only when it is whole. Dropping it removes it.

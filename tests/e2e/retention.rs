@@ -1,6 +1,8 @@
 //! What is pruned and deleted, and above all what is not.
 
 use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use crate::lab::node::seconds;
@@ -186,6 +188,48 @@ fn one_locked_object_stops_no_other_delete_and_is_tried_again() {
     proxy.heal();
     let _daemon = node.daemon();
     wait_until("the retry", || minio.keys().len() == 2 && node.run("status").code == Some(0));
+}
+
+#[test]
+fn many_snapshots_go_in_a_batch_but_not_one_that_has_just_been_pinned() {
+    let (etcd, minio) = (Etcd::start(), Arc::new(Minio::start()));
+    let proxy = Proxy::to(&minio);
+    let node = node_with(40, &etcd, &proxy.store());
+    let names = node.files();
+    // Another node pins one after the scan, which lists the pins once.
+    let (listings, store) = (AtomicUsize::new(0), Arc::clone(&minio));
+    let pin = format!(".pins/{}.json", names[7]);
+    proxy.rule(move |request| {
+        let lists_pins = request.uri.query().is_some_and(|query| query.contains(".pins"));
+        if lists_pins && listings.fetch_add(1, Ordering::SeqCst) == 1 {
+            std::thread::scope(|scope| drop(scope.spawn(|| store.put(&pin, b"{}"))));
+        }
+        Action::Pass
+    });
+    proxy.take_requests();
+
+    node.ok("prune --job j --keep 1 --store offsite");
+    assert_eq!(minio.snapshots(), [names[7].clone(), names[39].clone()]);
+    assert_eq!(minio.keys().len(), 5);
+    let requests = proxy.take_requests();
+    assert!(requests.len() < 15, "{requests:#?}");
+}
+
+#[test]
+fn snapshots_go_one_by_one_if_the_batch_is_refused_or_the_bucket_may_have_locks() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    for (refused, batches) in [("delete", 1), ("object-lock", 0)] {
+        let node = node_with(20, &etcd, &format!("{}folder = '{refused}'", proxy.store()));
+        proxy.when(
+            move |request| request.uri.query().is_some_and(|query| query.starts_with(refused)),
+            || Action::error(403, "AccessDenied"),
+        );
+        proxy.take_requests();
+        node.ok("prune --job j --keep 1");
+        assert_eq!(minio.keys().iter().filter(|key| key.starts_with(refused)).count(), 2);
+        assert_eq!(proxy.take_requests().concat().matches("POST").count(), batches);
+    }
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! A file's bytes on their way to a store.
 
-use futures::{FutureExt, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use sha2::Digest;
-use tokio::time::Instant;
 
 use crate::model::{Record, Sha256};
 use crate::repo::Context;
-use crate::store::{self, Chunks, Fault, FaultKind, Store};
-use crate::sys::{Meter, Rate};
+use crate::store::{self, Chunks, Fault, FaultKind, Store, throttled};
+use crate::sys::Meter;
 
 /// Puts `file`, which must be what `of` says, within the store's rate limit.
 pub async fn put(
@@ -41,15 +40,4 @@ fn checked(file: Chunks, expected: Option<Sha256>, meter: Meter) -> Chunks {
         }
     };
     futures::stream::try_unfold((file, sha2::Sha256::new(), meter), next).boxed()
-}
-
-/// Time that the store took counts towards the next chunk only, so a stall earns no burst.
-fn throttled(file: Chunks, limit: Option<Rate>) -> Chunks {
-    let Some(limit) = limit else { return file };
-    let mut due = Instant::now();
-    let pace = move |chunk: bytes::Bytes| {
-        due = Instant::now().max(due + limit.time_for(chunk.len()));
-        tokio::time::sleep_until(due).map(|()| Ok(chunk))
-    };
-    file.and_then(pace).boxed()
 }

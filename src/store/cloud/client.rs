@@ -6,6 +6,7 @@ use anyhow::{anyhow, ensure};
 use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 
+use super::s3::BatchDelete;
 use super::signed::Signed;
 use super::{Options, Provider, parse_endpoint};
 
@@ -20,6 +21,8 @@ pub struct Client {
     pub objects: Box<dyn Objects>,
     /// What `objects` sends its requests through.
     pub signed: Signed,
+    /// Only for S3. Alibaba OSS lacks the call, and Azure's hides why a blob was refused.
+    pub batches: Option<BatchDelete>,
 }
 
 impl Client {

@@ -57,7 +57,7 @@ impl Settings {
         let signed = Signed::new(http, signer, Md5::Always);
         let none = StaticCredentialProvider::new(GcpCredential { bearer: String::new() });
         let builder = builder.with_credentials(Arc::new(none)).with_http_connector(signed.clone());
-        Ok(Client { objects: Box::new(builder.build().map_err(unusable)?), signed })
+        Ok(Client { objects: Box::new(builder.build().map_err(unusable)?), signed, batches: None })
     }
 }
 

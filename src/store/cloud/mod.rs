@@ -32,7 +32,7 @@ use self::hold::Hold;
 use self::journal::Journal;
 pub use self::names::{Bucket, Prefix, Region, Word, parse_endpoint};
 pub use self::options::{Options, Provider};
-use super::backend::{Backend, Chunks, Fault, FaultKind, Object};
+use super::backend::{Backend, Chunks, Entries, Fault, FaultKind, Object};
 use crate::sys::durable::blocking;
 
 pub struct Cloud {
@@ -82,7 +82,7 @@ impl Backend for Cloud {
         self.options.location(key)
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
+    async fn list(&self, folder: &str) -> Result<Entries, Fault> {
         let folder = self.object(folder)?;
         let listing = self.client().await?.objects.list_with_delimiter(Some(&folder)).await;
         let listing = listing.map_err(|error| self.fault(&error))?;
@@ -98,7 +98,11 @@ impl Backend for Cloud {
                 modified: modified.unwrap_or_default(),
             })
         };
-        Ok(listing.objects.into_iter().filter_map(in_folder).collect())
+        let name = |subfolder: &Path| subfolder.filename().map(str::to_owned);
+        Ok(Entries {
+            folders: listing.common_prefixes.iter().filter_map(name).collect(),
+            files: listing.objects.into_iter().filter_map(in_folder).collect(),
+        })
     }
 
     async fn size(&self, key: &str) -> Result<u64, Fault> {
@@ -134,6 +138,13 @@ impl Backend for Cloud {
             Provider::Azure(azure) => azure.delete(&self.options, &client.signed, &path).await,
             _ => client.objects.delete(&path).await.map_err(|error| self.fault(&error)),
         }
+    }
+
+    async fn delete_batch(&self, keys: &[String]) -> Result<(), Fault> {
+        let paths = keys.iter().map(|key| self.object(key)).collect::<Result<_, _>>()?;
+        let client = self.client().await?;
+        let batches = client.batches.as_ref().ok_or(Fault::other("it has no call for that"))?;
+        batches.delete(&client.signed, paths, Advice::of(&self.options.provider)).await
     }
 
     async fn clear_leftovers(&self) -> Result<(), Fault> {

@@ -17,7 +17,7 @@ use self::call::{Call, Pipe};
 use self::listing::Listing;
 use self::options::fill;
 pub use self::options::{KEY, Options, SIZE};
-use super::backend::{Backend, Chunks, Fault, FaultKind, Object};
+use super::backend::{Backend, Chunks, Entries, Fault, FaultKind, Object};
 use crate::model::StoreName;
 
 /// The longest listing: some hundred thousand files. It stops a program that prints for ever.
@@ -107,13 +107,20 @@ impl Backend for Command {
         format!("command://{}/{key}", self.name)
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
-        let in_folder = |(key, size): (String, u64)| {
-            let (parent, name) = key.rsplit_once('/').unwrap_or(("", &key));
-            let object = Object { name: name.to_owned(), size, modified: Timestamp::UNIX_EPOCH };
-            (parent == folder.trim_matches('/')).then_some(object)
-        };
-        Ok(self.listing().await?.into_iter().filter_map(in_folder).collect())
+    async fn list(&self, folder: &str) -> Result<Entries, Fault> {
+        let prefix = format!("{}/", folder.trim_matches('/'));
+        let mut entries = Entries::default();
+        for (key, size) in self.listing().await? {
+            let Some(name) = key.strip_prefix(prefix.trim_start_matches('/')) else { continue };
+            if let Some((subfolder, _)) = name.split_once('/') {
+                entries.folders.push(subfolder.to_owned());
+            } else {
+                let modified = Timestamp::UNIX_EPOCH;
+                entries.files.push(Object { name: name.to_owned(), size, modified });
+            }
+        }
+        entries.folders.dedup();
+        Ok(entries)
     }
 
     async fn size(&self, key: &str) -> Result<u64, Fault> {
@@ -164,6 +171,20 @@ impl Backend for Command {
             Ok(()) => Ok(()),
             Err(fault) => Err(self.unless_not_found(key, fault).await),
         }
+    }
+
+    /// One listing confirms all of them.
+    async fn delete_batch(&self, keys: &[String]) -> Result<(), Fault> {
+        let _alone = self.deleting.lock().await;
+        for key in keys {
+            let program = fill(&self.options.delete, key, None);
+            Call::start(&program, Pipe::Neither, &self.options)?.finish().await?;
+        }
+        let listing = self.listing().await?;
+        if keys.iter().any(|key| listing.contains_key(key)) {
+            return Err(Fault::other("`delete` succeeded, but `list` still shows a file"));
+        }
+        Ok(())
     }
 
     async fn clear_leftovers(&self) -> Result<(), Fault> {

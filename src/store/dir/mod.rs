@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 
 use self::mount::Mount;
 use self::partial::{Owner, Partial};
-use super::backend::{Backend, Chunks, Fault, Object};
+use super::backend::{Backend, Chunks, Entries, Fault};
 use super::cloud::Prefix;
 use super::folder;
 use crate::sys::durable::{self, IoContext};
@@ -97,7 +97,7 @@ impl Backend for Dir {
         format!("file://{}", self.root.join(key).display())
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<Object>, Fault> {
+    async fn list(&self, folder: &str) -> Result<Entries, Fault> {
         let folder = self.root.join(folder);
         self.run(move || folder::list(&folder)).await
     }

@@ -80,7 +80,7 @@ impl Settings {
         };
         let signed = Signed::new(http, signer, Md5::Always);
         let objects = builder.with_skip_signature(true).with_http_connector(signed.clone());
-        Ok(Client { objects: Box::new(objects.build()?), signed })
+        Ok(Client { objects: Box::new(objects.build()?), signed, batches: None })
     }
 
     /// Deletes one blob. `object_store` only sends batches, which hide why one was refused.
