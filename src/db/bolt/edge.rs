@@ -6,8 +6,10 @@ use super::Edit;
 use super::file::{Item, Node, Records, entry_size, node_size};
 use super::format::HEADER_SIZE;
 
-/// The fewest entries of a full node. With fewer, large values would waste much of its last page.
+/// The fewest entries of a full node.
 const MIN_ELEMENTS: usize = 4;
+/// A leaf takes another page while more than one part in this many of it would stay empty.
+const MAX_WASTE: usize = 32;
 /// A leaf is closed once it passes this size, however few entries it has.
 const MAX_LEAF_SIZE: usize = 1 << 20;
 
@@ -97,7 +99,9 @@ impl Edit<'_> {
         }
         let (level, page_size) = (&mut edge.levels[height], self.bolt.meta.page_size as usize);
         let pages = |size: usize| (HEADER_SIZE + size).div_ceil(page_size);
+        let taken = pages(level.size) * page_size;
         let is_full = level.node.len() >= MIN_ELEMENTS
+            && (height > 0 || (taken - HEADER_SIZE - level.size) * MAX_WASTE <= taken)
             && pages(level.size + entry_size(&key, &item)) > pages(level.size);
         if is_full || (height == 0 && level.size > MAX_LEAF_SIZE) {
             let mut full = std::mem::take(level).node;
