@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tracing::{debug, info, warn};
 
-use super::Request;
 use super::slot::{MAX_POLL, Slot};
+use super::{Request, consistency};
 use crate::etcd::{self, Claim, Freshness, Member, PickError};
 use crate::model::{Record, Status};
 use crate::repo::Context;
@@ -26,7 +26,8 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Decision {
     /// Without a claim if none could be written.
     Take(Option<Claim>),
-    Filled,
+    /// By this snapshot.
+    Filled(Box<Record>),
     Unable(PickError),
     /// Ask again after this long; or not at all, since the next slot comes sooner.
     StandBy(Option<Duration>),
@@ -65,18 +66,27 @@ pub async fn decide(context: Context<'_>, request: &Request) -> Decision {
             None
         }
     };
-    let Some(Record { name: snapshot, info, .. }) =
-        snapshot_of(context, request, slot, &member).await
-    else {
+    let Some(record) = snapshot_of(context, request, slot, &member).await else {
         return Decision::Take(claim);
     };
     if let Some(claim) = claim {
         claim.release().await;
     }
-    let node = info.node_name.map(|node| node.to_string()).unwrap_or_default();
+    let node = record.info.node_name.as_ref().map(ToString::to_string).unwrap_or_default();
+    let snapshot = &record.name;
     info!(%job, %snapshot, "job {job}: node {node} already took this slot's snapshot, {snapshot}");
     context.repo.record(Event::SlotFilled(job.clone())).await;
-    Decision::Filled
+    Decision::Filled(Box::new(record))
+}
+
+/// Does for this node's change log what its own run would have done, after another node's `snapshot`.
+pub async fn see_to_the_log(context: Context<'_>, request: &Request, snapshot: &Record) {
+    let repo = context.repo;
+    if repo.settings().changelog().is_some_and(|(job, _)| *job == request.job) {
+        consistency::after_run(context, snapshot).await;
+        repo.save().await;
+        repo.leave_log_unpruned();
+    }
 }
 
 async fn snapshot_of(
@@ -97,10 +107,9 @@ async fn snapshot_of(
     };
     index.records.into_iter().find(|record| {
         record.status == Status::Successful
-            && request
-                .base_for
-                .as_ref()
-                .map_or(record.info.slot_end == Some(slot.end), |need| need.is_met_by(record, now))
+            && request.base_for.as_ref().map_or(record.info.slot_end == Some(slot.end), |need| {
+                repo.settings().is_base_for(need, record, &request.job, now)
+            })
             && is_of_this_etcd(record)
             && repo.settings().is_in_series(record, &request.job)
     })

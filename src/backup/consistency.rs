@@ -56,7 +56,7 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
         let files = settings.identity_files().to_vec();
         let keys = Arc::new(blocking(move || Keys::load(&[], &files)).await?);
         // Then that is left to the drill.
-        if snapshot.name.is_encrypted() && keys.is_empty() {
+        if (snapshot.name.is_encrypted() || settings.encryption.is_some()) && keys.is_empty() {
             return Ok(None);
         }
         let patience = options.flush * 2 + Duration::from_secs(1);

@@ -7,7 +7,8 @@ use jiff::Timestamp;
 use prost::Message;
 
 use super::frame::Frame;
-use super::{Broken, LogPosition, Segment};
+use super::segment::FrameAt;
+use super::{Broken, LogPosition, Segment, SegmentName};
 use crate::archive::{Keys, Recipients, UnpackError, message};
 use crate::model::Revision;
 use crate::sys::text;
@@ -62,27 +63,34 @@ impl Batch {
 
 impl Segment {
     /// The decoded frames. Each must hold exactly the revisions that its header promises.
-    pub fn batches(&self, keys: &Keys) -> impl Iterator<Item = Result<Batch, OpenError>> {
-        self.frames().map(move |frame| self.batch(&frame, keys))
+    pub fn batches(&self, keys: &Keys) -> impl Iterator<Item = anyhow::Result<Batch>> {
+        self.frames().map(move |frame| self.batch(&frame?, keys))
     }
 
-    pub(super) fn batch(&self, frame: &Frame<'_>, keys: &Keys) -> Result<Batch, OpenError> {
-        open(frame, keys).map_err(|error| match error {
-            UnpackError::Locked => OpenError::Locked(keys.explain_lock(&[])),
-            error => Broken(format!("the segment {} is damaged: {error}", self.name)).into(),
-        })
+    /// The error is an [`OpenError`], unless this machine is at fault.
+    pub(super) fn batch(&self, frame: &FrameAt, keys: &Keys) -> anyhow::Result<Batch> {
+        let bytes = self.bytes_of(frame)?;
+        let error = match open(&Frame::parse(&bytes)?, keys) {
+            Ok(batch) => return Ok(batch),
+            Err(UnpackError::Locked) => OpenError::Locked(keys.explain_lock(&[])),
+            Err(error) => Broken(format!("the segment {} is damaged: {error}", self.name)).into(),
+        };
+        Err(error.into())
     }
 
     /// The last record until `time`, and whether the log was behind then. A record is a revision, or
     /// a probe's proof that nothing more had been written.
-    pub fn moment(
-        &self,
-        time: Timestamp,
-        keys: &Keys,
-    ) -> Result<(LogPosition, Lateness), OpenError> {
-        let (mut known, mut before) = (self.name.after, None);
-        for (frame, batch) in self.frames().zip(self.batches(keys)) {
-            let revisions = batch?.revisions;
+    pub fn moment(&self, time: Timestamp, keys: &Keys) -> anyhow::Result<(LogPosition, Lateness)> {
+        let frames: Vec<_> = self.frames().collect::<Result<_, _>>()?;
+        let has_earlier_record = |frame: &FrameAt| {
+            let SegmentName { after, end, .. } = frame.header.covers;
+            after < end && end.at <= time
+        };
+        let frames = &frames[frames.iter().rposition(has_earlier_record).unwrap_or(0)..];
+        let mut known = frames.first().map_or(self.name.after, |frame| frame.header.covers.after);
+        let mut before = None;
+        for frame in frames {
+            let (end, revisions) = (frame.header.covers.end, self.batch(frame, keys)?.revisions);
             let mut records: Vec<_> = (revisions.iter())
                 .map(|revision| {
                     (
@@ -92,8 +100,8 @@ impl Segment {
                 })
                 .collect();
             // Only a probe moves a frame's end past its last revision.
-            if frame.covers.end.at > records.last().map_or(known, |(mark, _)| *mark).at {
-                records.push((frame.covers.end, false));
+            if end.at > records.last().map_or(known, |(mark, _)| *mark).at {
+                records.push((end, false));
             }
             for (mark, is_late) in records {
                 if mark.at > time {

@@ -58,6 +58,7 @@ impl Policy<'_> {
                 && (std::ptr::eq(listing, self.local)
                     || !self.local.timelines.contains_key(&timeline.id));
             !staying.contains(&timeline.id)
+                && listing.covered.iter().all(|folder| folder.timeline != timeline.id)
                 && self.current != Some(timeline.id)
                 && (is_emptied || is_ours_alone)
         };

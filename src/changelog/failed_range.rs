@@ -20,7 +20,11 @@ impl FailedRange {
     }
 
     pub async fn write_to(&self, store: &Store) -> Result<(), store::Error> {
-        store.write(&self.key(), format!("{self}\n").into()).await
+        store.write(&self.key(), self.contents()).await
+    }
+
+    pub(super) fn contents(&self) -> Vec<u8> {
+        format!("{self}\n").into()
     }
 
     /// Whether replaying the revisions after `from` up to `to` would use any of it.

@@ -8,7 +8,7 @@ use super::{Digest, LogPosition, SegmentName, TimelineId};
 
 pub const MAGIC: &[u8] = b"etcd-log";
 const VERSION: u16 = 1;
-const HEADER_SIZE: usize = 72;
+pub(super) const HEADER_SIZE: usize = 72;
 const CHECKSUM_SIZE: usize = 32;
 
 /// One flush as it is stored in a segment.
@@ -20,6 +20,14 @@ pub struct Frame<'a> {
     pub body: &'a [u8],
 }
 
+/// What a frame's first [`HEADER_SIZE`] bytes say.
+#[derive(Clone, Copy)]
+pub struct Header {
+    pub covers: SegmentName,
+    pub digest: Option<Digest>,
+    body_size: usize,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
     #[error("it is cut short")]
@@ -28,6 +36,8 @@ pub enum FrameError {
     Damaged,
     #[error("its frames do not follow each other")]
     OutOfOrder,
+    #[error("it does not hold what its name says")]
+    Misnamed,
     #[error("it has format version {0}, which needs a newer etcd-snapshotd")]
     Newer(u16),
 }
@@ -35,6 +45,11 @@ pub enum FrameError {
 impl<'a> Frame<'a> {
     pub fn size(&self) -> usize {
         HEADER_SIZE + self.body.len() + CHECKSUM_SIZE
+    }
+
+    /// What a row of frames covers with this one at its end.
+    pub(super) fn appended_to(&self, row: Option<SegmentName>) -> Result<SegmentName, FrameError> {
+        row.map_or(Some(self.covers), |row| row.join(&self.covers)).ok_or(FrameError::OutOfOrder)
     }
 
     /// The body must be under 4 GiB.
@@ -69,13 +84,26 @@ impl<'a> Frame<'a> {
     }
 
     pub fn parse_unchecked(bytes: &'a [u8]) -> Result<Self, FrameError> {
-        let (header, rest) = bytes.split_at_checked(HEADER_SIZE).ok_or(FrameError::Cut)?;
+        let header = Header::parse(bytes)?;
+        let frame = bytes.get(..header.frame_size()).ok_or(FrameError::Cut)?;
+        let body = &frame[HEADER_SIZE..][..header.body_size];
+        Ok(Self { covers: header.covers, digest: header.digest, body })
+    }
+}
+
+impl Header {
+    pub fn frame_size(&self) -> usize {
+        HEADER_SIZE + self.body_size + CHECKSUM_SIZE
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, FrameError> {
+        let header = bytes.get(..HEADER_SIZE).ok_or(FrameError::Cut)?;
         let mut header = header.strip_prefix(MAGIC).ok_or(FrameError::Damaged)?;
         let version = header.get_u16();
         if version > VERSION {
             return Err(FrameError::Newer(version));
         }
-        let (is_encrypted, length) = (header.get_u16() == 1, header.get_u32() as usize);
+        let (is_encrypted, body_size) = (header.get_u16() == 1, header.get_u32() as usize);
         let timeline = TimelineId(header.get_u64().to_be_bytes());
         let mut mark = || {
             let (revision, at) = (header.get_i64(), header.get_i64());
@@ -89,13 +117,33 @@ impl<'a> Frame<'a> {
         if !covers.is_in_order() {
             return Err(FrameError::Damaged);
         }
-        let body = rest.get(..length).filter(|_| rest.len() - length >= CHECKSUM_SIZE);
         let digest = Some(digest).filter(|digest| *digest != Digest::default());
-        Ok(Self { covers, digest, body: body.ok_or(FrameError::Cut)? })
+        Ok(Self { covers, digest, body_size })
     }
 }
 
 /// Whether a file with this start was written by a newer release, and must not be replaced.
 pub fn has_newer_format(start: &[u8]) -> bool {
-    matches!(Frame::parse_unchecked(start), Err(FrameError::Newer(_)))
+    matches!(Header::parse(start), Err(FrameError::Newer(_)))
+}
+
+/// How far a row of frames is good.
+pub(super) struct Scan {
+    pub covers: Option<SegmentName>,
+    pub size: usize,
+    /// About what follows.
+    pub error: Option<FrameError>,
+}
+
+pub(super) fn scan(bytes: &[u8]) -> Scan {
+    let mut scan = Scan { covers: None, size: 0, error: None };
+    while scan.size < bytes.len() && scan.error.is_none() {
+        let next = Frame::parse(&bytes[scan.size..])
+            .and_then(|frame| Ok((frame.appended_to(scan.covers)?, frame.size())));
+        match next {
+            Ok((covers, size)) => (scan.covers, scan.size) = (Some(covers), scan.size + size),
+            Err(error) => scan.error = Some(error),
+        }
+    }
+    scan
 }

@@ -1,7 +1,8 @@
 //! The change log as it is stored: what it holds, and which points it can reach.
 //!
 //! A *timeline* is what one node saw of one history, without a break. It is stored as *segments*,
-//! whose names say what they cover. A segment is a row of *frames*, one for each flush.
+//! whose names say what they cover. A segment is a row of *frames*, one for each flush. Old
+//! segments are *merged* into larger ones, whose *parts* are then deleted.
 
 mod batch;
 mod coverage;
@@ -11,7 +12,10 @@ mod failed_range;
 pub mod frame;
 mod listing;
 mod listings;
+pub mod merge;
+mod name;
 mod overlap;
+pub mod parts;
 mod plan;
 mod progress;
 mod range;
@@ -19,6 +23,8 @@ mod reader;
 pub mod recorder;
 mod refusal;
 mod segment;
+mod stored;
+mod subfolder;
 mod timeline;
 mod writer;
 
@@ -36,12 +42,14 @@ pub use batch::{Batch, Lateness, OpenError};
 pub use digest::{Digest, Digester};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use listing::read_open;
-pub use listing::{Broken, Listing};
+pub use listing::{Listing, Place};
 pub use listings::Listings;
+pub use name::{LogPosition, SegmentName};
 pub use overlap::Overlap;
 pub use progress::{LogProgress, StoreProgress};
 pub use refusal::Refusal;
-pub use segment::{LogPosition, Segment, SegmentName};
+pub use segment::{Data, Segment};
+pub use stored::{Broken, Gone, Scratch, StoredLog};
 pub use timeline::{BaseNeeded, Cause, Timeline};
 pub use writer::{Flush, LogHead, Writer};
 
@@ -54,6 +62,8 @@ pub const FOLDER: &str = ".changelog";
 pub struct Options {
     pub flush: Duration,
     pub upload: Duration,
+    /// The segments of this much time are merged into one, before those of each hour are.
+    pub merge: Duration,
     /// How far back from its newest revision the log reaches, if the snapshots do.
     pub window: Duration,
     /// etcd stalls its writers while a watch catches up, and the longer the further behind it is.
@@ -65,6 +75,7 @@ impl Default for Options {
         Self {
             flush: Duration::from_secs(1),
             upload: Duration::from_secs(10),
+            merge: Duration::from_mins(5),
             window: Duration::from_hours(48),
             max_backlog: 50_000,
         }

@@ -1,4 +1,4 @@
-//! A file of whole frames. Its name says what it covers, so that a listing is enough to plan with.
+//! A segment's name says what it covers, so that a listing is enough to plan with.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,7 +6,6 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::frame::{Frame, FrameError};
 use super::{FOLDER, TimelineId};
 use crate::sys::text;
 
@@ -50,6 +49,16 @@ impl SegmentName {
         self.after.revision <= self.end.revision && self.after.at <= self.end.at
     }
 
+    /// Whether it spans all of `other`'s revisions and time. After a rollback, `other` may still be
+    /// another record of them.
+    pub fn spans(&self, other: &Self) -> bool {
+        let before = Self { end: other.after, ..*self };
+        let beyond = Self { after: other.end, ..*self };
+        (self.timeline, self.is_encrypted) == (other.timeline, other.is_encrypted)
+            && before.is_in_order()
+            && beyond.is_in_order()
+    }
+
     /// This one with `next` appended, if that goes on where it ends.
     pub(super) fn join(self, next: &Self) -> Option<Self> {
         let follows = (next.timeline, next.after, next.is_encrypted)
@@ -91,62 +100,4 @@ impl fmt::Display for SegmentName {
         let suffix = if *is_encrypted { "seg.enc" } else { "seg" };
         write!(f, "{timeline}-{}-{}-{from}-{until}.{suffix}", after.revision, end.revision)
     }
-}
-
-/// A segment whose checksums are right, and whose frames cover just what its name says.
-pub struct Segment {
-    pub name: SegmentName,
-    bytes: Vec<u8>,
-}
-
-impl Segment {
-    /// A few MiB are usual, but a revision is never split.
-    pub const MAX_SIZE: usize = super::batch::MAX_SIZE + (64 << 20);
-
-    pub fn check(name: SegmentName, bytes: Vec<u8>) -> Result<Self, String> {
-        match scan(&bytes) {
-            Scan { error: Some(error), .. } => Err(error.to_string()),
-            Scan { covers, .. } if covers == Some(name) => Ok(Self { name, bytes }),
-            _ => Err("it does not hold what its name says".to_owned()),
-        }
-    }
-
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
-
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub(super) fn frames(&self) -> impl Iterator<Item = Frame<'_>> {
-        let mut rest = self.bytes.as_slice();
-        std::iter::from_fn(move || {
-            Frame::parse_unchecked(rest).ok().inspect(|frame| rest = &rest[frame.size()..])
-        })
-    }
-}
-
-/// How far a file is good.
-pub(super) struct Scan {
-    pub covers: Option<SegmentName>,
-    pub size: usize,
-    /// About what follows.
-    pub error: Option<FrameError>,
-}
-
-pub(super) fn scan(bytes: &[u8]) -> Scan {
-    let mut scan = Scan { covers: None, size: 0, error: None };
-    while scan.size < bytes.len() && scan.error.is_none() {
-        let next = Frame::parse(&bytes[scan.size..]).and_then(|frame| {
-            let covers =
-                scan.covers.map_or(Some(frame.covers), |so_far| so_far.join(&frame.covers));
-            Ok((covers.ok_or(FrameError::OutOfOrder)?, frame.size()))
-        });
-        match next {
-            Ok((covers, size)) => (scan.covers, scan.size) = (Some(covers), scan.size + size),
-            Err(error) => scan.error = Some(error),
-        }
-    }
-    scan
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use prost::Message;
 
-use super::{Broken, Listings, OpenError, Segment, SegmentName};
+use super::{Broken, Gone, Listings, Segment, SegmentName, parts};
 use crate::archive::Keys;
 use crate::model::Fingerprint;
 use crate::sys::durable::blocking;
@@ -23,10 +23,13 @@ pub struct Overlap {
 }
 
 impl Overlap {
-    /// The overlaps in one timeline's sorted `segments`.
+    /// The overlaps in one timeline's `segments`, other than of a merged one with its last parts.
     pub fn find<'a>(segments: impl IntoIterator<Item = &'a SegmentName>) -> Vec<Self> {
         let mut rows = Vec::<Self>::new();
-        for name in segments.into_iter().filter(|name| name.after.revision < name.end.revision) {
+        for name in parts::without_parts(segments)
+            .iter()
+            .filter(|name| name.after.revision < name.end.revision)
+        {
             let (after, end) = (name.after.revision, name.end.revision);
             match rows.last_mut().filter(|row| after < row.revisions.1) {
                 Some(row) => {
@@ -44,6 +47,13 @@ impl Overlap {
     pub fn is_one_segment(&self) -> bool {
         let grew = |a: &SegmentName, b: &SegmentName| a.after == b.after && a.end.at <= b.end.at;
         self.segments.is_sorted_by(grew)
+    }
+
+    /// False also for a merged segment, some of whose parts have been deleted. The recorder compares
+    /// their frames, and ends the timeline if they differ.
+    pub fn may_be_two_records(&self) -> bool {
+        let spans_all = |whole: &SegmentName| self.segments.iter().all(|name| whole.spans(name));
+        !self.is_one_segment() && !self.segments.iter().any(spans_all)
     }
 
     /// Fails if a timeline's `segments` give a revision up to `to` two different contents, or if a
@@ -81,6 +91,8 @@ impl Overlap {
         let (mut seen, mut damage) = (BTreeMap::new(), None);
         while let Some((name, segment)) = reads.next().await {
             let segment = match segment {
+                // Only a part that a merged segment holds, or one that has expired, is ever deleted.
+                Err(error) if error.is::<Gone>() => continue,
                 Err(error) if error.is::<Broken>() => {
                     damage = Some(error);
                     continue;
@@ -109,7 +121,7 @@ fn advice(from: u64, common: u64) -> String {
 }
 
 /// Of what each revision changed.
-fn fingerprints(segment: &Segment, keys: &Keys) -> Result<Vec<(u64, Fingerprint)>, OpenError> {
+fn fingerprints(segment: &Segment, keys: &Keys) -> anyhow::Result<Vec<(u64, Fingerprint)>> {
     let mut all = Vec::new();
     for batch in segment.batches(keys) {
         all.extend(batch?.revisions.into_iter().map(|revision| {

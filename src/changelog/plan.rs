@@ -243,6 +243,14 @@ impl TimelineCoverage {
         format!("{} from {} to {}, with {base}", self.info.id, self.start(), self.end())
     }
 
+    /// Cuts the revisions after `from` and up to `to` into ranges of at most `segments` segments.
+    pub fn steps(&self, (mut from, to): (u64, u64), segments: usize) -> Vec<(u64, u64)> {
+        let names = cover(&self.segments, from, to);
+        let ends =
+            names.chunks(segments).filter_map(<[_]>::last).map(|name| name.end.revision.min(to));
+        ends.map(|end| (std::mem::replace(&mut from, end), end)).collect()
+    }
+
     pub(super) fn spans(&self, target: Target) -> bool {
         match target {
             Target::Revision(revision) => {
@@ -271,7 +279,7 @@ impl<'a> RestorePlan<'a> {
     /// As in [`Overlap::check_all`], one before the base counts too.
     pub fn recorded_twice(&self) -> Option<u64> {
         let mut overlaps = Overlap::find(&self.timeline?.segments).into_iter();
-        let found = overlaps.find(|at| at.revisions.0 < self.to && !at.is_one_segment());
+        let found = overlaps.find(|at| at.revisions.0 < self.to && at.may_be_two_records());
         Some(found?.revisions.0 + 1)
     }
 

@@ -38,6 +38,10 @@ pub struct StoreProgress {
     /// Up to where each timeline has been sent. What a store has lost before that, it pruned.
     pub sent: BTreeMap<TimelineId, LogPosition>,
     pub error: Option<String>,
+    /// Why merging, pruning or comparing it last failed.
+    pub maintenance_error: Option<String>,
+    /// It refuses to delete merged segments' parts, so new segments go into subfolders.
+    pub refuses_deletes: bool,
 }
 
 impl StoreProgress {

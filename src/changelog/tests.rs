@@ -16,15 +16,31 @@ use crate::model::{
 };
 
 /// One revision a second.
-fn position(revision: u64) -> LogPosition {
+pub(super) fn position(revision: u64) -> LogPosition {
     LogPosition { revision, at: Timestamp::from_second(revision.cast_signed()).unwrap() }
+}
+
+/// The segments between each pair of revisions.
+pub(super) fn names(spans: &[(u64, u64)]) -> Vec<SegmentName> {
+    let name = |(after, end): &(u64, u64)| SegmentName {
+        timeline: TimelineId([1; 8]),
+        after: position(*after),
+        end: position(*end),
+        is_encrypted: false,
+    };
+    spans.iter().map(name).collect()
 }
 
 fn node() -> NodeName {
     "cp-1".parse().unwrap()
 }
 
+/// Of segments with a first revision and a length.
 fn listing(spans: &[(u64, u64)]) -> Listing {
+    listing_of(&spans.iter().map(|(after, length)| (*after, after + length)).collect::<Vec<_>>())
+}
+
+pub(super) fn listing_of(spans: &[(u64, u64)]) -> Listing {
     let etcd = ("ab".to_owned(), Position::at(1));
     let timeline = Timeline::new(
         TimelineId([1; 8]),
@@ -34,12 +50,7 @@ fn listing(spans: &[(u64, u64)]) -> Listing {
         position(1).at,
     );
     let mut listing = Listing::default();
-    for (after, length) in spans {
-        let (after, end) = (position(*after), position(after + length));
-        listing
-            .segments
-            .insert(SegmentName { timeline: timeline.id, after, end, is_encrypted: false }, 1);
-    }
+    listing.segments.extend(names(spans).into_iter().map(|name| (name, 1)));
     listing.timelines.insert(timeline.id, Ok(timeline));
     listing
 }
@@ -98,7 +109,8 @@ fn a_plan_reports_revisions_that_were_recorded_twice_before_its_base() {
         let coverage = coverage(&listing(spans), &snapshots(&[20]));
         coverage.plans_to_the_end().unwrap()[0].recorded_twice()
     };
-    assert_eq!(twice(&[(1, 9), (5, 5), (10, 20)]), Some(2));
+    assert_eq!(twice(&[(1, 9), (5, 6), (10, 20)]), Some(2));
+    assert_eq!(twice(&[(1, 9), (5, 5), (10, 20)]), None);
     assert_eq!(twice(&[(1, 5), (1, 9), (10, 20)]), None);
 }
 
@@ -182,7 +194,7 @@ fn a_snapshot_in_a_hole_does_not_stand_in_for_the_log_before_it() {
 
 #[test]
 fn two_records_of_a_revision_stay_as_long_as_the_log_after_them() {
-    let listing = listing(&[(1, 9), (10, 2), (10, 4), (12, 2), (14, 5), (19, 5)]);
+    let listing = listing(&[(1, 9), (10, 2), (10, 4), (12, 1), (14, 5), (19, 5)]);
     let expired = expired(&listing, &snapshots(&[20]), Duration::from_secs(4), position(24).at);
     assert_eq!(expired.iter().map(|name| name.end.revision).collect::<Vec<_>>(), [10]);
 }

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 
 use tracing::warn;
 
-use super::frame::{Frame, FrameError};
+use super::frame::{Frame, FrameError, Scan, scan};
 use super::listing::OPEN;
-use super::segment::{Scan, scan};
-use super::{Batch, Digest, FOLDER, Listing, LogPosition, Segment, SegmentName, Timeline};
+use super::{Batch, Data, Digest, FOLDER, Listing, LogPosition, Segment, SegmentName, Timeline};
 use crate::archive::Recipients;
 use crate::sys::durable::{self, IoContext, if_present};
 use crate::sys::space::{self, Disk, Reserve};
@@ -82,8 +81,9 @@ impl Writer {
     pub fn log_head(&self, listing: &Listing, timeline: &Timeline) -> LogHead {
         let last = listing.segments_of(timeline.id).max_by_key(|name| name.end);
         let digest = |name: &SegmentName| {
-            let bytes = fs::read(self.snapshot_dir.join(name.key())).ok()?;
-            Segment::check(*name, bytes).ok()?.frames().last()?.digest
+            let file = File::open(self.snapshot_dir.join(name.key())).ok()?;
+            let segment = Segment::check(*name, Data::File(file.into(), 0)).ok()?;
+            segment.frames().last()?.ok()?.header.digest
         };
         let position = last.map_or(timeline.began, |name| name.end);
         LogHead { timeline: timeline.clone(), position, digest: last.and_then(digest) }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::exit::Exit;
 use super::keyspace_arg::{KeyspaceArg, shown_value};
@@ -61,13 +61,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     if let (SnapshotRef::Stored(selector), Some(repo)) = (arg.reference()?, resolved.repo()) {
         let finder =
             Finder { repo, keys: &resolved.keys, from: arg.from.as_ref(), progress: &session.bars };
-        let points = finder.points(&selector).await?;
-        for error in &points.listings.unlisted {
-            warn!(
-                "a part of the change log cannot be read, so changes may be missing here: {error}"
-            );
-        }
-        history = KeyHistory::in_log(&finder, &points, arg.node.as_ref(), &key).await?;
+        history = KeyHistory::in_log(&finder, &selector, arg.node.as_ref(), &key).await?;
     }
     info!("searched {resolved}, from revision {} to {revision}", keyspace.oldest_revision()?);
     for (timeline, from, to) in &history.searched {

@@ -11,7 +11,6 @@ mod stores;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::changelog::Listings;
 use crate::monitor::wrong_cluster;
 use crate::repo::Repository;
 
@@ -72,7 +71,7 @@ pub async fn examine(repo: &Repository) -> Vec<Check> {
     checks.extend(recovery::examine(settings).await);
     // A log that cannot be listed is for `status` to report.
     let with_log = if found.index.has_log(settings) { found.listed() } else { &[] };
-    let logs = Listings::list(repo.stores_named(with_log)).await;
+    let logs = repo.logs(with_log).await;
     let logs: Vec<_> = logs.iter().collect();
     let live = found.index.ask_etcd(settings, &logs).await;
     let lineage = found.index.lineage(settings, &logs).with_etcd(live.as_ref());

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use prost::Message;
 
 use super::support::{DATABASE, assert_one_line, file_of, now};
 use crate::archive::Keys;
 use crate::changelog::frame::Frame;
-use crate::changelog::{Batch, LogPosition, Segment, SegmentName, Timeline, read_open};
+use crate::changelog::{Batch, Data, LogPosition, Segment, SegmentName, Timeline, read_open};
 use crate::db::bolt::ReadPages;
 use crate::db::{Appender, Checker, KeyStates, Keyspace};
 use crate::model::{KeyValue, Revision};
@@ -52,7 +53,7 @@ pub fn check(input: &[u8]) {
     }
     if let Ok(batch) = Batch::decode(input) {
         let (name, bytes) = segment_of(batch);
-        replay(&read(name, bytes).expect("what was written reads back"));
+        replay(&read(name, bytes.into()).expect("what was written reads back"));
     }
 }
 
@@ -86,9 +87,11 @@ fn segment_of(mut batch: Batch) -> (SegmentName, Vec<u8>) {
     (SegmentName { end: idle.end, ..covers }, frames.concat())
 }
 
-fn read(name: SegmentName, bytes: Vec<u8>) -> Option<Vec<Revision>> {
-    let (segment, keys) =
-        (Segment::check(name, bytes).inspect_err(assert_one_line).ok()?, Keys::default());
+fn read(name: SegmentName, bytes: Bytes) -> Option<Vec<Revision>> {
+    let (segment, keys) = (
+        Segment::check(name, Data::Memory(bytes)).inspect_err(assert_one_line).ok()?,
+        Keys::default(),
+    );
     let batches: Vec<_> =
         segment.batches(&keys).collect::<Result<_, _>>().inspect_err(assert_one_line).ok()?;
     let revisions: Vec<_> = batches.into_iter().flat_map(|batch| batch.revisions).collect();

@@ -22,7 +22,7 @@ use crate::sys::text;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
 const STORE_DEADLINE: Duration = Duration::from_secs(8);
-/// A change log has thousands of files.
+/// A change log may have thousands of files.
 const LOG_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What to do with the record of lost snapshots.
@@ -82,6 +82,12 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
         .filter(|(store, _)| !is_judged(store))
         .filter_map(|(_, log)| log.as_ref().err());
     warnings.extend(unlisted.cloned());
+    warnings.extend(index.log.stores.iter().filter_map(|(store, progress)| {
+        let error = progress.maintenance_error.as_ref().filter(|_| is_judged(store))?;
+        Some(format!(
+            "the change log in store {store} is not being merged, pruned or repaired: {error}"
+        ))
+    }));
     let is_shown = |copy: &Record| settings.jobs.keys().any(|job| settings.is_in_series(copy, job));
     warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
         format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)

@@ -106,7 +106,7 @@ async fn delete_log(
     settings: &Settings,
     id: &str,
 ) -> Result<(), store::Error> {
-    let listing = Listing::list(store).await?;
+    let mut listing = Listing::list(store).await?;
     let timelines: Vec<_> = {
         let lineage = index.lineage(settings, &[&listing]);
         let histories = histories_of(&lineage, id).unwrap_or_default();
@@ -115,6 +115,7 @@ async fn delete_log(
         });
         own.map(|(trace, _)| trace.id).collect()
     };
+    listing.add_subfolders(store, |folder| timelines.contains(&folder.timeline)).await?;
     let segments = timelines.iter().flat_map(|id| listing.segments_of(*id)).copied().collect();
     let failed_ranges = listing
         .failed_ranges
@@ -122,7 +123,7 @@ async fn delete_log(
         .filter(|failed_range| timelines.contains(&failed_range.timeline))
         .copied()
         .collect();
-    remove::log(store, &Expired { segments, failed_ranges, timelines }).await
+    remove::log(store, &listing, &Expired { segments, failed_ranges, timelines }).await
 }
 
 impl Selection {

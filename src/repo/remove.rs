@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Context;
 use super::index::{Event, Inventory, Pins};
 use crate::changelog::expiry::Expired;
-use crate::changelog::{FailedRange, SegmentName, Timeline};
+use crate::changelog::{FailedRange, Listing, SegmentName, Timeline};
 use crate::model::{Included, Manifest, Pin, Record, SnapshotInfo, SnapshotName};
 use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
@@ -106,7 +106,9 @@ async fn together<'a>(
     if !store.delete_batch(&files).await {
         return BTreeSet::new();
     }
-    plain.iter().for_each(|copy| log_deleted(store, copy));
+    for copy in &plain {
+        log_deleted(store, copy);
+    }
     let with_included = plain.iter().filter(|copy| copy.info.included.is_some());
     let included: Vec<_> = with_included.map(|copy| Included::key(&copy.name)).collect();
     let manifests: Vec<_> = plain.iter().map(|copy| Manifest::key(&copy.name)).collect();
@@ -157,8 +159,11 @@ pub async fn companions(
 }
 
 /// The descriptions go last, since they prove whose the rest is.
-pub async fn log(store: &Store, expired: &Expired) -> Result<(), store::Error> {
-    let segments: Vec<_> = expired.segments.iter().map(SegmentName::key).collect();
+pub async fn log(store: &Store, listing: &Listing, expired: &Expired) -> Result<(), store::Error> {
+    let keys = |name: &SegmentName| {
+        listing.places_of(name).map(|place| place.key_of(name)).collect::<Vec<_>>()
+    };
+    let segments: Vec<_> = expired.segments.iter().flat_map(keys).collect();
     let timelines = expired.timelines.iter().copied().map(Timeline::key);
     let rest: Vec<_> =
         expired.failed_ranges.iter().map(FailedRange::key).chain(timelines).collect();

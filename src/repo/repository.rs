@@ -1,6 +1,7 @@
 //! The stores and the index, open for the length of one run or command.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use jiff::Timestamp;
 use super::index::cache::Cache;
 use super::index::{Event, Index, Reconciled};
 use super::scan::{Scans, scan};
+use crate::changelog::Listings;
 use crate::model::StoreName;
 use crate::settings::Settings;
 use crate::store::{self, Fault, Store};
@@ -22,6 +24,7 @@ pub struct Repository {
     local: Store,
     remotes: BTreeMap<StoreName, Store>,
     cache: Arc<Mutex<Cache>>,
+    is_log_unpruned: AtomicBool,
 }
 
 /// Whether the index could be written to disk.
@@ -49,6 +52,7 @@ impl Repository {
                 .collect(),
             cache: Arc::new(Mutex::new(cache)),
             settings: Arc::clone(&settings),
+            is_log_unpruned: AtomicBool::new(false),
         })
     }
 
@@ -72,6 +76,20 @@ impl Repository {
 
     pub fn stores_named(&self, names: &[StoreName]) -> Vec<&Store> {
         self.stores().filter(|store| names.contains(store.name())).collect()
+    }
+
+    /// Lists the change log in each of the stores.
+    pub async fn logs(&self, stores: &[StoreName]) -> Listings<'_> {
+        Listings::list(self.stores_named(stores), self.settings.scratch()).await
+    }
+
+    /// Notes that this run leaves the pruning of the change log to the recorder.
+    pub fn leave_log_unpruned(&self) {
+        self.is_log_unpruned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_log_unpruned(&self) -> bool {
+        self.is_log_unpruned.load(Ordering::Relaxed)
     }
 
     async fn with_cache<T: Send + 'static>(

@@ -51,8 +51,7 @@ impl Selector {
         let needs_logs = matches!(self, Self::Latest(_))
             && found.index.has_log(settings)
             && found.index.lineage(settings, &[]).has_unconfirmed_end();
-        let logs =
-            Listings::list(repo.stores_named(if needs_logs { found.listed() } else { &[] })).await;
+        let logs = repo.logs(if needs_logs { found.listed() } else { &[] }).await;
         for error in &logs.unlisted {
             warn!(
                 "a part of the change log cannot be read, so `latest` may be of another cluster in this folder: {error}"
@@ -71,7 +70,7 @@ impl Selector {
         // Even for a name on this disk, since the stores' manifests place their timelines.
         let (found, logs) = tokio::join!(
             Box::pin(repo.reconcile_unless_changed(&stores)),
-            Box::pin(Listings::list(repo.stores_named(&stores))),
+            Box::pin(repo.logs(&stores)),
         );
         let coverage = self
             .choose(settings, &found, from, &logs, |chooser, copy| chooser.coverage(self, copy))

@@ -7,11 +7,9 @@ use tracing::warn;
 
 use super::point::RestorePoints;
 use super::{Finder, OldRevisions, Reading, ReplayMismatch};
-use crate::changelog::{
-    Broken, Coverage, FailedRange, Listings, OpenError, RestorePlan, TimelineCoverage,
-};
+use crate::changelog::{Broken, Coverage, FailedRange, OpenError, RestorePlan, TimelineCoverage};
 use crate::db::Expected;
-use crate::model::{ConsistencyCheck, Record, Status};
+use crate::model::{ConsistencyCheck, Record, Status, StoreName};
 use crate::repo::source::Source;
 use crate::sys::durable::blocking;
 
@@ -26,7 +24,8 @@ pub struct Inconclusive(pub String);
 
 impl Finder<'_> {
     /// Up to `snapshot`, or if the log does not reach that yet, up to the last before it. `None` if
-    /// there is nothing to prove. An error says nothing about the log.
+    /// there is nothing to prove. An error says nothing about the log. The log is the one in the
+    /// finder's store, or else on this disk.
     pub async fn check_consistency(
         &self,
         snapshot: &Record,
@@ -38,7 +37,7 @@ impl Finder<'_> {
                 && copy.info.revision <= snapshot.info.revision
                 && self.from.is_none_or(|store| *store == copy.store)
         };
-        let listings = Listings::list(vec![self.repo.store(&snapshot.store)?]).await;
+        let listings = self.repo.logs(&[self.from.cloned().unwrap_or_else(StoreName::local)]).await;
         if let Some(error) = listings.unlisted.first() {
             return Err(error.clone().into());
         }

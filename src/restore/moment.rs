@@ -57,8 +57,8 @@ impl Finder<'_> {
         time: Timestamp,
     ) -> anyhow::Result<(LogPosition, Lateness)> {
         let read = async |name| {
-            let (segment, keys) = (listings.read(name).await?, Arc::clone(self.keys));
-            anyhow::Ok(blocking(move || segment.moment(time, &keys)).await?)
+            let (segment, keys) = (listings.read_or_rebuild(name).await?, Arc::clone(self.keys));
+            blocking(move || segment.moment(time, &keys)).await
         };
         let (position, mut lateness) = read(name).await?;
         // A catch-up may have begun in the segment before. If that cannot be read, it stays unknown.

@@ -159,12 +159,11 @@ impl<'a> Finder<'a> {
                 is_local_only: false,
             });
         };
-        let (settings, listings) = (self.repo.settings(), &points.listings);
-        let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
-        let way = (timeline, plan.from(), plan.to);
+        let (listings, way) = (&points.listings, (timeline, plan.from(), plan.to));
         let log_reader =
-            Arc::new(SegmentReader::fetch(listings, way, self.keys, scratch, self.progress).await?);
-        let is_local_only = !log_reader.names().all(|name| listings.is_in_a_remote_store(name));
+            Arc::new(SegmentReader::fetch(listings, way, self.keys, self.progress).await?);
+        let is_local_only =
+            !listings.are_in_remote_stores(timeline.info.id, (plan.from(), plan.to));
         let read = Arc::clone(&log_reader);
         let at = blocking(move || read.time()).await?.unwrap_or(taken.at);
         Ok(LogAfterBase {

@@ -3,7 +3,7 @@
 mod files;
 mod job;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -138,6 +138,26 @@ impl Settings {
     pub fn owns(&self, info: &SnapshotInfo) -> bool {
         info.is_of_cluster(self.cluster_name.as_ref())
             && info.node_name.as_ref() == Some(&self.node_name)
+    }
+
+    /// Whether the log needs no other snapshot of `job`. One for other recipients will not do, since a
+    /// restore of the newest revisions would need the old key as well as the new.
+    pub fn is_base_for(
+        &self,
+        need: &changelog::BaseNeeded,
+        copy: &Record,
+        job: &JobName,
+        now: jiff::Timestamp,
+    ) -> bool {
+        let recipients = self.encryption.iter().flat_map(|keys| keys.recipients.texts());
+        self.is_in_series(copy, job)
+            && need.is_met_by(copy, now)
+            && recipients.collect::<BTreeSet<_>>() == copy.info.recipients.iter().cloned().collect()
+    }
+
+    /// Where large segments of the change log are put while they are used.
+    pub fn scratch(&self) -> changelog::Scratch {
+        changelog::Scratch { folder: self.scratch_dir.clone(), reserve: self.min_free_space }
     }
 
     pub fn scope_of(&self, job: &JobName) -> Scope {

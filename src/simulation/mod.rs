@@ -152,6 +152,7 @@ fn no_life_restores_wrong_data_loses_what_was_promised_or_hides_that() {
         "revision: given",
         "snapshots pruned",
         "segments pruned",
+        "segments merged",
         "status: healthy",
     ] {
         assert!(

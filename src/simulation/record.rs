@@ -1,12 +1,18 @@
 //! The change log, as `recorder` keeps it, with one segment for each look at etcd.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use rand::RngExt;
 
 use super::World;
 use super::host::STORE;
 use super::run::Series;
 use super::truth::HistoryNumber;
-use crate::changelog::{BaseNeeded, Cause, LogPosition, SegmentName, Timeline, TimelineId};
+use crate::changelog::merge::Levels;
+use crate::changelog::{
+    BaseNeeded, Cause, LogPosition, SegmentName, Timeline, TimelineId, recorder,
+};
 use crate::model::{Record, StoreName};
 
 #[derive(Default)]
@@ -21,9 +27,8 @@ impl World {
         self.follow_etcd(number);
         let host = &self.hosts[number];
         let (need, job) = (host.index.log.base.as_ref().unwrap(), Series::ForLog.job());
-        let meets = |copy: &Record| {
-            host.settings.is_in_series(copy, &job) && need.is_met_by(copy, host.time(self.now))
-        };
+        let meets =
+            |copy: &Record| host.settings.is_base_for(need, copy, &job, host.time(self.now));
         if !host.index.records.iter().any(meets) && !self.chance(4) {
             self.run(number, Series::ForLog);
         }
@@ -77,6 +82,7 @@ impl World {
         host.recorder.log_head = Some((timeline, end, etcd.history));
         self.truth.observe(etcd, |_| false);
         self.upload_log(number, end);
+        self.merge(number);
     }
 
     fn upload_log(&mut self, number: usize, end: LogPosition) {
@@ -88,16 +94,48 @@ impl World {
                 (!store.is_local() && !self.is_store_up).then(|| "it is down".to_owned());
             progress.reached = if progress.error.is_none() { Some(end) } else { progress.reached };
         }
-        let progress = host.index.log.of(&STORE);
-        for name in host.disk.log.segments.keys().filter(|_| self.is_store_up) {
-            if !progress.was_sent(name) {
-                self.store
-                    .log
-                    .timelines
-                    .insert(name.timeline, host.disk.log.timelines[&name.timeline].clone());
-                self.store.put_segment(*name, host.disk.recorded_from[name]);
-                progress.sent.insert(name.timeline, name.end);
+        let (progress, log) = (host.index.log.of(&STORE), &host.disk.log);
+        let timelines: Vec<_> =
+            log.timelines.values().flatten().filter(|_| self.is_store_up).collect();
+        for (source, stretch) in recorder::backlog(log, &timelines, progress) {
+            self.store
+                .log
+                .timelines
+                .insert(source.timeline, log.timelines[&source.timeline].clone());
+            self.store.put_segment(stretch, host.disk.recorded_from[&source]);
+            progress.sent.insert(source.timeline, source.end);
+        }
+    }
+
+    /// One pass on the host's disk or in the store. It may be cut short, and leave any of the parts.
+    fn merge(&mut self, number: usize) {
+        let (is_on_disk, is_cut_short) = (!self.is_store_up || self.chance(2), self.chance(3));
+        let host = &mut self.hosts[number];
+        let own: Vec<_> = host.disk.log.timelines.keys().copied().collect();
+        let folder = if is_on_disk { &mut host.disk } else { &mut self.store };
+        let mut merged = 0;
+        for id in own {
+            let of_timeline = folder.log.segments.iter().filter(|(name, _)| name.timeline == id);
+            let segments: BTreeMap<_, _> = of_timeline.map(|(name, size)| (*name, *size)).collect();
+            let Some(complete_until) = segments.keys().map(|name| name.end.at).max() else {
+                continue;
+            };
+            for merge in (Levels { first: Duration::from_mins(5), complete_until }).plan(&segments)
+            {
+                // The model notes one history for each segment.
+                let history = folder.recorded_from[&merge.parts[0]];
+                if merge.parts.len() > 1
+                    && merge.parts.iter().all(|part| folder.recorded_from[part] == history)
+                {
+                    for part in merge.parts.iter().filter(|_| !is_cut_short || self.random.random())
+                    {
+                        folder.log.segments.remove(part);
+                    }
+                    folder.put_segment(merge.name, history);
+                    merged += 1;
+                }
             }
         }
+        (0..merged).for_each(|_| self.count("segments merged"));
     }
 }

@@ -48,7 +48,8 @@ pub struct Changelog {
 impl Changelog {
     pub fn start(settings: Arc<Settings>) -> Self {
         let phase = if settings.changelog().is_some() { Phase::Starting } else { Phase::Idle };
-        let link = Arc::new(Link { phase: watch::Sender::new(phase), headroom: AtomicU64::new(0) });
+        let (phase, prune) = (watch::Sender::new(phase), watch::Sender::new(()));
+        let link = Arc::new(Link { phase, headroom: AtomicU64::new(0), prune });
         let (settings, stop) = (watch::Sender::new(settings), CancellationToken::new());
         let mut task = JoinSet::new();
         task.spawn(record(settings.subscribe(), Arc::clone(&link), stop.clone()));
@@ -75,6 +76,11 @@ impl Changelog {
         });
     }
 
+    /// Has the log pruned in each store, apart from any run.
+    pub fn prune(&self) {
+        self.link.prune.send_replace(());
+    }
+
     pub fn is_starting(&self) -> bool {
         *self.phase.borrow() == Phase::Starting && self.started.elapsed() < HEAD_START
     }
@@ -99,9 +105,7 @@ impl Changelog {
             self.unmet = None;
             return;
         };
-        let meets = |copy: &Record| {
-            settings.is_in_series(copy, job) && need.is_met_by(copy, jiff::Timestamp::now())
-        };
+        let meets = |copy: &Record| settings.is_base_for(&need, copy, job, jiff::Timestamp::now());
         let is_met = index.records.iter().any(meets);
         self.taken_for.take_if(|_| is_met && !self.is_taking);
         self.unmet = (!is_met).then_some(*need);
@@ -192,7 +196,7 @@ fn recorder_options(settings: &Arc<Settings>) -> Option<recorder::Options> {
         cluster_name: settings.cluster_name.clone(),
         state_dir: settings.state_dir.clone(),
         snapshot_dir: settings.snapshot_dir.clone(),
-        min_free_space: settings.min_free_space,
+        scratch: settings.scratch(),
         etcd: settings.etcd.clone(),
         recipients: settings.encryption.as_ref().map(|keys| keys.recipients.clone()),
         log,

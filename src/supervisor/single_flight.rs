@@ -27,6 +27,8 @@ pub struct TaskReport {
     /// Whether an upload or a prune is left to do. It goes by the task's own index, since the file may be
     /// unwritable.
     pub needs_housekeeping: bool,
+    /// It has left the pruning of the change log to the recorder.
+    pub is_log_unpruned: bool,
     pub index: IndexState,
 }
 
@@ -116,23 +118,16 @@ async fn run_task(
             Repository::open(Arc::clone(&settings)).await?,
         ))
     };
-    let (mut run_lock, repo) = match stop.run_until_cancelled(prepare).await {
-        Some(Ok(ready)) => ready,
-        Some(Err(error)) => {
-            error!("cannot start a run: {error:#}");
-            return TaskReport {
-                result: unable,
-                needs_housekeeping: true,
-                index: IndexState::Unwritable,
-            };
-        }
-        None => {
-            return TaskReport {
-                result: unable,
-                needs_housekeeping: true,
-                index: IndexState::Unwritable,
-            };
-        }
+    let prepared = stop.run_until_cancelled(prepare).await;
+    let prepared =
+        prepared.map(|ready| ready.inspect_err(|error| error!("cannot start a run: {error:#}")));
+    let Some(Ok((mut run_lock, repo))) = prepared else {
+        return TaskReport {
+            result: unable,
+            needs_housekeeping: true,
+            is_log_unpruned: false,
+            index: IndexState::Unwritable,
+        };
     };
     run_lock.preemption = preemption;
     let result = match task {
@@ -151,6 +146,7 @@ async fn run_task(
     TaskReport {
         result,
         needs_housekeeping: repo.index().await.needs_housekeeping(),
+        is_log_unpruned: repo.is_log_unpruned(),
         index: repo.index_state(),
     }
 }
@@ -170,7 +166,10 @@ async fn run(
             None
         }
         Some(Decision::Take(claim)) => claim,
-        Some(Decision::Filled) => return TaskOutcome::ByAnotherNode,
+        Some(Decision::Filled(snapshot)) => {
+            Box::pin(cluster_scope::see_to_the_log(context, &request, &snapshot)).await;
+            return TaskOutcome::ByAnotherNode;
+        }
         Some(Decision::StandBy(delay)) => return TaskOutcome::StandingBy(delay),
         None => return TaskOutcome::NotSaved { took: Duration::ZERO },
     };

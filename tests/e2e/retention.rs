@@ -1,8 +1,7 @@
 //! What is pruned and deleted, and above all what is not.
 
 use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crate::lab::node::seconds;
@@ -192,23 +191,23 @@ fn one_locked_object_stops_no_other_delete_and_is_tried_again() {
 
 #[test]
 fn many_snapshots_go_in_a_batch_but_not_one_that_has_just_been_pinned() {
-    let (etcd, minio) = (Etcd::start(), Arc::new(Minio::start()));
+    let (etcd, minio) = (Etcd::start(), Minio::start());
     let proxy = Proxy::to(&minio);
     let node = node_with(40, &etcd, &proxy.store());
     let names = node.files();
-    // Another node pins one after the scan, which lists the pins once.
-    let (listings, store) = (AtomicUsize::new(0), Arc::clone(&minio));
-    let pin = format!(".pins/{}.json", names[7]);
-    proxy.rule(move |request| {
-        let lists_pins = request.uri.query().is_some_and(|query| query.contains(".pins"));
-        if lists_pins && listings.fetch_add(1, Ordering::SeqCst) == 1 {
-            std::thread::scope(|scope| drop(scope.spawn(|| store.put(&pin, b"{}"))));
-        }
-        Action::Pass
-    });
+    // The scan does not see the pin, as if another node wrote it just after that.
+    minio.put(&format!(".pins/{}.json", names[7]), b"{}");
+    let is_first = AtomicBool::new(true);
+    proxy.when(
+        move |request| {
+            request.uri.query().is_some_and(|query| query.contains(".pins"))
+                && is_first.swap(false, Ordering::SeqCst)
+        },
+        || Action::Reply(200, "<ListBucketResult></ListBucketResult>".to_owned()),
+    );
     proxy.take_requests();
 
-    node.ok("prune --job j --keep 1 --store offsite");
+    node.ok("prune --job j --keep 1");
     assert_eq!(minio.snapshots(), [names[7].clone(), names[39].clone()]);
     assert_eq!(minio.keys().len(), 5);
     let requests = proxy.take_requests();

@@ -34,23 +34,13 @@ fn a_bucket_with_object_lock_takes_uploads_and_keeps_what_is_locked() {
     let store = proxy.store().replace("backups", "locked");
     let node = Node::new(etcd.url(), &format!("[jobs.j]\nkeep = 0\ncompression = 'none'\n{store}"));
     let [dated, on_hold, free] = [(); 3].map(|()| node.save("--job j"));
-    let put = |target: String, xml: &str| {
-        let md5 = <md5::Md5 as md5::Digest>::digest(xml);
-        let md5 = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, md5);
-        minio
-            .call("PUT", &format!("/locked{target}"), &[("content-md5", &md5)], xml.into())
-            .unwrap();
-    };
+    let put = |target: String, xml: &str| minio.put_xml(&format!("/locked{target}"), xml);
     put(
         format!("/{dated}?retention="),
         "<Retention><Mode>COMPLIANCE</Mode><RetainUntilDate>2100-01-02T03:04:05Z</RetainUntilDate></Retention>",
     );
     put(format!("/{on_hold}?legal-hold="), "<LegalHold><Status>ON</Status></LegalHold>");
-    put(
-        "?object-lock=".to_owned(),
-        "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule><DefaultRetention>\
-         <Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention></Rule></ObjectLockConfiguration>",
-    );
+    put("?object-lock=".to_owned(), minio::LOCK_FOR_A_DAY);
     etcd.fill_with_noise(6);
     let newest = node.save("--job j");
     assert!(proxy.take_requests().iter().any(|request| request.contains("partNumber=2")));

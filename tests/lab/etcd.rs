@@ -218,6 +218,11 @@ impl Etcd {
         serde_json::from_slice::<Value>(&json).unwrap()[0]["HashKV"]["hash"].take()
     }
 
+    /// The first member's hash of its keys up to a revision.
+    pub fn hash_at(&self, revision: u64) -> Value {
+        self.json(&format!("endpoint hashkv --rev {revision}"))[0]["HashKV"]["hash"].take()
+    }
+
     /// The flags that restore a member into its own data directory.
     pub fn restore_flags(&self, member: usize) -> String {
         let Member { name, peer_url, data_dir, .. } = &self.members[member];

@@ -15,6 +15,10 @@ pub const DOMAIN: &str = "s3.test";
 /// The one key of its built-in key service.
 pub const KMS_KEY: &str = "lab-key";
 
+/// A bucket's Object Lock configuration.
+pub const LOCK_FOR_A_DAY: &str = "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule><DefaultRetention>\
+    <Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention></Rule></ObjectLockConfiguration>";
+
 pub struct Minio {
     pub url: String,
     pub port: u16,
@@ -106,6 +110,13 @@ impl Minio {
         super::http::send(request, self.ca_file.as_deref())
     }
 
+    /// Sets something of a bucket or an object.
+    pub fn put_xml(&self, target: &str, xml: &str) {
+        let md5 = <md5::Md5 as md5::Digest>::digest(xml);
+        let md5 = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, md5);
+        self.call("PUT", target, &[("content-md5", &md5)], xml.into()).unwrap();
+    }
+
     /// Lets anyone use the bucket, so that a mock can check the credentials in its place.
     pub fn open_to_all(&self) {
         let policy = r#"{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Principal": "*",
@@ -151,7 +162,17 @@ impl Minio {
 
     /// Every object, manifests too.
     pub fn keys(&self) -> Vec<String> {
-        self.keys_in("?list-type=2")
+        let mut keys = self.keys_in("?list-type=2");
+        // A full page has 1,000.
+        while let Some(last) = keys.last().filter(|_| keys.len() % 1000 == 0) {
+            let page =
+                self.keys_in(&format!("?list-type=2&start-after={}", last.replace('/', "%2F")));
+            if page.is_empty() {
+                break;
+            }
+            keys.extend(page);
+        }
+        keys
     }
 
     pub fn snapshots(&self) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! Real servers on loopback, mocks in front of them for faults, and the binary under test.
 
+pub mod aged_log;
 pub mod azurite;
 pub mod daemon;
 pub mod etcd;

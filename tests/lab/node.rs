@@ -18,6 +18,7 @@ pub struct Node {
     /// Top-level keys.
     pub top: String,
     pub env: Vec<(String, String)>,
+    pub binary: String,
 }
 
 impl Node {
@@ -33,6 +34,7 @@ impl Node {
             endpoints: vec![endpoint.to_owned()],
             top: "cluster_name = 'prod'\nmin_free_space = '1MiB'".to_owned(),
             env: Vec::new(),
+            binary: BINARY.to_owned(),
         };
         node.configure(config);
         node
@@ -89,7 +91,7 @@ impl Node {
 
     /// Arguments are split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = self.environment(BINARY);
+        let mut command = self.environment(&self.binary);
         command.args(arguments.split(' '));
         command
     }
@@ -97,7 +99,7 @@ impl Node {
     /// Runs `script` with a private view of the mounts. `"$0"` is the binary.
     pub fn with_own_mounts(&self, script: &str) -> Command {
         let mut command = self.environment("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-ec", script, BINARY]);
+        command.args(["--map-root-user", "--mount", "sh", "-ec", script, &self.binary]);
         command
     }
 
@@ -189,7 +191,7 @@ impl Node {
     /// `"$0"` is the binary.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = self.environment("sh");
-        command.args(["-ec", script, BINARY]);
+        command.args(["-ec", script, &self.binary]);
         command
     }
 

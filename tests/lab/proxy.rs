@@ -1,7 +1,7 @@
 //! An HTTP mock in front of a store, which passes, refuses, slows or stalls each request.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpSocket;
@@ -48,6 +48,8 @@ struct Shared {
     seen: Mutex<Vec<String>>,
     deletes: AtomicUsize,
     most_deletes: AtomicUsize,
+    /// The bodies' bytes, towards the store and back.
+    bytes: [AtomicU64; 2],
 }
 
 pub struct Proxy {
@@ -80,6 +82,7 @@ impl Proxy {
             seen: Mutex::default(),
             deletes: AtomicUsize::new(0),
             most_deletes: AtomicUsize::new(0),
+            bytes: Default::default(),
         });
         let state = Arc::clone(&shared);
         let server = tokio::spawn(async move {
@@ -123,6 +126,12 @@ impl Proxy {
         std::mem::take(&mut self.shared.seen.lock().unwrap())
     }
 
+    /// The bytes that were sent to the store and received from it, since the last call.
+    #[allow(dead_code, reason = "the benchmark uses it")]
+    pub fn take_bytes(&self) -> [u64; 2] {
+        self.shared.bytes.each_ref().map(|count| count.swap(0, Ordering::SeqCst))
+    }
+
     #[track_caller]
     pub fn wait_for_request(&self, containing: &str) {
         super::wait_until(containing, || {
@@ -154,7 +163,10 @@ async fn serve(
         shared.deletes.fetch_add(is_delete, Ordering::SeqCst) + is_delete,
         Ordering::SeqCst,
     );
+    shared.bytes[0].fetch_add(body.size_hint().lower(), Ordering::SeqCst);
     let response = act(shared.upstream, head, body, action).await;
+    let received = response.as_ref().map_or(0, |response| response.body().len());
+    shared.bytes[1].fetch_add(received as u64, Ordering::SeqCst);
     shared.deletes.fetch_sub(is_delete, Ordering::SeqCst);
     Ok(response
         .unwrap_or_else(|| Response::builder().status(502).body(Bytes::new()).unwrap())

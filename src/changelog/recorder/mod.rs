@@ -1,13 +1,16 @@
-//! Keeps the change log: follows etcd, writes what it sends, and uploads that to the job's stores.
+//! Keeps the change log: follows etcd, writes what it sends, uploads that to the job's stores, and
+//! maintains it there.
 //!
 //! The disk is the only queue between the writer and the stores, so a dead store costs no memory.
 
 mod flush_timer;
 mod lag;
 mod leases;
+mod maintenance;
 mod options;
 mod pending;
 mod rollback;
+mod sender;
 mod session;
 mod silence;
 mod upload;
@@ -15,8 +18,7 @@ mod watcher;
 mod writer_task;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -26,10 +28,13 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use self::maintenance::Mailbox;
 pub use self::options::{Destination, Expiry, Options};
+#[cfg(test)]
+pub use self::pending::backlog;
 use self::rollback::Rollback;
 use self::silence::Silences;
-use super::{BaseNeeded, LogProgress, SegmentName, StoreProgress};
+use super::{BaseNeeded, Listing, LogPosition, LogProgress, SegmentName, StoreProgress, Timeline};
 use crate::model::StoreName;
 use crate::store;
 use crate::sys::durable::blocking;
@@ -54,6 +59,8 @@ pub struct Link {
     pub phase: watch::Sender<Phase>,
     /// Bytes beyond `min_free_space` that the log leaves free, so that it never starves a snapshot.
     pub headroom: AtomicU64,
+    /// Asks for the log to be pruned, since a slot's run has not done that.
+    pub prune: watch::Sender<()>,
 }
 
 /// What the recorder's tasks share.
@@ -64,7 +71,7 @@ struct Shared {
     progress: watch::Sender<LogProgress>,
     /// The newest segment that some store will never get.
     lost: watch::Sender<Option<SegmentName>>,
-    /// What an uploader found in its store.
+    /// What the maintenance found in its store.
     rollback: watch::Sender<Option<Rollback>>,
     /// The disk was rolled back, and etcd has not yet shown that it still has the log's last revision.
     is_unconfirmed: Arc<AtomicBool>,
@@ -86,9 +93,15 @@ pub async fn record(settings: Options, link: Arc<Link>, stop: &CancellationToken
     };
 
     let sealed = broadcast::Sender::<SegmentName>::new(NAMES_QUEUED);
-    let remotes = shared.settings.stores.keys();
-    let uploaders: Vec<_> =
-        remotes.map(|store| upload::run(&shared, store, sealed.subscribe())).collect();
+    let stores = shared.settings.stores.keys().cloned().chain([StoreName::local()]);
+    let mailboxes: Vec<_> = stores.map(|store| (store, Mailbox::default())).collect();
+    let uploaders: Vec<_> = (mailboxes.iter().filter(|(store, _)| !store.is_local()))
+        .map(|(store, mailbox)| upload::run(&shared, (store, mailbox), sealed.subscribe(), stop))
+        .collect();
+    let maintenance: Vec<_> = mailboxes
+        .iter()
+        .map(|(store, mailbox)| maintenance::run(&shared, store, mailbox))
+        .collect();
     let uploaded = async {
         let too_late = async {
             stop.cancelled().await;
@@ -104,6 +117,7 @@ pub async fn record(settings: Options, link: Arc<Link>, stop: &CancellationToken
         async { tokio::join!(session::record_until_stopped(&shared, sealed, stop), uploaded) };
     tokio::select! {
         _ = Box::pin(work) => {}
+        _ = join_all(maintenance) => {}
         () = shared.keep_saving() => {}
     }
     if let Err(error) = shared.save().await {
@@ -136,9 +150,24 @@ impl Shared {
         })
     }
 
-    /// Where uploads are noted: apart from the runs' notes, or a run would abort what is being sent.
-    fn journals(&self) -> PathBuf {
-        self.settings.state_dir.join("uploads/.changelog")
+    fn headroom(&self) -> u64 {
+        self.link.headroom.load(Ordering::Relaxed)
+    }
+
+    /// This node's timelines in `listing`, oldest first.
+    fn own_timelines<'a>(&self, listing: &'a Listing) -> Vec<&'a Timeline> {
+        listing.timelines_by(&self.settings.node_name, self.settings.cluster_name.as_ref())
+    }
+
+    /// Notes that the uploads to `store` are past the segment, and how far that takes its log.
+    fn passed(&self, store: &StoreName, name: &SegmentName, reached: Option<LogPosition>) {
+        self.note(|progress| {
+            let place = progress.of(store);
+            if !place.was_sent(name) {
+                place.sent.insert(name.timeline, name.end);
+                place.reached = reached.or(place.reached);
+            }
+        });
     }
 
     fn silences(&self) -> MutexGuard<'_, Silences> {
@@ -169,9 +198,10 @@ impl Shared {
         self.enter(phase);
     }
 
-    /// Logs each trouble once, however often it is met, and then its end.
-    fn report(&self, store: &StoreName, error: Option<String>) {
-        if self.note(|progress| progress.of(store).error.clone_from(&error)) {
+    /// Logs each trouble once, however often it is met, and then its end. Returns whether it logged.
+    fn report(&self, store: &StoreName, error: Option<String>) -> bool {
+        let has_changed = self.note(|progress| progress.of(store).error.clone_from(&error));
+        if has_changed {
             if let Some(error) = error {
                 tracing::error!(%store, "change log: {error}; it will be tried again");
             } else if store.is_local() {
@@ -180,6 +210,7 @@ impl Shared {
                 tracing::info!(%store, "change log: uploads to store {store} work again");
             }
         }
+        has_changed
     }
 
     async fn keep_saving(&self) {

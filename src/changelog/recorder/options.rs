@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use crate::archive::Recipients;
-use crate::changelog::{self, Listing, SegmentName};
+use crate::changelog::{self, Listing, Scratch, SegmentName};
 use crate::model::{ClusterName, NodeName, StoreName};
 use crate::sys::Rate;
-use crate::sys::space::Reserve;
 use crate::{etcd, store};
 
 /// All the settings that the recorder uses.
@@ -16,7 +15,7 @@ pub struct Options {
     pub cluster_name: Option<ClusterName>,
     pub state_dir: PathBuf,
     pub snapshot_dir: PathBuf,
-    pub min_free_space: Reserve,
+    pub scratch: Scratch,
     pub etcd: etcd::Options,
     pub recipients: Option<Recipients>,
     pub log: changelog::Options,
@@ -33,7 +32,7 @@ pub struct Destination {
     pub upload_limit: Option<Rate>,
 }
 
-/// Tells the recorder what retention deletes, so that it does not upload that again.
+/// Retention, as far as it concerns the log. It needs the snapshots, which the recorder does not know.
 #[async_trait::async_trait]
 pub trait Expiry: Send + Sync {
     /// The segments of this disk's log, `here`, that `store` no longer needs.
@@ -42,4 +41,12 @@ pub trait Expiry: Send + Sync {
         store: &StoreName,
         here: &Listing,
     ) -> anyhow::Result<BTreeSet<SegmentName>>;
+
+    /// Deletes what `store` no longer needs of its log, `there`, and returns those segments.
+    async fn prune(
+        &self,
+        store: &StoreName,
+        there: &Listing,
+        here: &Listing,
+    ) -> anyhow::Result<Vec<SegmentName>>;
 }

@@ -137,7 +137,7 @@ impl Session<'_> {
         let (writer, repaired, digester) = blocking(move || {
             let recipients = settings.recipients.clone();
             let (writer, repaired) =
-                Writer::repair(&settings.snapshot_dir, recipients, settings.min_free_space)?;
+                Writer::repair(&settings.snapshot_dir, recipients, settings.scratch.reserve)?;
             io::Result::Ok((writer, repaired, Digester::load(&settings.state_dir)?))
         })
         .await?;
@@ -153,7 +153,7 @@ impl Session<'_> {
         let mut listing = Listing::list(&local).await?;
         let newest = listing.newest(&settings.node_name, settings.cluster_name.as_ref()).cloned();
         if let Some(timeline) = newest.as_ref().filter(|_| self.is_first) {
-            let fetch = rollback::fetch_last_segment(self.shared, &local, &listing, timeline.id);
+            let fetch = rollback::fetch_last_segment(self.shared, &listing, timeline.id);
             self.stop.run_until_cancelled(Box::pin(fetch)).await;
             listing = Listing::list(&local).await?;
         }

@@ -1,65 +1,67 @@
 //! Copies complete segments to one store, oldest first, so that it never has a hole for long.
+//!
+//! It goes by what it has sent, and never lists the store. The store's maintenance does that.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use futures::StreamExt;
 use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::{RecvError, TryRecvError};
+use tokio::sync::broadcast::error::TryRecvError;
 use tokio::time::{Instant, timeout_at};
-use tracing::{debug, warn};
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
-use super::pending::{self, Comparison};
-use super::rollback::Rollback;
-use super::{Destination, Shared};
-use crate::changelog::{Broken, Listing, LogPosition, SegmentName, Timeline, TimelineId};
+use super::maintenance::Mailbox;
+use super::sender::{Sender, Sent};
+use super::{Shared, pending};
+use crate::changelog::{Broken, Gone, Listing, Place, SegmentName, TimelineId};
 use crate::model::StoreName;
-use crate::store::{self, FaultKind, Store};
 use crate::sys::backoff::Delay;
 use crate::sys::text;
 
+pub const JOURNAL: &str = ".changelog";
 const UPLOADS_AT_ONCE: usize = 3;
-/// This finds segments that the store has lost, and reads its credentials anew.
-const SCAN_INTERVAL: Duration = Duration::from_mins(15);
+/// A larger segment goes up alone, since its pieces take memory.
+const MAX_SHARED_SIZE: u64 = 5 << 20;
+/// After this, it reads the store's credentials anew, and sees to its descriptions again.
+const RENEWAL: Duration = Duration::from_mins(15);
 const RETRY_DELAY: Delay = Delay::new(Duration::from_millis(250), Duration::from_secs(30));
 
 struct Uploader<'a> {
-    shared: &'a Shared,
-    remote: &'a Destination,
-    local: Store,
-    store: Store,
+    sender: Sender<'a>,
+    mailbox: &'a Mailbox,
     /// The timelines that the store has a description of.
     described: BTreeSet<TimelineId>,
-    /// The segment whose upload has just failed.
-    failed: Option<SegmentName>,
-    next_scan: Instant,
+    has_given_notice: bool,
 }
 
 /// Uploads the log to one store. It ends when no more segments can come, and all have been sent.
-pub async fn run(shared: &Shared, name: &StoreName, mut sealed: Receiver<SegmentName>) {
-    let Some(remote) = shared.settings.stores.get(name) else { return };
-    let journals = shared.journals();
-    let folder = store::Options::Folder(shared.settings.snapshot_dir.clone());
-    let open = || Store::open(name.clone(), &remote.options, &journals);
-    let mut uploader = Uploader {
-        shared,
-        remote,
-        local: Store::open(StoreName::local(), &folder, &journals),
-        store: open(),
-        described: BTreeSet::new(),
-        failed: None,
-        next_scan: Instant::now(),
-    };
+pub async fn run(
+    shared: &Shared,
+    (name, mailbox): (&StoreName, &Mailbox),
+    mut sealed: Receiver<SegmentName>,
+    stop: &CancellationToken,
+) {
+    // With no record of what was sent, only a listing keeps it from sending everything again.
+    if shared.place(name).sent.is_empty()
+        && mailbox.compared.run_until_cancelled(stop.cancelled()).await.is_some()
+    {
+        return;
+    }
     let mut delay = RETRY_DELAY;
     loop {
-        // The scan will find these on the disk.
+        // These are on the disk, and so in the backlog.
         while !matches!(sealed.try_recv(), Err(TryRecvError::Empty | TryRecvError::Closed)) {}
-        let was_last = sealed.is_closed();
-        let before = shared.place(name).reached;
+        let (was_last, before) = (sealed.is_closed(), shared.place(name).reached);
+        let sender = Sender::open(shared, name, JOURNAL);
+        let mut uploader =
+            Uploader { sender, mailbox, described: BTreeSet::new(), has_given_notice: false };
         match Box::pin(uploader.serve(&mut sealed)).await {
-            Ok(()) if sealed.is_closed() && sealed.is_empty() => return,
+            Ok(()) if was_last => return,
             Ok(()) => {}
+            // The next listing of the disk has what it was merged into.
+            Err(error) if error.is::<Gone>() => {}
             Err(error) => {
                 shared.report(name, Some(text::one_line(&format!("{error:#}"))));
                 if was_last {
@@ -69,166 +71,99 @@ pub async fn run(shared: &Shared, name: &StoreName, mut sealed: Receiver<Segment
                 tokio::time::sleep(delay.next(has_moved)).await;
             }
         }
-        uploader.store = open();
     }
 }
 
 impl Uploader<'_> {
-    /// Uploads what the store lacks, and then each new segment, until the next scan is due.
+    /// Uploads the backlog, and then each new segment, until it is time to start again.
     async fn serve(&mut self, sealed: &mut Receiver<SegmentName>) -> anyhow::Result<()> {
-        // A scan lists the whole log, which is of no use while the store refuses uploads.
-        if let Some(name) = self.failed.take().filter(|_| Instant::now() < self.next_scan)
-            && self.is_still_pending(name).await
-        {
-            self.send_all(&[name]).await?;
-        }
-        self.next_scan = Instant::now() + SCAN_INTERVAL;
-        let mut pending = self.scan().await?;
-        loop {
-            self.send_all(&pending).await?;
-            let scanned = std::mem::take(&mut pending);
-            while pending.is_empty() || !sealed.is_empty() {
-                match timeout_at(self.next_scan, sealed.recv()).await {
-                    Ok(Ok(name)) if scanned.contains(&name) => {}
-                    Ok(Ok(name)) => pending.push(name),
-                    Ok(Err(RecvError::Closed | RecvError::Lagged(_))) | Err(_) => {
-                        return self.send_all(&pending).await;
-                    }
-                }
+        let renewal = Instant::now() + RENEWAL;
+        let backlog = self.send_backlog().await?;
+        self.sender.clear_leftovers().await;
+        while let Ok(Ok(first)) = timeout_at(renewal, sealed.recv()).await {
+            let (mut names, mut next) = (Vec::new(), Ok(first));
+            while let Ok(name) = next {
+                names.extend((!backlog.contains(&name)).then_some((name, name)));
+                next = sealed.try_recv();
+            }
+            self.send_all(names, UPLOADS_AT_ONCE).await?;
+            if next != Err(TryRecvError::Empty) {
+                break;
             }
         }
+        Ok(())
     }
 
-    /// False if it has been pruned here, or has arrived after all: the store may refuse to replace it.
-    async fn is_still_pending(&self, name: SegmentName) -> bool {
-        let key = name.key();
-        let Ok(here @ Some(_)) = self.local.size(&key).await else { return false };
-        !self.store.size(&key).await.is_ok_and(|there| there == here)
-    }
-
-    async fn scan(&mut self) -> anyhow::Result<Vec<SegmentName>> {
-        let here = Listing::list(&self.local).await?;
-        let there = match Listing::list(&self.store).await {
-            Err(error) if error.fault.kind == FaultKind::Denied => None,
-            listing => Some(listing?),
-        };
-        if let Err(error) = self.store.clear_leftovers().await {
-            debug!("change log: {error}");
-        }
-        let settings = &self.shared.settings;
-        let current = here.newest(&settings.node_name, settings.cluster_name.as_ref());
-        let both = current.zip(there.as_ref());
-        if let Some(found) = both.and_then(|(own, there)| Rollback::find(own.id, &here, there)) {
-            self.shared.rollback.send_replace(Some(found));
-        }
-        self.described =
-            there.iter().flat_map(|listing| listing.timelines.keys()).copied().collect();
-        let expired = settings.expiry.expired(self.store.name(), &here).await?;
-        let Comparison { pending, present } =
-            pending::compare(self.shared, self.store.name(), &here, there.as_ref(), &expired);
+    /// Returns the local segments that it has seen to.
+    async fn send_backlog(&mut self) -> anyhow::Result<BTreeSet<SegmentName>> {
+        let (shared, here) = (self.sender.shared, Listing::list(&self.sender.local).await?);
+        let timelines = shared.own_timelines(&here);
+        let backlog = pending::backlog(&here, &timelines, &shared.place(self.sender.name()));
         // Before the segments, so that no restore takes them for good.
-        for failed_range in
-            here.failed_ranges_missing_from(there.as_ref().unwrap_or(&Listing::default()), &pending)
-        {
-            failed_range.write_to(&self.store).await?;
+        for failed_range in &here.failed_ranges {
+            if backlog.iter().any(|(_, wanted)| failed_range.concerns(wanted)) {
+                self.sender.provide(&failed_range.key(), failed_range.contents()).await?;
+            }
         }
-        for name in present {
-            self.describe(name.timeline).await?;
-            self.passed(&name, Some(name.end));
-        }
-        self.shared.note(|progress| {
-            progress.of(self.store.name()).sent.retain(|id, _| here.timelines.contains_key(id));
-        });
-        Ok(pending)
+        let is_large = backlog.iter().any(|(source, _)| here.segments[source] > MAX_SHARED_SIZE);
+        let sources = backlog.iter().map(|(source, _)| *source).collect();
+        self.send_all(backlog, if is_large { 1 } else { UPLOADS_AT_ONCE }).await?;
+        Ok(sources)
     }
 
-    async fn send_all(&mut self, names: &[SegmentName]) -> anyhow::Result<()> {
-        for name in names {
-            self.describe(name.timeline)
-                .await
-                .inspect_err(|_| self.failed = names.first().copied())?;
+    /// Sends the wanted stretch of each local segment. It stops at the first that the store refuses.
+    async fn send_all(
+        &mut self,
+        stretches: Vec<(SegmentName, SegmentName)>,
+        at_once: usize,
+    ) -> anyhow::Result<()> {
+        let place = self.sender.place_for_new();
+        for (source, _) in &stretches {
+            self.prepare_for(source, place).await?;
         }
-        let sent = self.send_in_order(names).await;
-        sent.map_err(|(name, error)| {
-            self.failed = Some(name);
-            error
-        })
-    }
-
-    /// Stops at the first segment that the store does not take.
-    async fn send_in_order(
-        &self,
-        names: &[SegmentName],
-    ) -> Result<(), (SegmentName, anyhow::Error)> {
-        let store = self.store.name();
-        let send = |name: SegmentName| async move { (name, self.send(name).await) };
-        let mut sends =
-            futures::stream::iter(names.to_vec()).map(send).buffered(UPLOADS_AT_ONCE).boxed();
+        let (sender, store) = (&self.sender, self.sender.name());
+        let send = |(source, wanted)| async move {
+            let sent = async {
+                let segment = sender.read(source, wanted).await?;
+                sender.put(&segment, place).await?;
+                anyhow::Ok(Sent { name: segment.name, size: segment.size(), place })
+            };
+            (wanted, sent.await)
+        };
+        let at_once = if sender.upload_limit().is_some() { 1 } else { at_once };
+        let mut sends = futures::stream::iter(stretches).map(send).buffered(at_once).boxed();
         while let Some((name, result)) = sends.next().await {
             match result {
-                Ok(()) => self.passed(&name, Some(name.end)),
-                Err(error) if error.is::<Broken>() => {
-                    if !self.shared.place(store).was_sent(&name) {
-                        warn!(%store, "change log: the copy in store {store} will have a gap: {error}");
+                Ok(sent) => {
+                    self.mailbox.uploaded(sent);
+                    sender.shared.passed(store, &name, Some(name.end));
+                    if sender.shared.report(store, None) {
+                        self.mailbox.recovered.notify_one();
                     }
-                    self.passed(&name, None);
-                    self.shared.give_up_on(name);
                 }
-                Err(error) => return Err((name, error)),
+                Err(error) if error.is::<Broken>() && !error.is::<Gone>() => {
+                    warn!(%store, "change log: the copy in store {store} will have a gap: {error}");
+                    sender.shared.passed(store, &name, None);
+                    sender.shared.give_up_on(name);
+                }
+                Err(error) => return Err(error),
             }
-            self.shared.report(store, None);
         }
-        self.shared.report(store, None);
         Ok(())
     }
 
-    /// The description goes first, since it proves whose the segments are.
-    async fn describe(&mut self, id: TimelineId) -> anyhow::Result<()> {
-        if self.described.contains(&id) {
-            return Ok(());
-        }
-        // Without one here, it has just been pruned, and its segments too.
-        if let Some(json) = self.local.read(&Timeline::key(id), Timeline::MAX_SIZE).await? {
-            let timeline = Timeline::from_json(&json, id).map_err(anyhow::Error::msg);
-            let mut timeline =
-                timeline.with_context(|| format!("cannot upload {}", Timeline::key(id)))?;
-            timeline.cluster_name.clone_from(&self.shared.settings.cluster_name);
-            self.store.write(&Timeline::key(id), timeline.to_json()).await?;
-        }
-        self.described.insert(id);
-        Ok(())
-    }
-
-    async fn send(&self, name: SegmentName) -> anyhow::Result<()> {
-        ensure!(
-            name.is_encrypted || self.shared.settings.recipients.is_none(),
-            Broken(format!("the segment {name} is from before encryption, and stays on this disk"))
-        );
-        // Its checksums are verified first, so that rot never spreads.
-        let bytes = Listing::default().read(&self.local, name).await?.into_bytes();
-        let (key, size) = (name.key(), bytes.len());
-        let pause = self.remote.upload_limit.map(|limit| limit.time_for(size * UPLOADS_AT_ONCE));
-        let not_before = Instant::now() + pause.unwrap_or_default();
-        self.store.write(&key, bytes).await?;
-        match self.store.size(&key).await {
-            Err(error) if error.fault.kind == FaultKind::Denied => {}
-            stored => ensure!(
-                stored? == Some(size as u64),
-                "store {} accepted {key}, but does not have all of it",
-                self.store.name()
-            ),
-        }
-        tokio::time::sleep_until(not_before).await;
-        Ok(())
-    }
-
-    fn passed(&self, name: &SegmentName, reached: Option<LogPosition>) {
-        self.shared.note(|progress| {
-            let place = progress.of(self.store.name());
-            if !place.was_sent(name) {
-                place.sent.insert(name.timeline, name.end);
-                place.reached = reached.or(place.reached);
+    /// Writes what must be in the store before the segment.
+    async fn prepare_for(&mut self, name: &SegmentName, place: Place) -> anyhow::Result<()> {
+        if !self.described.contains(&name.timeline) {
+            if let Some(timeline) = self.sender.timeline_of(name).await? {
+                self.sender.describe(&timeline).await?;
             }
-        });
+            self.described.insert(name.timeline);
+        }
+        if place == Place::Subfolder && !self.has_given_notice {
+            self.sender.give_notice().await?;
+            self.has_given_notice = true;
+        }
+        Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! Writes on a thread of its own. A watch that waited for the disk would fall behind, which costs etcd.
 
 use std::io;
-use std::sync::atomic::Ordering;
 
 use tokio::sync::{broadcast, mpsc};
 
@@ -45,7 +44,7 @@ impl WriterTask {
     }
 
     pub fn headroom(&self) -> u64 {
-        self.shared.link.headroom.load(Ordering::Relaxed)
+        self.shared.headroom()
     }
 
     pub fn reached(&self, position: LogPosition) {

@@ -147,6 +147,7 @@ fn job(job: &Job, now: Timestamp) -> Map<String, Value> {
             "changelog",
             json!(changelog.map(|log| json!({
                 "flush": text::duration(log.flush), "upload": text::duration(log.upload),
+                "merge": text::duration(log.merge),
                 "window": text::duration(log.window), "max_backlog": log.max_backlog,
             }))),
         ),

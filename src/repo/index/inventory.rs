@@ -78,6 +78,36 @@ impl<'a> Inventory<'a> {
     pub fn expired_log(
         &self,
         settings: &Settings,
+        listings: (&Listing, &Listing),
+        deleted: &BTreeSet<&SnapshotName>,
+        (now, clock): (Timestamp, Option<Clock>),
+    ) -> Expired {
+        self.expired_log_as_of(now, settings, listings, deleted, (now, clock))
+    }
+
+    /// No more than a run would have pruned after the job's last snapshot, whichever node took that.
+    /// Only a run notices that etcd was restored or wiped, and pins what must stay.
+    pub fn expired_log_between_runs(
+        &self,
+        settings: &Settings,
+        listings: (&Listing, &Listing),
+        (now, clock): (Timestamp, Option<Clock>),
+    ) -> Expired {
+        let is_of_the_job = |copy: &&Record| {
+            copy.status == Status::Successful
+                && settings.changelog().is_some_and(|(job, _)| settings.is_in_series(copy, job))
+        };
+        let last = self.index.records.iter().filter(is_of_the_job).max_by_key(|copy| copy.order());
+        last.map_or_else(Expired::default, |last| {
+            let then = last.started().min(now);
+            self.expired_log_as_of(then, settings, listings, &BTreeSet::new(), (now, clock))
+        })
+    }
+
+    fn expired_log_as_of(
+        &self,
+        as_of: Timestamp,
+        settings: &Settings,
         (listing, local): (&Listing, &Listing),
         deleted: &BTreeSet<&SnapshotName>,
         (now, clock): (Timestamp, Option<Clock>),
@@ -99,7 +129,7 @@ impl<'a> Inventory<'a> {
         let readings: Vec<_> =
             std::iter::once(present).chain(own.into_iter().map(SnapshotTime::of)).collect();
 
-        let policy = index.log_policy(settings, local, now);
+        let policy = index.log_policy(settings, local, as_of);
         let clock_error = clock::error_within(policy.window, &readings);
         let coverage = index.coverage_for_expiry(settings, listing, |copy| {
             copy.store == *self.store && !deleted.contains(&copy.name)

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tracing::info;
 
 use super::{Mode, Pruner};
 use crate::changelog::recorder::Expiry;
@@ -42,14 +43,17 @@ pub async fn prune(
                     failed_range.write_to(store).await?;
                 }
             }
-            remove::log(store, &expired).await?;
+            remove::log(store, &there, &expired).await?;
         }
         Ok(expired.segments.len())
     };
     match pruner.mode {
-        // Thousands of segments take their time, and the next run goes on with them.
         Mode::Run(context, _) => {
-            context.run_lock.unless_preempted(Box::pin(work)).await.unwrap_or(Ok(0))
+            context.run_lock.unless_preempted(Box::pin(work)).await.unwrap_or_else(|| {
+                info!(%job, store = %store.name(), "job {job}: another run is waiting, so the daemon will prune the change log in store {} apart from the runs", store.name());
+                pruner.repo.leave_log_unpruned();
+                Ok(0)
+            })
         }
         Mode::Command(_) | Mode::DryRun => work.await,
     }
@@ -63,7 +67,7 @@ fn concerns(settings: &Settings, job: &JobName) -> bool {
     }
 }
 
-/// Answers the recorder's question of what retention deletes, from the index as it is then.
+/// Retention for the recorder, which works outside the run lock.
 pub struct LogExpiry(pub Arc<Settings>);
 
 #[async_trait::async_trait]
@@ -78,5 +82,30 @@ impl Expiry for LogExpiry {
         let coverage = index.coverage_for_expiry(settings, here, |copy| copy.store == *store);
         let expired = index.log_policy(settings, here, Timestamp::now()).expired(here, &coverage);
         Ok(expired.segments.into_iter().collect())
+    }
+
+    async fn prune(
+        &self,
+        name: &StoreName,
+        there: &Listing,
+        here: &Listing,
+    ) -> anyhow::Result<Vec<SegmentName>> {
+        let (settings, repo) = (&*self.0, Repository::open(Arc::clone(&self.0)).await?);
+        let (index, now) = (repo.index().await, Timestamp::now());
+        // The cached index only shows whether the snapshots are worth listing.
+        let coverage = index.coverage_for_expiry(settings, there, |copy| copy.store == *name);
+        if index.log_policy(settings, here, now).expired(there, &coverage).segments.is_empty() {
+            return Ok(Vec::new());
+        }
+        let found = repo.reconcile_unless_changed(&[name.clone(), StoreName::local()]).await;
+        let Some(inventory) = found.inventory(name) else {
+            return found
+                .failure_of(name)
+                .map_or(Ok(Vec::new()), |error| Err(error.clone().into()));
+        };
+        let expired =
+            inventory.expired_log_between_runs(settings, (there, here), (now, Clock::read()));
+        remove::log(repo.store(name)?, there, &expired).await?;
+        Ok(expired.segments)
     }
 }

@@ -6,17 +6,16 @@ use anyhow::Context;
 use futures::StreamExt;
 
 use super::{CopyState, Finding, OnDamage};
-use crate::changelog::{self, Broken, Listing, Listings, SegmentName};
+use crate::changelog::{self, Broken, Gone, Listings, SegmentName, StoredLog};
 use crate::model::{Level, StoreName};
 use crate::repo::Repository;
 use crate::repo::index::Event;
-use crate::store::Store;
 
 const READS_AT_ONCE: usize = 8;
 
 /// One finding for each bad segment, and one for all the good ones of a store.
 pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> Vec<Finding> {
-    let listings = Listings::list(repo.stores().collect()).await;
+    let listings = repo.logs(&repo.settings().store_names()).await;
     let finding = |name: String, store: &StoreName, result, message: String| {
         let level = matches!(result, CopyState::Good | CopyState::Repaired).then_some(Level::Hash);
         Finding { name, store: store.clone(), result, level, message: Some(message) }
@@ -32,10 +31,8 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
             )
         })
         .collect();
-    for (store, listing) in
-        listings.by_store.iter().filter(|(store, _)| stores.contains(store.name()))
-    {
-        let (good, problems) = read_all(repo, store, listing).await;
+    for log in listings.logs().filter(|log| stores.contains(log.store.name())) {
+        let (store, (good, problems)) = (log.store, read_all(repo, log).await);
         if good > 0 {
             findings.push(finding(
                 changelog::FOLDER.to_owned(),
@@ -51,7 +48,7 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
             let (result, message) = match bad {
                 _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
                 OnDamage::Report => (CopyState::Damaged, error.to_string()),
-                OnDamage::Repair => match repair(&listings, store, listing, name).await {
+                OnDamage::Repair => match repair(&listings, log, name).await {
                     Ok(()) => (CopyState::Repaired, error.to_string()),
                     Err(why) => (CopyState::Damaged, format!("{error}; not repaired: {why:#}")),
                 },
@@ -61,7 +58,7 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
             {
                 damaged.insert(name.key());
             }
-            findings.push(finding(name.key(), store.name(), result, message));
+            findings.push(finding(log.listing.key_of(&name), store.name(), result, message));
         }
         repo.record(Event::SegmentsVerified(store.name().clone(), damaged)).await;
     }
@@ -70,19 +67,17 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
 
 async fn read_all(
     repo: &Repository,
-    store: &Store,
-    listing: &Listing,
+    log: StoredLog<'_>,
 ) -> (usize, Vec<(SegmentName, anyhow::Error)>) {
-    let cluster = repo.settings().cluster_name.as_ref();
+    let (listing, cluster) = (log.listing, repo.settings().cluster_name.as_ref());
     let names: Vec<_> = listing
         .timelines_of(cluster)
         .flat_map(|timeline| listing.segments_of(timeline.id))
         .copied()
         .collect();
     let read = |name: SegmentName| async move {
-        let Err(error) = listing.read(store, name).await else { return Some(Ok(())) };
-        let is_pruned = store.size(&name.key()).await.is_ok_and(|size| size.is_none());
-        (!is_pruned).then_some(Err((name, error)))
+        let Err(error) = log.read(name).await else { return Some(Ok(())) };
+        (!error.is::<Gone>()).then_some(Err((name, error)))
     };
     let results: Vec<_> =
         futures::stream::iter(names).map(read).buffered(READS_AT_ONCE).collect().await;
@@ -92,14 +87,14 @@ async fn read_all(
 
 async fn repair(
     listings: &Listings<'_>,
-    store: &Store,
-    listing: &Listing,
+    log: StoredLog<'_>,
     name: SegmentName,
 ) -> anyhow::Result<()> {
+    let key = log.listing.key_of(&name);
     // Its first bytes are enough, since they hold the version.
-    let own = store.read(&name.key(), 0).await?.unwrap_or_default();
+    let own = log.store.read(&key, 0).await?.unwrap_or_default();
     anyhow::ensure!(!changelog::frame::has_newer_format(&own), "it is from a newer release");
-    let good = listings.read(name).await.context("no other store has a good copy")?;
-    store.write(&name.key(), good.into_bytes()).await?;
-    listing.read(store, name).await.map(drop).context("cannot read it back")
+    let good = listings.read_or_rebuild(name).await.context("no other store has a good copy")?;
+    log.store.put(&key, good.size(), good.chunks()).await?;
+    log.read(name).await.map(drop).context("cannot read it back")
 }

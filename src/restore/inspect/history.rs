@@ -3,12 +3,19 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use tracing::warn;
 
-use crate::changelog::{LogPosition, SegmentReader, TimelineCoverage, TimelineId};
+use crate::changelog::{Gone, LogPosition, SegmentReader, TimelineCoverage, TimelineId};
 use crate::db::Keyspace;
 use crate::model::{KeyValue, NodeName};
+use crate::repo::Selector;
 use crate::restore::{Finder, RestorePoints};
 use crate::sys::durable::blocking;
+
+/// So many segments are fetched before they are searched, which bounds the scratch space.
+const SEGMENTS_AT_ONCE: usize = 32;
+/// The search starts again if the log is pruned under it.
+const MAX_ATTEMPTS: usize = 3;
 
 /// One write to a key, or its deletion.
 pub struct Change {
@@ -41,6 +48,29 @@ impl KeyHistory {
     /// The key's changes in one node's log: that of `node`, or else the one that goes furthest.
     pub async fn in_log(
         finder: &Finder<'_>,
+        selector: &Selector,
+        node: Option<&NodeName>,
+        key: &Arc<[u8]>,
+    ) -> anyhow::Result<Self> {
+        let mut attempts = 1;
+        loop {
+            let points = finder.points(selector).await?;
+            match Self::search_all(finder, &points, node, key).await {
+                Err(error) if error.is::<Gone>() && attempts < MAX_ATTEMPTS => attempts += 1,
+                history => {
+                    for error in &points.listings.unlisted {
+                        warn!(
+                            "a part of the change log cannot be read, so changes may be missing here: {error}"
+                        );
+                    }
+                    return history;
+                }
+            }
+        }
+    }
+
+    async fn search_all(
+        finder: &Finder<'_>,
         RestorePoints { listings, coverage }: &RestorePoints<'_>,
         node: Option<&NodeName>,
         key: &Arc<[u8]>,
@@ -52,18 +82,20 @@ impl KeyHistory {
             .filter(|timeline| last.is_some_and(|last| last.is_on_the_history_of(timeline)));
         let newest = current.max_by_key(|timeline| timeline.end());
         let node = node.or(newest.map(|timeline| &timeline.info.node_name));
-        let settings = finder.repo.settings();
-        let scratch = (settings.scratch_dir.as_path(), settings.min_free_space);
         let mut history = Self::default();
         for timeline in
             coverage.timelines.iter().filter(|timeline| Some(&timeline.info.node_name) == node)
         {
             for &(start, end) in &timeline.contiguous {
-                let way = (timeline, start.revision, end.revision);
-                let log_reader =
-                    SegmentReader::fetch(listings, way, finder.keys, scratch, finder.progress)
-                        .await?;
-                history.changes.extend(search(log_reader, timeline, Arc::clone(key)).await?);
+                for (from, to) in timeline.steps((start.revision, end.revision), SEGMENTS_AT_ONCE) {
+                    let way = (timeline, from, to);
+                    let log_reader =
+                        SegmentReader::fetch(listings, way, finder.keys, finder.progress).await?;
+                    let found = search(log_reader, timeline, Arc::clone(key)).await?;
+                    history
+                        .changes
+                        .extend(found.into_iter().filter(|change| change.revision > from));
+                }
                 history.searched.push((timeline.info.id, start, end));
             }
         }

@@ -239,7 +239,11 @@ impl Daemon {
         Ok(())
     }
 
-    fn on_task_finished(&mut self, TaskReport { result, needs_housekeeping, index }: TaskReport) {
+    fn on_task_finished(&mut self, report: TaskReport) {
+        let TaskReport { result, needs_housekeeping, is_log_unpruned, index } = report;
+        if is_log_unpruned {
+            self.changelog.prune();
+        }
         // The next run may start at once, so that the daemon is never idle.
         heap::trim();
         self.index_state = index;

@@ -2,9 +2,13 @@
 
 mod breaks;
 mod consistency;
+mod first_release;
 pub mod gate;
+mod maintenance;
+mod merging;
 mod model;
 mod stores;
+mod subfolders;
 mod survivors;
 mod targets;
 mod watch;

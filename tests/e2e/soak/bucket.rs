@@ -27,6 +27,8 @@ pub struct Bucket {
 
 #[derive(Default)]
 struct Ledger {
+    /// For each timeline and time at which a segment began, the times at which one ended.
+    segments: BTreeMap<String, BTreeSet<String>>,
     snapshots: BTreeMap<String, Identity>,
     /// By their snapshots' names.
     manifests: BTreeSet<String>,
@@ -104,6 +106,11 @@ impl Ledger {
     fn apply(&mut self, request: &Request<Bytes>) {
         let joined = self.apply_to_upload(request);
         let key = key_of(request);
+        if let [timeline, _, _, from, until] = key.split('-').collect::<Vec<_>>()[..]
+            && key.contains(".seg")
+        {
+            self.segments.entry(format!("{timeline}-{from}")).or_default().insert(until.to_owned());
+        }
         let manifest = subject_of_manifest(key);
         let series = series_of(manifest.unwrap_or(key));
         let before = self.count(series);
@@ -162,7 +169,25 @@ impl Ledger {
     }
 }
 
+/// A batch of deletions as single ones, or else the request itself.
+fn one_by_one(request: &Request<Bytes>) -> Vec<Request<Bytes>> {
+    if request.uri().query() != Some("delete") {
+        return vec![request.clone()];
+    }
+    let delete = |rest: &str| {
+        let target = format!("{}/{}", request.uri().path(), rest.split_once('<').unwrap().0);
+        Request::delete(target).body(Bytes::new()).unwrap()
+    };
+    String::from_utf8_lossy(request.body()).split("<Key>").skip(1).map(delete).collect()
+}
+
 impl Bucket {
+    /// How many segments were written that begin where a shorter one did.
+    pub fn merges(&self) -> usize {
+        let segments = &self.ledger.lock().unwrap().segments;
+        segments.values().map(|ends| ends.len() - 1).sum()
+    }
+
     pub fn new(minio: &Minio, foreign: BTreeSet<String>) -> Self {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
@@ -183,19 +208,22 @@ impl Bucket {
         if [Method::GET, Method::HEAD].contains(request.method()) {
             return self.send(request).await;
         }
-        if !self.may_change(node, key_of(&request)) && !self.is_condemned(key_of(&request)) {
-            let offence = format!(
-                "{} touched the foreign {}",
-                NODES.get(node).unwrap_or(&"the clone"),
-                request.uri()
-            );
+        let changes = one_by_one(&request);
+        let is_foreign = |change: &&Request<Bytes>| {
+            !self.may_change(node, key_of(change)) && !self.is_condemned(key_of(change))
+        };
+        for change in changes.iter().filter(is_foreign) {
+            let who = NODES.get(node).unwrap_or(&"the clone");
+            let offence = format!("{who} touched the foreign {}", change.uri());
             self.ledger.lock().unwrap().offences.push(offence);
         }
         let _alone = self.changing.lock().await;
-        let response = self.send(request.clone()).await?;
+        let response = self.send(request).await?;
         if response.status().is_success() {
             let apply = if node == CLONE { Ledger::apply_for_clone } else { Ledger::apply };
-            apply(&mut self.ledger.lock().unwrap(), &request);
+            for change in &changes {
+                apply(&mut self.ledger.lock().unwrap(), change);
+            }
         }
         Ok(response)
     }

@@ -24,7 +24,7 @@ const PLAIN_JOB: &str = "b";
 const NODE_JOBS: [(&str, &str); 2] = [
     (
         LOG_JOB,
-        "compression = 'zstd'\nchangelog = { flush = '200ms', upload = '1s', window = '10s' }",
+        "compression = 'zstd'\nchangelog = { flush = '200ms', upload = '1s', merge = '3s', window = '10s' }",
     ),
     (PLAIN_JOB, "compression = 'zip'\ncompression_level = 1"),
 ];

@@ -108,6 +108,8 @@ fn three_daemons_keep_their_promises_under_faults() {
         world.tally.note_broken(trespass);
     }
     world.tally.assert_none_broken();
+    println!("merged segments written to the bucket: {}", world.bucket.merges());
+    assert!(world.bucket.merges() > 0);
     samples[SURVIVOR].assert_flat();
 }
 

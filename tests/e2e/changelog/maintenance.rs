@@ -1,0 +1,96 @@
+//! Each node's log is pruned and checked, and no upload waits for that.
+
+use std::time::Duration;
+
+use super::{JOB, Recording, revision_at, segments};
+use crate::lab::{Action, Etcd, Minio, Node, Proxy, wait_until};
+
+fn lists_the_log(request: &http::request::Parts) -> bool {
+    request.uri.query().is_some_and(|query| query.contains("changelog"))
+}
+
+#[test]
+fn uploads_go_on_while_a_listing_hangs() {
+    let minio = Minio::start();
+    let proxy = Proxy::to(&minio);
+    let mut rig = Recording::start(&format!("{}timeout = '10m'", proxy.store()));
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "a"));
+    rig.stop();
+    proxy.when(lists_the_log, || Action::Stall);
+    rig.resume();
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "b"));
+}
+
+#[test]
+fn a_node_that_takes_no_snapshot_prunes_and_checks_its_log() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let job = |jitter: &str| {
+        let log = "changelog = { flush = '50ms', upload = '200ms', window = '1s' }";
+        format!(
+            "[jobs.main]\nschedule = '@every 3s'\nscope = 'cluster'\nkeep = 2\n{jitter}\n{log}\n{}",
+            minio.store()
+        )
+    };
+    let taker = Node::named("cp-1", etcd.url(), &job("jitter = '0s'"));
+    // Its runs fail, so it can only ever find that the other node has filled the slot.
+    let other = Node::named("cp-2", etcd.url(), &job("jitter = '0s'\nbefore = ['false']"));
+    etcd.put("/first", "1");
+    let daemons = [taker.daemon(), other.daemon()];
+    wait_until("its first segment", || !segments(&other).is_empty());
+    let first = etcd.put("/key", "first");
+    other.wait_for_log_in("offsite", first);
+    let holder = segments(&other).into_iter().find(|(_, end, _)| *end >= first).unwrap().2;
+    let key = format!(".changelog/{}", holder.file_name().unwrap().display());
+
+    wait_until("its log to be pruned and checked", || {
+        etcd.put("/key", "more");
+        !holder.exists()
+            && !minio.keys().contains(&key)
+            && daemons[1].count("matches etcd's own hash") > 0
+    });
+    assert!(other.files().is_empty());
+}
+
+#[test]
+fn the_log_is_pruned_although_each_run_yields_to_the_next() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    let config = format!(
+        "[jobs.main]\nschedule = '@every 2s'\nkeep = 1\nchangelog = {{ flush = '50ms', upload = '200ms' }}\n\
+         [jobs.second]\nschedule = '@every 2s'\nkeep = 1\n{}",
+        proxy.store()
+    );
+    proxy.when(lists_the_log, || Action::Delay(Duration::from_secs(6)));
+    let node = Node::new(etcd.url(), &config);
+    let rig = Recording::of(etcd, node);
+    rig.node.wait_for_log_in("offsite", rig.etcd.put("/key", "first"));
+    let first = minio.keys().into_iter().find(|key| key.contains(".seg")).unwrap();
+    wait_until("the store's log to be pruned", || {
+        rig.etcd.put("/key", "more");
+        !minio.keys().contains(&first)
+    });
+    rig.daemon().wait_for_log("apart from the runs", 1);
+}
+
+#[test]
+fn new_recipients_get_a_snapshot_to_start_from() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    let [old, new] = ["old.txt", "new.txt"].map(|file| {
+        let job = JOB.replace(" }", ", merge = '2s' }");
+        format!("{job}[encryption]\nrecipients = ['{}']", node.new_key(file))
+    });
+    node.configure(&old);
+    let rig = Recording::of(etcd, node);
+    rig.put("/key", "for the old key");
+    rig.node.configure(&new);
+    rig.daemon().reload();
+    rig.daemon().wait_for_log(" saved ", 2);
+    let first = rig.put("/key", "for the new key");
+    wait_until("a merge", || {
+        rig.put("/key", "more");
+        segments(&rig.node).iter().any(|(after, end, _)| *after < first && first < *end)
+    });
+    let end = rig.put("/key", "last");
+    assert_eq!(revision_at(&rig.node, "latest --to-revision end --identity new.txt"), end);
+}
