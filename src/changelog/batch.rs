@@ -63,6 +63,7 @@ impl Batch {
 
 impl Segment {
     /// The decoded frames. Each must hold exactly the revisions that its header promises.
+    #[cfg(any(test, feature = "fuzzing"))]
     pub fn batches(&self, keys: &Keys) -> impl Iterator<Item = anyhow::Result<Batch>> {
         self.frames().map(move |frame| self.batch(&frame?, keys))
     }

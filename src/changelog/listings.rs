@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::Stream;
 use futures::future::join_all;
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::listing::contiguous;
 use super::stored::read_ahead;
@@ -114,6 +114,18 @@ impl<'a> Listings<'a> {
             }
         }
         Err(problem.unwrap_or_else(|| Broken(format!("the segment {name} is missing")).into()))
+    }
+
+    /// The rows of good frames in each copy of a damaged segment.
+    pub async fn salvage(&self, name: SegmentName) -> Vec<Segment> {
+        let mut rows = Vec::new();
+        for log in self.logs().filter(|log| log.listing.has(&name)).collect::<Vec<_>>() {
+            match log.salvage(name).await {
+                Ok(found) => rows.extend(found),
+                Err(error) => debug!("{error:#}"),
+            }
+        }
+        rows
     }
 
     /// Like [`Self::read`], but a bad segment is built anew from others that have its frames.

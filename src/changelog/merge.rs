@@ -28,44 +28,66 @@ pub struct Merge {
 pub struct Levels {
     /// The shorter period.
     pub first: Duration,
+    /// Leaves the shorter periods unmerged, for a store that would keep those segments too.
+    pub only_hours: bool,
     /// No segment will begin before this.
     pub complete_until: Timestamp,
 }
 
 impl Levels {
+    pub fn new(first: Duration, complete_until: Timestamp) -> Self {
+        Self { first, only_hours: false, complete_until }
+    }
+
     /// Puts each of one timeline's `segments` whose period is over into one merge, oldest first. A
     /// merge with one part has nothing to do. Those that overlap stay apart, as the sign of a rollback.
     pub fn plan(self, segments: &BTreeMap<SegmentName, u64>) -> Vec<Merge> {
         let outer = parts::without_parts(segments.keys());
         let overlaps = Overlap::find(&outer).into_iter();
         let overlapping: BTreeSet<_> = overlaps.flat_map(|overlap| overlap.segments).collect();
-        let mut merges = Vec::<Merge>::new();
-        for name in outer.iter().filter(|name| name.after < name.end && !overlapping.contains(name))
-        {
-            let (Some(period), size) = (self.period_of(name), segments[name]) else { continue };
-            if let Some(merge) = merges.last_mut()
-                && self.period_of(&merge.name) == Some(period)
-                && merge.size + size <= MAX_SIZE
-                && let Some(joined) = merge.name.join(name)
-            {
-                (merge.name, merge.size) = (joined, merge.size + size);
-                merge.parts.push(*name);
-            } else {
-                merges.push(Merge { name: *name, parts: vec![*name], size });
-            }
-        }
-        merges
+        let is_over = |end: &u128| *end <= microseconds(self.complete_until);
+        let hour = |name: &SegmentName| Some(period_end(name, HOUR)).filter(is_over);
+        let first = |name: &SegmentName| period_end(name, self.first).min(period_end(name, HOUR));
+        let is_due = |name: &SegmentName| {
+            hour(name).is_some() || (!self.only_hours && is_over(&first(name)))
+        };
+        let singles = (outer.into_iter())
+            .filter(|name| name.after < name.end && !overlapping.contains(name) && is_due(name))
+            .map(|name| Merge { name, parts: vec![name], size: segments[&name] });
+        // Always in both steps, so that each store cuts a large hour at the same points.
+        join(join(singles, |name| Some(first(name))), hour)
     }
+}
 
-    /// The end of the longest period that the segment begins in and that is over, in microseconds.
-    fn period_of(self, name: &SegmentName) -> Option<u128> {
-        let microseconds = |at: Timestamp| u128::from(at.as_microsecond().unsigned_abs());
-        let (begin, hour, first) =
-            (microseconds(name.after.at), HOUR.as_micros(), self.first.as_micros());
-        let start = begin - begin % hour;
-        let ends = [start + hour, begin - (begin - start) % first + first];
-        ends.into_iter().find(|end| *end <= microseconds(self.complete_until))
+fn microseconds(at: Timestamp) -> u128 {
+    at.as_microsecond().unsigned_abs().into()
+}
+
+/// The end of the period that the segment begins in. Periods are counted from the full hour.
+fn period_end(name: &SegmentName, period: Duration) -> u128 {
+    let (begin, period) = (microseconds(name.after.at), period.as_micros());
+    begin - begin % HOUR.as_micros() % period + period
+}
+
+/// Joins the neighbours that have the same `period`, as far as they fit.
+fn join(
+    all: impl IntoIterator<Item = Merge>,
+    period: impl Fn(&SegmentName) -> Option<u128>,
+) -> Vec<Merge> {
+    let mut merges = Vec::<Merge>::new();
+    for next in all {
+        if let Some(merge) = merges.last_mut()
+            && period(&next.name).is_some_and(|own| period(&merge.name) == Some(own))
+            && merge.size + next.size <= MAX_SIZE
+            && let Some(joined) = merge.name.join(&next.name)
+        {
+            (merge.name, merge.size) = (joined, merge.size + next.size);
+            merge.parts.extend(next.parts);
+        } else {
+            merges.push(next);
+        }
     }
+    merges
 }
 
 #[cfg(test)]
@@ -74,7 +96,7 @@ mod tests {
     use crate::changelog::tests::{names, position};
 
     fn merged(segments: &[SegmentName], size: u64, until: u64) -> Vec<SegmentName> {
-        let levels = Levels { first: Duration::from_mins(5), complete_until: position(until).at };
+        let levels = Levels::new(Duration::from_mins(5), position(until).at);
         let merges = levels.plan(&segments.iter().map(|name| (*name, size)).collect());
         merges.iter().filter(|merge| merge.parts.len() > 1).map(|merge| merge.name).collect()
     }
@@ -102,6 +124,11 @@ mod tests {
     }
 
     #[test]
+    fn a_large_hour_is_cut_between_its_periods() {
+        assert_eq!(merged(&row(0, 900), MAX_SIZE / 70, 3600), names(&[(0, 600), (600, 900)]));
+    }
+
+    #[test]
     fn two_records_of_a_revision_are_not_merged() {
         let segments = [row(0, 60), names(&[(20, 35)])].concat();
         assert_eq!(merged(&segments, 1, 3600), names(&[(0, 20), (40, 60)]));
@@ -116,8 +143,7 @@ mod tests {
             segments.retain(|name, _| outer.contains(name));
             segments.extend(row(minute * 60, minute * 60 + 60).into_iter().map(|name| (name, 1)));
             let complete_until = position(minute * 60 + 60).at;
-            for merge in (Levels { first: Duration::from_mins(5), complete_until }).plan(&segments)
-            {
+            for merge in Levels::new(Duration::from_mins(5), complete_until).plan(&segments) {
                 written += segments.insert(merge.name, merge.size).map_or(merge.size, |_| 0);
             }
             assert!(segments.len() <= 150);

@@ -9,6 +9,7 @@ mod coverage;
 mod digest;
 pub mod expiry;
 mod failed_range;
+mod fetch;
 pub mod frame;
 mod listing;
 mod listings;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use prost::Message;
 
+use super::segment::FrameAt;
 use super::{Broken, Gone, Listings, Segment, SegmentName, parts};
 use crate::archive::Keys;
 use crate::model::Fingerprint;
@@ -88,7 +89,7 @@ impl Overlap {
     ) -> anyhow::Result<Option<anyhow::Error>> {
         let needed = self.segments.iter().filter(|name| name.after.revision < to);
         let mut reads = listings.read_all(needed.copied().collect());
-        let (mut seen, mut damage) = (BTreeMap::new(), None);
+        let (mut seen, mut damage) = (Vec::<(Segment, FrameAt)>::new(), None);
         while let Some((name, segment)) = reads.next().await {
             let segment = match segment {
                 // Only a part that a merged segment holds, or one that has expired, is ever deleted.
@@ -99,12 +100,14 @@ impl Overlap {
                 }
                 segment => segment?,
             };
+            seen.retain(|(_, frame)| frame.header.covers.end.revision > name.after.revision);
             let keys = Arc::clone(keys);
-            seen = seen.split_off(&name.after.revision);
-            for (revision, contents) in blocking(move || fingerprints(&segment, &keys)).await? {
-                let (known, first) = *seen.entry(revision).or_insert((contents, name));
-                anyhow::ensure!(
-                    known == contents || revision > to,
+            let compare =
+                move || add_frames(&mut seen, &segment, &keys, to).map(|found| (seen, found));
+            let difference;
+            (seen, difference) = blocking(compare).await?;
+            if let Some((revision, first)) = difference {
+                anyhow::bail!(
                     "revision {revision} is ambiguous, since etcd was rolled back together with a node's disk: the segments {first} and {name} differ in it; {}",
                     advice(from, revision - 1)
                 );
@@ -114,20 +117,59 @@ impl Overlap {
     }
 }
 
+/// Adds the segment's frames to those `seen`, and returns the first revision up to `to` in which it
+/// differs from them, with the other segment. A frame that was only copied by a merge needs no key.
+fn add_frames(
+    seen: &mut Vec<(Segment, FrameAt)>,
+    segment: &Segment,
+    keys: &Keys,
+    to: u64,
+) -> anyhow::Result<Option<(u64, SegmentName)>> {
+    let mut new = Vec::new();
+    for frame in segment.frames() {
+        let frame = frame?;
+        let own = frame.header.covers;
+        if own.after.revision >= own.end.revision.min(to)
+            || seen.iter().any(|(_, other)| other.header.covers == own)
+        {
+            continue;
+        }
+        let shares_revisions = |(_, other): &&(Segment, FrameAt)| {
+            let other = other.header.covers;
+            other.after.revision < own.end.revision && own.after.revision < other.end.revision
+        };
+        for (holder, other) in seen.iter().filter(shares_revisions) {
+            let theirs = fingerprints(holder, other, keys)?;
+            let differs = |(revision, contents): &(u64, Fingerprint)| {
+                *revision <= to && theirs.get(revision).is_some_and(|known| known != contents)
+            };
+            if let Some((revision, _)) =
+                fingerprints(segment, &frame, keys)?.into_iter().find(differs)
+            {
+                return Ok(Some((revision, holder.name)));
+            }
+        }
+        new.push((segment.clone(), frame));
+    }
+    seen.append(&mut new);
+    Ok(None)
+}
+
 /// What can still be restored from a snapshot at `from`, if the two records agree up to `common`.
 fn advice(from: u64, common: u64) -> String {
     let partly = (from <= common).then(|| format!(", or stop at revision {common}"));
     format!("restore a snapshot without the log{}", partly.unwrap_or_default())
 }
 
-/// Of what each revision changed.
-fn fingerprints(segment: &Segment, keys: &Keys) -> anyhow::Result<Vec<(u64, Fingerprint)>> {
-    let mut all = Vec::new();
-    for batch in segment.batches(keys) {
-        all.extend(batch?.revisions.into_iter().map(|revision| {
-            let changes = revision.changes.iter().flat_map(Message::encode_length_delimited_to_vec);
-            (revision.number, Fingerprint::of(&changes.collect::<Vec<_>>()))
-        }));
-    }
-    Ok(all)
+/// Of what each revision of a frame changed.
+fn fingerprints(
+    segment: &Segment,
+    frame: &FrameAt,
+    keys: &Keys,
+) -> anyhow::Result<BTreeMap<u64, Fingerprint>> {
+    let revisions = segment.batch(frame, keys)?.revisions.into_iter().map(|revision| {
+        let changes = revision.changes.iter().flat_map(Message::encode_length_delimited_to_vec);
+        (revision.number, Fingerprint::of(&changes.collect::<Vec<_>>()))
+    });
+    Ok(revisions.collect())
 }

@@ -1,6 +1,6 @@
 //! How far the log has come, on this disk and in each store. The daemon writes it for others to read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -21,8 +21,19 @@ pub struct LogProgress {
     pub head: u64,
     /// What a snapshot must be for the newest revisions to be restorable.
     pub base: Option<BaseNeeded>,
+    /// Whom the log is encrypted for. The first release did not write that down.
+    pub encryption: Option<Encryption>,
     /// `local` too.
     pub stores: BTreeMap<StoreName, StoreProgress>,
+}
+
+/// The recipients of new frames.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Encryption {
+    pub recipients: BTreeSet<String>,
+    /// The timeline and the revision at which they took the place of others.
+    pub since: Option<(TimelineId, u64)>,
 }
 
 /// How far the change log has come in one store.
@@ -62,6 +73,22 @@ impl LogProgress {
         let mut staged = Staged::new(&state_dir.join(FILE))?;
         staged.write_all(&serde_json::to_vec(self)?)?;
         staged.publish_unsynced()
+    }
+
+    /// Notes whom the frames after `head` are for.
+    pub fn encrypt_for(&mut self, recipients: BTreeSet<String>, head: Option<(TimelineId, u64)>) {
+        let since = match self.encryption.take() {
+            Some(known) if known.recipients == recipients => known.since,
+            Some(_) => head,
+            None => None,
+        };
+        self.encryption = Some(Encryption { recipients, since });
+    }
+
+    /// The revision up to which the timeline may need another private key.
+    pub fn other_keys_until(&self, timeline: TimelineId) -> Option<u64> {
+        let (changed, revision) = self.encryption.as_ref()?.since?;
+        (changed == timeline).then_some(revision)
     }
 
     pub fn of(&mut self, store: &StoreName) -> &mut StoreProgress {

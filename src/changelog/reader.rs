@@ -1,27 +1,15 @@
 //! The revisions that follow a snapshot, fetched and checked before anything is built from them.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::Write;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use tracing::warn;
 
-use super::plan::cover;
-use super::{
-    Broken, Data, Gone, Listings, OpenError, Overlap, Scratch, Segment, SegmentName,
-    TimelineCoverage,
-};
+use super::{Listings, OpenError, Segment, SegmentName, TimelineCoverage, fetch};
 use crate::archive::Keys;
 use crate::model::Revision;
 use crate::sys::Progress;
-use crate::sys::durable::blocking;
-use crate::sys::space::{Cache, Spool};
 
-/// So many segments are read from files of their own. A process may have only 1,024 open.
-const MAX_OPEN_FILES: usize = 256;
 /// A lease's TTL may be recorded a few frames after its key.
 const FRAMES_AFTER_THE_END: usize = 10;
 
@@ -33,89 +21,16 @@ pub struct SegmentReader {
     keys: Arc<Keys>,
 }
 
-/// Keeps fetched segments out of memory. Those without a file of their own share one.
-struct Fetched {
-    segments: Vec<Segment>,
-    open_files: usize,
-    shared: Arc<File>,
-    spool: Spool,
-}
-
-impl Fetched {
-    fn new(scratch: &Scratch) -> std::io::Result<Self> {
-        let (file, spool) = scratch.file(Cache::Keep)?;
-        Ok(Self { segments: Vec::new(), open_files: 0, shared: file.into(), spool })
-    }
-
-    async fn and(mut self, mut segment: Segment) -> anyhow::Result<Self> {
-        if segment.is_in_memory() || self.open_files == MAX_OPEN_FILES {
-            let (offset, mut chunks) = (self.spool.written(), segment.chunks());
-            while let Some(chunk) = chunks.try_next().await? {
-                self = blocking(move || self.spool.write_all(&chunk).map(|()| self)).await?;
-            }
-            segment = segment.moved_to(Data::File(Arc::clone(&self.shared), offset));
-        } else {
-            self.open_files += 1;
-        }
-        self.segments.push(segment);
-        Ok(self)
-    }
-}
-
 impl SegmentReader {
-    /// Another copy, or a segment that overlaps, stands in for a bad one. Nothing is ever skipped.
-    /// The error is [`Gone`] if a needed segment has vanished since the listing.
+    /// Fetches the revisions after `from` and up to `to`. Nothing is ever skipped.
     pub async fn fetch(
         listings: &Listings<'_>,
         (timeline, from, to): (&TimelineCoverage, u64, u64),
         keys: &Arc<Keys>,
         progress: &dyn Progress,
     ) -> anyhow::Result<Self> {
-        Overlap::check_all(&timeline.segments, (from, to), listings, keys).await?;
-        let size =
-            cover(&timeline.segments, from, to).iter().map(|name| listings.size_of(name)).sum();
-        let (meter, mut fetched) =
-            (progress.begin("change log", size), Fetched::new(&listings.scratch)?);
-
-        let (mut usable, mut bad, mut newer) = (timeline.segments.clone(), BTreeSet::new(), None);
-        let (mut reached, mut problem) = (from, None::<(SegmentName, anyhow::Error)>);
-        while reached < to {
-            if let Some((name, error)) = &problem {
-                bad.insert(*name);
-                usable.retain(|other| other != name);
-                if error.is::<Gone>() || cover(&usable, reached, to).is_empty() {
-                    let again = newer.insert(listings.again_for(name).await);
-                    usable = again.segments_of(timeline.info.id);
-                    usable.retain(|other| !bad.contains(other));
-                    Overlap::check_all(&usable, (from, to), again, keys).await?;
-                }
-            }
-            let (names, error) =
-                (cover(&usable, reached, to), problem.take().map(|(_, error)| error));
-            if names.is_empty() {
-                let missing =
-                    || Broken(format!("the segment after revision {reached} is missing")).into();
-                return Err(error.unwrap_or_else(missing).context(format!(
-                    "cannot reach revision {to}; the nearest point that can be reached is revision {reached}"
-                )));
-            }
-            if let Some(error) = error.filter(|error| !error.is::<Gone>()) {
-                warn!("{error:#}; another segment covers it");
-            }
-            let mut reads = newer.as_ref().unwrap_or(listings).read_all(names);
-            while problem.is_none()
-                && let Some((name, segment)) = reads.next().await
-            {
-                match segment {
-                    Ok(segment) => {
-                        meter(usize::try_from(segment.size())?);
-                        (fetched, reached) = (fetched.and(segment).await?, name.end.revision);
-                    }
-                    Err(error) => problem = Some((name, error)),
-                }
-            }
-        }
-        Ok(Self { from, to, segments: fetched.segments, keys: Arc::clone(keys) })
+        let segments = fetch::segments(listings, (timeline, from, to), keys, progress).await?;
+        Ok(Self { from, to, segments, keys: Arc::clone(keys) })
     }
 
     /// When its last revision was received. Blocks, and fails if no key opens it.

@@ -21,16 +21,18 @@ const CHUNK_SIZE: usize = 256 << 10;
 #[derive(Clone)]
 pub struct Segment {
     pub name: SegmentName,
-    size: u64,
     data: Data,
+    /// Where it lies in `data`.
+    start: u64,
+    size: u64,
 }
 
 /// Where a segment's bytes are.
 #[derive(Clone)]
 pub enum Data {
     Memory(Bytes),
-    /// From this offset on. The file stays readable if it is deleted meanwhile.
-    File(Arc<File>, u64),
+    /// The file stays readable if it is deleted meanwhile.
+    File(Arc<File>),
 }
 
 /// A frame's header, and where in its segment the frame starts.
@@ -54,17 +56,43 @@ impl Segment {
     pub const MAX_SIZE: usize = super::batch::MAX_SIZE + (64 << 20);
 
     pub fn check(name: SegmentName, data: Data) -> Result<Self, ReadError> {
-        let size = match &data {
-            Data::Memory(bytes) => bytes.len() as u64,
-            Data::File(file, offset) => file.metadata()?.len().saturating_sub(*offset),
-        };
-        // What is beyond the limit counts as cut off.
-        let segment = Self { name, size: size.min(Self::MAX_SIZE as u64), data };
+        let segment = Self::unchecked(name, data)?;
         let mut covers = None;
         for at in segment.frames() {
             covers = Some(Frame::parse(&segment.bytes_of(&at?)?)?.appended_to(covers)?);
         }
         if covers == Some(name) { Ok(segment) } else { Err(FrameError::Misnamed.into()) }
+    }
+
+    /// The rows of good frames in a damaged segment. They end where a frame's length cannot be read.
+    pub(super) fn salvage(name: SegmentName, data: Data) -> io::Result<Vec<Self>> {
+        let (whole, mut rows) = (Self::unchecked(name, data)?, Vec::<Self>::new());
+        for at in whole.frames().map_while(Result::ok) {
+            let (covers, size) = (at.header.covers, at.header.frame_size() as u64);
+            if !name.spans(&covers)
+                || !whole.bytes_of(&at).is_ok_and(|bytes| Frame::parse(&bytes).is_ok())
+            {
+                continue;
+            }
+            let start = whole.start + at.offset;
+            if let Some(row) = rows.last_mut().filter(|row| row.start + row.size == start)
+                && let Some(joined) = row.name.join(&covers)
+            {
+                (row.name, row.size) = (joined, row.size + size);
+            } else {
+                rows.push(Self { name: covers, start, size, data: whole.data.clone() });
+            }
+        }
+        Ok(rows)
+    }
+
+    fn unchecked(name: SegmentName, data: Data) -> io::Result<Self> {
+        let size = match &data {
+            Data::Memory(bytes) => bytes.len() as u64,
+            Data::File(file) => file.metadata()?.len(),
+        };
+        // What is beyond the limit counts as cut off.
+        Ok(Self { name, start: 0, size: size.min(Self::MAX_SIZE as u64), data })
     }
 
     pub fn size(&self) -> u64 {
@@ -75,9 +103,9 @@ impl Segment {
         matches!(self.data, Data::Memory(_))
     }
 
-    /// The same segment, now that a copy of its bytes is in `data`.
-    pub(super) fn moved_to(self, data: Data) -> Self {
-        Self { data, ..self }
+    /// The same segment, now that a copy of its bytes is in `file`, from `start` on.
+    pub(super) fn moved_to(self, file: Arc<File>, start: u64) -> Self {
+        Self { data: Data::File(file), start, ..self }
     }
 
     /// Reads only their headers.
@@ -102,6 +130,19 @@ impl Segment {
     pub(super) fn positions(&self) -> Result<BTreeSet<LogPosition>, ReadError> {
         let ends = self.frames().map(|frame| Ok(frame?.header.covers.end));
         ends.chain([Ok(self.name.after)]).collect()
+    }
+
+    /// Its frames that make up `name`, unless none start and end there.
+    pub(super) fn stretch(&self, name: SegmentName) -> Result<Option<Self>, ReadError> {
+        let frames: Vec<_> = self.frames().collect::<Result<_, _>>()?;
+        let first = frames.iter().find(|frame| frame.header.covers.after == name.after);
+        let last = frames.iter().rfind(|frame| frame.header.covers.end == name.end);
+        Ok(first.zip(last).filter(|(first, last)| first.offset <= last.offset).map(
+            |(first, last)| {
+                let size = last.offset + last.header.frame_size() as u64 - first.offset;
+                Self { name, data: self.data.clone(), start: self.start + first.offset, size }
+            },
+        ))
     }
 
     /// Writes the frames that lead from `after` towards `until`, and returns where they end.
@@ -137,13 +178,14 @@ impl Segment {
         if offset + size as u64 > self.size {
             return Err(FrameError::Cut.into());
         }
+        let offset = self.start + offset;
         match &self.data {
             Data::Memory(bytes) => {
                 Ok(bytes.slice(usize::try_from(offset).map_err(io::Error::other)?..).slice(..size))
             }
-            Data::File(file, start) => {
+            Data::File(file) => {
                 let mut bytes = vec![0; size];
-                file.read_exact_at(&mut bytes, start + offset)?;
+                file.read_exact_at(&mut bytes, offset)?;
                 Ok(bytes.into())
             }
         }

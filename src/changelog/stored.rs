@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::segment::ReadError;
 use super::{Data, Listing, Segment, SegmentName, parts};
-use crate::store::{Chunks, Fault, FaultKind, Store};
+use crate::store::{self, Chunks, Fault, FaultKind, Store};
 use crate::sys::durable::{self, blocking, if_present};
 use crate::sys::space::{Cache, Reserve, Spool};
 
@@ -55,26 +55,42 @@ pub struct StoredLog<'a> {
 impl StoredLog<'_> {
     /// The error is [`Broken`] if the copy is at fault. A segment on this disk is not copied.
     pub async fn read(self, name: SegmentName) -> anyhow::Result<Segment> {
+        let data = self.open(name).await?;
+        blocking(move || Segment::check(name, data)).await.map_err(|error| match error {
+            ReadError::Damaged(why) => self.broken(name, &format!("is damaged: {why}")).into(),
+            ReadError::Io(error) => self.unreadable(name, error).into(),
+        })
+    }
+
+    /// What is left of a damaged segment.
+    pub(super) async fn salvage(self, name: SegmentName) -> anyhow::Result<Vec<Segment>> {
+        let data = self.open(name).await?;
+        Ok(blocking(move || Segment::salvage(name, data)).await?)
+    }
+
+    async fn open(self, name: SegmentName) -> anyhow::Result<Data> {
         let (store, key) = (self.store, self.listing.key_of(&name));
-        let broken =
-            |what: &str| Broken(format!("the segment {name} in store {} {what}", store.name()));
-        let unreadable = |error: io::Error| store.error("read", &key, Fault::from(error));
         let data = match (&self.listing.open, store.path(&key)) {
             (Some((open, bytes)), _) if *open == name => Some(Data::Memory(bytes.clone())),
             (_, Some(path)) => {
                 let file = blocking(move || if_present(File::open(path))).await;
-                file.map_err(unreadable)?.map(|file| Data::File(file.into(), 0))
+                file.map_err(|error| self.unreadable(name, error))?
+                    .map(|file| Data::File(file.into()))
             }
             _ if self.listing.segments.get(&name) > Some(&MAX_IN_MEMORY) => {
                 self.download(&key).await?
             }
             _ => store.read(&key, Segment::MAX_SIZE).await?.map(|bytes| Data::Memory(bytes.into())),
         };
-        let data = data.ok_or_else(|| anyhow::Error::new(Gone).context(broken("is gone")))?;
-        blocking(move || Segment::check(name, data)).await.map_err(|error| match error {
-            ReadError::Damaged(why) => broken(&format!("is damaged: {why}")).into(),
-            ReadError::Io(error) => unreadable(error).into(),
-        })
+        data.ok_or_else(|| anyhow::Error::new(Gone).context(self.broken(name, "is gone")))
+    }
+
+    fn broken(self, name: SegmentName, what: &str) -> Broken {
+        Broken(format!("the segment {name} in store {} {what}", self.store.name()))
+    }
+
+    fn unreadable(self, name: SegmentName, error: io::Error) -> store::Error {
+        self.store.error("read", &self.listing.key_of(&name), Fault::from(error))
     }
 
     async fn download(self, key: &str) -> anyhow::Result<Option<Data>> {
@@ -89,7 +105,7 @@ impl StoredLog<'_> {
         {
             spool = blocking(move || spool.write_all(&chunk).map(|()| spool)).await?;
         }
-        Ok(Some(Data::File(file.into(), 0)))
+        Ok(Some(Data::File(file.into())))
     }
 
     /// The segment `name`: the store's own, or else one that is built in a scratch file.
@@ -125,7 +141,7 @@ impl StoredLog<'_> {
         );
         blocking(move || {
             writer.flush()?;
-            Ok(Segment::check(name, Data::File(file.into(), 0))?)
+            Ok(Segment::check(name, Data::File(file.into()))?)
         })
         .await
     }

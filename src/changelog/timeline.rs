@@ -143,7 +143,7 @@ impl Timeline {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct BaseNeeded {
     pub timeline: Timeline,
-    /// The log has no hole after this.
+    /// The log has no hole after this, and no change of recipients.
     pub revision: u64,
 }
 

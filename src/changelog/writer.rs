@@ -82,7 +82,7 @@ impl Writer {
         let last = listing.segments_of(timeline.id).max_by_key(|name| name.end);
         let digest = |name: &SegmentName| {
             let file = File::open(self.snapshot_dir.join(name.key())).ok()?;
-            let segment = Segment::check(*name, Data::File(file.into(), 0)).ok()?;
+            let segment = Segment::check(*name, Data::File(file.into())).ok()?;
             segment.frames().last()?.ok()?.header.digest
         };
         let position = last.map_or(timeline.began, |name| name.end);

@@ -137,8 +137,8 @@ fn last_pair<'a>(
             .filter(|base| base.info.revision.is_some_and(|at| revisions.contains(&at)));
         let goal = inside.rfind(|goal| goal.info.hash_kv.is_some())?;
         let earlier = inside.filter(|base| base.info.revision < goal.info.revision);
-        // One on this disk needs no download.
-        let base = earlier.max_by_key(|base| (base.store.is_local(), base.info.revision))?;
+        // Of two at one revision, the one on this disk needs no download.
+        let base = earlier.max_by_key(|base| (base.info.revision, base.store.is_local()))?;
         Some((RestorePlan { base, timeline: Some(timeline), to: goal.info.revision? }, goal))
     };
     coverage.timelines.iter().filter_map(pair).max_by_key(|(plan, goal)| {

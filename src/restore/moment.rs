@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use tracing::warn;
 
 use super::Finder;
-use crate::changelog::{Lateness, Listings, LogPosition, SegmentName, TimelineCoverage};
+use crate::changelog::{Lateness, Listings, LogPosition, Segment, SegmentName, TimelineCoverage};
 use crate::sys::durable::blocking;
 use crate::sys::text;
 
@@ -57,7 +57,15 @@ impl Finder<'_> {
         time: Timestamp,
     ) -> anyhow::Result<(LogPosition, Lateness)> {
         let read = async |name| {
-            let (segment, keys) = (listings.read_or_rebuild(name).await?, Arc::clone(self.keys));
+            let segment = match listings.read_or_rebuild(name).await {
+                Ok(segment) => segment,
+                Err(error) => {
+                    let has_it =
+                        |row: &Segment| (row.name.after.at..=row.name.end.at).contains(&time);
+                    listings.salvage(name).await.into_iter().find(has_it).ok_or(error)?
+                }
+            };
+            let keys = Arc::clone(self.keys);
             blocking(move || segment.moment(time, &keys)).await
         };
         let (position, mut lateness) = read(name).await?;

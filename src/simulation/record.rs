@@ -120,8 +120,7 @@ impl World {
             let Some(complete_until) = segments.keys().map(|name| name.end.at).max() else {
                 continue;
             };
-            for merge in (Levels { first: Duration::from_mins(5), complete_until }).plan(&segments)
-            {
+            for merge in Levels::new(Duration::from_mins(5), complete_until).plan(&segments) {
                 // The model notes one history for each segment.
                 let history = folder.recorded_from[&merge.parts[0]];
                 if merge.parts.len() > 1

@@ -81,7 +81,8 @@ pub fn nameless(folder: &Path) -> io::Result<File> {
 /// Removes a file for good. One that is already gone counts as removed.
 pub fn remove(path: &Path) -> io::Result<()> {
     match if_present(fs::remove_file(path)).cannot("delete", path)? {
-        Some(()) => sync_parent(path),
+        // Whoever emptied the folder may have removed it too.
+        Some(()) => if_present(sync_parent(path)).map(drop),
         None => Ok(()),
     }
 }

@@ -164,7 +164,7 @@ impl Minio {
     pub fn keys(&self) -> Vec<String> {
         let mut keys = self.keys_in("?list-type=2");
         // A full page has 1,000.
-        while let Some(last) = keys.last().filter(|_| keys.len() % 1000 == 0) {
+        while let Some(last) = keys.last().filter(|_| keys.len().is_multiple_of(1000)) {
             let page =
                 self.keys_in(&format!("?list-type=2&start-after={}", last.replace('/', "%2F")));
             if page.is_empty() {

@@ -39,7 +39,8 @@ impl Rollback {
         let mut foreign = BTreeSet::from_iter(parts::without_parts(
             own.iter().chain(there.segments_of(timeline)),
         ));
-        foreign.retain(|name| !own.contains(name));
+        let edges: BTreeSet<_> = own.iter().flat_map(|name| [name.after, name.end]).collect();
+        foreign.retain(|name| !edges.contains(&name.end));
         // The store may only be merged differently, which this disk's frames show.
         for overlap in Overlap::find(own.union(&foreign)) {
             for name in overlap.segments.iter().filter(|name| own.contains(name)) {

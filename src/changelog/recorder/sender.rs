@@ -7,11 +7,12 @@ use tracing::debug;
 
 use super::Shared;
 use crate::changelog::{
-    Broken, Gone, Listing, Place, Segment, SegmentName, StoredLog, Timeline, subfolder,
+    Broken, Listing, Place, Segment, SegmentName, StoredLog, Timeline, subfolder,
 };
 use crate::model::StoreName;
 use crate::store::{self, FaultKind, Store};
 use crate::sys::Rate;
+use crate::sys::durable::blocking;
 
 /// The local store, and the one that is written to, which may be the local one too.
 pub struct Sender<'a> {
@@ -91,20 +92,21 @@ impl<'a> Sender<'a> {
     /// and end there, as after a rollback. Its checksums are verified, so that rot never spreads.
     pub async fn read(&self, source: SegmentName, wanted: SegmentName) -> anyhow::Result<Segment> {
         ensure!(
-            source.is_encrypted || self.shared.settings.recipients.is_none(),
+            self.may_get(&source),
             Broken(format!(
                 "the segment {source} is from before encryption, and stays on this disk"
             ))
         );
-        let mut listing = Listing::default();
-        listing.segments.insert(source, 0);
-        let log = self.local_log(&listing);
-        match log.read_or_build(wanted).await {
-            Err(error) if wanted != source && error.is::<Broken>() && !error.is::<Gone>() => {
-                log.read(source).await
-            }
-            segment => segment,
+        let whole = self.local_log(&Listing::default()).read(source).await?;
+        if wanted == source {
+            return Ok(whole);
         }
+        Ok(blocking(move || whole.stretch(wanted).map(|stretch| stretch.unwrap_or(whole))).await?)
+    }
+
+    /// What was recorded before encryption was turned on is not written to a remote store any more.
+    pub fn may_get(&self, name: &SegmentName) -> bool {
+        name.is_encrypted || self.shared.settings.recipients.is_none() || self.name().is_local()
     }
 
     /// Where a segment goes that the store does not have yet.

@@ -13,6 +13,7 @@ use tracing::{info, warn};
 use super::watcher::{Halt, Watcher};
 use super::writer_task::WriterTask;
 use super::{Phase, Shared, rollback};
+use crate::archive::Recipients;
 use crate::changelog::{
     BaseNeeded, Cause, Digester, Listing, LogHead, SegmentName, Timeline, Writer,
 };
@@ -35,7 +36,7 @@ struct OnDisk {
     writer_task: WriterTask,
     digester: Digester,
     log_head: Option<LogHead>,
-    /// The log has no hole after this revision.
+    /// The log has no hole after this revision, and no change of recipients.
     whole_since: u64,
 }
 
@@ -160,12 +161,18 @@ impl Session<'_> {
         let open = move || {
             let mut log_head =
                 newest.map(|timeline| writer_task.writer.log_head(&listing, &timeline));
-            let mut whole_since = 0;
+            let (shared, mut whole_since) = (&writer_task.shared, 0);
+            let recipients =
+                shared.settings.recipients.iter().flat_map(Recipients::texts).collect();
+            let head = log_head.as_ref().map(|head| (head.timeline.id, head.position.revision));
+            shared.note(|progress| progress.encrypt_for(recipients, head));
             if let Some(log_head) = &mut log_head {
                 log_head.digest.take_if(|_| digester.is_new);
                 writer_task.reached(log_head.position);
                 let contiguous = listing.runs_of(log_head.timeline.id);
                 whole_since = contiguous.last().map_or(0, |(start, _)| start.revision);
+                let other_keys = shared.progress.borrow().other_keys_until(log_head.timeline.id);
+                whole_since = whole_since.max(other_keys.unwrap_or(0));
             }
             OnDisk { writer_task, digester, log_head, whole_since }
         };

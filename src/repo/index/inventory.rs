@@ -13,6 +13,9 @@ use crate::policy::retention::clock::{self, SnapshotTime};
 use crate::policy::retention::{self, Keep, Reason};
 use crate::settings::Settings;
 
+/// By then a segment's hour is over, and a pass has merged it.
+const MERGED_WITHIN: Duration = Duration::from_mins(90);
+
 /// All that one store holds. Only a complete listing makes one, and every deletion needs one.
 #[derive(Clone, Copy)]
 pub struct Inventory<'a> {
@@ -117,7 +120,11 @@ impl<'a> Inventory<'a> {
             settings.changelog().map(|(job, _)| settings.stores_of(job)).unwrap_or_default();
         let is_pending = |name: &SegmentName| {
             let lacks = |other: &StoreName| {
-                index.log.stores.get(other).is_none_or(|place| !place.was_sent(name))
+                // A put-only store's hour can only be merged from this disk.
+                let awaits_merge = index.stores.get(other).is_some_and(|state| state.put_only)
+                    && name.after.at.duration_until(now).unsigned_abs() < MERGED_WITHIN;
+                awaits_merge
+                    || index.log.stores.get(other).is_none_or(|place| !place.was_sent(name))
             };
             self.store.is_local() && stores.iter().any(|other| !other.is_local() && lacks(other))
         };

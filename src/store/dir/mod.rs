@@ -21,7 +21,7 @@ use self::partial::{Owner, Partial};
 use super::backend::{Backend, Chunks, Entries, Fault};
 use super::cloud::Prefix;
 use super::folder;
-use crate::sys::durable::{self, IoContext};
+use crate::sys::durable::{self, IoContext, if_present};
 use crate::sys::space::Reserve;
 
 const CHUNK_SIZE: usize = 256 << 10;
@@ -148,8 +148,18 @@ impl Backend for Dir {
     }
 
     async fn delete(&self, key: &str) -> Result<(), Fault> {
-        let path = self.root.join(key);
-        self.run(move || durable::remove(&path)).await
+        // A bucket has no empty folders either. Those at the top stay, since every run writes there.
+        let (path, is_nested) = (self.root.join(key), key.matches('/').count() > 1);
+        self.run(move || {
+            durable::remove(&path)?;
+            match is_nested.then(|| if_present(fs::remove_dir(durable::parent(&path)))) {
+                Some(Err(error)) if error.kind() != io::ErrorKind::DirectoryNotEmpty => {
+                    Err(error).cannot("delete", durable::parent(&path))
+                }
+                _ => Ok(()),
+            }
+        })
+        .await
     }
 
     async fn clear_leftovers(&self) -> Result<(), Fault> {

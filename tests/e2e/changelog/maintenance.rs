@@ -89,8 +89,35 @@ fn new_recipients_get_a_snapshot_to_start_from() {
     let first = rig.put("/key", "for the new key");
     wait_until("a merge", || {
         rig.put("/key", "more");
-        segments(&rig.node).iter().any(|(after, end, _)| *after < first && first < *end)
+        segments(&rig.node).iter().any(|(after, end, _)| *end >= first && end - after > 1)
     });
     let end = rig.put("/key", "last");
     assert_eq!(revision_at(&rig.node, "latest --to-revision end --identity new.txt"), end);
+}
+
+#[test]
+fn a_snapshot_for_the_new_key_is_no_base_if_the_log_went_on_with_the_old_one() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    let [old, new] = ["old.txt", "new.txt"]
+        .map(|file| format!("{JOB}[encryption]\nrecipients = ['{}']", node.new_key(file)));
+    node.configure(&old);
+    let rig = Recording::of(etcd, node);
+    rig.node.configure(&new);
+    rig.node.save("--job main");
+    rig.put("/key", "for the old key");
+    rig.daemon().reload();
+    rig.daemon().wait_for_log(" saved ", 2);
+    let end = rig.put("/key", "for the new key");
+    assert_eq!(revision_at(&rig.node, "latest --to-revision end --identity new.txt"), end);
+}
+
+#[test]
+fn the_check_starts_from_the_last_snapshot_even_if_only_the_store_has_it() {
+    let minio = Minio::start();
+    let rig = Recording::start(&minio.store());
+    let from = rig.put("/key", "a");
+    std::fs::remove_file(rig.node.snapshot(&rig.node.save("--job main"))).unwrap();
+    let to = rig.put("/key", "b");
+    rig.node.ok("save --job main").says(&format!("from revision {from} to {to} matches"));
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Recording, export, gaps, restored, revision_at, segments, timelines};
 use crate::lab::aged_log::{AgedLog, KeyValue};
-use crate::lab::node::entries;
+use crate::lab::node::{entries, tree};
 use crate::lab::proxy::is_upload;
 use crate::lab::{Action, Daemon, Etcd, Minio, Node, Proxy, Version, noise, wait_until};
 
@@ -254,7 +254,7 @@ fn a_damaged_part_is_left_out_and_a_damaged_merged_segment_is_repaired() {
     let minio = Minio::start();
     let aged = Aged::new(2, &minio.store());
     aged.copy_to(&minio);
-    let (rotten, revision, _) = &aged.written[30];
+    let (rotten, ..) = &aged.written[30];
     fs::write(rotten, vec![0; fs::read(rotten).unwrap().len()]).unwrap();
     let mut daemon = aged.start();
     daemon.wait_for_log("so it is not merged", 1);
@@ -267,9 +267,16 @@ fn a_damaged_part_is_left_out_and_a_damaged_merged_segment_is_repaired() {
 
     // Each is built from the other store's frames, although that is merged differently.
     aged.node.ok("verify --all --repair").says("repaired");
-    let (after, end) = stored(&minio).into_iter().find(|(_, end)| end >= revision).unwrap();
+    let (after, end) = stored(&minio).into_iter().max_by_key(|(after, end)| end - after).unwrap();
     minio
         .damage(minio.keys().iter().find(|key| key.contains(&format!("-{after}-{end}-"))).unwrap());
+    // Until then, it costs only the revisions from the damaged frame on.
+    let spare = blank(&minio.store());
+    let refusal = export(&spare, "latest --to-revision end").exits(1).says("is damaged");
+    let nearest =
+        (after + 1..end).find(|good| refusal.has(&format!("reached is revision {good}:"))).unwrap();
+    let (.., time) = aged.written.iter().find(|(_, revision, _)| *revision == nearest - 1).unwrap();
+    assert_eq!(revision_at(&spare, &format!("latest --to-time {time}")), nearest - 1);
     aged.node.ok("verify --all --repair").says("repaired");
     aged.assert_whole(&blank(&minio.store()));
 }
@@ -313,4 +320,98 @@ fn another_record_is_not_taken_for_a_part_of_a_merged_segment() {
     export(&blank(&store), &format!("{first} --to-revision {}", abandoned.revision))
         .exits(1)
         .says("is ambiguous");
+}
+
+#[test]
+fn a_store_that_fell_behind_needs_no_key_to_compare_and_no_scratch_space_to_catch_up() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let (proxy, node) = (Proxy::to(&minio), Node::new(etcd.url(), ""));
+    let [old, new] = ["old.txt", "new.txt"].map(|file| {
+        let job = JOB.replace("'1s'", "'2s'");
+        format!("{job}{}[encryption]\nrecipients = ['{}']", proxy.store(), node.new_key(file))
+    });
+    node.configure(&old);
+    let mut rig = Recording::of(etcd, node);
+    wait_until("the store to end inside a merged segment", || {
+        proxy.heal();
+        rig.node.wait_for_log_in("offsite", rig.put("/key", "sent"));
+        proxy.when(
+            |request| is_upload(request) && request.uri.path().contains(".seg"),
+            || Action::error(400, "Full"),
+        );
+        let unsent = rig.put("/key", "unsent");
+        let is_merged = |(after, end, _): &(u64, u64, _)| *after > unsent && end - after > 1;
+        wait_until("a later merge", || {
+            rig.put("/key", "more") > 0 && segments(&rig.node).iter().any(is_merged)
+        });
+        segments(&rig.node).iter().any(|(after, end, _)| *after < unsent - 1 && unsent <= *end)
+    });
+    rig.node.configure(&new);
+    rig.daemon().reload();
+    rig.daemon().wait_for_log(" saved ", 2);
+    let end = rig.put("/key", "for the new key");
+    assert_eq!(revision_at(&rig.node, "latest --to-revision end --identity new.txt"), end);
+
+    rig.stop();
+    rig.node.top = rig.node.top.replace("1MiB", "1000TB");
+    rig.node.configure(&new);
+    proxy.heal();
+    rig.resume();
+    rig.node.wait_for_log_in("offsite", end);
+}
+
+#[test]
+fn a_hole_on_the_disk_is_no_rollback() {
+    let minio = Minio::start();
+    let aged = Aged::new(2, &minio.store());
+    aged.copy_to(&minio);
+    fs::remove_file(&aged.written[30].0).unwrap();
+    // The disk then stays in small segments, while the store is merged across the hole.
+    let small = tree(&aged.node.snapshot(".changelog"));
+    let mut daemon = aged.start();
+    wait_until_merged(&minio, 4);
+    daemon.stop();
+    for (.., path) in segments(&aged.node).iter().filter(|(after, end, _)| end - after > 1) {
+        fs::remove_file(path).unwrap();
+    }
+    for (path, bytes) in small.iter().filter_map(|(path, bytes)| Some((path, bytes.as_ref()?))) {
+        fs::write(path, bytes).unwrap();
+    }
+
+    // The scan that would see a rollback also sends this again.
+    let last = minio
+        .keys()
+        .into_iter()
+        .filter(|key| key.contains(".seg"))
+        .max_by_key(|key| key.rsplit('-').next().map(str::to_owned))
+        .unwrap();
+    minio.delete(&last);
+    let daemon = aged.node.daemon();
+    daemon.wait_for_log("and has it now", 1);
+    for _ in 0..10 {
+        aged.node.wait_for_log_in("offsite", aged.etcd.put("/key", "more"));
+    }
+    assert_eq!(timelines(&aged.node), 1);
+}
+
+#[test]
+fn what_is_not_encrypted_is_merged_only_on_the_disk_once_encryption_is_on() {
+    let minio = Minio::start();
+    let aged = Aged::new(2, "");
+    aged.node.configure(&format!("{}{}", JOB.replace("'1s'", "'1h'"), minio.store()));
+    aged.start().stop();
+    let (before, recipient) = (stored(&minio), aged.node.new_key("key.txt"));
+    aged.node
+        .configure(&format!("{JOB}{}[encryption]\nrecipients = ['{recipient}']", minio.store()));
+    let _daemon = aged.start();
+    wait_until("a merge of what is encrypted", || {
+        aged.etcd.put("/key", "more");
+        let mut new = stored(&minio);
+        new.retain(|(after, _)| *after > aged.log.revision);
+        !is_one_row(&new)
+            && segments(&aged.node)
+                .iter()
+                .any(|(after, end, _)| *end <= aged.log.revision && end - after > 5)
+    });
+    assert_eq!(stored(&minio)[..before.len()], before);
 }

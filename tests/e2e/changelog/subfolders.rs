@@ -123,3 +123,22 @@ fn put_only_keys_are_enough_to_merge() {
     wait_until("the merges", || minio.keys().iter().filter(|key| is_merged(key)).count() >= 3);
     aged.assert_whole(&blank(&minio.store()));
 }
+
+#[test]
+fn a_folder_that_may_delete_again_loses_its_subfolders_and_the_notice() {
+    let share = tempfile::tempdir().unwrap();
+    let store = format!("[stores.offsite]\ntype = 'dir'\npath = '{}'\n", share.path().display());
+    let names = || entries(&share.path().join(".changelog"));
+    let aged = upload_six_hours(&format!("{store}prune = false\n"), || {
+        names().iter().map(|name| format!(".changelog/{name}")).collect()
+    });
+    assert_eq!(names().iter().filter(|name| name.starts_with("ffffffffffffffff")).count(), 2);
+    aged.node.configure(&format!("{JOB}{store}"));
+    let daemon = aged.node.daemon();
+    wait_until("the subfolders to go", || names().iter().all(|name| name.contains('.')));
+    daemon.reload();
+    wait_until("the notice to go", || {
+        !names().iter().any(|name| name.starts_with("ffffffffffffffff"))
+    });
+    aged.assert_whole(&blank(&store));
+}

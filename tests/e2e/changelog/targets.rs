@@ -80,7 +80,10 @@ fn overlapping_segments_are_applied_once_and_a_missing_or_damaged_one_is_never_s
     let (segment, last_good) =
         (rig.segment(hole), format!("can be reached is revision {}", hole - 1));
     let mut bytes = fs::read(&segment).unwrap();
-    *bytes.last_mut().unwrap() ^= 1;
+    // In every frame, since one without a revision is not needed.
+    for end in memchr::memmem::find_iter(&bytes.clone(), b"etcd-log").skip(1).chain([bytes.len()]) {
+        bytes[end - 1] ^= 1;
+    }
     fs::write(&segment, bytes).unwrap();
     rig.node.run("verify --all").exits(1).says("its checksum is wrong");
     let target = Etcd::plan(Version::V3_5, 1);

@@ -53,13 +53,17 @@ impl Maintenance<'_> {
         let mut failures = Vec::from_iter(self.parts.delete(&self.sender, there, &ids).await.err());
         let deadline = Instant::now() + budget;
         for (id, levels) in timelines {
-            let first = if self.sender.keeps_parts() { HOUR } else { levels.first };
             let is_mergeable = |name: &SegmentName| {
-                name.timeline == id && !self.unreadable.contains(name) && !self.parts.contains(name)
+                name.timeline == id
+                    && self.sender.may_get(name)
+                    && !self.unreadable.contains(name)
+                    && !self.parts.contains(name)
             };
             let segments = there.segments.iter().filter(|(name, _)| is_mergeable(name));
             let segments: BTreeMap<_, _> = segments.map(|(name, size)| (*name, *size)).collect();
-            for merge in (Levels { first, ..levels }).plan(&segments) {
+            for merge in
+                (Levels { only_hours: self.sender.keeps_parts(), ..levels }).plan(&segments)
+            {
                 let is_done = there.places_of(&merge.name).next() == Some(Place::Top);
                 if !is_done && failures.len() < MAX_FAILURES && Instant::now() < deadline {
                     let merged = self.write(&merge, here, there).await;
@@ -89,7 +93,7 @@ impl Maintenance<'_> {
         };
         let complete_until = if has_ended { Timestamp::MAX } else { end };
         is_after(timeline.began.at, log.merge, end)
-            .then_some(Levels { first: log.merge, complete_until })
+            .then_some(Levels::new(log.merge, complete_until))
     }
 
     async fn write(

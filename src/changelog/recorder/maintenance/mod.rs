@@ -100,9 +100,8 @@ pub async fn run(shared: &Shared, name: &StoreName, mailbox: &Mailbox) {
     // The disk goes first, so that a store is mostly sent what has been merged here.
     let first_pass = if name.is_local() { pause } else { pause * 3 / 2 };
     let mut pass = Recurring::new(first_pass, pause, Delay::new(pause, SCAN_INTERVAL));
-    let holds_up_uploads = || {
-        !name.is_local() && !mailbox.compared.is_cancelled() && shared.place(name).sent.is_empty()
-    };
+    let waits = !name.is_local() && shared.place(name).sent.is_empty();
+    let holds_up_uploads = || waits && !mailbox.compared.is_cancelled();
     let delay = if holds_up_uploads() { FIRST_SCAN_DELAY } else { RETRY_DELAY };
     let mut scan = Recurring::new(Duration::ZERO, SCAN_INTERVAL, delay);
     let (mut prune_at, mut requests) =
@@ -115,7 +114,6 @@ pub async fn run(shared: &Shared, name: &StoreName, mailbox: &Mailbox) {
                 let must_prune = prune_at <= Instant::now();
                 scan.ended(Box::pin(maintenance.scan(must_prune)).await);
                 if scan.error.is_none() {
-                    mailbox.compared.cancel();
                     scan.delay = RETRY_DELAY;
                     prune_at = if must_prune { Instant::now() + PRUNE_INTERVAL } else { prune_at };
                 } else if holds_up_uploads() {

@@ -27,7 +27,12 @@ impl Maintenance<'_> {
             progress.of(self.sender.name()).sent.retain(|id, _| here.timelines.contains_key(id));
         });
         let Some(mut there) = there else {
-            forget_what_is_merged(self.there.get_or_insert_default());
+            let sent = self.there.get_or_insert_default();
+            forget_what_is_merged(sent);
+            for name in std::mem::take(&mut self.unreadable) {
+                sent.forget(&name);
+            }
+            self.mailbox.compared.cancel();
             return Ok(());
         };
         self.unreadable.retain(|name| there.segments.contains_key(name));
@@ -38,6 +43,7 @@ impl Maintenance<'_> {
                 self.look_for_a_rollback(&here, &there).await?;
                 self.repair(&here, &mut there, &progress).await?;
             }
+            self.mailbox.compared.cancel();
             if must_prune && self.sender.is_pruned() {
                 let expiry = &shared.settings.expiry;
                 for name in expiry.prune(self.sender.name(), &there, &here).await? {
