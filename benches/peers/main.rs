@@ -40,6 +40,9 @@ struct Args {
     snapshot: Option<PathBuf>,
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// The age of the log in `aged`
+    #[arg(long, default_value_t = 35, value_parser = clap::value_parser!(u32).range(1..1000))]
+    days: u32,
     /// How often each contender runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -91,7 +94,7 @@ fn main() {
             Section::Idle => idle::run(shared.get_or_insert_with(fill)),
             // It leaves etcd larger.
             Section::Changelog => changelog::run(shared.take().unwrap_or_else(fill), args.seed),
-            Section::Aged => changelog::aged::run(args.rounds, args.seed),
+            Section::Aged => changelog::aged::run(args.days, args.seed),
             Section::Growth => {
                 shared = None;
                 growth::run(args.size.0, args.seed, args.rounds);

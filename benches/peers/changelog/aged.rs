@@ -1,154 +1,208 @@
-//! A log of many hours of lease renewals. Its segments are made here, since etcd would take as long.
+//! Three nodes' logs at the end of their window, in a store that takes 30 ms to answer.
+//!
+//! The segments are made here, since etcd would take weeks. The last twelve hours have 100 lease
+//! renewals a second, in the small segments of the first release. Each earlier hour is one merged
+//! segment with one write, which keeps the counts true and the disk small.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use etcd_client::GetOptions;
-use prost::Message;
-use sha2::{Digest, Sha256};
 
-use crate::lab::node::entries;
-use crate::lab::{self, Node, RUNTIME};
-use crate::measure::{self, Contender};
+use crate::lab::aged_log::{AgedLog, KeyValue, set_back};
+use crate::lab::{Action, Node, Process, Proxy, RUNTIME};
+use crate::measure::{Contender, Cost, mebibytes};
 use crate::objects::Generator;
 use crate::rig::Rig;
-use crate::table::{self, ratio};
+use crate::{idle, table};
 
-const HOURS: u64 = 12;
+const BUSY_HOURS: u32 = 12;
 const LEASES: usize = 1000;
-const WRITES_A_SECOND: u64 = 100;
-/// With the default `flush` and `upload`, a frame covers a second and a segment ten.
-const FRAMES_IN_A_SEGMENT: u64 = 10;
-const MICROSECONDS: u64 = 1_000_000;
+const WRITES_A_SECOND: u32 = 100;
+/// With the default `upload`, a segment is complete after nine seconds.
+const FRAMES_IN_A_SEGMENT: u32 = 9;
+const HOUR: Duration = Duration::from_hours(1);
+const LATENCY: Duration = Duration::from_millis(30);
+/// Longer than the pause between two passes of merging.
+const QUIET: Duration = Duration::from_secs(95);
+/// How many times faster the daemon's clocks run, while its hour is watched.
+const SPEED: u32 = 40;
+const COLUMNS: [&str; 9] = [
+    "Work",
+    "CPU, s",
+    "Peak RSS, MiB",
+    "Written, MiB",
+    "Requests",
+    "Listings",
+    "Segments read",
+    "Sent, MiB",
+    "Received, MiB",
+];
 
-// The stored format, as docs/formats.md describes it.
-
-#[derive(Clone, Message)]
-struct KeyValue {
-    #[prost(bytes = "vec", tag = "1")]
-    key: Vec<u8>,
-    #[prost(uint64, tag = "2")]
-    create_revision: u64,
-    #[prost(uint64, tag = "3")]
-    mod_revision: u64,
-    #[prost(uint64, tag = "4")]
-    version: u64,
-    #[prost(bytes = "vec", tag = "5")]
-    value: Vec<u8>,
-}
-
-#[derive(Message)]
-struct Revision {
-    #[prost(uint64, tag = "1")]
-    number: u64,
-    #[prost(uint64, tag = "2")]
-    received: u64,
-    #[prost(message, repeated, tag = "4")]
-    changes: Vec<KeyValue>,
-}
-
-#[derive(Message)]
-struct Batch {
-    #[prost(message, repeated, tag = "1")]
-    revisions: Vec<Revision>,
-}
-
-pub fn run(rounds: u8, seed: u64) {
-    let (mut rig, mut generator) = (Rig::start(rounds), Generator::new(seed));
+pub fn run(days: u32, seed: u64) {
+    let (mut rig, mut generator) = (Rig::start(1), Generator::new(seed));
     rig.put((0..LEASES).map(|_| generator.lease()));
-    let job = "[jobs.bench]\nschedule = '@yearly'\nchangelog = true\n";
-    let mut node = Node::new(rig.etcd.url(), job);
-    node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
-    node.set_env("DONT_FAKE_MONOTONIC", "1");
-    node.set_env("FAKETIME", format!("-{}h", HOURS + 1));
-    let mut daemon = node.daemon();
-    daemon.wait_for_log(": saved ", 1);
-    node.wait_for_log_in("local", rig.etcd.put("/first", ""));
-    daemon.stop();
-
-    let mut log = Log::continuing(&node, &rig);
+    let job = format!(
+        "[jobs.bench]\nschedule = '@yearly'\nkeep = {days}0\nchangelog = {{ window = '{days}d' }}\n"
+    );
+    let mut nodes = ["cp-1", "cp-2", "cp-3"].map(|name| Node::named(name, rig.etcd.url(), &job));
+    let live = write_log(&mut nodes, &rig, days);
     rig.etcd.stop_all();
-    for _ in 0..HOURS * 3600 / FRAMES_IN_A_SEGMENT {
-        let (name, bytes) = log.segment();
-        fs::write(node.snapshot(".changelog").join(name), bytes).unwrap();
-    }
 
-    let reader = Node::new("unix://none", "");
-    fs::rename(node.path("state"), reader.path("state")).unwrap();
-    reader.configure(job);
-    let restore = |name: &str, flags: &str| {
-        let mut restore =
-            reader.command(&format!("restore latest --to-revision end {flags}--data-dir"));
-        restore.arg(rig.folder().join("etcd"));
-        rig.contender(name, [restore])
+    let proxy = Proxy::to(&rig.minio);
+    proxy.rule(|_| Action::Delay(LATENCY));
+    for node in &nodes {
+        node.configure(&format!("{job}{}", proxy.store()));
+    }
+    table::heading(&format!("{days} days of three nodes' logs"), &COLUMNS);
+    upload_and_merge(&nodes, &proxy);
+    let objects = rig.minio.keys().iter().filter(|key| key.starts_with(".changelog/")).count();
+
+    let command = |name: &str, node: &Node, arguments: &str| {
+        let command = node.shell(&format!("\"$0\" {arguments}"));
+        let contender: Contender = rig.contender(name, [command]);
+        contender.prepare();
+        let cost = contender.run();
+        row(name, &cost, &proxy);
+        cost
     };
-    let contenders =
-        [restore("`restore`", ""), restore("`restore --bump-revision 0`", "--bump-revision 0 ")];
-    let results = measure::interleave(&contenders, rounds, Contender::run);
-    let live: usize = log.leases.iter().map(|lease| lease.key.len() + lease.value.len()).sum();
-    let live = measure::mebibytes(live as u64);
-    let title = format!("Restore through {HOURS} hours of lease renewals, {live:.2} MiB live");
-    table::costs(&title, &contenders, &results);
-    table::heading("That, as ratios to the whole history", &["Figure", "Median"]);
-    ratio("wall", &results[0], &results[1], |cost| cost.wall);
-    ratio("CPU", &results[0], &results[1], |cost| cost.cpu);
+    let blank = || Node::named("spare", "unix://none", &proxy.store());
+    let restore =
+        format!("restore latest --to-revision end --data-dir {}/etcd", rig.folder().display());
+    // It fails, since etcd and the daemon are stopped.
+    command("`status`", &nodes[0], "status | grep -q 'can restore revision'");
+    let restored = command("`restore` through 12 hours, on a blank host", &blank(), &restore);
+    command("the same on a node", &nodes[0], &restore);
+    command("`history` of one key, on a blank host", &blank(), "history /hourly");
+
+    rig.etcd.restart(0);
+    an_hour(&mut nodes[0], &rig, &proxy);
+    table::heading(
+        "Its size",
+        &["Objects for each node", "Live data, MiB", "Restored database, MiB"],
+    );
+    table::row(&[
+        &(objects / nodes.len()),
+        &format!("{live:.2}"),
+        &format!("{:.2}", restored.output),
+    ]);
 }
 
-/// The end of a timeline, and the keys as they are there.
-struct Log {
-    timeline: u64,
-    revision: u64,
-    time: u64,
-    leases: Vec<KeyValue>,
-}
-
-impl Log {
-    fn continuing(node: &Node, rig: &Rig) -> Self {
-        let end = |name: &str| {
-            let parts: Vec<_> = name.strip_suffix(".seg")?.split('-').collect();
-            let timeline = u64::from_str_radix(parts[0], 16).unwrap();
-            Some((parts[4].parse().unwrap(), parts[2].parse().unwrap(), timeline))
-        };
-        let names = entries(&node.snapshot(".changelog"));
-        let (time, revision, timeline) = names.iter().filter_map(|name| end(name)).max().unwrap();
-        let all = Some(GetOptions::new().with_prefix());
-        let found = RUNTIME.block_on(rig.etcd.client(0).get("/registry/leases/", all)).unwrap();
-        let lease = |found: &etcd_client::KeyValue| KeyValue {
-            key: found.key().to_vec(),
-            create_revision: found.create_revision().unsigned_abs(),
-            mod_revision: found.mod_revision().unsigned_abs(),
-            version: found.version().unsigned_abs(),
-            value: found.value().to_vec(),
-        };
-        Self { timeline, revision, time, leases: found.kvs().iter().map(lease).collect() }
-    }
-
-    fn segment(&mut self) -> (String, Vec<u8>) {
-        let (after, from) = (self.revision, self.time);
-        let bytes = (0..FRAMES_IN_A_SEGMENT).flat_map(|_| self.frame()).collect();
-        let Self { timeline, revision, time, .. } = self;
-        (format!("{timeline:016x}-{after}-{revision}-{from}-{time}.seg"), bytes)
-    }
-
-    fn frame(&mut self) -> Vec<u8> {
-        let (after, from) = (self.revision, self.time);
-        let batch = Batch { revisions: (0..WRITES_A_SECOND).map(|_| self.renewal()).collect() };
-        let body = zstd::bulk::compress(&batch.encode_to_vec(), 1).unwrap();
-        let mut frame = b"etcd-log\0\x01\0\0".to_vec();
-        frame.extend(u32::try_from(body.len()).unwrap().to_be_bytes());
-        for field in [self.timeline, after, from, self.revision, self.time, 0, 0] {
-            frame.extend(field.to_be_bytes());
+/// The first node takes a snapshot each day. Returns the MiB of live data at the end.
+fn write_log(nodes: &mut [Node], rig: &Rig, days: u32) -> f64 {
+    let quiet_hours = days * 24 - BUSY_HOURS;
+    let mut log = AgedLog::begin(nodes, &rig.etcd, HOUR * days * 24 + Duration::from_mins(1));
+    for left in (0..quiet_hours).rev() {
+        log.append([KeyValue::put(&rig.etcd, "/hourly", &left.to_string())], HOUR);
+        log.seal();
+        if left % 24 == 0 {
+            set_back(
+                &mut nodes[0],
+                log.timestamp().duration_until(jiff::Timestamp::now()).unsigned_abs(),
+            );
+            nodes[0].save("--job bench");
+            set_back(&mut nodes[0], Duration::ZERO);
         }
-        frame.extend(body);
-        frame.extend(Sha256::digest(&frame));
-        frame
     }
+    let all = Some(GetOptions::new().with_prefix());
+    let found = RUNTIME.block_on(rig.etcd.client(0).get("/registry/leases/", all)).unwrap();
+    let mut leases: Vec<_> = found.kvs().iter().map(KeyValue::of).collect();
+    for second in 1..=BUSY_HOURS * 3600 {
+        let (revision, time) = (log.revision, log.time);
+        let renew = |number: u32| {
+            let revision = revision + u64::from(number);
+            let lease = &mut leases[usize::try_from(revision).unwrap() % LEASES];
+            (lease.mod_revision, lease.version) = (revision, lease.version + 1);
+            *lease.value.last_chunk_mut().unwrap() = (time + revision).to_be_bytes();
+            lease.clone()
+        };
+        log.append((1..=WRITES_A_SECOND).map(renew), Duration::from_secs(1) / WRITES_A_SECOND);
+        if second % FRAMES_IN_A_SEGMENT == 0 {
+            log.seal();
+        }
+    }
+    mebibytes(leases.iter().map(|lease| (lease.key.len() + lease.value.len()) as u64).sum())
+}
 
-    fn renewal(&mut self) -> Revision {
-        self.revision += 1;
-        self.time += MICROSECONDS / WRITES_A_SECOND;
-        let lease = &mut self.leases[usize::try_from(self.revision).unwrap() % LEASES];
-        (lease.mod_revision, lease.version) = (self.revision, lease.version + 1);
-        *lease.value.last_chunk_mut().unwrap() = self.time.to_be_bytes();
-        Revision { number: self.revision, received: self.time, changes: vec![lease.clone()] }
+fn daemon(node: &Node) -> Process {
+    Process::spawn(&mut node.command("run"), node.path("daemon.log"))
+}
+
+/// Runs the daemons until they have sent the store nothing for a while.
+fn upload_and_merge(nodes: &[Node], proxy: &Proxy) {
+    let daemons: Vec<_> = nodes.iter().map(daemon).collect();
+    let (mut requests, mut last) = (Vec::new(), Instant::now());
+    while last.elapsed() < QUIET {
+        std::thread::sleep(Duration::from_secs(1));
+        let new = proxy.take_requests();
+        last = if new.is_empty() { last } else { Instant::now() };
+        requests.extend(new);
     }
+    let costs = daemons.iter().map(cost_so_far);
+    let all = costs.reduce(|a, b| Cost {
+        cpu: a.cpu + b.cpu,
+        peak: a.peak.max(b.peak),
+        written: a.written + b.written,
+        ..a
+    });
+    row_of("three daemons upload and merge it", &all.unwrap(), &requests, proxy);
+}
+
+/// etcd is at its last snapshot, so the daemon begins a new timeline beside the old ones.
+fn an_hour(node: &mut Node, rig: &Rig, proxy: &Proxy) {
+    // The store would refuse a signature by such a clock.
+    rig.minio.open_to_all();
+    proxy.rule(|_| Action::Amend(|head, _| drop(head.headers.remove("authorization"))));
+    node.set_env("DONT_FAKE_MONOTONIC", "0");
+    node.set_env("FAKETIME", format!("+0 x{SPEED}"));
+    let daemon = daemon(node);
+    let write_for = |time: Duration| {
+        let start = Instant::now();
+        while start.elapsed() < time / SPEED {
+            rig.etcd.put("/hourly", "");
+            std::thread::sleep(Duration::from_secs(1) / SPEED);
+        }
+    };
+    write_for(Duration::from_mins(10));
+    let (before, _, _) = (cost_so_far(&daemon), proxy.take_requests(), proxy.take_bytes());
+    write_for(HOUR);
+    let after = cost_so_far(&daemon);
+    let cost =
+        Cost { cpu: after.cpu - before.cpu, written: after.written - before.written, ..after };
+    row("one daemon's hour, with a write a second", &cost, proxy);
+}
+
+fn cost_so_far(daemon: &Process) -> Cost {
+    let pid = daemon.child.id();
+    let field = |file: &str, name: &str| {
+        let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+        idle::first_number(text.lines().find_map(|line| line.strip_prefix(name)).unwrap()) / 1024.0
+    };
+    let (peak, written) = (field("status", "VmHWM:"), field("io", "write_bytes:") / 1024.0);
+    Cost { cpu: idle::cpu_seconds(pid), peak, written, ..Cost::default() }
+}
+
+fn row(name: &str, cost: &Cost, proxy: &Proxy) {
+    row_of(name, cost, &proxy.take_requests(), proxy);
+}
+
+fn row_of(name: &str, cost: &Cost, requests: &[String], proxy: &Proxy) {
+    let gets = |text: &str| {
+        requests.iter().filter(|line| line.starts_with("GET") && line.contains(text)).count()
+    };
+    let [sent, received] = proxy.take_bytes().map(mebibytes);
+    let [cpu, peak, written, sent, received] =
+        [cost.cpu, cost.peak, cost.written, sent, received].map(|figure| format!("{figure:.1}"));
+    let (listings, segments) = (gets("list-type"), gets(".seg"));
+    table::row(&[
+        &name,
+        &cpu,
+        &peak,
+        &written,
+        &requests.len(),
+        &listings,
+        &segments,
+        &sent,
+        &received,
+    ]);
 }
