@@ -85,11 +85,19 @@ impl Generator {
         (key, value)
     }
 
+    /// Real objects differ from each other every few dozen bytes, which makes a compressor work hardest.
     fn fill_in(&mut self, form: Vec<String>, shared: &[String]) -> Vec<u8> {
-        let filled = form.into_iter().zip(shared).enumerate().map(|(place, (piece, shared))| {
-            piece + &if place % 2 == 0 { self.token(24) } else { shared.clone() }
-        });
-        filled.collect::<String>().into_bytes()
+        let mut text = String::new();
+        for (place, (piece, shared)) in form.into_iter().zip(shared).enumerate() {
+            for field in piece.split_inclusive(',') {
+                text += field;
+                if self.random.random_ratio(1, 14) {
+                    text += self.words[..8].choose(&mut self.random).unwrap();
+                }
+            }
+            text += &if place % 2 == 0 { self.token(18) } else { shared.clone() };
+        }
+        text.into_bytes()
     }
 
     fn secret(&mut self) -> Vec<u8> {
