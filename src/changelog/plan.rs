@@ -1,11 +1,13 @@
 //! Restore plans: how to get from a snapshot to a target. No I/O happens here.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 
 use super::coverage::{HistoryCoverage, position_of};
 use super::{Coverage, FailedRange, LogPosition, Overlap, Refusal, SegmentName, TimelineCoverage};
 use crate::lineage::{HistoryRef, Placement};
-use crate::model::{Record, Target};
+use crate::model::{NodeName, Record, Target};
 
 /// A snapshot, and the timeline that leads from it to a revision.
 pub struct RestorePlan<'a> {
@@ -226,7 +228,7 @@ fn plans<'a>(timelines: &[&'a TimelineCoverage], to: u64) -> Vec<RestorePlan<'a>
         })
     };
     let mut plans: Vec<_> = timelines.iter().filter_map(plan).collect();
-    plans.sort_by_key(|plan| (plan.failed_range().is_some(), std::cmp::Reverse(plan.from())));
+    plans.sort_by_key(RestorePlan::rank);
     plans
 }
 
@@ -265,6 +267,18 @@ impl TimelineCoverage {
 impl<'a> RestorePlan<'a> {
     fn alone(base: &'a Record) -> Self {
         Self { base, timeline: None, to: position_of(base).revision }
+    }
+
+    /// Lower is better.
+    fn rank(&self) -> (bool, Reverse<u64>) {
+        (self.failed_range().is_some(), Reverse(self.from()))
+    }
+
+    /// Among plans that are equally good, puts the node's own log first, which needs no download.
+    pub fn prefer_the_log_of(node: &NodeName, plans: &mut [Self]) {
+        plans.sort_by_key(|plan| {
+            (plan.rank(), plan.timeline.is_some_and(|timeline| timeline.info.node_name != *node))
+        });
     }
 
     pub fn failed_range(&self) -> Option<FailedRange> {

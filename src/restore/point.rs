@@ -117,7 +117,7 @@ impl<'a> Finder<'a> {
                 );
             }
         }
-        let plans = match target {
+        let mut plans = match target {
             Target::Revision(revision) => coverage.plans_to(revision)?,
             Target::End => coverage.plans_to_the_end()?,
             Target::Time(time) => {
@@ -126,6 +126,9 @@ impl<'a> Finder<'a> {
                 coverage.plans_along(&segments_at, time, revision)?
             }
         };
+
+        let own_node = &self.repo.settings().node_name;
+        RestorePlan::prefer_the_log_of(own_node, &mut plans);
 
         let mut failure = None;
         for plan in plans {

@@ -215,6 +215,18 @@ fn a_change_log_of_version_1_gives_its_revisions_times_and_leases() {
     assert_eq!(revision_at(&node, "latest --to-time 2026-12-25T14:46:00Z"), 6);
 }
 
+/// A store with two merged hours, their parts in subfolders, and a third hour only in its subfolder.
+#[test]
+fn a_change_log_of_version_2_gives_what_is_merged_and_what_is_in_subfolders() {
+    let node = Node::without_etcd("");
+    let (samples, store) = (repository("tests/data/formats/v2-changelog"), node.path("store"));
+    output_of(Command::new("cp").arg("-r").arg(samples).arg(&store));
+    node.configure(&format!("[stores.offsite]\ntype = 'dir'\npath = '{}'", store.display()));
+    let etcd = restored(&node, Version::V3_5, "latest --to-revision end --bump-revision 0");
+    assert_eq!((etcd.revision(), etcd.hash(0)), (8, json!(3_204_619_790_u32)));
+    assert_eq!(revision_at(&node, "latest --to-time 2026-12-29T10:00:00Z"), 6);
+}
+
 #[test]
 fn a_newer_segment_or_timeline_is_refused_and_stays() {
     let node = change_log_of_version_1();

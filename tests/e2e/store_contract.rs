@@ -60,6 +60,13 @@ fn contract(subject: &Subject) {
     let kept = five_saves_leave_the_newest_two(subject, &etcd, &node);
     a_blank_host_lists_and_restores(subject, &etcd, &kept);
 
+    // Enough to be deleted in a batch, where the store has that.
+    for name in node.plant(&kept[0], -116..-100) {
+        let manifest = (format!(".manifests/{name}.json"), node.manifest(&name));
+        for (key, file) in [manifest, (name.clone(), node.snapshot(&name))] {
+            subject.view.put(&format!("{FOLDER}/{key}"), &fs::read(file).unwrap());
+        }
+    }
     node.ok("delete --job j --all --yes");
     assert_eq!(subject.view.keys(), in_folder(&[]));
     assert_eq!(subject.view.get(&format!("{FOLDER}/{}", FOREIGN[0])), FOREIGN[0].as_bytes());

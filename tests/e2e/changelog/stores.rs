@@ -154,7 +154,8 @@ fn retention_keeps_what_each_stores_snapshots_need_and_no_more() {
 #[test]
 fn in_cluster_scope_another_nodes_log_goes_on_when_one_is_lost() {
     let (etcd, minio) = (Etcd::start(), Minio::start());
-    let config = format!("{JOB}scope = 'cluster'\n{}", minio.store());
+    let proxy = Proxy::to(&minio);
+    let config = format!("{JOB}scope = 'cluster'\n{}", proxy.store());
     let nodes = ["cp-1", "cp-2"].map(|name| Node::named(name, etcd.url(), &config));
     let [first, _second] = [0, 1].map(|number| nodes[number].daemon());
     let blank = Node::named("spare", "unix://none", &minio.store());
@@ -165,7 +166,15 @@ fn in_cluster_scope_another_nodes_log_goes_on_when_one_is_lost() {
         rows.iter().filter(|row| row["gap"].is_null()).count() == 2
     });
     let shared = etcd.put("/key", "both");
-    nodes[0].wait_for_log_in("offsite", shared);
+    for node in &nodes {
+        node.wait_for_log_in("offsite", shared);
+    }
+    // Each reads its own log, from its disk.
+    for node in &nodes {
+        assert_eq!(revision_at(node, &format!("latest --to-revision {shared}")), shared);
+    }
+    let reads_a_segment = |request: &String| request.starts_with("GET") && request.contains(".seg");
+    assert!(!proxy.take_requests().iter().any(reads_a_segment));
     drop(first);
     let end = etcd.put("/key", "only one");
     nodes[1].wait_for_log_in("offsite", end);
