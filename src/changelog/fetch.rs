@@ -15,7 +15,7 @@ use super::{
 use crate::archive::Keys;
 use crate::sys::Progress;
 use crate::sys::durable::blocking;
-use crate::sys::space::{Cache, Spool};
+use crate::sys::space::Spool;
 
 /// So many segments are read from files of their own. A process may have only 1,024 open.
 const MAX_OPEN_FILES: usize = 256;
@@ -140,7 +140,7 @@ struct Fetched {
 
 impl Fetched {
     fn new(scratch: &Scratch) -> std::io::Result<Self> {
-        let (file, spool) = scratch.file(Cache::Keep)?;
+        let (file, spool) = scratch.file()?;
         Ok(Self { segments: Vec::new(), open_files: 0, shared: file.into(), spool })
     }
 

@@ -154,6 +154,12 @@ impl Listing {
         is_on_top.then_some(Place::Top).into_iter().chain(nested.map(|_| Place::Subfolder))
     }
 
+    /// The key of each of its copies, in the order of [`Self::places_of`].
+    pub fn keys_of(&self, name: &SegmentName) -> impl Iterator<Item = String> + use<> {
+        let name = *name;
+        self.places_of(&name).map(move |place| place.key_of(&name))
+    }
+
     /// The key to read the segment from.
     pub fn key_of(&self, name: &SegmentName) -> String {
         self.places_of(name).next().unwrap_or(Place::Top).key_of(name)

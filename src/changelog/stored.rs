@@ -37,9 +37,9 @@ pub struct Scratch {
 
 impl Scratch {
     /// A new file without a name, and a writer for it.
-    pub(super) fn file(&self, cache: Cache) -> io::Result<(File, Spool)> {
+    pub(super) fn file(&self) -> io::Result<(File, Spool)> {
         let file = durable::nameless(&self.folder)?;
-        let spool = Spool::new(&file, &self.folder, self.reserve, cache)?;
+        let spool = Spool::new(&file, &self.folder, self.reserve, Cache::Keep)?;
         Ok((file, spool))
     }
 }
@@ -98,7 +98,7 @@ impl StoredLog<'_> {
             Err(error) if error.fault.kind == FaultKind::NotFound => return Ok(None),
             chunks => chunks?,
         };
-        let (file, mut spool) = self.scratch.file(Cache::Keep)?;
+        let (file, mut spool) = self.scratch.file()?;
         let cut = |fault| self.store.error("read", key, fault);
         while spool.written() <= Segment::MAX_SIZE as u64
             && let Some(chunk) = chunks.try_next().await.map_err(cut)?
@@ -113,7 +113,7 @@ impl StoredLog<'_> {
         if self.listing.has(&name) {
             return self.read(name).await;
         }
-        let (file, spool) = self.scratch.file(Cache::Keep)?;
+        let (file, spool) = self.scratch.file()?;
         self.build(name, file, spool).await
     }
 

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Context;
 use super::index::{Event, Inventory, Pins};
 use crate::changelog::expiry::Expired;
-use crate::changelog::{FailedRange, Listing, SegmentName, Timeline};
+use crate::changelog::{FailedRange, Listing, Timeline};
 use crate::model::{Included, Manifest, Pin, Record, SnapshotInfo, SnapshotName};
 use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
@@ -160,10 +160,7 @@ pub async fn companions(
 
 /// The descriptions go last, since they prove whose the rest is.
 pub async fn log(store: &Store, listing: &Listing, expired: &Expired) -> Result<(), store::Error> {
-    let keys = |name: &SegmentName| {
-        listing.places_of(name).map(|place| place.key_of(name)).collect::<Vec<_>>()
-    };
-    let segments: Vec<_> = expired.segments.iter().flat_map(keys).collect();
+    let segments: Vec<_> = expired.segments.iter().flat_map(|name| listing.keys_of(name)).collect();
     let timelines = expired.timelines.iter().copied().map(Timeline::key);
     let rest: Vec<_> =
         expired.failed_ranges.iter().map(FailedRange::key).chain(timelines).collect();

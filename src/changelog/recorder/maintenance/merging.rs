@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
-use super::Maintenance;
+use super::{Maintenance, fault_kind};
 use crate::changelog::merge::{HOUR, Levels, Merge};
 use crate::changelog::recorder::sender::{Put, Sent};
 use crate::changelog::{Broken, FOLDER, Gone, Listing, Place, Segment, SegmentName, Timeline};
-use crate::store::{self, FaultKind};
+use crate::store::FaultKind;
 use crate::sys::durable::{Staged, blocking};
 use crate::sys::space::{Cache, Disk, Spool};
 
@@ -162,12 +162,7 @@ impl Maintenance<'_> {
         there: &mut Listing,
         error: anyhow::Error,
     ) -> anyhow::Result<()> {
-        let is_denied = |error: &anyhow::Error| {
-            error
-                .downcast_ref::<store::Error>()
-                .is_some_and(|error| error.fault.kind == FaultKind::Denied)
-        };
-        if is_denied(&error) && self.sender.keeps_parts() {
+        if fault_kind(&error) == Some(FaultKind::Denied) && self.sender.keeps_parts() {
             self.unreadable.extend(&merge.parts);
             return Ok(());
         } else if !error.is::<Broken>() {

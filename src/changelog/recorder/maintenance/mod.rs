@@ -21,6 +21,7 @@ use super::Shared;
 use super::sender::{Sender, Sent};
 use crate::changelog::{Listing, SegmentName, Timeline, TimelineId};
 use crate::model::StoreName;
+use crate::store::{self, FaultKind};
 use crate::sys::backoff::Delay;
 use crate::sys::text;
 
@@ -140,6 +141,11 @@ pub async fn run(shared: &Shared, name: &StoreName, mailbox: &Mailbox) {
             report(shared, name, scan.error.as_ref().or(pass.error.as_ref()));
         }
     }
+}
+
+/// `None` unless the error is a store's.
+fn fault_kind(error: &anyhow::Error) -> Option<FaultKind> {
+    error.downcast_ref::<store::Error>().map(|error| error.fault.kind)
 }
 
 /// Logs each trouble once, and then its end.

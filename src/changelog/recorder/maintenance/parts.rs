@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::fault_kind;
 use crate::changelog::merge::HOUR;
 use crate::changelog::recorder::sender::Sender;
-use crate::changelog::{Broken, Gone, Listing, Place, SegmentName, TimelineId, parts};
+use crate::changelog::{Broken, Gone, Listing, SegmentName, TimelineId, parts};
 use crate::store::{self, FaultKind};
 use crate::sys::durable::blocking;
 
@@ -58,12 +59,13 @@ impl Parts {
         self.confirmed.retain(|known, _| groups.iter().any(|(whole, _)| whole == known));
 
         for (whole, inner) in &groups {
-            // What stays matters only if its name leaves a doubt, which would hold up later merges.
-            let is_certain = || parts::without_parts(inner.iter().chain([whole])).len() == 1;
-            let done = match (may_delete, is_certain()) {
-                (true, _) => self.delete_parts_of(sender, there, *whole, inner).await,
-                (false, false) => self.confirm(sender, there, *whole, inner).await,
-                (false, true) => Ok(()),
+            let done = if may_delete {
+                self.delete_parts_of(sender, there, *whole, inner).await
+            } else if parts::without_parts(inner.iter().chain([whole])).len() > 1 {
+                // What stays matters only if its name leaves a doubt, which would hold up later merges.
+                self.confirm(sender, there, *whole, inner).await
+            } else {
+                Ok(())
             };
             match done {
                 Err(error) if is_refusal(&error) && !sender.name().is_local() => {
@@ -99,11 +101,9 @@ impl Parts {
         self.confirm(sender, there, whole, inner).await?;
         let Some(known) = self.confirmed.get(&whole) else { return Ok(()) };
         let going: Vec<_> = inner.iter().filter(|name| known.parts.contains(name)).collect();
-        let keys_of = |name: &SegmentName| -> Vec<_> {
-            there.places_of(name).map(|place: Place| place.key_of(name)).collect()
-        };
-        let second_copy = keys_of(&whole).into_iter().skip(1);
-        let keys: Vec<_> = going.iter().flat_map(|name| keys_of(name)).chain(second_copy).collect();
+        let second_copy = there.keys_of(&whole).skip(1);
+        let keys: Vec<_> =
+            going.iter().flat_map(|name| there.keys_of(name)).chain(second_copy).collect();
         if keys.is_empty() {
             return Ok(());
         }
@@ -171,6 +171,5 @@ async fn add_oldest_subfolder(
 }
 
 fn is_refusal(error: &anyhow::Error) -> bool {
-    let kind = error.downcast_ref::<store::Error>().map(|error| error.fault.kind);
-    matches!(kind, Some(FaultKind::Held | FaultKind::Denied))
+    matches!(fault_kind(error), Some(FaultKind::Held | FaultKind::Denied))
 }

@@ -21,7 +21,10 @@ impl Maintenance<'_> {
             Err(error) if error.fault.kind == FaultKind::Denied && !error.store.is_local() => None,
             listing => Some(listing?),
         };
-        let here = Listing::list(&self.sender.local).await?;
+        let here = match &there {
+            Some(there) if self.sender.name().is_local() => there.clone(),
+            _ => Listing::list(&self.sender.local).await?,
+        };
         self.sender.clear_leftovers().await;
         shared.note(|progress| {
             progress.of(self.sender.name()).sent.retain(|id, _| here.timelines.contains_key(id));
