@@ -75,7 +75,7 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
         Some(Some(Err(why))) => skip(context, job, &why).await,
         Some(Some(Ok(Some(log_check)))) => {
             if let Some(failure) = &log_check.failure {
-                error!(%job, "job {job}: {failure}");
+                error!(%job, "job {job}: {failure}; the snapshots are still good, so restore to one of them and not to a point between them");
             } else {
                 info!(%job, "job {job}: the change log from revision {} to {} matches etcd's own hash", log_check.from, log_check.to);
             }

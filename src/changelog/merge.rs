@@ -10,8 +10,8 @@ use jiff::Timestamp;
 
 use super::{Overlap, SegmentName, parts};
 
-/// The longest period.
-pub const HOUR: Duration = Duration::from_hours(1);
+/// The period of the last level, and so the limit of the `merge` setting.
+pub const LONGEST_PERIOD: Duration = Duration::from_hours(1);
 /// The first release holds 16 segments in memory at a time, and reads none beyond 320 MiB.
 const MAX_SIZE: u64 = 128 << 20;
 
@@ -46,8 +46,9 @@ impl Levels {
         let overlaps = Overlap::find(&outer).into_iter();
         let overlapping: BTreeSet<_> = overlaps.flat_map(|overlap| overlap.segments).collect();
         let is_over = |end: &u128| *end <= microseconds(self.complete_until);
-        let hour = |name: &SegmentName| Some(period_end(name, HOUR)).filter(is_over);
-        let first = |name: &SegmentName| period_end(name, self.first).min(period_end(name, HOUR));
+        let hour = |name: &SegmentName| Some(period_end(name, LONGEST_PERIOD)).filter(is_over);
+        let first =
+            |name: &SegmentName| period_end(name, self.first).min(period_end(name, LONGEST_PERIOD));
         let is_due = |name: &SegmentName| {
             hour(name).is_some() || (!self.only_hours && is_over(&first(name)))
         };
@@ -66,7 +67,7 @@ fn microseconds(at: Timestamp) -> u128 {
 /// The end of the period that the segment begins in. Periods are counted from the full hour.
 fn period_end(name: &SegmentName, period: Duration) -> u128 {
     let (begin, period) = (microseconds(name.after.at), period.as_micros());
-    begin - begin % HOUR.as_micros() % period + period
+    begin - begin % LONGEST_PERIOD.as_micros() % period + period
 }
 
 /// Joins the neighbours that have the same `period`, as far as they fit.

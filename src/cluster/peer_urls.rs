@@ -52,9 +52,12 @@ pub fn plan<'a>(
         !member.is_learner,
         "{member} is a learner; stop it, and run `cluster join` with the new URLs"
     );
-    let is_taken = |other: &&MemberInfo| other.id != member.id && other.has_any_url(urls);
-    if let Some(other) = member_list.members.iter().find(is_taken) {
-        bail!("member {other} already has that peer URL");
+    for other in member_list.members.iter().filter(|other| other.id != member.id) {
+        if let Some(url) = urls.iter().find(|url| other.peer_urls.contains(url)) {
+            bail!(
+                "member {other} already has the peer URL {url}; choose another, or check --name with `etcd-snapshotd cluster members`"
+            );
+        }
     }
     quorum::require(member_list)?;
     // Until it is restarted on the new URLs, the others can reach it only by one that it keeps.

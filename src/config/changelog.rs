@@ -40,7 +40,7 @@ pub fn read(job: &mut Section<'_>) -> Result<Option<Options>, Error> {
         Some(..100) => return Err(table.error("max_backlog", "must be at least 100")),
         count => count.map_or(defaults.max_backlog, |count| count as u64),
     };
-    let merge = interval("merge", merge::HOUR)?.unwrap_or(defaults.merge);
+    let merge = interval("merge", merge::LONGEST_PERIOD)?.unwrap_or(defaults.merge);
     let window = table.timeout("window")?.unwrap_or(defaults.window);
     Ok(Some(Options { flush, upload, merge, window, max_backlog }))
 }

@@ -1,6 +1,7 @@
 //! `doctor`: tries what a backup and a restore will need, before the night that they need it.
 
 mod certificates;
+mod clock;
 mod disk;
 mod etcd;
 mod history;

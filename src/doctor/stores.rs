@@ -3,21 +3,16 @@
 use std::fmt::Display;
 
 use futures::future::join_all;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
 use super::Check;
+use super::clock::{self, SET_THE_CLOCK};
 use super::rights::Right;
 use crate::repo::Repository;
 use crate::settings::Remote;
 use crate::store::{self, Fault, FaultKind, Store};
-use crate::sys::text;
 
 const CONTENTS: &[u8] = b"Left by `etcd-snapshotd doctor`, and safe to delete.\n";
-/// Beyond this, other nodes take a snapshot for one from the future.
-const SKEW_WARNING: SignedDuration = SignedDuration::from_mins(1);
-/// S3 refuses requests from a quarter of an hour on.
-const SKEW_FAILURE: SignedDuration = SignedDuration::from_mins(10);
-const SET_THE_CLOCK: &str = "set the clock, and keep it set with NTP (`timedatectl set-ntp true`)";
 const PUT_ONLY: &str =
     "keep credentials that may get and list somewhere safe, and test a restore with them";
 
@@ -73,7 +68,8 @@ impl Probe<'_> {
         checks.push(self.delete().await);
         let modified = listed.ok().flatten().map(|object| object.modified);
         let modified = modified.filter(|at| self.remote.is_some() && *at != Timestamp::UNIX_EPOCH);
-        checks.extend(modified.map(|theirs| clock(self.name("clock"), written_at, theirs)));
+        checks
+            .extend(modified.map(|theirs| clock::compare(self.name("clock"), written_at, theirs)));
         checks
     }
 
@@ -155,15 +151,4 @@ impl Probe<'_> {
 
 fn is_denied<T>(result: &Result<T, store::Error>) -> bool {
     result.as_ref().is_err_and(|error| error.fault.kind == FaultKind::Denied)
-}
-
-fn clock(name: String, ours: Timestamp, theirs: Timestamp) -> Check {
-    let skewed = |name| {
-        Check::new(name, format!("differs from this machine's by {}", text::between(ours, theirs)))
-    };
-    match ours.duration_until(theirs).abs() {
-        skew if skew >= SKEW_FAILURE => skewed(name).failed(SET_THE_CLOCK),
-        skew if skew >= SKEW_WARNING => skewed(name).warning(SET_THE_CLOCK),
-        _ => Check::new(name, "agrees with this machine's to within a minute"),
-    }
 }

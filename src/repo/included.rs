@@ -90,10 +90,12 @@ pub async fn check_it_can_rebuild(
     else {
         return Ok(());
     };
-    let (needed, advice) = (
-        api_server::irreplaceable_files(),
-        "set include_control_plane = true in [encryption], and save a new snapshot to the same series",
-    );
+    let needed = api_server::irreplaceable_files();
+    let advice = if encryption.include_control_plane {
+        "save a new snapshot to the same series"
+    } else {
+        "set include_control_plane = true in [encryption], and save a new snapshot to the same series"
+    };
     if needed.is_empty() && !encryption.include_control_plane {
         return Ok(());
     }

@@ -14,7 +14,7 @@ use crate::repo::source::Source;
 use crate::sys::durable::blocking;
 
 #[derive(Debug, thiserror::Error)]
-#[error("replaying it does not give etcd's own hash (HashKV) of {0}")]
+#[error("replaying it does not give etcd's own hash (HashKV gave {0})")]
 struct WrongHash(u32);
 
 /// There was nothing to compare the log with, which is nobody's fault.

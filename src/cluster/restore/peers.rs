@@ -29,7 +29,9 @@ pub async fn check_all_have_stopped(plan: &Plan) -> anyhow::Result<()> {
             Some(true) => {
                 bail!("{peer} still runs; run the phase `stop` on every node first, or {OVERRIDE}")
             }
-            None => bail!("cannot tell whether {peer} has stopped; {OVERRIDE}"),
+            None => bail!(
+                "cannot tell whether {peer} has stopped, since its peer URL cannot be reached; check etcd on that machine, and {OVERRIDE}"
+            ),
         }
     }
     Ok(())

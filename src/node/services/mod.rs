@@ -1,6 +1,7 @@
 //! Stops the control plane on this machine so that not even a reboot starts it, and starts it again.
 //!
-//! Every operation can be repeated.
+//! Every operation can be repeated. Another init system needs a file here, a variant of
+//! [`Manager`], and its detection in `discovery`.
 
 mod pod;
 mod processes;

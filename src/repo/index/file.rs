@@ -30,7 +30,7 @@ pub enum LoadError {
     Io(#[from] io::Error),
 }
 
-/// The paths of `index.json` and `ledger.json`.
+/// Locks, reads and writes `index.json` and `ledger.json`.
 #[derive(Debug, Clone)]
 pub struct IndexFile {
     path: PathBuf,

@@ -96,8 +96,9 @@ impl JobState {
         counts.max() < Some(&(u64::MAX / 2))
     }
 
-    /// Without what every good run changes.
-    pub(super) fn events(&self) -> Self {
+    /// A copy without the fields that every successful run changes, so that such a run does not
+    /// rewrite the ledger.
+    pub(super) fn for_ledger(&self) -> Self {
         let (last_success, revision, etcd_version, stage_seconds) = Default::default();
         Self { last_success, revision, etcd_version, stage_seconds, ..self.clone() }
     }

@@ -61,7 +61,7 @@ impl From<&Index> for Ledger {
                 || !damaged_segments.is_empty())
             .then(|| (store.clone(), marks()))
         };
-        let jobs = index.jobs.iter().map(|(job, state)| (job.clone(), state.events()));
+        let jobs = index.jobs.iter().map(|(job, state)| (job.clone(), state.for_ledger()));
         let failed = index.records.iter().filter(|record| record.status == Status::Failed);
         Self {
             follows: index.updated_at,

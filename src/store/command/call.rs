@@ -27,6 +27,7 @@ pub enum Pipe {
     Neither,
 }
 
+/// One run of a command store's program, which fails if it stalls.
 pub struct Call {
     /// Dropped, and so killed, before `stdin` is closed: the end of its input would tell the program
     /// that the file is whole.
@@ -91,6 +92,7 @@ impl Call {
         result.map_err(|_| self.stalled())?.map_err(|failure| Fault::other(self.hide(&failure)))
     }
 
+    /// An error that says what the program did, with secrets hidden.
     pub fn fault(&self, outcome: &str) -> Fault {
         Fault::other(self.hide(&self.running.failure(outcome)))
     }

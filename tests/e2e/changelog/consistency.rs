@@ -87,7 +87,7 @@ fn an_encrypted_log_resumes_without_a_key_and_the_drill_proves_it() {
     let mut manifest: Value = serde_json::from_slice(&minio.get(&key)).unwrap();
     manifest["hashKv"]["hash"] = 1.into();
     minio.put(&key, manifest.to_string().as_bytes());
-    rig.node.run(&drill).exits(1).says("does not give etcd's own hash (HashKV) of 1");
+    rig.node.run(&drill).exits(1).says("does not give etcd's own hash (HashKV gave 1)");
     rig.node
         .run("status")
         .exits(1)

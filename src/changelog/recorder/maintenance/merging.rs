@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::{Maintenance, fault_kind};
-use crate::changelog::merge::{HOUR, Levels, Merge};
+use crate::changelog::merge::{LONGEST_PERIOD, Levels, Merge};
 use crate::changelog::recorder::sender::{Put, Sent};
 use crate::changelog::{Broken, FOLDER, Gone, Listing, Place, Segment, SegmentName, Timeline};
 use crate::store::FaultKind;
@@ -89,7 +89,7 @@ impl Maintenance<'_> {
                     || here.segments_of(timeline.id).all(|name| progress.was_sent(name)))
         } else {
             // A second instance on this node has the same name, and merges the log that it writes.
-            is_after(end, HOUR + log.upload * 10, Timestamp::now()).then_some(true)?
+            is_after(end, LONGEST_PERIOD + log.upload * 10, Timestamp::now()).then_some(true)?
         };
         let complete_until = if has_ended { Timestamp::MAX } else { end };
         is_after(timeline.began.at, log.merge, end)

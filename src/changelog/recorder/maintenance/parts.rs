@@ -2,16 +2,19 @@
 //! frames in another segment, since a name alone may be from before a rollback.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::fault_kind;
-use crate::changelog::merge::HOUR;
 use crate::changelog::recorder::sender::Sender;
 use crate::changelog::{Broken, Gone, Listing, SegmentName, TimelineId, parts};
 use crate::store::{self, FaultKind};
 use crate::sys::durable::blocking;
+
+/// A lock may have ended by then.
+const WAIT_AFTER_REFUSAL: Duration = Duration::from_hours(1);
 
 /// What is known of one store's merged segments.
 #[derive(Default)]
@@ -73,8 +76,9 @@ impl Parts {
                         info!(%store, "change log: new segments go into subfolders of store {store}, which keeps the merged ones' parts: {error}");
                     }
                     sender.note_refuses_deletes(true);
-                    self.refused_until =
-                        may_delete.then(|| Instant::now() + HOUR).or(self.refused_until);
+                    self.refused_until = may_delete
+                        .then(|| Instant::now() + WAIT_AFTER_REFUSAL)
+                        .or(self.refused_until);
                     may_delete = false;
                 }
                 done => done?,
@@ -140,7 +144,7 @@ impl Parts {
         let segment = match sender.stored_log(there).read(whole).await {
             Err(error) if error.is::<Broken>() => {
                 if !error.is::<Gone>() {
-                    warn!("change log: {error}, so the segments within it stay");
+                    warn!("change log: {error}; its parts are kept, and will be merged again");
                 }
                 there.forget(&whole);
                 return Ok(());
