@@ -43,6 +43,9 @@ struct Args {
     /// The age of the log in `aged`
     #[arg(long, default_value_t = 35, value_parser = clap::value_parser!(u32).range(1..1000))]
     days: u32,
+    /// Give the store in `aged` `prune = false`, so that it keeps the merged segments' parts
+    #[arg(long)]
+    keep_parts: bool,
     /// How often each contender runs
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
@@ -94,7 +97,7 @@ fn main() {
             Section::Idle => idle::run(shared.get_or_insert_with(fill)),
             // It leaves etcd larger.
             Section::Changelog => changelog::run(shared.take().unwrap_or_else(fill), args.seed),
-            Section::Aged => changelog::aged::run(args.days, args.seed),
+            Section::Aged => changelog::aged::run(args.days, !args.keep_parts, args.seed),
             Section::Growth => {
                 shared = None;
                 growth::run(args.size.0, args.seed, args.rounds);

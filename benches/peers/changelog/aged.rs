@@ -39,7 +39,7 @@ const COLUMNS: [&str; 9] = [
     "Received, MiB",
 ];
 
-pub fn run(days: u32, seed: u64) {
+pub fn run(days: u32, prune: bool, seed: u64) {
     let (mut rig, mut generator) = (Rig::start(1), Generator::new(seed));
     rig.put((0..LEASES).map(|_| generator.lease()));
     let job = format!(
@@ -52,7 +52,7 @@ pub fn run(days: u32, seed: u64) {
     let proxy = Proxy::to(&rig.minio);
     proxy.rule(|_| Action::Delay(LATENCY));
     for node in &nodes {
-        node.configure(&format!("{job}{}", proxy.store()));
+        node.configure(&format!("{job}{}prune = {prune}\n", proxy.store()));
     }
     table::heading(&format!("{days} days of three nodes' logs"), &COLUMNS);
     upload_and_merge(&nodes, &proxy);

@@ -1,6 +1,7 @@
 //! The change log: keeping up with etcd, restoring through it, and what a crash loses.
 
 pub mod aged;
+mod check;
 mod loss;
 
 use std::fs;
@@ -43,6 +44,7 @@ pub fn run(mut rig: Rig, seed: u64) {
     let small = record(&rig, &node, &daemon, &text, 64);
     assert_eq!(daemon.count("it has a gap"), 0);
     drop(daemon);
+    check::run(&rig, &node);
     for (size, (rate, behind, peak)) in [(VALUE_SIZE, large), (64, small)] {
         let mut watch = rig.etcd.etcdctl(0);
         let _peer = Process::spawn(watch.args(["watch", "", "--prefix"]), "/dev/null".into());
@@ -103,7 +105,7 @@ fn record(rig: &Rig, node: &Node, daemon: &Daemon, text: &[u8], size: usize) -> 
 
 fn restore(rig: &Rig, node: &Node, target: u64) {
     let (base, data_dir) = (rig.node.path("base.db"), rig.folder().join("etcd"));
-    output_of(node.command("export latest --output").arg(base));
+    output_of(node.command(&format!("export {} --output", node.files()[0])).arg(base));
     let ours = |name: &str, flags: &str| {
         let mut restore = node
             .command(&format!("restore latest --to-revision {target} --name m {flags}--data-dir"));
