@@ -100,6 +100,14 @@ groups:
         annotations:
           summary: The change log of job {{ $labels.backup_job }} is not reaching store {{ $labels.store }}.
 
+      - alert: EtcdChangeLogNotMaintained
+        expr: etcd_snapshotd_changelog_maintenance_failing == 1
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: The change log in store {{ $labels.store }} is not being merged, pruned or repaired.
+
       - alert: EtcdChangeLogWrong
         expr: etcd_snapshotd_changelog_proof_failing == 1
         labels:

@@ -139,6 +139,17 @@ tests:
           - exp_labels: { severity: warning, backup_job: j }
             exp_annotations: { summary: No recent drill has shown that job j restores. }
 
+  - name: a change log that is not merged or pruned alerts after two hours
+    input_series:
+      - { series: 'etcd_snapshotd_changelog_maintenance_failing{backup_job="j", store="s"}', values: 0 1x140 }
+    alert_rule_test:
+      - { eval_time: 110m, alertname: EtcdChangeLogNotMaintained }
+      - eval_time: 130m
+        alertname: EtcdChangeLogNotMaintained
+        exp_alerts:
+          - exp_labels: { severity: warning, backup_job: j, store: s }
+            exp_annotations: { summary: "The change log in store s is not being merged, pruned or repaired." }
+
   - name: a wrong change log alerts at once, and one that does not arrive once that has lasted
     input_series:
       - { series: 'etcd_snapshotd_changelog_failing{backup_job="j", store="s"}', values: 0 1x20 }

@@ -82,8 +82,8 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
         .filter(|(store, _)| !is_judged(store))
         .filter_map(|(_, log)| log.as_ref().err());
     warnings.extend(unlisted.cloned());
-    warnings.extend(index.log.stores.iter().filter_map(|(store, progress)| {
-        let error = progress.maintenance_error.as_ref().filter(|_| is_judged(store))?;
+    warnings.extend(health.changelog.iter().flat_map(|log| &log.stores).filter_map(|store| {
+        let (store, error) = (&store.name, store.maintenance_error.as_ref()?);
         Some(format!(
             "the change log in store {store} is not being merged, pruned or repaired: {error}"
         ))

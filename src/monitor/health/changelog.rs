@@ -42,6 +42,8 @@ pub struct LogStoreHealth {
     pub lag_seconds: Option<f64>,
     pub lag_revisions: u64,
     pub error: Option<String>,
+    /// Why merging, pruning or repairing fails. That leaves the state alone, since a restore still works.
+    pub maintenance_error: Option<String>,
 }
 
 impl LogHealth {
@@ -56,7 +58,8 @@ impl LogHealth {
             let known = index.log.stores.get(&name);
             let known =
                 known.filter(|known| settings.place_of(&name).as_ref() == Some(&known.location));
-            let StoreProgress { since, reached, error, .. } = known.cloned().unwrap_or_default();
+            let StoreProgress { since, reached, error, maintenance_error, .. } =
+                known.cloned().unwrap_or_default();
             let error = error.or_else(|| match logs.get(&name) {
                 Some(Ok(listing)) => {
                     why_the_end_is_out_of_reach(index, settings, (&name, listing), reached)
@@ -82,6 +85,7 @@ impl LogHealth {
                 lag_seconds: lag.map(|lag| lag.as_secs_f64()),
                 lag_revisions,
                 error,
+                maintenance_error,
             }
         };
         let stores: Vec<_> = settings.stores_of(job).into_iter().map(assess).collect();

@@ -213,11 +213,16 @@ fn of_changelog(metrics: &Metrics, log: &LogHealth) -> prometheus::Result<()> {
     let age = gauge("changelog_lag_seconds", "The age of the newest point that the store has.")?;
     let behind = gauge("changelog_lag_revisions", "Revisions that etcd has and the store lacks.")?;
     let failing = gauge("changelog_failing", "1 if recording or uploading fails, or is overdue.")?;
+    let unmaintained =
+        gauge("changelog_maintenance_failing", "1 if merging, pruning or repairing fails.")?;
     for store in &log.stores {
         let labels = [log.job.to_string(), store.name.to_string()];
         age.with_label_values(&labels).set(store.lag_seconds.unwrap_or(f64::INFINITY));
         behind.with_label_values(&labels).set(number(store.lag_revisions));
         failing.with_label_values(&labels).set(u8::from(store.state != State::Ok).into());
+        unmaintained
+            .with_label_values(&labels)
+            .set(u8::from(store.maintenance_error.is_some()).into());
     }
     let (job, log_check) = ([log.job.to_string()], log.last_check.as_ref());
     let wrong = metrics.gauge(

@@ -220,7 +220,11 @@ fn a_command_goes_on_when_its_segments_are_merged_or_pruned_under_it() {
 fn parts_stay_until_the_store_has_a_good_merged_segment() {
     let minio = Minio::start();
     let proxy = Proxy::to(&minio);
-    let aged = Aged::new(2, &proxy.store());
+    let aged = Aged::new(2, &format!("{}[metrics]\ntextfile = 'metrics.prom'", proxy.store()));
+    let alarm = || {
+        aged.node.metric(r#"changelog_maintenance_failing{backup_job="main",store="offsite"}"#)
+            > 0.0
+    };
     aged.copy_to(&minio);
     let deletes = |request: &http::request::Parts| {
         request.method == "DELETE" || request.uri.query() == Some("delete")
@@ -229,6 +233,8 @@ fn parts_stay_until_the_store_has_a_good_merged_segment() {
     let daemon = aged.start();
     daemon.wait_for_log("its maintenance in store offsite failed", 1);
     wait_until("a warning", || aged.node.run("status").has("is not being merged"));
+    aged.node.save("");
+    assert!(alarm());
     drop(daemon);
 
     // The kill left one merged segment damaged, and another with only some of its parts.
@@ -247,6 +253,29 @@ fn parts_stay_until_the_store_has_a_good_merged_segment() {
     aged.node.ok("verify --all");
     aged.assert_whole(&blank(&minio.store()));
     assert!(!aged.node.ok("status").has("is not being merged") && timelines(&aged.node) == 1);
+    wait_until("the metric to clear", || !alarm());
+}
+
+#[test]
+fn a_repaired_part_is_merged_after_the_next_listing() {
+    let minio = Minio::start();
+    let proxy = Proxy::to(&minio);
+    let aged = Aged::new(2, &proxy.store());
+    let (rotten, ..) = &aged.written[30];
+    let intact = fs::read(rotten).unwrap();
+    fs::write(rotten, vec![0; intact.len()]).unwrap();
+    aged.copy_to(&minio);
+    let daemon = aged.start();
+    daemon.wait_for_log("so it is not merged", 2);
+    minio.put(&key_of(rotten), &intact);
+
+    // The daemon lists a store whose uploads work again.
+    proxy.when(is_upload, || Action::error(403, "AccessDenied"));
+    aged.etcd.put("/other", "refused");
+    wait_until("an upload to fail", || aged.node.run("status").has("AccessDenied"));
+    proxy.heal();
+    wait_until("the part to be merged", || !minio.keys().contains(&key_of(rotten)));
+    aged.assert_whole(&blank(&minio.store()));
 }
 
 #[test]

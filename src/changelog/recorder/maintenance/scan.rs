@@ -38,7 +38,7 @@ impl Maintenance<'_> {
             self.mailbox.compared.cancel();
             return Ok(());
         };
-        self.unreadable.retain(|name| there.segments.contains_key(name));
+        self.forget_repaired(&there).await;
         self.find_own_timelines(&here, &there);
         let result = async {
             self.restore_descriptions(&there).await?;
@@ -58,6 +58,19 @@ impl Maintenance<'_> {
         let result = result.await;
         self.there = Some(there);
         result
+    }
+
+    /// Reads the unreadable segments again, so that those that were repaired are merged.
+    async fn forget_repaired(&mut self, there: &Listing) {
+        self.unreadable.retain(|name| there.segments.contains_key(name));
+        for name in self.unreadable.clone() {
+            match self.sender.stored_log(there).read(name).await {
+                Ok(_) => drop(self.unreadable.remove(&name)),
+                Err(error) if error.is::<Broken>() => {}
+                // The store would give the same answer for the rest.
+                Err(_) => return,
+            }
+        }
     }
 
     /// Those that it knew stay known while the store has a segment of them.
