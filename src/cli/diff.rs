@@ -1,36 +1,50 @@
 //! `diff`
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use console::Color;
+use console::{Color, style};
 use serde::Serialize;
 use serde_with::skip_serializing_none;
+use tracing::{error, info};
 
-use super::exit::{Exit, Usage};
+use super::exit::Exit;
 use super::keys::Shown;
 use super::keyspace_arg::KeyspaceArg;
-use super::output::{Cell, Layout, cell};
+use super::output::{Cell, Layout, Output, cell};
+use super::point_arg;
+use super::selection_arg::{SelectionArg, warn_of};
 use super::session::Session;
-use super::target_arg;
-use crate::model::{SnapshotName, Target};
+use crate::kubernetes::Selection;
 use crate::restore::inspect::diff::{self, Difference, Kind};
+use crate::restore::inspect::patch::{Patch, Secrets};
+use crate::restore::inspect::{BadValue, Objects};
+use crate::sys::durable::blocking;
 use crate::sys::text;
 
-const POINT: &str =
-    "A snapshot; a revision, \"end\" or a time in the change log; or SNAPSHOT@REVISION";
-
 #[derive(clap::Args)]
-#[command(mut_arg("snapshot", |arg| arg.index(1).value_name("A").help(POINT)))]
+#[command(
+    mut_arg("snapshot", |arg| arg.index(1).value_name("A").help(point_arg::HELP)),
+    mut_arg("objects", |arg| arg.index(3)),
+)]
 pub struct Args {
     #[command(flatten)]
     view: KeyspaceArg,
     /// The point to compare it with
     #[arg(index = 2)]
     b: PathBuf,
+    #[command(flatten)]
+    selection: SelectionArg,
     /// Only keys that begin with this
     #[arg(long, default_value = "", hide_default_value = true)]
     prefix: OsString,
+    /// Only this key
+    #[arg(long, conflicts_with = "prefix")]
+    key: Option<OsString>,
+    /// Show what changed in each object, and which manager wrote it
+    #[arg(long)]
+    patch: bool,
     /// Show the values too, which may be secrets; implies --wide
     #[arg(long)]
     values: bool,
@@ -45,57 +59,131 @@ struct Line {
     change: Kind,
     before: Option<Shown>,
     after: Option<Shown>,
+    #[serde(flatten)]
+    patch: Option<Patch>,
+    /// Why there is no patch.
+    error: Option<String>,
 }
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
-    let points = [point(&args.view.snapshot.snapshot)?, point(&args.b)?];
+    args.selection.kinds()?;
+    let [a, b] = [point_arg::parse(&args.view.snapshot.snapshot)?, point_arg::parse(&args.b)?];
     let mut open = async |(snapshot, target)| {
         args.view.snapshot.snapshot = snapshot;
         let opened = args.view.open(target, session).await?;
-        anyhow::Ok((opened.revision, opened.entries(args.prefix.as_encoded_bytes()).await?))
+        if args.patch || args.selection.is_given() {
+            Objects::new(opened, args.selection.encryption_config.as_deref()).await
+        } else {
+            Ok(Objects::without_keys(opened))
+        }
     };
-    let [a, b] = points;
-    let ((from, (old, before)), (to, (new, after))) = (open(a).await?, open(b).await?);
-
-    let show = |entry, keyspace| Shown::new(entry, args.values.then_some(keyspace), session.output);
-    let mut lines = Vec::new();
-    for Difference { key, kind, before, after } in diff::between(&before, &after) {
-        let before = before.map(|entry| show(entry, &old)).transpose()?;
-        let after = after.map(|entry| show(entry, &new)).transpose()?;
-        lines.push(Line { key: text::escaped(key), change: kind, before, after });
-    }
-    session.output.print(&lines, || render(&lines, &args))?;
-    let count = |kind| lines.iter().filter(|line| line.change == kind).count();
-    let [added, changed, deleted] = [Kind::Added, Kind::Changed, Kind::Deleted].map(count);
-    tracing::info!(
-        "from revision {from} to {to}: {} added, {changed} changed, {deleted} deleted",
-        text::count(added, "key")
-    );
-    Ok(Exit::Done)
+    let (old, new, output) = (open(a).await?, open(b).await?, session.output);
+    blocking(move || compare(&args, [&old, &new], output)).await
 }
 
-/// A file that exists wins, as it does for any SNAPSHOT.
-fn point(written: &Path) -> Result<(PathBuf, Option<Target>), Usage> {
-    let is_snapshot =
-        |text: &str| text == "latest" || text.contains('/') || text.parse::<SnapshotName>().is_ok();
-    let target = |text: &str| Target::revision(text).or_else(|_| target_arg::time(text));
-    let Some(text) = written.to_str().filter(|_| !written.exists()) else {
-        return Ok((written.into(), None));
+fn compare(
+    args: &Args,
+    points @ [old, new]: [&Objects; 2],
+    output: Output,
+) -> anyhow::Result<Exit> {
+    let selection =
+        args.selection.is_given().then(|| args.selection.resolve(&points)).transpose()?;
+    let is_wanted = |key: &[u8]| {
+        let is_in = |selection| {
+            args.selection.etcd_prefix.parse(key).is_some_and(|it| Selection::has(selection, &it))
+        };
+        key.starts_with(args.prefix.as_encoded_bytes())
+            && args.key.as_ref().is_none_or(|only| only.as_encoded_bytes() == key)
+            && selection.as_ref().is_none_or(is_in)
     };
-    match text.rsplit_once('@') {
-        Some((snapshot, at)) => Ok((snapshot.into(), Some(target(at)?))),
-        None if is_snapshot(text) && !text.contains(':') => Ok((written.into(), None)),
-        None => {
-            let unknown =
-                |Usage(why)| Usage(format!("found no snapshot or file called {text}, and {why}"));
-            Ok(("latest".into(), Some(target(text).map_err(unknown)?)))
+    let (before, after) = (old.entries(is_wanted)?, new.entries(is_wanted)?);
+    let (mut lines, mut unknown) = (Vec::new(), BTreeSet::new());
+    for difference in diff::between(&before, &after) {
+        let mut has_labels = false;
+        for (objects, entry) in [(old, difference.before), (new, difference.after)] {
+            let Some(entry) = entry else { continue };
+            has_labels |= args.selection.may_have_labels(objects, (difference.key, entry))?;
+        }
+        if has_labels {
+            let mut line = Line::new(args, &difference, points, output)?;
+            unknown.extend(line.patch.iter_mut().flat_map(|it| std::mem::take(&mut it.unknown)));
+            lines.push(line);
         }
     }
+    output.print(&lines, || {
+        if args.patch { lines.iter().map(patch).collect() } else { table(&lines, args) }
+    })?;
+    warn_of(&unknown);
+    let count = |kind| lines.iter().filter(|line| line.change == kind).count();
+    let [added, changed, deleted] = [Kind::Added, Kind::Changed, Kind::Deleted].map(count);
+    let (from, to, added) = (old.revision, new.revision, text::count(added, "key"));
+    info!("from revision {from} to {to}: {added} added, {changed} changed, {deleted} deleted");
+    Ok(if lines.iter().any(|line| line.error.is_some()) { Exit::Failed } else { Exit::Done })
 }
 
-fn render(lines: &[Line], args: &Args) -> String {
+impl Line {
+    fn new(
+        args: &Args,
+        difference: &Difference<'_>,
+        points @ [old, new]: [&Objects; 2],
+        output: Output,
+    ) -> anyhow::Result<Self> {
+        let show = |entry, objects: &Objects| {
+            Shown::new(entry, (args.values && !args.patch).then_some(&objects.keyspace), output)
+        };
+        let mut line = Self {
+            key: text::escaped(difference.key),
+            change: difference.kind,
+            before: difference.before.map(|entry| show(entry, old)).transpose()?,
+            after: difference.after.map(|entry| show(entry, new)).transpose()?,
+            patch: None,
+            error: None,
+        };
+        let secrets = if args.values { Secrets::Show } else { Secrets::Hide };
+        if args.patch {
+            match Patch::new(difference, points, &args.selection.etcd_prefix, secrets) {
+                Err(error) if error.is::<BadValue>() => {
+                    error!("{error}");
+                    line.error = Some(error.to_string());
+                }
+                patch => line.patch = patch?,
+            }
+        }
+        Ok(line)
+    }
+}
+
+fn patch(Line { key, before, after, patch, error, .. }: &Line) -> String {
+    let side = |mark: &str, shown: &Option<Shown>| match shown {
+        Some(shown) => format!("{mark} {key} (revision {})", shown.mod_revision),
+        None => format!("{mark} {key} (absent)"),
+    };
+    let mut lines = vec![side("---", before), side("+++", after)];
+    match patch {
+        None if error.is_some() => lines.push("# It cannot be read.".to_owned()),
+        None => lines.push("# It is no Kubernetes object. --values shows it.".to_owned()),
+        Some(patch) if patch.hunks.is_empty() => {
+            lines.push("# Only its bookkeeping changed.".to_owned())
+        }
+        Some(patch) => {
+            for field in patch.fields.iter().filter(|field| !field.managers.is_empty()) {
+                let managers: Vec<_> = field.managers.iter().map(String::as_str).collect();
+                let line = format!("# {} by {}", field.path, managers.join(", "));
+                lines.push(text::escaped(line.as_bytes()));
+            }
+            lines.extend(patch.hunks.lines().map(|line| match line.as_bytes() {
+                [b'+', ..] => style(line).green().to_string(),
+                [b'-', ..] => style(line).red().to_string(),
+                _ => line.to_owned(),
+            }));
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+fn table(lines: &[Line], args: &Args) -> String {
     let wide = args.layout.wide || args.values;
-    let row = |Line { key, change, before, after }: &Line| {
+    let row = |Line { key, change, before, after, .. }: &Line| {
         let size = |side: &Option<Shown>| cell(side.as_ref().map(|shown| shown.size)).into();
         let sides = [before, after].into_iter().flatten();
         let values: Vec<_> = sides.filter_map(|shown| shown.value.as_deref()).collect();

@@ -10,6 +10,7 @@ mod drill;
 mod exec_child;
 mod exit;
 mod export;
+mod get;
 mod help;
 mod history;
 mod keys;
@@ -19,11 +20,13 @@ mod logging;
 mod manuals;
 mod output;
 mod pin;
+mod point_arg;
 mod progress;
 mod prune;
 mod recover;
 mod restore;
 mod save;
+mod selection_arg;
 mod session;
 mod snapshot_arg;
 mod status;
@@ -89,6 +92,8 @@ enum Command {
     Recover(recover::Args),
     /// Write a plain snapshot, as `etcdctl snapshot save` does
     Export(export::Args),
+    /// Print Kubernetes objects as they were, with no API server
+    Get(get::Args),
     /// List the keys of a snapshot, or sum them up by prefix
     Keys(keys::Args),
     /// Show which keys differ between two snapshots, revisions or times
@@ -168,6 +173,7 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Manuals { folder } => manuals::run(&folder),
         Command::Restore(args) => Box::pin(restore::run(*args, session)).await,
         Command::Export(args) => Box::pin(export::run(args, session)).await,
+        Command::Get(args) => Box::pin(get::run(args, session)).await,
         Command::Keys(args) => Box::pin(keys::run(args, session)).await,
         Command::Diff(args) => Box::pin(diff::run(args, session)).await,
         Command::History(args) => Box::pin(history::run(args, session)).await,

@@ -14,7 +14,7 @@ use super::session::Session;
 use super::snapshot_arg::as_option;
 use super::target_arg::TargetArg;
 use crate::etcd::{self, Freshness};
-use crate::kubernetes::{Namespace, NamespaceName};
+use crate::kubernetes::{Namespace, NamespaceName, Root};
 use crate::restore::inspect::OpenKeyspace;
 use crate::restore::recover::{Action, Item, Leased, Plan, Selection};
 use crate::sys::{signals, text};
@@ -35,7 +35,7 @@ pub struct Args {
     namespace: Option<NamespaceName>,
     /// The API server's own --etcd-prefix
     #[arg(long, default_value = "/registry", conflicts_with = "prefix", value_name = "PREFIX")]
-    etcd_prefix: String,
+    etcd_prefix: Root,
     #[command(flatten)]
     target: TargetArg,
     #[command(flatten)]
@@ -66,7 +66,7 @@ struct Line {
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let selection = match args.namespace {
-        Some(name) => Selection::Namespace(Namespace::new(name, &args.etcd_prefix)),
+        Some(name) => Selection::Namespace(Namespace::new(name, args.etcd_prefix)),
         None => Selection::Prefix(args.prefix.unwrap_or_default().into_encoded_bytes()),
     };
     let (target, config) = (args.target.target()?, session.config()?);

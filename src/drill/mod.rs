@@ -22,6 +22,7 @@ use self::rehearse::Ending;
 pub use self::scratch::sweep;
 use crate::archive::Keys;
 use crate::changelog::SegmentReader;
+use crate::kubernetes::encryption::AtRestKeys;
 use crate::model::{Damage, DrillDetails, DrillReport, DrillResult, Record, Status};
 use crate::repo::index::Event;
 use crate::repo::source::{ReadError, Source};
@@ -87,7 +88,18 @@ impl Drill<'_> {
     ) -> anyhow::Result<Ending> {
         let fetched = self.stop.run_until_cancelled(Box::pin(self.fetch(subject, details))).await;
         let Fetched { source, log_reader, copy } = fetched.ok_or(NotRun::Interrupted)??;
-        let ending = self.rehearse(source.with_keys(&self.keys), log_reader, details).await;
+        let mut included = Ok(AtRestKeys::default());
+        if let Some(copy) = &copy {
+            let tar = included::check(self.repo.store(&copy.store)?, copy, &self.keys).await;
+            included = tar.and_then(|tar| included::at_rest_keys(&tar));
+        }
+        // Damage to the snapshot itself matters more, so it is looked for first.
+        let (at_rest, included) = match included {
+            Ok(keys) => (keys, Ok(())),
+            Err(error) => (AtRestKeys::default(), Err(error)),
+        };
+        let ending =
+            self.rehearse((source.with_keys(&self.keys), at_rest), log_reader, details).await;
         let Some(copy) = copy else { return ending };
         let is_damage = |error: &&anyhow::Error| {
             matches!(error.downcast_ref(), Some(ReadError::Corrupt(_)))
@@ -99,7 +111,7 @@ impl Drill<'_> {
             self.repo.record(Event::found_damaged(&copy, damage, error.to_string())).await;
         }
         let ending = ending?;
-        included::check(self.repo.store(&copy.store)?, &copy, &self.keys).await?;
+        included?;
         // An older snapshot may well be from before the files were included.
         if matches!(subject, Subject::Stored(Wanted { selector: Selector::Latest(_), .. })) {
             included::check_it_can_rebuild(self.repo, &copy, &self.keys).await?;

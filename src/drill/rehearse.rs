@@ -1,11 +1,11 @@
 //! The steps of a drill, from a fetched copy to an etcd that has answered for it.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -15,12 +15,16 @@ use super::server::{self, Server};
 use super::{Drill, NotRun};
 use crate::changelog::SegmentReader;
 use crate::db::data_dir::{DataDir, Replace};
-use crate::db::{self, Expected, Membership};
+use crate::db::{self, Expected, Keyspace, Membership};
 use crate::etcd::Trial;
+use crate::kubernetes::encryption::AtRestKeys;
 use crate::model::{DrillDetails, Level, PeerUrl};
 use crate::repo::source::{ReadError, Source};
 use crate::restore::{self, BadStructure, OldRevisions, Reading, Restored, new_cluster};
 use crate::sys::durable::{IoContext, blocking};
+use crate::sys::text;
+
+const DATABASE: &str = "member/snap/db";
 
 pub enum Ending {
     Booted,
@@ -30,7 +34,7 @@ pub enum Ending {
 impl Drill<'_> {
     pub(super) async fn rehearse(
         &self,
-        source: Source,
+        (source, at_rest): (Source, AtRestKeys),
         log_reader: Option<Arc<SegmentReader>>,
         details: &mut DrillDetails,
     ) -> anyhow::Result<Ending> {
@@ -48,14 +52,14 @@ impl Drill<'_> {
         };
         let folder = self.repo.settings().scratch_dir.clone();
         let scratch = blocking(move || Scratch::new(&folder)).await?;
-        let ending = self.in_scratch(source, log_reader, &scratch, details).await;
+        let ending = self.in_scratch((source, at_rest), log_reader, &scratch, details).await;
         let removed = blocking(move || scratch.remove()).await;
         ending.and_then(|ending| Ok(removed.map(|()| ending)?))
     }
 
     async fn in_scratch(
         &self,
-        source: Source,
+        (source, at_rest): (Source, AtRestKeys),
         log_reader: Option<Arc<SegmentReader>>,
         scratch: &Scratch,
         details: &mut DrillDetails,
@@ -78,6 +82,8 @@ impl Drill<'_> {
         details.restore_seconds = Some(start.elapsed().as_secs_f64());
         (details.level, details.revision) = (Some(Level::Structure), checked.revision());
         let contents = checked.contents?;
+        let database = data_dir.join(DATABASE);
+        blocking(move || check_secrets(&database, &at_rest)).await?;
 
         let chosen = self.etcd_binary.as_ref().or(settings.etcd_binary.as_ref()).cloned();
         let needed = contents.cluster_version.as_deref().and_then(Release::of);
@@ -130,8 +136,22 @@ fn restore_alone(reading: Reading, data_dir: &Path) -> anyhow::Result<Restored> 
     restore::restore(reading, &request)
 }
 
+/// Fails if keys for encryption at rest were included, and do not open all that is encrypted.
+fn check_secrets(database: &Path, keys: &AtRestKeys) -> anyhow::Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    let unopened = keys.unopened(&Keyspace(File::open(database).cannot("open", database)?))?;
+    let Some((key, why)) = unopened.first_key_value() else { return Ok(()) };
+    bail!(
+        "its included EncryptionConfiguration cannot open {}, such as {}: {why}; include the file that the API servers use, and save a new snapshot",
+        text::count(unopened.len(), "object"),
+        text::escaped(key)
+    )
+}
+
 fn prepare(data_dir: &Path, stop: &CancellationToken) -> io::Result<Expected> {
-    let path = data_dir.join("member/snap/db");
+    let path = data_dir.join(DATABASE);
     let file = OpenOptions::new().read(true).write(true).open(&path).cannot("open", &path)?;
     let expected =
         Expected::of(&file, None, || restore::fail_if_stopped(stop)).cannot("read", &path)?;

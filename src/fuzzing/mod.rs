@@ -14,6 +14,7 @@ pub mod index;
 pub mod listing;
 pub mod manifest;
 pub mod names;
+pub mod object;
 pub mod pin;
 pub mod schedule;
 pub mod segment;

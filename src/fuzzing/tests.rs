@@ -25,6 +25,7 @@ properties! {
     listing: 5000,
     manifest: 3000,
     names: 5000,
+    object: 2000,
     pin: 5000,
     schedule: 1000,
     segment: 400,
@@ -88,6 +89,9 @@ fn the_seeds_are_valid() {
     }
     for seed in super::index::seeds() {
         IndexFile::new("/".as_ref()).parse(&seed).unwrap();
+    }
+    for seed in super::object::seeds() {
+        crate::kubernetes::Object::decode(&seed, crate::kubernetes::Extent::Whole).unwrap();
     }
     for seed in super::manifest::seeds() {
         Manifest::from_json(&seed, &super::manifest::NAME.parse().unwrap()).unwrap();

@@ -4,14 +4,16 @@ use std::io::{Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
-use tracing::warn;
+use tracing::{debug, warn};
 
 use super::Repository;
 use crate::archive::{self, Keys, UnpackError};
+use crate::kubernetes::encryption::AtRestKeys;
 use crate::model::{Included, JobName, Record, Sha256};
 use crate::node::api_server;
 use crate::settings::Encryption;
 use crate::store::{self, Store};
+use crate::sys::text_file;
 
 pub const NO_CONTROL_PLANE: &str = "include_control_plane finds no control plane on this machine";
 pub const LOST: &str = "its included files are missing or damaged";
@@ -66,15 +68,31 @@ pub async fn send(local: &Store, store: &Store, copy: &Record) -> Result<(), sto
     store.write(&key, file).await
 }
 
-/// Checks that the included files lie beside this copy, and decrypt if there is any key.
-pub async fn check(store: &Store, copy: &Record, keys: &Keys) -> anyhow::Result<()> {
+/// Checks that the included files lie beside this copy, and decrypt if there is any key. Returns their
+/// tar, or else nothing.
+pub async fn check(store: &Store, copy: &Record, keys: &Keys) -> anyhow::Result<Vec<u8>> {
     if copy.info.included.is_some() {
         let file = read(store, copy).await?.context(LOST)?;
         if !keys.is_empty() {
-            decrypt(&file, copy, keys).context("cannot open its included files")?;
+            return decrypt(&file, copy, keys).context("cannot open its included files");
         }
     }
-    Ok(())
+    Ok(Vec::new())
+}
+
+/// The keys in each of the tar's files that is an `EncryptionConfiguration`.
+pub fn at_rest_keys(tar: &[u8]) -> anyhow::Result<AtRestKeys> {
+    let mut keys = AtRestKeys::default();
+    for file in archive::bundled_files(tar)? {
+        let text = text_file::decode(&file.contents).map_err(|error| error.to_string());
+        if let Err(problem) = text.and_then(|text| keys.add(&text)) {
+            debug!(
+                "the included {} has no keys for encryption at rest: {problem}",
+                file.path.display()
+            );
+        }
+    }
+    Ok(keys)
 }
 
 /// Fails if a copy lacks a file without which this machine's control plane cannot be rebuilt.

@@ -57,6 +57,11 @@ pub fn program(package: &str, name: &str) -> Command {
     command
 }
 
+/// The folder into which `tests/install-servers` unpacked a package.
+pub fn installed(package: &str) -> PathBuf {
+    SERVERS.join(package)
+}
+
 pub fn tool_libraries() -> PathBuf {
     SERVERS.join(format!("tools/usr/lib/{}-linux-gnu", std::env::consts::ARCH))
 }

@@ -108,7 +108,7 @@ impl Node {
         let ran = Ran::from(self.command(arguments).output().unwrap());
         let has = |words: &[&str]| arguments.split(' ').any(|word| words.contains(&word));
         let is_narrow = has(&["status", "list", "doctor", "prune", "diff"])
-            && !has(&["--wide", "--json", "--values"]);
+            && !has(&["--wide", "--json", "--values", "--patch"]);
         if is_narrow { ran.fits_80_columns() } else { ran }
     }
 

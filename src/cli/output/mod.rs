@@ -1,6 +1,7 @@
 //! Results, on stdout.
 
 mod layout;
+mod list;
 
 use std::io::{self, Write};
 
@@ -8,6 +9,7 @@ use anyhow::Context;
 use serde::Serialize;
 
 pub use self::layout::{Cell, Layout};
+pub use self::list::List;
 
 /// Whether results are printed as text or as JSON.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,11 +31,15 @@ impl Output {
         if text.is_empty() {
             return Ok(());
         }
-        match writeln!(io::stdout().lock(), "{}", text.trim_end()) {
-            // The reader, such as `head`, has all that it wants.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            result => result.context("cannot write the result"),
-        }
+        written(writeln!(io::stdout().lock(), "{}", text.trim_end()))
+    }
+}
+
+/// A closed pipe is no error, since a reader such as `head` has all that it wants.
+pub fn written(result: io::Result<()>) -> anyhow::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the result"),
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use yaml_rust2::{Yaml, YamlEmitter};
 
 use super::Options;
-use crate::kubernetes;
+use crate::kubernetes::{Extent, Object};
 use crate::node::api_server::{ENCRYPTION_FLAG, KUBEADM_PKI};
 use crate::restore::inspect::OpenKeyspace;
 use crate::sys::durable::IoContext;
@@ -33,8 +33,11 @@ impl Config {
             let ending = format!("/configmaps/kube-system/{name}");
             let entries =
                 backup.keyspace.entries(backup.revision, |key| key.ends_with(ending.as_bytes()))?;
-            if let Some(entry) = entries.values().next() {
-                texts.extend(kubernetes::config_map_field(&backup.keyspace.value(entry)?, field));
+            // One that is encrypted at rest counts as missing.
+            if let Some(entry) = entries.values().next()
+                && let Ok(map) = Object::decode(&backup.keyspace.value(entry)?, Extent::Whole)
+            {
+                texts.extend(map.value()["data"][field].as_str().map(str::to_owned));
             }
         }
         if let Some(path) = &options.kubeadm_config {

@@ -245,5 +245,5 @@ fn missing_key(database: &File) -> anyhow::Result<Option<(String, PathBuf)>> {
     let Some(path) = api_server::encryption_file() else { return Ok(None) };
     let needed = encryption::keys_in_use(&db::Keyspace(database.try_clone()?))?;
     let configuration = text_file::read(&path).cannot("read", &path)?;
-    Ok(encryption::missing_key(&needed, &configuration).map(|key| (key.clone(), path)))
+    Ok(encryption::missing_key(&needed, &configuration).map(|key| (key.to_string(), path)))
 }

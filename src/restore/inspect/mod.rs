@@ -2,7 +2,10 @@
 
 pub mod diff;
 pub mod history;
+mod objects;
 mod open;
+pub mod patch;
 pub mod sums;
 
+pub use self::objects::{BadValue, Objects};
 pub use self::open::OpenKeyspace;

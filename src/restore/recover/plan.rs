@@ -9,7 +9,7 @@ use tracing::warn;
 use super::batches;
 use crate::db::{Entries, Entry, Keyspace};
 use crate::etcd::Member;
-use crate::kubernetes::{Namespace, is_terminating};
+use crate::kubernetes::{Extent, Namespace, Object};
 use crate::model::Sha256;
 use crate::sys::durable::blocking;
 use crate::sys::text;
@@ -137,6 +137,11 @@ impl Selection {
 }
 
 /// Once it is terminating, its objects are going one by one.
+/// `None` if it cannot be read, as when it is encrypted at rest.
+fn is_terminating(value: &[u8]) -> Option<bool> {
+    Some(Object::decode(value, Extent::Metadata).ok()?.is_terminating())
+}
+
 fn check_it_was_whole(namespace: &Namespace, past: &Keyspace, revision: u64) -> anyhow::Result<()> {
     let (key, name) = (namespace.key(), &namespace.name);
     let (mut value, mut whole_until, mut was_whole) = (None, None, false);

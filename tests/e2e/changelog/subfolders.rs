@@ -103,7 +103,8 @@ fn a_locked_bucket_and_a_program_get_their_new_segments_in_subfolders() {
             end
         );
     }
-    assert!(!rig.node.ok("status").has("warning"));
+    let status = rig.node.ok("status");
+    assert!(!status.has("warning"), "{status:?}");
 
     let folder = share.path().join(".changelog");
     let is_subfolder = |name: &String| fs::metadata(folder.join(name)).unwrap().is_dir();

@@ -1,0 +1,181 @@
+//! `get`
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Write};
+
+use tracing::{error, info};
+
+use super::exit::Exit;
+use super::keyspace_arg::KeyspaceArg;
+use super::output::{self, Cell, Layout, List, Output, cell};
+use super::point_arg;
+use super::selection_arg::{SelectionArg, warn_of};
+use super::session::Session;
+use crate::db::{Entries, Entry};
+use crate::kubernetes::{Extent, NamespaceName, Object, ObjectKey, Resource, Selection};
+use crate::model::Target;
+use crate::restore::inspect::Objects;
+use crate::sys::durable::blocking;
+use crate::sys::text;
+
+#[derive(clap::Args)]
+#[command(
+    mut_arg("snapshot", |arg| arg.long("at").value_name("POINT").required(false).default_value("end").help(point_arg::HELP)),
+    mut_arg("objects", |arg| arg.required(true)),
+)]
+pub struct Args {
+    #[command(flatten)]
+    selection: SelectionArg,
+    #[command(flatten)]
+    view: KeyspaceArg,
+    /// Print the objects, with any Secret's data, instead of a table
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+    /// Keep metadata.managedFields
+    #[arg(long)]
+    show_managed_fields: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Yaml,
+    Json,
+    Name,
+}
+
+pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
+    args.selection.kinds()?;
+    if args.selection.namespace.is_empty() && !args.selection.all_namespaces {
+        args.selection.namespace.push(NamespaceName::default());
+    }
+    let (snapshot, mut target) = point_arg::parse(&args.view.snapshot.snapshot)?;
+    args.view.snapshot.snapshot = snapshot;
+    if target == Some(Target::End) && args.view.snapshot.is_latest() {
+        let repo = session.repo().await?;
+        let index = repo.index().await;
+        // Only a node that takes snapshots knows, without asking every store, that there is no log.
+        let saves = index.records.iter().any(|copy| copy.store.is_local());
+        target = target.filter(|_| !saves || index.has_log(repo.settings()));
+    }
+    let opened = args.view.open(target, session).await?;
+    let objects = Objects::new(opened, args.selection.encryption_config.as_deref()).await?;
+    let output = session.output;
+    blocking(move || Printer::run(&args, &objects, output)).await
+}
+
+/// Prints each object as it is read, so that only a table is held in memory.
+struct Printer<'a> {
+    args: &'a Args,
+    objects: &'a Objects,
+    selection: Selection,
+    unknown: BTreeSet<String>,
+    has_failed: bool,
+}
+
+impl<'a> Printer<'a> {
+    fn run(args: &'a Args, objects: &'a Objects, output: Output) -> anyhow::Result<Exit> {
+        let selection = args.selection.resolve(&[objects])?;
+        let mut printer =
+            Self { args, objects, selection, unknown: BTreeSet::new(), has_failed: false };
+        let entries = printer.select()?;
+        let mut out = BufWriter::new(io::stdout().lock());
+        let printed = match args.output.or((output == Output::Json).then_some(Format::Json)) {
+            None => printer.table(&entries, &mut out),
+            Some(format) => printer.each(&entries, format, &mut out),
+        };
+        output::written(printed.and_then(|()| out.flush()))?;
+        warn_of(&printer.unknown);
+        info!("{} at revision {}", text::count(entries.len(), "object"), objects.revision);
+        Ok(if printer.has_failed { Exit::Failed } else { Exit::Done })
+    }
+
+    fn key<'k>(&self, key: &'k [u8]) -> Option<ObjectKey<'k>> {
+        self.args.selection.etcd_prefix.parse(key)
+    }
+
+    /// The objects to print. It reports each named one that is not there.
+    fn select(&mut self) -> io::Result<Entries> {
+        let found =
+            self.objects.entries(|key| self.key(key).is_some_and(|it| self.selection.has(&it)))?;
+        for wanted in &self.selection.wanted {
+            if let Some(name) = &wanted.name
+                && !found.keys().filter_map(|key| self.key(key)).any(|key| wanted.has(&key))
+            {
+                let scope = if self.args.selection.all_namespaces { "" } else { "-n, -A or " };
+                error!(
+                    "{} {name:?} not found at revision {}; try {scope}another --at",
+                    wanted.resource, self.objects.revision
+                );
+                self.has_failed = true;
+            }
+        }
+        let mut entries = Entries::new();
+        for (key, entry) in found {
+            if self.args.selection.may_have_labels(self.objects, (&key, &entry))? {
+                entries.insert(key, entry);
+            }
+        }
+        Ok(entries)
+    }
+
+    fn read(&mut self, stored: (&[u8], &Entry), extent: Extent) -> io::Result<Option<Object>> {
+        let object = self.objects.read(stored, extent)?.inspect_err(|error| error!("{error}")).ok();
+        self.has_failed |= object.is_none();
+        Ok(object)
+    }
+
+    fn table(&mut self, entries: &Entries, out: &mut impl Write) -> io::Result<()> {
+        let resources: BTreeSet<_> = self.selection.wanted.iter().map(|it| &it.resource).collect();
+        let (has_kinds, mut rows) = (resources.len() > 1, Vec::new());
+        for (raw_key, entry) in entries {
+            let Some(key) = self.key(raw_key) else { continue };
+            let object = self.read((raw_key, entry), Extent::Metadata)?;
+            let created = object.as_ref().and_then(|it| it.metadata("creationTimestamp").as_str());
+            let kind = if has_kinds { format!("{}/", Resource::of(&key)) } else { String::new() };
+            let terminating = object.as_ref().is_some_and(Object::is_terminating);
+            let note = if terminating { " (terminating)" } else { "" };
+            let revision = format!("{}{note}", entry.mod_revision);
+            rows.push(
+                [cell(key.namespace), kind + key.name, cell(created), revision].map(Cell::from),
+            );
+        }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let namespace = (self.selection.namespaces.len() != 1).then_some("NAMESPACE");
+        let header = [namespace, Some("NAME"), Some("CREATED"), Some("REVISION")];
+        writeln!(out, "{}", Layout::WIDE.table(header, rows).trim_end())
+    }
+
+    /// As kubectl does, it prints a `List` unless one object was asked for by name.
+    fn each(&mut self, entries: &Entries, format: Format, out: &mut impl Write) -> io::Result<()> {
+        let is_one = matches!(&self.selection.wanted[..], [only] if only.name.is_some())
+            && self.selection.namespaces.len() == 1;
+        let extent = if format == Format::Name { Extent::Metadata } else { Extent::Whole };
+        let mut list = match format {
+            Format::Yaml if !is_one => Some(List::YAML),
+            Format::Json if !is_one => Some(List::JSON),
+            _ => None,
+        };
+        for (key, entry) in entries {
+            let Some(mut object) = self.read((key, entry), extent)? else { continue };
+            self.unknown.append(&mut object.unknown);
+            if !self.args.show_managed_fields {
+                object.remove_managed_fields();
+            }
+            if self.args.output.is_none() {
+                object.hide_secrets(None);
+            }
+            let text = match format {
+                Format::Yaml => object.to_yaml().map_err(io::Error::other)?,
+                Format::Json => object.to_json() + "\n",
+                Format::Name => text::escaped(object.name().as_bytes()) + "\n",
+            };
+            match &mut list {
+                Some(list) => list.add(&text, out)?,
+                None => out.write_all(text.as_bytes())?,
+            }
+        }
+        list.map_or(Ok(()), |list| list.end(out))
+    }
+}
