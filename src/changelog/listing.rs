@@ -124,6 +124,22 @@ impl Listing {
         Ok(())
     }
 
+    /// Whether a subfolder that was not listed may have parts of `whole`.
+    pub fn may_lack_parts_of(&self, whole: &SegmentName) -> bool {
+        self.covered.iter().any(|folder| folder.touches(whole))
+    }
+
+    /// Lists those subfolders, and returns the keys of the parts there, oldest first.
+    pub async fn unlisted_parts_of(
+        &self,
+        store: &Store,
+        whole: &SegmentName,
+    ) -> Result<Vec<String>, store::Error> {
+        let mut rest = Self { covered: self.covered.clone(), ..Self::default() };
+        rest.add_subfolders(store, |folder| folder.touches(whole)).await?;
+        Ok(rest.segments.keys().filter(|name| whole.spans(name)).map(Subfolder::key_of).collect())
+    }
+
     pub(super) fn insert(&mut self, name: SegmentName, size: u64, place: Place) {
         let has_both = self.places_of(&name).any(|other| other != place);
         if has_both || place == Place::Subfolder {

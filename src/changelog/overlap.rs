@@ -3,14 +3,15 @@
 //! A node whose disk is rolled back goes on with its timeline from an earlier point. If etcd was
 //! rolled back with it, the two records differ, and only their contents show that.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::StreamExt;
 use prost::Message;
 
 use super::segment::FrameAt;
-use super::{Broken, Gone, Listings, Segment, SegmentName, parts};
+use super::{Broken, Gone, Listings, LogPosition, Segment, SegmentName, parts};
 use crate::archive::Keys;
 use crate::model::Fingerprint;
 use crate::sys::durable::blocking;
@@ -44,6 +45,14 @@ impl Overlap {
         rows
     }
 
+    /// The first revision of a second record that only the times in the names show, as when a merged
+    /// segment spans what a rollback undid. In one record, a higher revision never has an earlier time.
+    pub(super) fn first_out_of_order(segments: &[SegmentName]) -> Option<u64> {
+        let edges: BTreeSet<_> = segments.iter().flat_map(|name| [name.after, name.end]).collect();
+        let mut pairs = edges.iter().zip(edges.iter().skip(1));
+        pairs.find(|(lower, higher)| higher.at < lower.at).map(|(lower, _)| lower.revision)
+    }
+
     /// Whether it looks like one segment that was seen again as it grew.
     pub fn is_one_segment(&self) -> bool {
         let grew = |a: &SegmentName, b: &SegmentName| a.after == b.after && a.end.at <= b.end.at;
@@ -66,13 +75,10 @@ impl Overlap {
         listings: &Listings<'_>,
         keys: &Arc<Keys>,
     ) -> anyhow::Result<()> {
-        let overlaps = Self::find(segments);
-        let was_recorded_twice = !overlaps.iter().all(Self::is_one_segment);
-        for overlap in overlaps.iter().filter(|overlap| overlap.revisions.0 < to) {
-            let damage = overlap.compare(listings, keys, (from, to)).await?;
-            if let Some(damage) = damage.filter(|_| was_recorded_twice) {
+        for overlap in Self::find(segments).iter().filter(|overlap| overlap.revisions.0 < to) {
+            if let Some(damage) = overlap.compare(listings, keys, (from, to)).await? {
                 anyhow::bail!(
-                    "{damage:#}; its revisions were recorded twice, and the two records cannot be compared without it; {}, or delete that segment if etcd was not rolled back together with a node's disk",
+                    "{damage:#}; its revisions may have been recorded twice, and the two records cannot be compared without it; {}; if etcd was not rolled back together with a node's disk, pick one store with --from, or move that segment away",
                     advice(from, overlap.revisions.0)
                 );
             }
@@ -80,7 +86,8 @@ impl Overlap {
         Ok(())
     }
 
-    /// Fails if two segments differ in a revision up to `to`. Returns the error of a damaged one.
+    /// Fails if two segments differ in a revision up to `to`. Returns the error of a damaged one,
+    /// unless their good frames show that all are of one record.
     async fn compare(
         &self,
         listings: &Listings<'_>,
@@ -90,31 +97,48 @@ impl Overlap {
         let needed = self.segments.iter().filter(|name| name.after.revision < to);
         let mut reads = listings.read_all(needed.copied().collect());
         let (mut seen, mut damage) = (Vec::<(Segment, FrameAt)>::new(), None);
+        let mut positions = BTreeMap::<_, BTreeSet<_>>::new();
         while let Some((name, segment)) = reads.next().await {
-            let segment = match segment {
+            let rows = match segment {
                 // Only a part that a merged segment holds, or one that has expired, is ever deleted.
                 Err(error) if error.is::<Gone>() => continue,
                 Err(error) if error.is::<Broken>() => {
                     damage = Some(error);
-                    continue;
+                    listings.salvage(name).await
                 }
-                segment => segment?,
+                segment => vec![segment?],
             };
+            let own = positions.entry(name).or_default();
             seen.retain(|(_, frame)| frame.header.covers.end.revision > name.after.revision);
-            let keys = Arc::clone(keys);
-            let compare =
-                move || add_frames(&mut seen, &segment, &keys, to).map(|found| (seen, found));
-            let difference;
-            (seen, difference) = blocking(compare).await?;
-            if let Some((revision, first)) = difference {
-                anyhow::bail!(
-                    "revision {revision} is ambiguous, since etcd was rolled back together with a node's disk: the segments {first} and {name} differ in it; {}",
-                    advice(from, revision - 1)
-                );
+            for row in rows {
+                let keys = Arc::clone(keys);
+                let compare = move || {
+                    anyhow::Ok((add_frames(&mut seen, &row, &keys, to)?, row.positions()?, seen))
+                };
+                let (difference, found);
+                (difference, found, seen) = blocking(compare).await?;
+                own.extend(found);
+                if let Some((revision, first)) = difference {
+                    anyhow::bail!(
+                        "revision {revision} is ambiguous, since etcd was rolled back together with a node's disk: the segments {first} and {name} differ in it; {}",
+                        advice(from, revision - 1)
+                    );
+                }
             }
         }
-        Ok(damage)
+        Ok(damage.filter(|_| !are_one_record(positions)))
     }
+}
+
+/// Whether each segment ends at a position of one that goes further, and so agrees with it.
+fn are_one_record(positions: BTreeMap<SegmentName, BTreeSet<LogPosition>>) -> bool {
+    let (mut segments, mut known) = (Vec::from_iter(positions), BTreeSet::new());
+    segments.sort_by_key(|(name, _)| Reverse(name.end));
+    segments.into_iter().all(|(name, own)| {
+        let is_joined = known.is_empty() || known.contains(&name.end);
+        known.extend(own.into_iter().chain([name.after, name.end]));
+        is_joined
+    })
 }
 
 /// Adds the segment's frames to those `seen`, and returns the first revision up to `to` in which it

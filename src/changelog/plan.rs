@@ -292,9 +292,10 @@ impl<'a> RestorePlan<'a> {
     /// The first revision up to the target that may have been recorded twice, with other contents.
     /// As in [`Overlap::check_all`], one before the base counts too.
     pub fn recorded_twice(&self) -> Option<u64> {
-        let mut overlaps = Overlap::find(&self.timeline?.segments).into_iter();
-        let found = overlaps.find(|at| at.revisions.0 < self.to && at.may_be_two_records());
-        Some(found?.revisions.0 + 1)
+        let segments = &self.timeline?.segments;
+        let found = Overlap::find(segments).into_iter().find(Overlap::may_be_two_records);
+        let first = found.map(|at| at.revisions.0 + 1).into_iter();
+        first.chain(Overlap::first_out_of_order(segments)).min().filter(|first| *first <= self.to)
     }
 
     pub fn is_log_encrypted(&self) -> bool {

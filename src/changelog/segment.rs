@@ -9,12 +9,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 
-use super::frame::{Frame, FrameError, HEADER_SIZE, Header};
+use super::frame::{Frame, FrameError, HEADER_SIZE, Header, MAGIC};
 use super::{LogPosition, SegmentName};
 use crate::store::{Chunks, Fault};
 use crate::sys::durable::blocking;
 
 const CHUNK_SIZE: usize = 256 << 10;
+const SEARCH_SIZE: usize = 4 << 10;
 
 /// A segment whose checksums are right, and whose frames cover just what its name says. Its methods
 /// block, unless they return a stream.
@@ -64,26 +65,46 @@ impl Segment {
         if covers == Some(name) { Ok(segment) } else { Err(FrameError::Misnamed.into()) }
     }
 
-    /// The rows of good frames in a damaged segment. They end where a frame's length cannot be read.
-    pub(super) fn salvage(name: SegmentName, data: Data) -> io::Result<Vec<Self>> {
+    /// The rows of good frames in a damaged segment.
+    pub(super) fn salvage(name: SegmentName, data: Data) -> Result<Vec<Self>, ReadError> {
         let (whole, mut rows) = (Self::unchecked(name, data)?, Vec::<Self>::new());
-        for at in whole.frames().map_while(Result::ok) {
-            let (covers, size) = (at.header.covers, at.header.frame_size() as u64);
-            if !name.spans(&covers)
-                || !whole.bytes_of(&at).is_ok_and(|bytes| Frame::parse(&bytes).is_ok())
-            {
+        // The bytes that may be read in vain, so that the search stays linear.
+        let (mut offset, mut budget) = (0, 2 * whole.size);
+        while offset < whole.size && budget > 0 {
+            let frame = whole.frame_at(offset).ok().filter(|at| name.spans(&at.header.covers));
+            let is_good =
+                |at: &FrameAt| whole.bytes_of(at).is_ok_and(|bytes| Frame::parse(&bytes).is_ok());
+            let size = frame.map_or(0, |at| at.header.frame_size() as u64).min(whole.size - offset);
+            let Some(covers) = frame.filter(is_good).map(|at| at.header.covers) else {
+                // Its length may be what is damaged.
+                (offset, budget) = (whole.next_magic(offset + 1)?, budget.saturating_sub(size));
                 continue;
-            }
-            let start = whole.start + at.offset;
-            if let Some(row) = rows.last_mut().filter(|row| row.start + row.size == start)
+            };
+            if let Some(row) = rows.last_mut().filter(|row| row.start + row.size == offset)
                 && let Some(joined) = row.name.join(&covers)
             {
                 (row.name, row.size) = (joined, row.size + size);
             } else {
-                rows.push(Self { name: covers, start, size, data: whole.data.clone() });
+                rows.push(Self { name: covers, start: offset, size, data: whole.data.clone() });
             }
+            offset += size;
         }
         Ok(rows)
+    }
+
+    /// Where a frame may start, from `offset` on, or else the end.
+    fn next_magic(&self, offset: u64) -> Result<u64, ReadError> {
+        for start in (offset..self.size).step_by(SEARCH_SIZE - MAGIC.len()) {
+            let size = usize::try_from(self.size - start).unwrap_or(usize::MAX).min(SEARCH_SIZE);
+            if let Some(found) = memchr::memmem::find(&self.read(start, size)?, MAGIC) {
+                return Ok(start + found as u64);
+            }
+        }
+        Ok(self.size)
+    }
+
+    fn frame_at(&self, offset: u64) -> Result<FrameAt, ReadError> {
+        Ok(FrameAt { header: Header::parse(&self.read(offset, HEADER_SIZE)?)?, offset })
     }
 
     fn unchecked(name: SegmentName, data: Data) -> io::Result<Self> {
@@ -115,9 +136,9 @@ impl Segment {
             // An error is the last item.
             let offset = std::mem::replace(&mut next, self.size);
             (offset < self.size).then(|| {
-                let header = Header::parse(&self.read(offset, HEADER_SIZE)?)?;
-                next = offset + header.frame_size() as u64;
-                Ok(FrameAt { header, offset })
+                let frame = self.frame_at(offset)?;
+                next = offset + frame.header.frame_size() as u64;
+                Ok(frame)
             })
         })
     }
@@ -189,5 +210,23 @@ impl Segment {
                 Ok(bytes.into())
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::changelog::tests::names;
+
+    #[test]
+    fn the_frames_after_a_lost_header_or_a_wrong_length_are_salvaged() {
+        let frames = names(&[(1, 2), (2, 3), (3, 4), (4, 5), (5, 6), (6, 7)]).into_iter();
+        let frames = frames.map(|covers| Frame { covers, digest: None, body: &[7; 5000] }.encode());
+        let mut frames: Vec<_> = frames.collect();
+        frames[1][..512].fill(0);
+        frames[4][14] ^= 1;
+        let rows = Segment::salvage(names(&[(1, 7)])[0], Data::Memory(frames.concat().into()));
+        let rows: Vec<_> = rows.unwrap().iter().map(|row| row.name).collect();
+        assert_eq!(rows, names(&[(1, 2), (3, 5), (6, 7)]));
     }
 }

@@ -114,6 +114,16 @@ fn a_plan_reports_revisions_that_were_recorded_twice_before_its_base() {
     assert_eq!(twice(&[(1, 5), (1, 9), (10, 20)]), None);
 }
 
+#[test]
+fn a_merged_segment_does_not_hide_the_record_that_a_rollback_undid() {
+    let mut listing = listing_of(&[(1, 30), (1, 5), (5, 20), (20, 30)]);
+    let mut undone = names(&[(5, 25)])[0];
+    undone.end.at = position(6).at;
+    listing.segments.insert(undone, 1);
+    let coverage = coverage(&listing, &snapshots(&[1]));
+    assert_eq!(coverage.plans_to_the_end().unwrap()[0].recorded_twice(), Some(20));
+}
+
 fn spans() -> impl Strategy<Value = Vec<(u64, u64)>> {
     prop::collection::vec((1..60u64, 0..12u64), 1..20)
 }

@@ -123,7 +123,7 @@ async fn delete_log(
         .filter(|failed_range| timelines.contains(&failed_range.timeline))
         .copied()
         .collect();
-    remove::log(store, &listing, &Expired { segments, failed_ranges, timelines }).await
+    remove::log(store, &listing, &Expired { segments, failed_ranges, timelines }).await.map(drop)
 }
 
 impl Selection {

@@ -9,7 +9,7 @@ use tracing::{info, warn};
 use super::Context;
 use super::index::{Event, Inventory, Pins};
 use crate::changelog::expiry::Expired;
-use crate::changelog::{FailedRange, Listing, Timeline};
+use crate::changelog::{FailedRange, Listing, SegmentName, Timeline};
 use crate::model::{Included, Manifest, Pin, Record, SnapshotInfo, SnapshotName};
 use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
@@ -158,23 +158,35 @@ pub async fn companions(
     store.delete(&Manifest::key(name)).await
 }
 
-/// The descriptions go last, since they prove whose the rest is.
-pub async fn log(store: &Store, listing: &Listing, expired: &Expired) -> Result<(), store::Error> {
-    let segments: Vec<_> = expired.segments.iter().flat_map(|name| listing.keys_of(name)).collect();
+/// Returns the segments that went. The descriptions go last, since they prove whose the rest is.
+pub async fn log(
+    store: &Store,
+    listing: &Listing,
+    expired: &Expired,
+) -> Result<Vec<SegmentName>, store::Error> {
     let timelines = expired.timelines.iter().copied().map(Timeline::key);
     let rest: Vec<_> =
         expired.failed_ranges.iter().map(FailedRange::key).chain(timelines).collect();
     let all = async {
-        store.delete_all(&segments).await?;
+        // Parts that outlived their merged segment would be merged again, under a new lock.
+        for batch in expired.segments.chunk_by(|_, next| !listing.may_lack_parts_of(next)) {
+            store.delete_all(&listing.unlisted_parts_of(store, &batch[0]).await?).await?;
+            let keys: Vec<_> = batch.iter().flat_map(|name| listing.keys_of(name)).collect();
+            store.delete_all(&keys).await?;
+        }
         store.delete_all(&rest).await
     };
+    let mut deleted = expired.segments.clone();
     match all.await {
         // The later ones are locked for longer still.
-        Err(error) if is_held(&error) => return Ok(()),
+        Err(error) if is_held(&error) => {
+            let left = Listing::list(store).await?;
+            deleted.retain(|name| !left.segments.contains_key(name));
+        }
         result => result?,
     }
-    if let (count @ 1.., store) = (expired.segments.len(), store.name()) {
+    if let (count @ 1.., store) = (deleted.len(), store.name()) {
         info!(%store, "deleted {count} segments of the change log from store {store}");
     }
-    Ok(())
+    Ok(deleted)
 }

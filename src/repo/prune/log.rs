@@ -43,7 +43,7 @@ pub async fn prune(
                     failed_range.write_to(store).await?;
                 }
             }
-            remove::log(store, &there, &expired).await?;
+            return Ok(remove::log(store, &there, &expired).await?.len());
         }
         Ok(expired.segments.len())
     };
@@ -105,7 +105,6 @@ impl Expiry for LogExpiry {
         };
         let expired =
             inventory.expired_log_between_runs(settings, (there, here), (now, Clock::read()));
-        remove::log(repo.store(name)?, there, &expired).await?;
-        Ok(expired.segments)
+        Ok(remove::log(repo.store(name)?, there, &expired).await?)
     }
 }

@@ -444,3 +444,39 @@ fn what_is_not_encrypted_is_merged_only_on_the_disk_once_encryption_is_on() {
     });
     assert_eq!(stored(&minio)[..before.len()], before);
 }
+
+#[test]
+fn damage_in_an_overlap_is_refused_only_if_it_may_hide_a_second_record() {
+    let mut aged = Aged::new(0, "");
+    let put = |key: &str| KeyValue::put(&aged.etcd, key, "1");
+    let changes = ["/a", "/b", "/c"].map(put);
+    let write = |mut log: AgedLog, changes: &[KeyValue], pause: u64| {
+        for change in changes {
+            log.append([change.clone()], Duration::from_secs(pause));
+        }
+        log.seal()
+    };
+    let damage_first_frame = |path: &Path| {
+        let mut bytes = fs::read(path).unwrap();
+        bytes[80] ^= 1;
+        fs::write(path, bytes).unwrap();
+    };
+    let whole = write(aged.log.clone(), &changes, 2);
+
+    // As a store that fell behind has them: the first parts of a merged segment.
+    let first = write(aged.log.clone(), &changes[..1], 2);
+    let start = aged.log.clone();
+    aged.log.append([changes[0].clone()], Duration::from_secs(2));
+    aged.log.seal();
+    let second = write(aged.log.clone(), &changes[1..2], 2);
+    damage_first_frame(&second);
+    assert_eq!(revision_at(&aged.node, "latest --to-revision end"), start.revision + 3);
+
+    // What a rollback undid starts at the same point, and fits the later frames.
+    [first, second].iter().try_for_each(fs::remove_file).unwrap();
+    let mut undone = changes[0].clone();
+    undone.key = b"/undone".into();
+    write(start, &[undone], 1);
+    damage_first_frame(&whole);
+    export(&aged.node, "latest --to-revision end").exits(1).says("cannot be compared");
+}

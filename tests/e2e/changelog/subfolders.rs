@@ -92,7 +92,7 @@ fn a_locked_bucket_and_a_program_get_their_new_segments_in_subfolders() {
         rig.put("/key", "more");
         let listing = minio.call("GET", "/locked?versions=", &[], Vec::new()).unwrap();
         let listing = String::from_utf8(listing).unwrap();
-        assert!(!listing.contains("DeleteMarker"));
+        assert!(!listing.contains("DeleteMarker"), "{listing}");
         listing.contains("00/")
     });
     let end = rig.put("/key", "last");
@@ -103,8 +103,8 @@ fn a_locked_bucket_and_a_program_get_their_new_segments_in_subfolders() {
             end
         );
     }
-    let status = rig.node.ok("status");
-    assert!(!status.has("warning"), "{status:?}");
+    // The program's `put` is not atomic, so a listing may fail once. The lock must not keep a warning up.
+    wait_until("a status without warnings", || !rig.node.ok("status").has("warning"));
 
     let folder = share.path().join(".changelog");
     let is_subfolder = |name: &String| fs::metadata(folder.join(name)).unwrap().is_dir();
@@ -142,4 +142,26 @@ fn a_folder_that_may_delete_again_loses_its_subfolders_and_the_notice() {
         !names().iter().any(|name| name.starts_with("ffffffffffffffff"))
     });
     aged.assert_whole(&blank(&store));
+}
+
+#[test]
+fn prune_deletes_the_parts_with_their_merged_segment_and_counts_only_what_went() {
+    let minio = Minio::start();
+    let proxy = Proxy::to(&minio);
+    let aged = upload_six_hours(&format!("{}prune = false\n", proxy.store()), || minio.keys());
+    let job = JOB.replace("'@yearly'", "'@yearly'\nkeep = 1");
+    aged.node.configure(&format!("{job}{}", proxy.store()));
+    let deletes_the_log = |request: &http::request::Parts| {
+        request.uri.query() == Some("delete")
+            || (request.method == "DELETE" && request.uri.path().contains("changelog"))
+    };
+    proxy.when(deletes_the_log, || Action::error(400, "RetentionPolicyNotMet"));
+    aged.node.save("--job main");
+    let segments = || minio.keys().iter().filter(|key| key.contains(".seg")).count();
+    let before = segments();
+    assert!(!aged.node.ok("prune").has("segments") && segments() == before);
+
+    proxy.heal();
+    aged.node.ok("prune").says("segments");
+    assert!(before > 180 && segments() < 40, "{:#?}", minio.keys());
 }
