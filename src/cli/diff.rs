@@ -163,7 +163,7 @@ fn patch(Line { key, before, after, patch, error, .. }: &Line) -> String {
         None if error.is_some() => lines.push("# It cannot be read.".to_owned()),
         None => lines.push("# It is no Kubernetes object. --values shows it.".to_owned()),
         Some(patch) if patch.hunks.is_empty() => {
-            lines.push("# Only its bookkeeping changed.".to_owned())
+            lines.push("# Only its bookkeeping changed.".to_owned());
         }
         Some(patch) => {
             for field in patch.fields.iter().filter(|field| !field.managers.is_empty()) {

@@ -143,7 +143,8 @@ impl Resources {
             [only] => Ok(only.clone()),
             [] => {
                 let distance = |it: &&Resource| strsim::levenshtein(&it.plural, &plural_of(name));
-                let near = self.0.keys().min_by_key(distance).filter(|it| distance(it) <= 2);
+                let near =
+                    self.0.keys().min_by_key(distance).filter(|it| distance(it) <= name.len() / 4);
                 let advice = near.map_or(
                     "`etcd-snapshotd keys latest --prefix /registry/ --depth 2` shows what there is".to_owned(),
                     |near| format!("did you mean {near}?"),

@@ -70,8 +70,12 @@ impl Patch {
             patch.fields = fields::between(before.value(), after.value(), managed);
         }
         if secrets == Secrets::Hide {
-            after.iter_mut().for_each(|after| after.hide_secrets(before.as_ref()));
-            before.iter_mut().for_each(|before| before.hide_secrets(None));
+            if let Some(after) = &mut after {
+                after.hide_secrets(before.as_ref());
+            }
+            if let Some(before) = &mut before {
+                before.hide_secrets(None);
+            }
         }
         let yaml = |object: Option<Object>| object.map_or(Ok(String::new()), |it| it.to_yaml());
         Ok(Self { hunks: hunks(&yaml(before)?, &yaml(after)?), ..patch })

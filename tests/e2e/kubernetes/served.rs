@@ -38,7 +38,7 @@ spec:
 ";
 
 fn secret(password: &str) -> String {
-    format!("apiVersion: v1\nkind: Secret\nstringData: {{user: me, password: {password}}}")
+    format!("apiVersion: v1\nkind: Secret\ndata: {{user: bWU=, password: {password}}}")
 }
 
 fn definition(plural: &str, kind: &str) -> Value {
@@ -66,7 +66,7 @@ fn fill(api: &ApiServer) {
         "apiVersion: example.com/v1\nkind: Cart\nspec: {size: -3, price: 1.5, tags: [ü, true, {}]}";
     api.apply("/apis/example.com/v1/namespaces/shop/carts/full", "helm", cart);
     api.apply(WEB, "helm", DEPLOYMENT);
-    api.apply(&format!("{SHOP}/secrets/db"), "helm", &secret("swordfish"));
+    api.apply(&format!("{SHOP}/secrets/db"), "helm", &secret("c3dvcmRmaXNo"));
     api.create("/api/v1/nodes", &json!({"metadata": {"name": "worker"}}));
     let texts = [
         "on",
@@ -176,7 +176,7 @@ fn get_prints_what_the_api_server_serves_and_diff_names_who_changed_it() {
     assert_eq!(node.ok("get ca -n shop -o name").stdout, "cart.example.com/full\n");
 
     api.apply(WEB, "argocd", &DEPLOYMENT.replace("web:1", "web:2"));
-    api.apply(&format!("{SHOP}/secrets/db"), "vault", &secret("marlin"));
+    api.apply(&format!("{SHOP}/secrets/db"), "vault", &secret("bWFybGlu"));
     node.save("");
     let diff = |more: &str| node.ok(&format!("diff {first} latest -n shop --patch {more}"));
     let patch = diff("deploy,secret")
