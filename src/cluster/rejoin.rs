@@ -9,7 +9,7 @@ use tracing::info;
 use super::join::{self, JoinStep, Plan};
 use super::quorum;
 use crate::db::data_dir::{DataDir, Kept, Replace};
-use crate::etcd::{self, Admin, Health, MemberList};
+use crate::etcd::{self, Admin, Freshness, Health, MemberList};
 use crate::model::PeerUrl;
 use crate::node::services::{self, Services, Start, Tier};
 use crate::node::{self, LocalEtcd, Manager, edit};
@@ -71,7 +71,24 @@ pub async fn prepare(
         .extend(options.endpoints.iter().filter(|one| !local.endpoints.contains(one)).cloned());
     let others = etcd::Options { endpoints, ..options.clone() };
     Admin::connect(&others).await?;
+    if replace == Replace::Never {
+        check_it_is_not_ahead(data, &others).await?;
+    }
     Ok(Some(Rejoin { plan, settings_file, services, others }))
+}
+
+/// Fails if this member of several has newer data than the cluster, which may have started empty.
+async fn check_it_is_not_ahead(data: &DataDir, others: &etcd::Options) -> anyhow::Result<()> {
+    let Some(own) = data.revision().filter(|_| data.members().len() > 1) else { return Ok(()) };
+    let options = etcd::Options { min_available: None, ..others.clone() };
+    let member = etcd::pick(&options, Freshness::Proven).await?;
+    let theirs = member.position().await?.revision;
+    ensure!(
+        own <= theirs,
+        "this node's data is at revision {own}, but the cluster at {} is only at {theirs}; if that member started empty, run `cluster join --apply` there instead; to give up this node's data, add --replace",
+        member.endpoint
+    );
+    Ok(())
 }
 
 impl Rejoin {

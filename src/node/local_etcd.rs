@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use rustls::pki_types::ServerName;
 
+use super::services::Component;
 use crate::db::data_dir::{DataDir, InUse};
 use crate::etcd;
 use crate::model::PeerUrl;
@@ -29,7 +30,7 @@ pub struct LocalEtcd {
     /// `None` unless the source is known to be what starts it.
     pub manager: Option<Manager>,
     /// Files other than `etcd.yaml` from which the kubelet would start an etcd.
-    pub other_manifests: Vec<PathBuf>,
+    pub other_manifests: Vec<(Component, PathBuf)>,
     /// The files that could not be read, each with its error.
     pub unreadable: Vec<String>,
 }
@@ -91,12 +92,14 @@ impl LocalEtcd {
     }
 
     pub fn other_manifests_warning(&self) -> Option<String> {
-        let files: Vec<_> =
-            self.other_manifests.iter().map(|file| file.display().to_string()).collect();
-        (!files.is_empty()).then(|| {
+        let starts = |(component, file): &(Component, PathBuf)| {
+            format!("{} from {}", component.name(), file.display())
+        };
+        let all: Vec<_> = self.other_manifests.iter().map(starts).collect();
+        (!all.is_empty()).then(|| {
             format!(
-                "the kubelet also starts etcd from {}, even while etcd.yaml is away; move that out of its folder",
-                files.join(" and ")
+                "the kubelet also starts {}, even while the real manifest is away; move that out of its folder",
+                all.join(" and ")
             )
         })
     }
@@ -106,7 +109,8 @@ impl LocalEtcd {
         let how = match self.manager.filter(|_| error.is::<InUse>() && self.reads(data)) {
             Some(Manager::Kubelet) => {
                 let own = Some(self.source.clone()).filter(|own| own.starts_with(super::MANIFESTS));
-                let others = self.other_manifests.iter().map(|file| file.display().to_string());
+                let others = self.other_manifests.iter().filter(|(it, _)| *it == Component::Etcd);
+                let others = others.map(|(_, file)| file.display().to_string());
                 match own.into_iter().chain(others).collect::<Vec<_>>().join(" and ") {
                     none if none.is_empty() => {
                         "its manifest is away, so wait for the kubelet to end it".to_owned()

@@ -1,4 +1,4 @@
-//! What a restore would drop, although the change log has it.
+//! What a restore would drop, although the change log or another snapshot has it.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::resolve::ResolvedSnapshot;
 use crate::changelog::LogPosition;
-use crate::model::StoreName;
+use crate::model::{Record, StoreName};
 use crate::repo::Selector;
 use crate::sys::text;
 
@@ -25,9 +25,10 @@ pub struct Dropped {
 }
 
 impl Dropped {
-    pub fn describe(self) -> String {
+    /// It names the `snapshot`, since `latest` may be of another history.
+    pub fn describe(self, snapshot: &str) -> String {
         format!(
-            "This drops {} that the change log has, up to {}: {} of changes. To keep them, give --to-revision end.",
+            "This drops {} that the change log has, up to {}: {} of changes. To keep them, restore {snapshot} with --to-revision end.",
             text::count(usize::try_from(self.revisions).unwrap_or(usize::MAX), "revision"),
             self.end,
             text::duration(Duration::from_secs(self.seconds))
@@ -36,6 +37,36 @@ impl Dropped {
 }
 
 impl ResolvedSnapshot {
+    /// The highest revision of any snapshot of the same history.
+    pub async fn newest_saved_revision(&self) -> Option<u64> {
+        let (base, repo) = self.record().zip(self.repo())?;
+        let is_related = |copy: &&Record| {
+            copy.status.has_file()
+                && (&copy.info.cluster_id, copy.standing) == (&base.info.cluster_id, base.standing)
+        };
+        repo.index().await.records.iter().filter(is_related).filter_map(|it| it.info.revision).max()
+    }
+
+    /// Fails if this is of a member that started empty, while a snapshot of the real cluster is pinned
+    /// for that. Restoring it would leave the other members out unasked.
+    pub async fn check_it_did_not_start_anew(&self) -> anyhow::Result<()> {
+        let Some((base, repo)) = self.record().zip(self.repo()) else { return Ok(()) };
+        let is_fuller = |copy: &&Record| {
+            copy.info.member_names.len() > base.info.member_names.len()
+                && copy.info.revision > base.info.revision
+        };
+        let index = repo.index().await;
+        let alarmed = index.alarms(repo.settings()).map(|(copy, _)| copy);
+        let Some(real) = alarmed.filter(is_fuller).max_by_key(|copy| copy.order()) else {
+            return Ok(());
+        };
+        anyhow::bail!(
+            "`latest` is {}, which has fewer members and a lower revision than {} before it, so it is probably of a member that started empty; name the one that you mean, and add --to-revision end if there is a change log",
+            base.name,
+            real.name
+        )
+    }
+
     /// `None` if nothing later is recorded. If that cannot be found out, it warns.
     pub async fn dropped_changes(&self, from: Option<&StoreName>) -> Option<Dropped> {
         let (base, repo) = self.record().zip(self.repo())?;

@@ -162,6 +162,10 @@ fn a_copy_of_the_manifest_that_the_kubelet_would_run_is_named() {
         .exits(1)
         .says(&format!("stop it first: move {copy} to"));
     run(&node, "restore sample --replace").exits(0).says(copy);
+
+    let server = "etc/kubernetes/manifests/kube-apiserver.yaml.bak";
+    write(&node, server, "spec: {containers: [{name: kube-apiserver}]}");
+    run(&node, "doctor").says(&format!("kube-apiserver from /{server}"));
 }
 
 #[test]

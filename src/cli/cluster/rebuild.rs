@@ -104,6 +104,9 @@ pub async fn run(args: Args, settings: &Settings, session: &Session) -> anyhow::
 async fn resolve(args: &Args, session: &Session) -> anyhow::Result<ResolvedSnapshot> {
     let target = args.target.target()?;
     let resolved = args.snapshot.resolve_at(target, Purpose::Restore, session).await?;
+    if args.snapshot.is_latest() {
+        resolved.check_it_did_not_start_anew().await?;
+    }
     if let Some(repo) = resolved.repo().filter(|_| target.is_none() && args.snapshot.is_latest())
         && repo.index().await.has_log(repo.settings())
     {
@@ -116,7 +119,7 @@ async fn resolve(args: &Args, session: &Session) -> anyhow::Result<ResolvedSnaps
         });
     }
     if let Some(dropped) = resolved.dropped_changes(args.snapshot.from.as_ref()).await {
-        warn!("{}", dropped.describe());
+        warn!("{}", dropped.describe(&resolved.argument()));
     }
     Ok(resolved)
 }

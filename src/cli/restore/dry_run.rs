@@ -130,7 +130,7 @@ impl Plan {
         };
         notes.extend(warnings.iter().map(|warning| format!("Warning: {warning}.")));
         let dropped = resolved.dropped_changes(args.snapshot.from.as_ref()).await;
-        notes.extend(dropped.map(Dropped::describe));
+        notes.extend(dropped.map(|dropped| dropped.describe(&resolved.argument())));
         Ok(Self {
             snapshot: resolved.argument(),
             described: resolved.with_its_end().trim_end_matches(',').to_owned(),

@@ -63,7 +63,7 @@ impl Agent {
             replacement.discard()?;
         }
         let member = name.zip(survey.member.map(|member| member.folders));
-        let journal = Journal::new(plan.clone(), member, old);
+        let journal = Journal::new(plan.clone(), member, old)?;
         self.save(&journal)?;
         Ok(journal.progress)
     }
@@ -95,7 +95,7 @@ impl Agent {
             Step::Finish => require(journal, Phase::Release)
                 .and_then(|_| self.advance(journal, State::Finished)),
             Step::Report => Ok(()),
-            Step::CheckUndo => super::undo::check(journal, Timestamp::now()),
+            Step::CheckUndo => return super::undo::check(journal, Timestamp::now()),
             Step::StopForUndo(tier) => self.stop_for_undo(journal, tier).await,
             Step::SwapBack => self.swap_back(journal).await,
             Step::StartAsBefore => self.start_as_before(journal).await,

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::{Plan, PlanId};
 use super::survey::Folders;
+use crate::db::Membership;
 use crate::db::data_dir::{DataDir, Kept, Replacement};
-use crate::model::versioned;
+use crate::model::{MemberId, versioned};
 use crate::node::services::Services;
 use crate::sys::durable::{self, IoContext, if_present};
 
@@ -54,6 +55,9 @@ pub struct Progress {
     pub stopped_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub verified_at: Option<Timestamp>,
+    /// Whether the restored member has taken a write. Only the check before an undo finds that out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_writes: bool,
 }
 
 impl Progress {
@@ -64,6 +68,7 @@ impl Progress {
         stopped_at: None,
         started_at: None,
         verified_at: None,
+        has_writes: false,
     };
 
     /// Whether it may have left a service stopped.
@@ -87,21 +92,36 @@ pub struct Journal {
     pub progress: Progress,
     /// The plans that came before this one, which must not run again.
     pub earlier: Vec<PlanId>,
+    /// The members that those plans made, if they were undone.
+    #[serde(default)]
+    undone: Vec<MemberId>,
     /// The last restore that swapped. It can still be undone if this one never stops anything.
     pub previous: Option<Box<Journal>>,
 }
 
 impl Journal {
     /// The journal of a new plan, which follows the `old` one.
-    pub fn new(plan: Plan, member: Option<(String, Folders)>, old: Option<Self>) -> Self {
+    pub fn new(
+        plan: Plan,
+        member: Option<(String, Folders)>,
+        old: Option<Self>,
+    ) -> anyhow::Result<Self> {
         let (services, progress) = (Services::default(), Progress::NEW);
         let earlier =
             old.iter().flat_map(|old| old.earlier.iter().chain([&old.plan.id])).cloned().collect();
+        let undone = old.as_ref().map(Self::undone_members).transpose()?.unwrap_or_default();
         let previous = old.and_then(|old| match old.progress.state {
             State::Planned | State::Staged => old.previous,
             _ => Some(Box::new(Self { previous: None, ..old })),
         });
-        Self { version: FORMAT, plan, member, services, progress, earlier, previous }
+        Ok(Self { version: FORMAT, plan, member, services, progress, earlier, undone, previous })
+    }
+
+    /// The members of every restore that was undone here, this one included.
+    pub fn undone_members(&self) -> anyhow::Result<Vec<MemberId>> {
+        let own = self.progress.undo.map(|_| self.plan.membership()).transpose()?;
+        let own = own.iter().flat_map(Membership::members).map(|member| member.id);
+        Ok(own.chain(self.undone.iter().copied()).collect())
     }
 
     /// The previous journal, if this plan has stopped nothing and so can be dropped without a trace.

@@ -9,15 +9,15 @@ use super::Agent;
 use super::journal::{Journal, Progress, State, Undo};
 use super::plan::{MAX_AGE, PlanId};
 use crate::db::data_dir::Replace;
-use crate::model::PeerUrl;
+use crate::model::{MemberId, PeerUrl};
 use crate::node::services::{Start, Tier};
 use crate::sys::text;
 
 /// Fails if this node cannot go back, or should not.
-pub fn check(journal: &Journal, now: Timestamp) -> anyhow::Result<()> {
+pub fn check(journal: &Journal, now: Timestamp) -> anyhow::Result<Progress> {
     let progress = &journal.progress;
     if progress.undo.is_some() || progress.state < State::Swapped {
-        return Ok(());
+        return Ok(progress.clone());
     }
     for kept in &progress.kept {
         ensure!(
@@ -42,7 +42,8 @@ pub fn check(journal: &Journal, now: Timestamp) -> anyhow::Result<()> {
             text::time_and_age(since, now)
         );
     }
-    Ok(())
+    let revision = journal.data()?.and_then(|data| data.revision());
+    Ok(Progress { has_writes: revision > Some(journal.plan.revision()), ..progress.clone() })
 }
 
 /// Whether the new data may be in place.
@@ -62,6 +63,11 @@ pub fn give_up(state_dir: &Path) -> anyhow::Result<()> {
 }
 
 impl Agent {
+    /// The members of every restore that was undone on this node.
+    pub fn undone_members(&self) -> anyhow::Result<Vec<MemberId>> {
+        Journal::read(&self.settings.state_dir)?.map_or(Ok(Vec::new()), |it| it.undone_members())
+    }
+
     /// The journal of the plan `id`. A later plan that has stopped nothing is dropped for it.
     pub(super) fn journal_to_undo(&self, id: &PlanId) -> anyhow::Result<Option<Journal>> {
         let Some(mut journal) = Journal::read(&self.settings.state_dir)? else { return Ok(None) };

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use self::unit::Unit;
 use super::flags::{self, Flags};
+use super::services::Component;
 use super::{LocalEtcd, MANIFEST_FOLDERS, MANIFESTS, Manager, api_server, entries, member_process};
 use crate::etcd::{DEFAULT_PORT, Endpoint, Identity, Security};
 use crate::sys::net::Certificate;
-use crate::sys::text_file;
+use crate::sys::{text_file, yaml};
 
 const KUBEADM_PKI: &str = "/etc/kubernetes/pki/etcd";
 /// Each distribution, and the service that runs its server.
@@ -206,21 +207,28 @@ fn describe(flags: Flags, source: &Path) -> LocalEtcd {
     etcd
 }
 
-/// The other files that start `own`. The kubelet runs every file whose name has no dot in front.
-fn other_manifests(own: &LocalEtcd) -> Vec<PathBuf> {
+/// The other files that start `own`, or another program of the control plane. The kubelet runs every
+/// file whose name has no dot in front.
+fn other_manifests(own: &LocalEtcd) -> Vec<(Component, PathBuf)> {
     let is_own = |pod: Flags| {
         let port = pod.endpoint().and_then(|endpoint| endpoint.port());
         (port.is_some() && own.endpoints.iter().any(|endpoint| endpoint.port() == port))
             || (own.data_dir.is_some() && pod.path("data-dir") == own.data_dir)
     };
-    let starts_etcd = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let pod = || Flags::from_pod(&text_file::read(path).ok()?).ok();
-        name != "etcd.yaml" && !name.starts_with('.') && path.is_file() && pod().is_some_and(is_own)
+    let started_by = |path: PathBuf| {
+        let is_run = !path.file_name()?.to_string_lossy().starts_with('.') && path.is_file();
+        let text = is_run.then(|| text_file::read(&path))?.ok()?;
+        let pod = yaml::parse(&text).ok()?;
+        let is_started = |component: &Component| match component {
+            Component::Etcd => Flags::from_pod(&text).is_ok_and(is_own),
+            _ => pod["spec"]["containers"][0]["name"].as_str() == Some(component.name()),
+        };
+        let component = Component::ALL.into_iter().find(is_started)?;
+        (path != component.manifest_in(MANIFESTS)).then_some((component, path))
     };
-    let mut files: Vec<_> = entries(Path::new(MANIFESTS)).filter(starts_etcd).collect();
+    let mut files: Vec<_> = entries(Path::new(MANIFESTS)).collect();
     files.sort();
-    files
+    files.into_iter().filter_map(started_by).collect()
 }
 
 fn yaml_files(folder: &Path) -> Vec<PathBuf> {

@@ -27,6 +27,8 @@ fn a_member_that_founded_an_empty_cluster_joins_with_one_command() {
     cluster.take_events();
     cluster.run(0, "cluster health").exits(1).says("runs as a cluster of its own");
     cluster.run(2, "cluster join --apply").exits(1).says("a cluster of its own");
+    let wrong_way = format!("cluster join --apply --endpoints {}", own.url);
+    cluster.run(1, &wrong_way).exits(1).says("if that member started empty");
     cluster.run(2, &format!("{join} --dry-run")).exits(0).says("Would edit /etc/default/etcd");
     cluster
         .run(2, &format!("{join} --peer-urls http://127.0.0.3:1"))

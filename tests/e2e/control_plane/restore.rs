@@ -76,7 +76,8 @@ fn a_restore_reaches_a_point_in_the_log_and_says_what_it_drops() {
     cluster
         .restore(&format!("latest --to-revision {wanted} --yes"))
         .exits(0)
-        .says("drops 1 revision");
+        .says("drops 1 revision")
+        .says(".zip.age with --to-revision end");
     cluster.assert_all_have("a,b,c");
 
     // The daemon ran all along, and goes on with the new cluster.
@@ -235,4 +236,50 @@ fn a_machine_with_only_an_api_server_is_stopped_too() {
     cluster.restore("--resume").exits(0);
     cluster.assert_all_have("a");
     assert_eq!(entries(&server.path("etc/systemd/system/kube-apiserver.service.d")), [""; 0]);
+}
+
+#[test]
+fn latest_is_refused_if_it_is_of_a_member_that_started_empty() {
+    let cluster = Cluster::backed_up(Version::V3_5, 2);
+    let older = cluster.nodes[0].files().remove(0);
+    let real = cluster.run(0, "save --json").exits(0).name();
+    (0..2).for_each(|node| cluster.power_off(node));
+    for node in 0..2 {
+        cluster.shell(node, "rm -r /var/lib/etcd").exits(0);
+    }
+    cluster.restore(&format!("{older} --dry-run")).exits(0).says("1 revision known");
+    cluster
+        .restore(&format!("{real} --write-plan plan.json"))
+        .exits(0)
+        .says("not every member was asked");
+
+    cluster.shell(0, "sed -i 's/,m1=.*\"/\"/' /etc/default/etcd").exits(0);
+    cluster.boot(0);
+    assert_eq!(cluster.keys(0), "");
+    cluster.run(0, "save").exits(0);
+    cluster.restore("latest --yes").exits(1).says(&format!("a lower revision than {real}"));
+    let ran = cluster.restore(&format!("{real} --yes")).exits(0).says("holds another history");
+    assert!(!ran.has("may not need a restore"));
+    cluster.assert_all_have("a,b");
+}
+
+#[test]
+fn an_undo_asks_about_writes_to_a_half_restored_cluster_and_is_remembered() {
+    let cluster = Cluster::backed_up(Version::V3_5, 3);
+    write(&cluster.nodes[2], "fail-start-etcd", "");
+    cluster.restore("latest --yes").exits(1);
+    fs::remove_file(cluster.nodes[2].path("fail-start-etcd")).unwrap();
+    assert_eq!(cluster.keys(0), "a");
+    cluster.etcd.put("c", "3");
+    // A snapshot also makes etcd commit.
+    cluster.run(0, "save").exits(0);
+    cluster.restore("--undo").exits(2).says("Every write since then");
+    cluster.restore("--undo --yes").exits(0);
+
+    write(&cluster.nodes[2], "fail-stop-etcd", "");
+    cluster.restore(&format!("{} --yes", cluster.nodes[0].files()[0])).exits(1);
+    fs::remove_file(cluster.nodes[2].path("fail-stop-etcd")).unwrap();
+    cluster.restore("--undo").exits(0);
+    cluster.assert_all_have("a,b");
+    cluster.restore("latest --yes").exits(1).says("from the restore that was undone");
 }

@@ -82,7 +82,8 @@ pub async fn undo(
         bail!("there is nothing to undo: {described} is undone already");
     }
     let may_have_served = |node: &Progress| {
-        node.undo.is_none() && (node.state >= State::Released || is_old(node.started_at))
+        node.undo.is_none()
+            && (node.has_writes || node.state >= State::Released || is_old(node.started_at))
     };
     let has_served = nodes.progress().any(may_have_served);
     let mut lines = vec![format!("This undoes {described}.")];

@@ -64,6 +64,9 @@ async fn begin(args: &Args, agent: &Agent, session: &Session) -> anyhow::Result<
     }
     let resolved =
         args.snapshot.resolve_at(args.target.target()?, Purpose::Restore, session).await?;
+    if args.snapshot.is_latest() {
+        resolved.check_it_did_not_start_anew().await?;
+    }
     let draft = coordinator.prepare(&resolved, &args.options(), &session.bars).await?;
     if args.snapshot.is_latest() {
         check_it_was_not_undone(&draft, agent)?;
@@ -95,13 +98,9 @@ async fn begin(args: &Args, agent: &Agent, session: &Session) -> anyhow::Result<
 
 /// Fails if `latest` has led to the cluster of a restore that was undone.
 fn check_it_was_not_undone(draft: &Draft, agent: &Agent) -> anyhow::Result<()> {
-    let Some((plan, _)) = agent.current()?.filter(|(_, progress)| progress.undo.is_some()) else {
-        return Ok(());
-    };
-    let ids: Vec<_> = plan.membership()?.members().iter().map(|member| member.id).collect();
     ensure!(
-        draft.shares_a_member_with(&ids) != Some(true),
-        "`latest` is {}, from the restore that was undone; run `etcd-snapshotd save` first, or name a snapshot from `etcd-snapshotd list`",
+        draft.shares_a_member_with(&agent.undone_members()?) != Some(true),
+        "`latest` is {}, from the restore that was undone; name a snapshot from `etcd-snapshotd list`, such as the pinned one, or if etcd has a quorum, run `etcd-snapshotd save` first",
         draft.plan.source.snapshot
     );
     Ok(())

@@ -26,7 +26,7 @@ pub struct Preview {
     snapshot_revision: Option<u64>,
     revision: u64,
     cluster_id: String,
-    /// Up to the newest revision that the change log or a member has.
+    /// Up to the newest revision that the change log, a snapshot or a member has.
     lost_revisions: Option<u64>,
     dropped: Option<Dropped>,
     members: Vec<Member>,
@@ -78,16 +78,22 @@ impl Preview {
         let survivors = || surveys.iter().filter_map(|survey| survey.member.as_ref());
         let restored = backup.revision().unwrap_or(0);
         let backed_up = dropped.map_or(restored, |dropped| dropped.end.revision);
+        let backed_up = backed_up.max(resolved.newest_saved_revision().await.unwrap_or(0));
+        let serves = |member: &LocalMember| member.liveness == Liveness::WithQuorum;
+        // Members that start empty get their old IDs again.
+        let began_anew = |member: &LocalMember| serves(member) && member.revision < Some(restored);
         // Revisions say nothing across a restore, which raises them by billions.
-        let is_apart =
-            |member: &LocalMember| draft.shares_a_member_with(&member.ids) == Some(false);
+        let is_apart = |member: &LocalMember| {
+            began_anew(member) || draft.shares_a_member_with(&member.ids) == Some(false)
+        };
         let apart = survivors().find(|member| is_apart(member));
         let newest =
             survivors().filter(|member| member.revision > Some(backed_up) && !is_apart(member));
         let newest = newest.rev().max_by_key(|member| member.revision);
 
-        let mut warnings = Vec::from_iter(dropped.map(Dropped::describe));
-        if survivors().any(|member| member.liveness == Liveness::WithQuorum) {
+        let mut warnings =
+            Vec::from_iter(dropped.map(|dropped| dropped.describe(&resolved.argument())));
+        if survivors().any(|member| serves(member) && !began_anew(member)) {
             let join = match plan.members.len() + plan.left_out.len() {
                 1 => "",
                 _ => ", and `etcd-snapshotd cluster join --apply` replaces one lost member",
@@ -137,6 +143,9 @@ impl Preview {
             .map_or("the backup".to_owned(), |at| text::time_and_age(at, Timestamp::now()));
         let known = match self.lost_revisions {
             None => "an unknown number".to_owned(),
+            Some(0) if self.members.iter().any(|member| member.data_dir.is_none()) => {
+                "an unknown number, since not every member was asked".to_owned()
+            }
             Some(0) => "none is known".to_owned(),
             Some(lost) => format!(
                 "{} known",
