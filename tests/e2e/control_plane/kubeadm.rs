@@ -89,8 +89,9 @@ fn a_blank_machine_is_rebuilt_with_the_old_cas_and_certificates_of_its_own() {
     );
     let script = format!(
         "{BOOT}ctl put /registry/configmaps/kube-system/kubeadm-config <stored; ctl put a 1
+        ctl put secret k8s:enc:aescbc:v1:one:x
         $0 -c pki-only.toml save --name partial; $0 -c pki-only.toml drill && exit 9
-        ctl put b 2; $0 save; $0 drill --job on-demand; $0 doctor --wide | grep include; $0 cluster rebuild || true
+        ctl put b 2; ctl del secret; $0 save; $0 drill --job on-demand; $0 doctor --wide | grep include; $0 cluster rebuild || true
         ctl put secret k8s:enc:aescbc:v1:two:x; $0 save --name rotated; $0 cluster restore latest --dry-run
         ctl put secret k8s:enc:aescbc:v1:one:x; $0 save"
     );

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::api_server::{ApiServer, SHOP};
-use crate::lab::{Etcd, Node, Pki, wait_until};
+use crate::lab::{Etcd, Node, Pki, Version, wait_until};
 
 const KEYS: &str = "apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
@@ -192,14 +192,15 @@ fn get_prints_what_the_api_server_serves_and_diff_names_who_changed_it() {
     diff("secret/db --values").says("+  password: bWFybGlu\n");
 
     // A drill tries the included keys, and not those of this machine.
-    node.run("drill").says("structure");
+    let drill = format!("drill --etcd-binary {}", Version::V3_5.binary());
+    node.ok(&drill);
     fs::write(
         node.path("keys.yaml"),
         KEYS.replace("MDEyMzQ1Njc4OWFiY2RlZg==", "AAAAAAAAAAAAAAAAAAAAAA=="),
     )
     .unwrap();
     node.save("");
-    node.run("drill").exits(1).says("cannot open 1 object, such as /registry/secrets/shop/db");
+    node.run(&drill).exits(1).says("cannot open 1 object, such as /registry/secrets/shop/db");
     node.run("get secret,svc -n shop").exits(1).says("does not open it").says("services/web");
     fs::write(node.path("right.yaml"), KEYS).unwrap();
     node.ok(&format!(
