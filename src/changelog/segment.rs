@@ -65,13 +65,17 @@ impl Segment {
         if covers == Some(name) { Ok(segment) } else { Err(FrameError::Misnamed.into()) }
     }
 
-    /// The rows of good frames in a damaged segment.
+    /// The rows of good frames in a damaged segment. They end at a frame of a newer format, which
+    /// is not damaged and must not be skipped.
     pub(super) fn salvage(name: SegmentName, data: Data) -> Result<Vec<Self>, ReadError> {
         let (whole, mut rows) = (Self::unchecked(name, data)?, Vec::<Self>::new());
         // The bytes that may be read in vain, so that the search stays linear.
         let (mut offset, mut budget) = (0, 2 * whole.size);
         while offset < whole.size && budget > 0 {
-            let frame = whole.frame_at(offset).ok().filter(|at| name.spans(&at.header.covers));
+            let frame = match whole.frame_at(offset) {
+                Err(ReadError::Damaged(FrameError::Newer(_))) => break,
+                frame => frame.ok().filter(|at| name.spans(&at.header.covers)),
+            };
             let is_good =
                 |at: &FrameAt| whole.bytes_of(at).is_ok_and(|bytes| Frame::parse(&bytes).is_ok());
             let size = frame.map_or(0, |at| at.header.frame_size() as u64).min(whole.size - offset);
