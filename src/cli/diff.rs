@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use console::{Color, style};
 use serde::Serialize;
 use serde_with::skip_serializing_none;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::exit::Exit;
 use super::keys::Shown;
@@ -97,6 +97,9 @@ fn compare(
             && selection.as_ref().is_none_or(is_in)
     };
     let (before, after) = (old.entries(is_wanted)?, new.entries(is_wanted)?);
+    if selection.is_some() && before.is_empty() && after.is_empty() {
+        warn!("neither point has an object of this selection");
+    }
     let (mut lines, mut unknown) = (Vec::new(), BTreeSet::new());
     for difference in diff::between(&before, &after) {
         let mut has_labels = false;

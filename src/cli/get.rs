@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::exit::Exit;
 use super::keyspace_arg::KeyspaceArg;
@@ -108,6 +108,13 @@ impl<'a> Printer<'a> {
                 );
                 self.has_failed = true;
             }
+        }
+        if found.is_empty()
+            && self.objects.stored_resources(&self.args.selection.etcd_prefix)?.is_empty()
+        {
+            warn!(
+                "there is no Kubernetes object at all; if the API server has an --etcd-prefix, give it here too"
+            );
         }
         let mut entries = Entries::new();
         for (key, entry) in found {

@@ -15,6 +15,7 @@ use super::{Extent, Object, Undecodable};
 use crate::db::Keyspace;
 use crate::sys::{text, yaml};
 
+const CBC: &str = "aescbc";
 const KMS: &str = "kms";
 /// As lenient as Go's.
 const BASE64: GeneralPurpose =
@@ -106,12 +107,12 @@ impl AtRestKeys {
         } else if secrets.peek().is_none() {
             return Err(Unreadable::MissingKey(name));
         }
-        // AES-CBC cannot tell a wrong key, so only a value that decodes counts.
-        let object = secrets.find_map(|(_, secret)| {
+        // AES-CBC cannot tell a wrong key, so there only a value that decodes counts.
+        let decoded = secrets.find_map(|(_, secret)| {
             let plain = decrypt(&name.provider, secret.expose_secret(), key, ciphertext)?;
-            Object::decode(&plain, extent).ok()
+            Some(Object::decode(&plain, extent)).filter(|it| it.is_ok() || name.provider != CBC)
         });
-        object.ok_or(Unreadable::WrongKey(name))
+        Ok(decoded.ok_or(Unreadable::WrongKey(name))??)
     }
 
     /// The live keys whose values these keys should open but do not, and why.
@@ -131,7 +132,7 @@ fn decrypt(provider: &str, secret: &[u8], key: &[u8], value: &[u8]) -> Option<Ve
         _ => (&aead::AES_256_GCM, &cipher::AES_256),
     };
     match provider {
-        "aescbc" => {
+        CBC => {
             let (iv, ciphertext) = value.split_first_chunk::<16>()?;
             let secret = cipher::UnboundCipherKey::new(aes, secret).ok()?;
             let secret = cipher::PaddedBlockDecryptingKey::cbc_pkcs7(secret).ok()?;

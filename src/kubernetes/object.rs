@@ -76,6 +76,11 @@ impl Object {
         self.value.get_mut("metadata")?.as_object_mut()
     }
 
+    /// Whether it says what it is, as all that an API server has written does.
+    pub fn has_a_kind(&self) -> bool {
+        self.value["apiVersion"].is_string() && self.value["kind"].is_string()
+    }
+
     /// Whether it is being deleted.
     pub fn is_terminating(&self) -> bool {
         !self.metadata("deletionTimestamp").is_null()

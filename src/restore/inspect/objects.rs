@@ -10,7 +10,7 @@ use tracing::debug;
 use super::OpenKeyspace;
 use crate::db::{Entries, Entry, Keyspace};
 use crate::kubernetes::encryption::{AtRestKeys, Unreadable};
-use crate::kubernetes::{Extent, Object, Resource, Resources, Root};
+use crate::kubernetes::{Extent, Object, Resource, Resources, Root, Undecodable};
 use crate::node::api_server;
 use crate::repo::included;
 use crate::restore::resolve::ResolvedSnapshot;
@@ -33,6 +33,13 @@ pub struct BadValue {
     key: String,
     cause: Unreadable,
     advice: String,
+}
+
+impl BadValue {
+    /// Whether it is no object at all, rather than one that is damaged or locked.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.cause, Unreadable::Undecodable(Undecodable::Foreign))
+    }
 }
 
 impl Objects {
@@ -67,7 +74,11 @@ impl Objects {
         (key, entry): (&[u8], &Entry),
         extent: Extent,
     ) -> io::Result<Result<Object, BadValue>> {
-        let object = self.keys.read(key, &self.keyspace.value(entry)?, extent);
+        // Another program's JSON may lie under the same prefix, and may be secret.
+        let if_typed = |object: Object| {
+            object.has_a_kind().then_some(object).ok_or(Undecodable::Foreign.into())
+        };
+        let object = self.keys.read(key, &self.keyspace.value(entry)?, extent).and_then(if_typed);
         let with_revision = |mut object: Object| {
             object.set_revision(entry.mod_revision);
             object
@@ -82,13 +93,18 @@ impl Objects {
         }))
     }
 
-    /// Adds the resources that have a definition or an object here.
-    pub fn add_resources(&self, root: &Root, resources: &mut Resources) -> io::Result<()> {
+    /// The resources that have a key here, even a deleted one.
+    pub fn stored_resources(&self, root: &Root) -> io::Result<BTreeSet<Resource>> {
         let mut stored = BTreeSet::new();
         self.keyspace.changes(|_, change| {
             stored.extend(root.parse(&change.key).as_ref().map(Resource::of));
         })?;
-        for resource in stored {
+        Ok(stored)
+    }
+
+    /// Adds the resources that have a definition or an object here.
+    pub fn add_resources(&self, root: &Root, resources: &mut Resources) -> io::Result<()> {
+        for resource in self.stored_resources(root)? {
             resources.add_stored(resource);
         }
         let definitions = Resource::definitions();

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::Objects;
 use super::diff::Difference;
+use super::{BadValue, Objects};
 use crate::db::Entry;
 use crate::kubernetes::fields::{self, FieldChange};
 use crate::kubernetes::{Extent, Object, Root};
@@ -35,7 +35,7 @@ pub struct Patch {
 }
 
 impl Patch {
-    /// `None` for a key outside `root`, unless secrets are shown. It blocks.
+    /// `None` for a value that is no object below `root`, unless secrets are shown. It blocks.
     pub fn new(
         difference: &Difference<'_>,
         points: [&Objects; 2],
@@ -43,10 +43,12 @@ impl Patch {
         secrets: Secrets,
     ) -> anyhow::Result<Option<Self>> {
         if root.parse(difference.key).is_some() {
-            Self::of_object(difference, points, secrets).map(Some)
-        } else {
-            (secrets == Secrets::Show).then(|| Self::of_text(difference, points)).transpose()
+            match Self::of_object(difference, points, secrets) {
+                Err(error) if error.downcast_ref().is_some_and(BadValue::is_foreign) => {}
+                patch => return patch.map(Some),
+            }
         }
+        (secrets == Secrets::Show).then(|| Self::of_text(difference, points)).transpose()
     }
 
     /// Compares the YAML of two versions of an object.

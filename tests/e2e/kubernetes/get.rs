@@ -85,11 +85,12 @@ fn a_bad_value_spoils_only_itself_and_no_secret_shows_unasked() {
         ("deep-cbor", [&b"\xd9\xd9\xf7"[..], &vec![0x81; 100_000]].concat()),
         ("kms", b"k8s:enc:kms:v2:vault:x".to_vec()),
         ("locked", b"k8s:enc:aescbc:v1:one:x".to_vec()),
-        ("plain\u{1b}", b"swordfish".to_vec()),
+        ("plain\u{1b}", b"{swordfish".to_vec()),
     ] {
         etcd.put(format!("/registry/secrets/default/{name}"), value);
     }
     put(&etcd, "secrets/default/whole", "Secret", "swordfish\u{1b}\u{9b}");
+    etcd.put("/registry/billing/login", r#"{"password": "swordfish"}"#);
     etcd.put("/service/patroni/config", "ttl: 30\npassword: swordfish");
     node.save("");
 
@@ -109,5 +110,8 @@ fn a_bad_value_spoils_only_itself_and_no_secret_shows_unasked() {
         assert_eq!(ran.has("swordfish"), shows, "{command}");
         assert!(!ran.has("\u{1b}") && !ran.has("\u{9b}"), "{command}");
     }
+    node.ok(&format!("{patch} --key /registry/billing/login --values")).says("swordfish");
+    node.ok(&format!("{patch} secret/typo")).says("neither point");
+    node.ok("get secrets --etcd-prefix /other").says("no Kubernetes object at all");
     node.ok(&format!("{patch} --key /service/patroni/config --values")).says("\n+ttl: 30\n");
 }
