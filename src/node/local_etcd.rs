@@ -98,7 +98,7 @@ impl LocalEtcd {
         let all: Vec<_> = self.other_manifests.iter().map(starts).collect();
         (!all.is_empty()).then(|| {
             format!(
-                "the kubelet also starts {}, even while the real manifest is away; move that out of its folder",
+                "the kubelet also starts {}, even while the real manifest is away; move that out of its folder, or if it is the real one, give it the usual name",
                 all.join(" and ")
             )
         })

@@ -54,6 +54,7 @@ impl ResolvedSnapshot {
         let is_fuller = |copy: &&Record| {
             copy.info.member_names.len() > base.info.member_names.len()
                 && copy.info.revision > base.info.revision
+                && copy.order() < base.order()
         };
         let index = repo.index().await;
         let alarmed = index.alarms(repo.settings()).map(|(copy, _)| copy);

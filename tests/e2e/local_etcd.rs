@@ -164,8 +164,10 @@ fn a_copy_of_the_manifest_that_the_kubelet_would_run_is_named() {
     run(&node, "restore sample --replace").exits(0).says(copy);
 
     let server = "etc/kubernetes/manifests/kube-apiserver.yaml.bak";
-    write(&node, server, "spec: {containers: [{name: kube-apiserver}]}");
-    run(&node, "doctor").says(&format!("kube-apiserver from /{server}"));
+    write(&node, server, "metadata: {name: kube-apiserver}");
+    let second = "{metadata: {name: gpu}, spec: {containers: [{name: kube-scheduler}]}}";
+    write(&node, "etc/kubernetes/manifests/gpu.yaml", second);
+    assert!(!run(&node, "doctor").says(&format!("kube-apiserver from /{server}")).has("gpu.yaml"));
 }
 
 #[test]

@@ -141,7 +141,7 @@ fn why_the_end_is_out_of_reach(
         Err(refusal) => refusal.to_string(),
         Ok([best, ..]) if best.to >= sent.revision => match best.recorded_twice() {
             Some(revision) => format!(
-                "those from {revision} on were recorded twice, and may differ; the next snapshot fixes that"
+                "those from {revision} on were recorded twice, and may differ; the snapshots are still good, and so is the log of a later timeline"
             ),
             None => best.failed_range()?.to_string(),
         },

@@ -221,7 +221,7 @@ fn other_manifests(own: &LocalEtcd) -> Vec<(Component, PathBuf)> {
         let pod = yaml::parse(&text).ok()?;
         let is_started = |component: &Component| match component {
             Component::Etcd => Flags::from_pod(&text).is_ok_and(is_own),
-            _ => pod["spec"]["containers"][0]["name"].as_str() == Some(component.name()),
+            _ => pod["metadata"]["name"].as_str() == Some(component.name()),
         };
         let component = Component::ALL.into_iter().find(is_started)?;
         (path != component.manifest_in(MANIFESTS)).then_some((component, path))
