@@ -174,13 +174,16 @@ impl Lock {
     /// Waits for the lock by polling, because a blocked thread could not be told to stop.
     pub async fn poll_for(path: &Path) -> io::Result<Self> {
         loop {
-            let path = path.to_owned();
-            let take = move || Self::try_on(open_for_lock(&path)?, &path);
-            if let Some(lock) = blocking(take).await? {
+            if let Some(lock) = Self::try_once(path).await? {
                 return Ok(lock);
             }
             tokio::time::sleep(Self::POLL).await;
         }
+    }
+
+    async fn try_once(path: &Path) -> io::Result<Option<Self>> {
+        let path = path.to_owned();
+        blocking(move || Self::try_on(open_for_lock(&path)?, &path)).await
     }
 
     /// Blocks its thread until the lock is free.
@@ -197,14 +200,17 @@ impl Lock {
 
     /// Takes the lock, unless it is still held after `timeout`. A [`Probe`] only delays this.
     pub async fn unless_held(path: &Path, timeout: Duration) -> io::Result<Option<Self>> {
+        let start = tokio::time::Instant::now();
+        // No attempt is abandoned, since it could still get the lock, and pass for another holder.
         loop {
-            if let Ok(lock) = tokio::time::timeout(timeout, Self::poll_for(path)).await {
-                return lock.map(Some);
+            if let Some(lock) = Self::try_once(path).await? {
+                return Ok(Some(lock));
             }
             let path = path.to_owned();
-            if blocking(move || Self::is_held(&path)).await? {
+            if start.elapsed() >= timeout && blocking(move || Self::is_held(&path)).await? {
                 return Ok(None);
             }
+            tokio::time::sleep(Self::POLL).await;
         }
     }
 
