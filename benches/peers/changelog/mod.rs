@@ -38,13 +38,14 @@ pub fn run(mut rig: Rig, seed: u64) {
         "Most revisions behind",
         "Peak RSS, MiB",
     ];
-    table::heading(&rig.title("Recording at etcd's full write rate"), &columns);
+    let title = rig.title("Recording at etcd's full write rate");
     let large = record(&rig, &node, &daemon, &text, VALUE_SIZE);
     let target = rig.etcd.revision();
     let small = record(&rig, &node, &daemon, &text, 64);
     assert_eq!(daemon.count("it has a gap"), 0);
     drop(daemon);
     check::run(&rig, &node);
+    table::heading(&title, &columns);
     for (size, (rate, behind, peak)) in [(VALUE_SIZE, large), (64, small)] {
         let mut watch = rig.etcd.etcdctl(0);
         let _peer = Process::spawn(watch.args(["watch", "", "--prefix"]), "/dev/null".into());
