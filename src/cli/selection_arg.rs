@@ -16,7 +16,7 @@ const OBJECTS: &str = "Kubernetes objects";
 const ALL: &str =
     "pods,rc,services,daemonsets,deployments,replicasets,statefulsets,hpa,cronjobs,jobs";
 
-#[derive(Clone, clap::Args)]
+#[derive(clap::Args)]
 pub struct SelectionArg {
     /// Such as "deploy/web", "cm,secrets" or "pod web-1 web-2"
     #[arg(value_name = "KIND[/NAME]")]

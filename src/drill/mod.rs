@@ -88,15 +88,14 @@ impl Drill<'_> {
     ) -> anyhow::Result<Ending> {
         let fetched = self.stop.run_until_cancelled(Box::pin(self.fetch(subject, details))).await;
         let Fetched { source, log_reader, copy } = fetched.ok_or(NotRun::Interrupted)??;
-        let mut included = Ok(AtRestKeys::default());
-        if let Some(copy) = &copy {
-            let tar = included::check(self.repo.store(&copy.store)?, copy, &self.keys).await;
-            included = tar.and_then(|tar| included::at_rest_keys(&tar));
-        }
-        // Damage to the snapshot itself matters more, so it is looked for first.
-        let (at_rest, included) = match included {
-            Ok(keys) => (keys, Ok(())),
-            Err(error) => (AtRestKeys::default(), Err(error)),
+        let mut at_rest = AtRestKeys::default();
+        // Its error waits, since damage to the snapshot itself matters more.
+        let included = match &copy {
+            Some(copy) => included::check(self.repo.store(&copy.store)?, copy, &self.keys)
+                .await
+                .and_then(|tar| included::at_rest_keys(&tar))
+                .map(|keys| at_rest = keys),
+            None => Ok(()),
         };
         let ending =
             self.rehearse((source.with_keys(&self.keys), at_rest), log_reader, details).await;

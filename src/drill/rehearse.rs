@@ -24,8 +24,6 @@ use crate::restore::{self, BadStructure, OldRevisions, Reading, Restored, new_cl
 use crate::sys::durable::{IoContext, blocking};
 use crate::sys::text;
 
-const DATABASE: &str = "member/snap/db";
-
 pub enum Ending {
     Booted,
     NotBooted(String),
@@ -82,8 +80,9 @@ impl Drill<'_> {
         details.restore_seconds = Some(start.elapsed().as_secs_f64());
         (details.level, details.revision) = (Some(Level::Structure), checked.revision());
         let contents = checked.contents?;
-        let database = data_dir.join(DATABASE);
-        blocking(move || check_secrets(&database, &at_rest)).await?;
+        let database = data_dir.join("member/snap/db");
+        let path = database.clone();
+        blocking(move || check_secrets(&path, &at_rest)).await?;
 
         let chosen = self.etcd_binary.as_ref().or(settings.etcd_binary.as_ref()).cloned();
         let needed = contents.cluster_version.as_deref().and_then(Release::of);
@@ -96,7 +95,7 @@ impl Drill<'_> {
             return Ok(Ending::NotBooted(why));
         }
         let stop = self.stop.clone();
-        let expected = blocking(move || prepare(&data_dir, &stop)).await?;
+        let expected = blocking(move || prepare(&database, &stop)).await?;
 
         let mut server = Server::start(&etcd, scratch, checked.database_size)?;
         let examine = async {
@@ -150,12 +149,11 @@ fn check_secrets(database: &Path, keys: &AtRestKeys) -> anyhow::Result<()> {
     )
 }
 
-fn prepare(data_dir: &Path, stop: &CancellationToken) -> io::Result<Expected> {
-    let path = data_dir.join(DATABASE);
-    let file = OpenOptions::new().read(true).write(true).open(&path).cannot("open", &path)?;
+fn prepare(path: &Path, stop: &CancellationToken) -> io::Result<Expected> {
+    let file = OpenOptions::new().read(true).write(true).open(path).cannot("open", path)?;
     let expected =
-        Expected::of(&file, None, || restore::fail_if_stopped(stop)).cannot("read", &path)?;
-    db::switch_off_auth(&file).cannot("write", &path)?;
+        Expected::of(&file, None, || restore::fail_if_stopped(stop)).cannot("read", path)?;
+    db::switch_off_auth(&file).cannot("write", path)?;
     Ok(expected)
 }
 

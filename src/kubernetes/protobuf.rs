@@ -13,7 +13,7 @@ use super::schema::{self, Field, METADATA, Omit, Shape, Type};
 
 pub(super) const MAGIC: &[u8] = b"k8s\0";
 /// How the name of a field that the table lacks begins. Its number follows.
-pub(super) const UNKNOWN: &str = "unknownField";
+const UNKNOWN: &str = "unknownField";
 /// Two bytes can stand for a whole struct, so the size of a value does not bound its JSON.
 const MAX_VALUES: usize = 500_000;
 /// Seconds from 1970 to Go's zero time.

@@ -209,6 +209,12 @@ pub struct SnapshotInfo {
 }
 
 impl SnapshotInfo {
+    /// Whether a later state with so many members, and this revision, must have started empty. A
+    /// restore raises the revision, and removing members keeps it. Only a fresh start lowers both.
+    pub fn is_followed_by_a_fresh_start(&self, members: usize, revision: Option<u64>) -> bool {
+        members < self.member_names.len() && revision < self.revision
+    }
+
     /// What stands for the node in the snapshot's name.
     pub fn name_in_series(&self) -> Option<NodeName> {
         match self.scope {

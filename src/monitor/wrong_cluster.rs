@@ -67,10 +67,8 @@ async fn ask(settings: &Settings) -> anyhow::Result<Live> {
 }
 
 impl Live {
-    /// A restore raises the revision, and removing members keeps it. Only a fresh start lowers both.
     fn has_started_anew(&self, copy: &Record) -> bool {
-        self.members.len() < copy.info.member_names.len()
-            && Some(self.revision) < copy.info.revision
+        copy.info.is_followed_by_a_fresh_start(self.members.len(), Some(self.revision))
     }
 
     /// A restore changes the cluster's ID too, but keeps the members' names.

@@ -29,7 +29,7 @@ pub struct LocalEtcd {
     pub bootstrap: Bootstrap,
     /// `None` unless the source is known to be what starts it.
     pub manager: Option<Manager>,
-    /// Files other than `etcd.yaml` from which the kubelet would start an etcd.
+    /// Files other than the usual manifests from which the kubelet would start the control plane.
     pub other_manifests: Vec<(Component, PathBuf)>,
     /// The files that could not be read, each with its error.
     pub unreadable: Vec<String>,

@@ -52,8 +52,7 @@ impl ResolvedSnapshot {
     pub async fn check_it_did_not_start_anew(&self) -> anyhow::Result<()> {
         let Some((base, repo)) = self.record().zip(self.repo()) else { return Ok(()) };
         let is_fuller = |copy: &&Record| {
-            copy.info.member_names.len() > base.info.member_names.len()
-                && copy.info.revision > base.info.revision
+            copy.info.is_followed_by_a_fresh_start(base.info.member_names.len(), base.info.revision)
                 && copy.order() < base.order()
         };
         let index = repo.index().await;
