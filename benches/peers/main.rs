@@ -66,6 +66,7 @@ enum Section {
     Idle,
     Changelog,
     Aged,
+    Inspect,
     Growth,
     Listing,
 }
@@ -98,6 +99,9 @@ fn main() {
             // It leaves etcd larger.
             Section::Changelog => changelog::run(shared.take().unwrap_or_else(fill), args.seed),
             Section::Aged => changelog::aged::run(args.days, !args.keep_parts, args.seed),
+            Section::Inspect => {
+                changelog::inspect::run(shared.take().unwrap_or_else(fill), args.seed)
+            }
             Section::Growth => {
                 shared = None;
                 growth::run(args.size.0, args.seed, args.rounds);

@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: Job {{ $labels.backup_job }} keeps failing in store {{ $labels.store }}.
 
+      - alert: EtcdNearItsQuota
+        expr: etcd_snapshotd_last_database_size_bytes / etcd_snapshotd_last_quota_bytes >= 0.8
+        labels:
+          severity: warning
+        annotations:
+          summary: At the last snapshot of job {{ $labels.backup_job }}, etcd had used {{ $value | humanizePercentage }} of its quota.
+
       # What has no alert of its own, such as an on-demand upload that fails, or an index that cannot
       # be written. A skipped proof silences it only once its own alert fires, since it would
       # otherwise hide all such trouble for hours.

@@ -31,6 +31,18 @@ tests:
           - exp_labels: { severity: warning, instance: cp-2 }
             exp_annotations: { summary: The status of etcd-snapshotd on cp-2 shows an error. }
 
+  - name: a database near its quota alerts
+    input_series:
+      - { series: 'etcd_snapshotd_last_database_size_bytes{backup_job="j"}', values: 70 95 }
+      - { series: 'etcd_snapshotd_last_quota_bytes{backup_job="j"}', values: 100 100 }
+    alert_rule_test:
+      - { eval_time: 0m, alertname: EtcdNearItsQuota }
+      - eval_time: 1m
+        alertname: EtcdNearItsQuota
+        exp_alerts:
+          - exp_labels: { severity: warning, backup_job: j }
+            exp_annotations: { summary: "At the last snapshot of job j, etcd had used 95% of its quota." }
+
   - name: a textfile that nobody writes any more alerts
     input_series:
       - { series: 'etcd_snapshotd_next_run_timestamp_seconds{backup_job="stale"}', values: 600x30 }

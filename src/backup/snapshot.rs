@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::provenance::Evidence;
 use super::report::Stopped;
 use super::{Request, hooks};
-use crate::etcd::{self, Member, PickError, SnapshotStream};
+use crate::etcd::{self, Member, PickError, Quota, SnapshotStream};
 use crate::model::{Clock, SnapshotInfo, SnapshotName};
 use crate::repo::Context;
 
@@ -43,6 +43,7 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<SnapshotSou
             cluster_id: Some(member.cluster_id()),
             member_names: peers.names,
             keys: member.count_keys().await,
+            quota: Quota::of(&member.endpoint, &settings.etcd).await.map(|quota| quota.limit),
             metadata: request.read_metadata().await,
             ..request.info(settings)
         };

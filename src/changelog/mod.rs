@@ -17,6 +17,7 @@ pub mod merge;
 mod name;
 mod overlap;
 pub mod parts;
+mod period;
 mod plan;
 mod progress;
 mod range;
@@ -36,6 +37,7 @@ use std::time::Duration;
 
 pub use self::coverage::{Coverage, TimelineCoverage, lineage};
 pub use self::failed_range::FailedRange;
+pub use self::period::HistoryLog;
 pub use self::plan::RestorePlan;
 pub use self::range::LogRange;
 pub use self::reader::SegmentReader;

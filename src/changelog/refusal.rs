@@ -10,7 +10,13 @@ const NO_MANIFEST: &str = "no manifest gives that snapshot's revision; if it was
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("cannot reach {target}: {why}; {nearest}")]
-    Unreachable { target: Target, why: String, nearest: String },
+    Unreachable {
+        target: Target,
+        why: String,
+        nearest: String,
+        /// The first point that the log reaches, if the target lies before that.
+        log_start: Option<LogPosition>,
+    },
     #[error(
         "{target} is ambiguous, since it is on several histories or timelines: {}; name a snapshot of the one that you mean instead of `latest`",
         timelines.join(", and ")
@@ -85,6 +91,8 @@ impl Coverage {
             }
             (None, None) => "`etcd-snapshotd status` shows what can be reached".to_owned(),
         };
-        Refusal::Unreachable { target, why, nearest }
+        let ranges = self.timelines.iter().flat_map(TimelineCoverage::ranges);
+        let log_start = ranges.map(|(start, _)| start).min_by_key(rank).filter(|it| !is_before(it));
+        Refusal::Unreachable { target, why, nearest, log_start }
     }
 }

@@ -1,7 +1,6 @@
 //! `diff`
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use console::{Color, style};
@@ -14,9 +13,11 @@ use super::keys::Shown;
 use super::keyspace_arg::KeyspaceArg;
 use super::output::{Cell, Layout, Output, cell};
 use super::point_arg;
-use super::selection_arg::{SelectionArg, warn_of};
+use super::scope_arg::ScopeArg;
+use super::selection_arg::warn_of;
 use super::session::Session;
-use crate::kubernetes::Selection;
+use crate::changelog::Refusal;
+use crate::model::Target;
 use crate::restore::inspect::diff::{self, Difference, Kind};
 use crate::restore::inspect::patch::{Patch, Secrets};
 use crate::restore::inspect::{BadValue, Objects};
@@ -35,13 +36,7 @@ pub struct Args {
     #[arg(index = 2)]
     b: PathBuf,
     #[command(flatten)]
-    selection: SelectionArg,
-    /// Only keys that begin with this
-    #[arg(long, default_value = "", hide_default_value = true)]
-    prefix: OsString,
-    /// Only this key
-    #[arg(long, conflicts_with = "prefix")]
-    key: Option<OsString>,
+    scope: ScopeArg,
     /// Show what changed in each object, and which manager wrote it
     #[arg(long)]
     patch: bool,
@@ -66,18 +61,28 @@ struct Line {
 }
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
-    args.selection.kinds()?;
+    args.scope.selection.kinds()?;
     let [a, b] = [point_arg::parse(&args.view.snapshot.snapshot)?, point_arg::parse(&args.b)?];
     let mut open = async |(snapshot, target)| {
         args.view.snapshot.snapshot = snapshot;
         let opened = args.view.open(target, session).await?;
-        if args.patch || args.selection.is_given() {
-            Objects::new(opened, args.selection.encryption_config.as_deref()).await
+        if args.patch || args.scope.selection.is_given() {
+            Objects::new(opened, args.scope.selection.encryption_config.as_deref()).await
         } else {
             Ok(Objects::without_keys(opened))
         }
     };
-    let (old, new, output) = (open(a).await?, open(b).await?, session.output);
+    let old = match (open(a.clone()).await, a) {
+        (Err(error), (snapshot, Some(asked @ Target::Time(_))))
+            if let Some(&Refusal::Unreachable { log_start: Some(start), .. }) =
+                error.downcast_ref() =>
+        {
+            warn!("the change log does not reach back to {asked}, so this begins at {start}");
+            open((snapshot, Some(Target::Revision(start.revision)))).await?
+        }
+        (opened, _) => opened?,
+    };
+    let (new, output) = (open(b).await?, session.output);
     blocking(move || compare(&args, [&old, &new], output)).await
 }
 
@@ -86,18 +91,10 @@ fn compare(
     points @ [old, new]: [&Objects; 2],
     output: Output,
 ) -> anyhow::Result<Exit> {
-    let selection =
-        args.selection.is_given().then(|| args.selection.resolve(&points)).transpose()?;
-    let is_wanted = |key: &[u8]| {
-        let is_in = |selection| {
-            args.selection.etcd_prefix.parse(key).is_some_and(|it| Selection::has(selection, &it))
-        };
-        key.starts_with(args.prefix.as_encoded_bytes())
-            && args.key.as_ref().is_none_or(|only| only.as_encoded_bytes() == key)
-            && selection.as_ref().is_none_or(is_in)
-    };
+    let scope = args.scope.resolve(&points)?;
+    let is_wanted = |key: &[u8]| scope.has(key);
     let (before, after) = (old.entries(is_wanted)?, new.entries(is_wanted)?);
-    if selection.is_some() && before.is_empty() && after.is_empty() {
+    if scope.objects.is_some() && before.is_empty() && after.is_empty() {
         warn!("neither point has an object of this selection");
     }
     let (mut lines, mut unknown) = (Vec::new(), BTreeSet::new());
@@ -105,7 +102,7 @@ fn compare(
         let mut has_labels = false;
         for (objects, entry) in [(old, difference.before), (new, difference.after)] {
             let Some(entry) = entry else { continue };
-            has_labels |= args.selection.may_have_labels(objects, (difference.key, entry))?;
+            has_labels |= scope.holds(objects, (difference.key, entry))?;
         }
         if has_labels {
             let mut line = Line::new(args, &difference, points, output)?;
@@ -144,7 +141,7 @@ impl Line {
         };
         let secrets = if args.values { Secrets::Show } else { Secrets::Hide };
         if args.patch {
-            match Patch::new(difference, points, &args.selection.etcd_prefix, secrets) {
+            match Patch::new(difference, points, &args.scope.selection.etcd_prefix, secrets) {
                 Err(error) if error.is::<BadValue>() => {
                     error!("{error}");
                     line.error = Some(error.to_string());

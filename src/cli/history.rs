@@ -34,10 +34,21 @@ pub struct Args {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+pub enum Kind {
     Created,
     Changed,
     Deleted,
+}
+
+impl Kind {
+    /// By the key's version after the change.
+    pub fn of(version: u64) -> Self {
+        match version {
+            0 => Self::Deleted,
+            1 => Self::Created,
+            _ => Self::Changed,
+        }
+    }
 }
 
 #[skip_serializing_none]
@@ -74,11 +85,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         let live = Some(value).filter(|value| !value.is_deletion());
         Line {
             revision: *revision,
-            change: match value.version {
-                0 => Kind::Deleted,
-                1 => Kind::Created,
-                _ => Kind::Changed,
-            },
+            change: Kind::of(value.version),
             time: seen.map(|seen| seen.at),
             late: seen.is_some_and(|seen| seen.is_late),
             timeline: seen.map(|seen| seen.timeline),

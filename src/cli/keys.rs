@@ -70,19 +70,27 @@ struct Key {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Sum {
     prefix: String,
     keys: u64,
     size: u64,
+    old_versions: u64,
+    old_size: u64,
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let prefix = args.prefix.as_encoded_bytes();
     let opened = args.view.open(args.target.target()?, session).await?;
     let revision = opened.revision;
+    // A replay does not know which old versions etcd had compacted by then.
+    let is_replayed = opened.resolved.after_base.as_ref().is_some_and(|it| it.log_reader.is_some());
     let (keyspace, entries) = opened.entries(prefix).await?;
     match args.depth {
-        Some(depth) => print_sums(&entries, prefix, depth.get(), session.output)?,
+        Some(depth) => {
+            let history = (!is_replayed).then_some((&keyspace, revision));
+            print_sums(sums::by_prefix(&entries, history, (prefix, depth.get()))?, session.output)?;
+        }
         None => print_keys(&entries, args.values.then_some(&keyspace), session.output)?,
     }
     let size = text::bytes(entries.values().map(|entry| entry.size).sum());
@@ -110,15 +118,19 @@ fn print_keys(entries: &Entries, values: Option<&Keyspace>, output: Output) -> a
     output.print(&keys, || Layout::WIDE.table(header, keys.iter().map(row)))
 }
 
-fn print_sums(
-    entries: &Entries,
-    prefix: &[u8],
-    depth: usize,
-    output: Output,
-) -> anyhow::Result<()> {
-    let sum =
-        |(prefix, sums::Sum { keys, size })| Sum { prefix: text::escaped(prefix), keys, size };
-    let sums: Vec<_> = sums::by_prefix(entries, prefix, depth).into_iter().map(sum).collect();
-    let row = |sum: &Sum| [sum.prefix.clone(), sum.keys.to_string(), text::bytes(sum.size)];
-    output.print(&sums, || table(["PREFIX", "KEYS", "SIZE"], sums.iter().map(row)))
+fn print_sums(sums: Vec<(Vec<u8>, sums::Sum)>, output: Output) -> anyhow::Result<()> {
+    let sum = |(prefix, sums::Sum { keys, size, old_versions, old_size }): (Vec<u8>, _)| Sum {
+        prefix: text::escaped(&prefix),
+        keys,
+        size,
+        old_versions,
+        old_size,
+    };
+    let sums: Vec<_> = sums.into_iter().map(sum).collect();
+    let row = |sum: &Sum| {
+        let [size, old_size] = [sum.size, sum.old_size].map(text::bytes);
+        [sum.prefix.clone(), sum.keys.to_string(), size, sum.old_versions.to_string(), old_size]
+    };
+    let header = ["PREFIX", "KEYS", "SIZE", "OLD VERSIONS", "OLD SIZE"];
+    output.print(&sums, || table(header, sums.iter().map(row)))
 }

@@ -6,12 +6,13 @@ use base64::prelude::BASE64_STANDARD;
 use super::output::Output;
 use super::session::Session;
 use super::snapshot_arg::SnapshotArg;
+use crate::db::KeyFilter;
 use crate::model::Target;
 use crate::restore::inspect::OpenKeyspace;
 use crate::restore::{OldRevisions, Purpose};
 use crate::sys::text;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct KeyspaceArg {
     #[command(flatten)]
     pub snapshot: SnapshotArg,
@@ -29,14 +30,14 @@ impl KeyspaceArg {
         self.open_with_past_of(None, target, session).await
     }
 
-    /// The same, and `key` keeps its old versions.
+    /// The same, and `keys` keep their old versions.
     pub async fn open_with_past_of(
         &self,
-        key: Option<Vec<u8>>,
+        keys: Option<KeyFilter>,
         target: Option<Target>,
         session: &Session,
     ) -> anyhow::Result<OpenKeyspace> {
-        let history = OldRevisions::only_of(key);
+        let history = OldRevisions::only_of(keys);
         let resolved = self.snapshot.resolve_at(target, Purpose::Look, session).await?;
         OpenKeyspace::new(resolved, (target, history), self.allow_suspect, &session.bars).await
     }

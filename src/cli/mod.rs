@@ -1,5 +1,6 @@
 //! The command line: a file for each command, and the only code that prints.
 
+mod changes;
 mod check_config;
 mod cluster;
 mod confirm;
@@ -19,6 +20,7 @@ mod list;
 mod logging;
 mod manuals;
 mod output;
+mod period_arg;
 mod pin;
 mod point_arg;
 mod progress;
@@ -26,6 +28,7 @@ mod prune;
 mod recover;
 mod restore;
 mod save;
+mod scope_arg;
 mod selection_arg;
 mod session;
 mod snapshot_arg;
@@ -88,7 +91,7 @@ enum Command {
     Drill(drill::Args),
     /// Write an etcd data directory, from a snapshot or a point in time
     Restore(Box<restore::Args>),
-    /// Put deleted keys or a namespace back into the running cluster
+    /// Put deleted or overwritten keys back into the running cluster
     Recover(recover::Args),
     /// Write a plain snapshot, as `etcdctl snapshot save` does
     Export(export::Args),
@@ -98,6 +101,8 @@ enum Command {
     Keys(keys::Args),
     /// Show which keys differ between two snapshots, revisions or times
     Diff(diff::Args),
+    /// Show when keys were written or deleted, and who writes most
+    Changes(changes::Args),
     /// Show when a key was created, changed and deleted
     History(history::Args),
     /// Protect a snapshot from retention, on every node
@@ -176,6 +181,7 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Get(args) => Box::pin(get::run(args, session)).await,
         Command::Keys(args) => Box::pin(keys::run(args, session)).await,
         Command::Diff(args) => Box::pin(diff::run(args, session)).await,
+        Command::Changes(args) => Box::pin(changes::run(args, session)).await,
         Command::History(args) => Box::pin(history::run(args, session)).await,
         Command::Recover(args) => Box::pin(recover::run(args, session)).await,
         Command::Cluster(args) => Box::pin(cluster::run(args, session)).await,

@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use tracing::warn;
 
 use super::exit::Usage;
-use crate::db::Entry;
-use crate::kubernetes::{Extent, LabelSelector, NamespaceName, Resources, Root, Selection, Wanted};
+use crate::kubernetes::{LabelSelector, NamespaceName, Resources, Root, Selection, Wanted};
 use crate::restore::inspect::Objects;
 use crate::sys::text;
 
+const DEFAULT_ROOT: &str = "/registry";
 const OBJECTS: &str = "Kubernetes objects";
 /// What kubectl means by `all`, among the built-in kinds.
 const ALL: &str =
     "pods,rc,services,daemonsets,deployments,replicasets,statefulsets,hpa,cronjobs,jobs";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct SelectionArg {
     /// Such as "deploy/web", "cm,secrets" or "pod web-1 web-2"
     #[arg(value_name = "KIND[/NAME]")]
@@ -31,7 +31,7 @@ pub struct SelectionArg {
     #[arg(long, short = 'l', help_heading = OBJECTS)]
     pub selector: Option<LabelSelector>,
     /// The API server's own --etcd-prefix
-    #[arg(long, default_value = "/registry", value_name = "PREFIX", help_heading = OBJECTS)]
+    #[arg(long, default_value = DEFAULT_ROOT, value_name = "PREFIX", help_heading = OBJECTS)]
     pub etcd_prefix: Root,
     /// The API server's keys for encryption at rest, unless the snapshot includes them
     #[arg(long, value_name = "FILE", help_heading = OBJECTS)]
@@ -70,7 +70,7 @@ impl SelectionArg {
     pub fn resolve(&self, points: &[&Objects]) -> anyhow::Result<Selection> {
         let (kinds, built_in, mut all) =
             (self.kinds()?, Resources::built_in(), Resources::built_in());
-        if kinds.iter().any(|(kind, _)| built_in.find(kind).is_err()) {
+        if self.has_custom_kinds()? {
             points.iter().try_for_each(|point| point.add_resources(&self.etcd_prefix, &mut all))?;
         }
         let wanted = |(kind, name): (&str, Option<&str>)| {
@@ -81,15 +81,29 @@ impl SelectionArg {
         Ok(Selection { wanted, namespaces: self.namespace.clone() })
     }
 
-    /// Whether the object has the labels. One that cannot be read may have them.
-    pub fn may_have_labels(
-        &self,
-        objects: &Objects,
-        stored: (&[u8], &Entry),
-    ) -> std::io::Result<bool> {
-        let Some(selector) = &self.selector else { return Ok(true) };
-        let object = objects.read(stored, Extent::Metadata)?.ok();
-        Ok(object.is_none_or(|object| selector.matches(object.metadata("labels"))))
+    /// Whether a kind is not built in, so that only a backup can say what it means.
+    pub fn has_custom_kinds(&self) -> Result<bool, Usage> {
+        let built_in = Resources::built_in();
+        Ok(self.kinds()?.iter().any(|(kind, _)| built_in.find(kind).is_err()))
+    }
+
+    /// As kubectl does, unless there is -n or -A.
+    pub fn use_the_default_namespace(&mut self) {
+        if self.namespace.is_empty() && !self.all_namespaces {
+            self.namespace.push(NamespaceName::default());
+        }
+    }
+
+    /// The same selection as arguments, with -A unless it has a namespace.
+    pub fn words(&self) -> Vec<String> {
+        let mut words = self.objects.clone();
+        words.extend(self.namespace.iter().flat_map(|name| ["-n".to_owned(), name.to_string()]));
+        words.extend((self.is_given() && self.namespace.is_empty()).then(|| "-A".to_owned()));
+        words.extend(self.selector.iter().map(|labels| format!("--selector={labels}")));
+        if self.etcd_prefix != Root::from(DEFAULT_ROOT) {
+            words.push(format!("--etcd-prefix={}", self.etcd_prefix));
+        }
+        words
     }
 }
 

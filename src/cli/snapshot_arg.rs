@@ -18,7 +18,7 @@ use crate::sys::signals;
 
 const WHICH: &str = "Which snapshot";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct SnapshotArg {
     /// A path, an exact name, or "latest": this cluster's newest successful snapshot from any node
     pub snapshot: PathBuf,
@@ -39,7 +39,7 @@ pub struct SnapshotArg {
     pub identity: Vec<PathBuf>,
     /// Read once, since the file may be a pipe.
     #[arg(skip)]
-    keys: OnceLock<Arc<Keys>>,
+    keys: Arc<OnceLock<Arc<Keys>>>,
 }
 
 /// What the SNAPSHOT argument refers to.
@@ -67,7 +67,7 @@ impl SnapshotArg {
             node: None,
             cluster_id: None,
             identity: self.identity.clone(),
-            keys: self.keys.clone(),
+            keys: Arc::clone(&self.keys),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 use prost::Message;
 
@@ -16,13 +17,16 @@ use crate::sys::text;
 /// The seconds given to a lease that had ended before anybody could ask for its TTL.
 pub const UNKNOWN_TTL: i64 = 60;
 
+/// Says whether a key is meant.
+pub type KeyFilter = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
+
 /// The live keys of a database, as of the last revision that was applied. Each takes some 100 bytes.
 pub struct KeyStates {
     ids: KeyIds,
     live: HashMap<KeyId, State>,
     revision: u64,
-    /// A key that no compaction may touch, and the positions of all its versions.
-    spared: Option<(Vec<u8>, Vec<Position>)>,
+    /// The keys that no compaction may touch, and the positions of all their versions.
+    spared: Option<(KeyFilter, Vec<Position>)>,
     /// What the snapshot's own last revision changed, unless a compaction has touched that.
     overlap: Option<Vec<KeyValue>>,
     mismatch: Option<String>,
@@ -39,10 +43,10 @@ struct State {
 }
 
 impl KeyStates {
-    /// Reads every record once. A [`Self::compaction`] will keep all versions of the key `spared`.
+    /// Reads every record once. A [`Self::compaction`] will keep all versions of the `spared` keys.
     pub fn of(
         database: &File,
-        spared: Option<&[u8]>,
+        spared: Option<KeyFilter>,
         check: impl Fn() -> io::Result<()>,
     ) -> io::Result<Self> {
         let (bolt, revision) = (BoltFile::open(database)?, revision_of(database)?);
@@ -50,7 +54,7 @@ impl KeyStates {
             ids: KeyIds::default(),
             live: HashMap::new(),
             revision,
-            spared: spared.map(|key| (key.to_vec(), Vec::new())),
+            spared: spared.map(|keys| (keys, Vec::new())),
             overlap: None,
             mismatch: None,
         };
@@ -96,7 +100,7 @@ impl KeyStates {
 
     /// Returns the key's state before the change.
     fn replace(&mut self, position: Position, change: &KeyValue) -> Option<State> {
-        if let Some((_, positions)) = self.spared.as_mut().filter(|(key, _)| *key == change.key) {
+        if let Some((_, positions)) = self.spared.as_mut().filter(|(has, _)| has(&change.key)) {
             positions.push(position);
         }
         let id = self.ids.of(&change.key);

@@ -46,21 +46,32 @@ impl Keyspace {
     /// The `wanted` keys as they were at `revision`.
     pub fn entries(&self, revision: u64, wanted: impl Fn(&[u8]) -> bool) -> io::Result<Entries> {
         let mut entries = Entries::new();
+        self.versions(revision, wanted, |_, change, entry| {
+            match entry {
+                Some(entry) => entries.insert(change.key, entry),
+                None => entries.remove(&change.key),
+            };
+        })?;
+        Ok(entries)
+    }
+
+    /// Shows each change to the `wanted` keys up to `revision`. A deletion has no entry.
+    pub fn versions(
+        &self,
+        revision: u64,
+        wanted: impl Fn(&[u8]) -> bool,
+        mut show: impl FnMut(u64, KeyValue, Option<Entry>),
+    ) -> io::Result<()> {
         changes(&BoltFile::open(&self.0)?, |position, change| {
             if position.revision > revision || !wanted(&change.key) {
                 return;
             }
-            let KeyValue { key, create_revision, mod_revision, version, value, lease } = change;
-            if position.is_tombstone {
-                entries.remove(&key);
-                return;
-            }
-            let (size, digest) = (value.len() as u64, Sha256::of(&value));
+            let KeyValue { create_revision, mod_revision, version, lease, .. } = change;
+            let (size, digest) = (change.value.len() as u64, Sha256::of(&change.value));
             let entry =
                 Entry { create_revision, mod_revision, version, lease, size, digest, position };
-            entries.insert(key, entry);
-        })?;
-        Ok(entries)
+            show(position.revision, change, (!position.is_tombstone).then_some(entry));
+        })
     }
 
     pub fn value(&self, entry: &Entry) -> io::Result<Vec<u8>> {

@@ -1,7 +1,7 @@
 //! Whether etcd can be reached, has a quorum, and will give this user a snapshot.
 
 use super::Check;
-use crate::etcd::{self, Freshness, PickError, SnapshotStream};
+use crate::etcd::{self, Freshness, PickError, Quota, SnapshotStream};
 use crate::settings::Settings;
 use crate::sys::text;
 
@@ -45,6 +45,10 @@ pub async fn examine(settings: &Settings) -> (Vec<Check>, EtcdInfo) {
             "for NOSPACE, compact and defragment, or raise the quota; for CORRUPT, replace the member; then `etcdctl alarm disarm`",
         ),
     });
+    checks.extend(Quota::of(&member.endpoint, &settings.etcd).await.map(|quota| {
+        let check = Check::new("etcd quota", quota.describe());
+        if quota.is_nearly_used() { check.warning(Quota::FIX) } else { check }
+    }));
     (checks, EtcdInfo { database_size: size.ok(), cluster_id: Some(member.cluster_id()) })
 }
 

@@ -24,6 +24,13 @@ pub enum CallError {
     Other(String),
 }
 
+impl CallError {
+    /// Whether etcd, or gRPC in front of it, refused the request for its size.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self, Self::Other(cause) if cause.contains("too large") || cause.contains("larger than max"))
+    }
+}
+
 impl From<anyhow::Error> for CallError {
     fn from(error: anyhow::Error) -> Self {
         Self::Other(format!("{error:#}"))

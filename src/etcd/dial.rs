@@ -9,6 +9,7 @@ use hyper_util::rt::TokioIo;
 use rustls::pki_types::{ServerName, UnixTime};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 use tonic::transport::Channel;
 
@@ -21,9 +22,13 @@ const HTTP2_WINDOW: u32 = 2 << 20;
 /// How long a server has to show that it speaks TLS.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
+type Plain = Either<TcpStream, UnixStream>;
+type Socket = TokioIo<Either<TlsStream<Plain>, Plain>>;
+/// The TLS settings, and the name to ask the server for.
+type Tls = (TlsConnector, ServerName<'static>);
+
 pub(super) async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Result<Channel> {
-    let tls = (endpoint.security == Security::Tls).then(|| connector(endpoint, options));
-    let tls = tls.transpose().context("cannot use the certificates")?;
+    let tls = connector(endpoint, options, b"h2").context("cannot use the certificates")?;
     let (host, port) = match &endpoint.address {
         Address::Tcp { host, port } => (host.as_str(), *port),
         Address::Unix(_) => ("localhost", 0),
@@ -32,13 +37,7 @@ pub(super) async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Resu
     let address = endpoint.address.clone();
     let connect = move |_| {
         let (address, tls) = (address.clone(), tls.clone());
-        async move {
-            let socket = open(&address).await?;
-            io::Result::Ok(TokioIo::new(match tls {
-                Some((tls, name)) => Either::Left(tls.connect(name, socket).await?),
-                None => Either::Right(socket),
-            }))
-        }
+        async move { open_with(&address, tls).await }
     };
     // With "https" here, tonic would want to do the TLS itself.
     tonic::transport::Endpoint::from_shared(format!("http://{host}:{port}"))?
@@ -51,7 +50,20 @@ pub(super) async fn dial(endpoint: &Endpoint, options: &Options) -> anyhow::Resu
         .map_err(|error| anyhow!(net::root_cause(&error)))
 }
 
-async fn open(address: &Address) -> io::Result<Either<TcpStream, UnixStream>> {
+/// A connection for the server's plain HTTP pages.
+pub(super) async fn dial_http1(endpoint: &Endpoint, options: &Options) -> anyhow::Result<Socket> {
+    Ok(open_with(&endpoint.address, connector(endpoint, options, b"http/1.1")?).await?)
+}
+
+async fn open_with(address: &Address, tls: Option<Tls>) -> io::Result<Socket> {
+    let socket = open(address).await?;
+    Ok(TokioIo::new(match tls {
+        Some((tls, name)) => Either::Left(tls.connect(name, socket).await?),
+        None => Either::Right(socket),
+    }))
+}
+
+async fn open(address: &Address) -> io::Result<Plain> {
     match address {
         Address::Tcp { host, port } => {
             let socket = TcpStream::connect((host.trim_matches(['[', ']']), *port)).await?;
@@ -61,19 +73,23 @@ async fn open(address: &Address) -> io::Result<Either<TcpStream, UnixStream>> {
     }
 }
 
-/// The TLS settings, and the name to ask the server for.
+/// `None` for an endpoint without TLS.
 fn connector(
     endpoint: &Endpoint,
     options: &Options,
-) -> anyhow::Result<(TlsConnector, ServerName<'static>)> {
+    protocol: &[u8],
+) -> anyhow::Result<Option<Tls>> {
+    if endpoint.security == Security::Plain {
+        return Ok(None);
+    }
     let host = ServerName::try_from(endpoint.host().to_owned())?;
     let trust = options.ca_file.as_deref().map_or(Trust::System, Trust::Only);
     let identity =
         options.identity.as_ref().map(|own| (own.cert_file.as_path(), own.key_file.as_path()));
     // The other members' certificates may well hold their own names, so those stay valid.
     let mut config = tls::config(trust, identity, Some(host.clone()))?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok((Arc::new(config).into(), options.server_name.clone().unwrap_or(host)))
+    config.alpn_protocols = vec![protocol.to_vec()];
+    Ok(Some((Arc::new(config).into(), options.server_name.clone().unwrap_or(host))))
 }
 
 /// Adds the likely cause to the `message` of a connection that the server refused. TLS 1.3 refuses a

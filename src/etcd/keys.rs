@@ -1,24 +1,31 @@
-//! Reads keys of a live cluster, and creates those that are missing. It never overwrites one.
+//! Reads keys of a live cluster, and writes them only if they are still as they were read.
 
 use etcd_client::{
     Compare, CompareOp, GetOptions, KvClient, LeaseGrantOptions, PutOptions, Txn, TxnOp,
-    TxnOpResponse,
 };
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Member;
 use super::connect::{CallError, call};
 use crate::model::KeyValue;
 
+const READS_AT_ONCE: usize = 16;
+
 impl Member {
-    /// The value of each of `keys`, all read at one revision.
-    pub async fn values(&self, keys: &[&[u8]]) -> Result<Vec<Option<Vec<u8>>>, CallError> {
-        let gets: Vec<_> = keys.iter().map(|key| TxnOp::get(*key, None)).collect();
-        let answers = call(self.keys().txn(Txn::new().and_then(gets))).await?.op_responses();
-        let value = |answer| match answer {
-            TxnOpResponse::Get(range) => range.kvs().first().map(|kv| kv.value().to_vec()),
-            _ => None,
+    /// Each of `keys` as it is now. It uses no transaction, since etcd may allow only small ones.
+    pub async fn read(&self, keys: &[&[u8]]) -> Result<Vec<Option<KeyValue>>, CallError> {
+        let read = async |key: &[u8]| {
+            let range = call(self.keys().get(key, None)).await?;
+            Ok(range.kvs().first().map(|found| KeyValue {
+                key: found.key().to_vec(),
+                create_revision: found.create_revision().unsigned_abs(),
+                mod_revision: found.mod_revision().unsigned_abs(),
+                version: found.version().unsigned_abs(),
+                value: found.value().to_vec(),
+                lease: found.lease(),
+            }))
         };
-        Ok(answers.into_iter().map(value).collect())
+        stream::iter(keys).map(|key| read(key)).buffered(READS_AT_ONCE).try_collect().await
     }
 
     /// How many keys there were at `revision`.
@@ -28,15 +35,19 @@ impl Member {
         Ok(call(self.keys().get("", Some(options))).await?.count().unsigned_abs())
     }
 
-    /// Creates all `keys` in one revision. Creates none, and returns false, if any exists by now.
-    pub async fn create(&self, keys: &[KeyValue]) -> Result<bool, CallError> {
-        let is_missing = |kv: &KeyValue| Compare::create_revision(&*kv.key, CompareOp::Equal, 0);
+    /// Writes all `keys` in one revision, and returns that. Each must still have its `mod_revision`,
+    /// which is 0 for a missing key. Otherwise it writes none.
+    pub async fn write(&self, keys: &[KeyValue]) -> Result<Option<u64>, CallError> {
+        let is_unchanged = |kv: &KeyValue| {
+            Compare::mod_revision(&*kv.key, CompareOp::Equal, kv.mod_revision.cast_signed())
+        };
         let put = |kv: &KeyValue| {
             TxnOp::put(&*kv.key, &*kv.value, Some(PutOptions::new().with_lease(kv.lease)))
         };
-        let guarded = (Txn::new().when(keys.iter().map(is_missing).collect::<Vec<_>>()))
+        let guarded = (Txn::new().when(keys.iter().map(is_unchanged).collect::<Vec<_>>()))
             .and_then(keys.iter().map(put).collect::<Vec<_>>());
-        Ok(call(self.keys().txn(guarded)).await?.succeeded())
+        let answer = call(self.keys().txn(guarded)).await?;
+        Ok(answer.header().filter(|_| answer.succeeded()).map(|it| it.revision().unsigned_abs()))
     }
 
     /// Grants the lease anew, under its old ID, unless it still runs.

@@ -11,6 +11,7 @@ mod keys;
 mod members;
 mod position;
 mod probe;
+mod quota;
 mod stream;
 mod trial;
 mod watch;
@@ -27,6 +28,7 @@ pub use claim::Claim;
 pub use connect::CallError;
 pub use endpoint::{DEFAULT_PORT, Endpoint, Security};
 pub use probe::{Member, pick, probe};
+pub use quota::Quota;
 pub use stream::SnapshotStream;
 pub use trial::Trial;
 pub use watch::{StatusClient, Watch, WatchError};
@@ -34,7 +36,7 @@ pub use watch::{StatusClient, Watch, WatchError};
 use crate::sys::Secret;
 
 /// The start of every key that this program writes for itself.
-const KEY_PREFIX: &str = "/etcd-snapshotd/";
+pub const KEY_PREFIX: &str = "/etcd-snapshotd/";
 
 /// How to reach etcd and log in to it.
 #[derive(Debug, Clone, Default)]

@@ -1,5 +1,6 @@
 //! Where objects lie in etcd: `/registry/[GROUP/]RESOURCE/[NAMESPACE/]NAME`.
 
+use std::fmt;
 use std::str::FromStr;
 
 /// The built-in resources whose folder is not their name.
@@ -12,9 +13,19 @@ const FOLDERS: [(&str, &str); 6] = [
     ("services/specs", "services"),
 ];
 
+const NAMESPACES: &str = "namespaces/";
+const DEFINITIONS: &str = "apiextensions.k8s.io/customresourcedefinitions/";
+const VOLUMES: &str = "persistentvolumes/";
+
 /// The API server's `--etcd-prefix`, between slashes.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Root(String);
+
+impl fmt::Display for Root {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 impl From<&str> for Root {
     fn from(prefix: &str) -> Self {
@@ -49,9 +60,59 @@ impl Root {
             rest.split_once('/').map_or((None, rest), |(namespace, name)| (Some(namespace), name));
         (!name.contains('/')).then_some(ObjectKey { group, resource, namespace, name })
     }
+
+    /// Whether `prefix` goes beyond the root, and so picks among the kinds.
+    pub fn is_narrowed_by(&self, prefix: &[u8]) -> bool {
+        prefix.len() > self.0.len()
+    }
+
+    fn key(&self, folder: &str, name: &str) -> Vec<u8> {
+        format!("{}{folder}{name}", self.0).into_bytes()
+    }
+
+    pub fn namespace_key(&self, name: &str) -> Vec<u8> {
+        self.key(NAMESPACES, name)
+    }
+
+    pub fn volume_key(&self, name: &str) -> Vec<u8> {
+        self.key(VOLUMES, name)
+    }
+
+    /// The key of the Namespace that the object lies in.
+    pub fn namespace_of(&self, key: &[u8]) -> Option<Vec<u8>> {
+        Some(self.namespace_key(self.parse(key)?.namespace?))
+    }
+
+    /// The key that the object's `CustomResourceDefinition` has, if there is one.
+    pub fn definition_of(&self, key: &[u8]) -> Option<Vec<u8>> {
+        let ObjectKey { group, resource, .. } = self.parse(key)?;
+        Some(self.key(DEFINITIONS, &format!("{resource}.{}", group?)))
+    }
+
+    /// The keys of the objects whose deletion deletes this one: its Namespace and its definition.
+    pub fn containers_of(&self, key: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
+        self.namespace_of(key).into_iter().chain(self.definition_of(key))
+    }
+
+    /// Whether it is of a kind that other objects need: a Namespace, a definition or a volume.
+    pub fn is_dependency(&self, key: &[u8]) -> bool {
+        key.strip_prefix(self.0.as_bytes()).is_some_and(|path| {
+            [NAMESPACES, DEFINITIONS, VOLUMES].iter().any(|it| path.starts_with(it.as_bytes()))
+        })
+    }
 }
 
 impl ObjectKey<'_> {
+    /// Whether it is of this built-in resource.
+    pub fn is(&self, resource: &str) -> bool {
+        self.group.is_none() && self.resource == resource
+    }
+
+    /// Whether it is a lease or an event, which a healthy cluster writes all the time.
+    pub fn is_routine(&self) -> bool {
+        ["events", "leases", "masterleases", "peerserverleases"].iter().any(|it| self.is(it))
+    }
+
     /// Whether it lies in the namespace `name`, or is that Namespace itself.
     pub(super) fn belongs_to(&self, name: &str) -> bool {
         let is_namespace =
@@ -80,26 +141,9 @@ impl FromStr for NamespaceName {
     }
 }
 
-/// One Kubernetes namespace, and where its objects lie in etcd.
-#[derive(Debug, Clone)]
-pub struct Namespace {
-    root: Root,
-    pub name: String,
-}
-
-impl Namespace {
-    pub fn new(NamespaceName(name): NamespaceName, root: Root) -> Self {
-        Self { root, name }
-    }
-
-    /// The key of the Namespace object itself.
-    pub fn key(&self) -> Vec<u8> {
-        format!("{}namespaces/{}", self.root.0, self.name).into_bytes()
-    }
-
-    /// True if `key` is that of the namespace, or of an object in it.
-    pub fn holds(&self, key: &[u8]) -> bool {
-        self.root.parse(key).is_some_and(|key| key.belongs_to(&self.name))
+impl fmt::Display for NamespaceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
@@ -110,8 +154,8 @@ mod tests {
     #[test]
     fn a_namespace_holds_its_own_objects_and_no_others() {
         let holds = |name: &str, path: &str| {
-            Namespace::new(name.parse().unwrap(), "registry/".into())
-                .holds(format!("/registry/{path}").as_bytes())
+            let key = format!("/registry/{path}");
+            Root::from("registry/").parse(key.as_bytes()).is_some_and(|key| key.belongs_to(name))
         };
         for path in
             ["namespaces/shop", "pods/shop/a", "services/specs/shop/a", "example.com/carts/shop/a"]

@@ -1,12 +1,22 @@
 //! Label selectors, as `kubectl -l` takes them.
 
+use std::fmt;
 use std::str::FromStr;
 
 use serde_json::Value;
 
 /// Requirements that must all hold.
 #[derive(Debug, Clone)]
-pub struct LabelSelector(Vec<Requirement>);
+pub struct LabelSelector {
+    requirements: Vec<Requirement>,
+    written: String,
+}
+
+impl fmt::Display for LabelSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
 
 #[derive(Debug, Clone)]
 struct Requirement {
@@ -18,7 +28,7 @@ struct Requirement {
 
 impl LabelSelector {
     pub fn matches(&self, labels: &Value) -> bool {
-        self.0.iter().all(|Requirement { key, values, is_negated }| {
+        self.requirements.iter().all(|Requirement { key, values, is_negated }| {
             let is_listed =
                 |value| values.as_ref().is_none_or(|all| all.iter().any(|it| it == value));
             labels[key].as_str().is_some_and(is_listed) != *is_negated
@@ -36,7 +46,7 @@ impl FromStr for LabelSelector {
             c == ',' && !is_in_a_set
         };
         let requirements = text.split(ends_one).map(Requirement::parse).collect::<Option<_>>();
-        requirements.map(Self).ok_or(
+        requirements.map(|requirements| Self { requirements, written: text.to_owned() }).ok_or(
             "write key=value, key!=value, 'key in (a,b)', 'key notin (a,b)', key or '!key', with commas between them",
         )
     }

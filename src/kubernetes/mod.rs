@@ -7,13 +7,15 @@ mod key;
 mod labels;
 mod object;
 mod protobuf;
+mod relations;
 mod resource;
 mod schema;
 mod selection;
 mod served;
 
-pub use self::key::{Namespace, NamespaceName, ObjectKey, Root};
+pub use self::key::{NamespaceName, ObjectKey, Root};
 pub use self::labels::LabelSelector;
 pub use self::object::{Extent, Object, Undecodable};
+pub use self::relations::Relations;
 pub use self::resource::{Resource, Resources};
 pub use self::selection::{Selection, Wanted};

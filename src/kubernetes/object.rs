@@ -81,6 +81,23 @@ impl Object {
         self.value["apiVersion"].is_string() && self.value["kind"].is_string()
     }
 
+    pub(super) fn is_core(&self, kind: &str) -> bool {
+        self.value["apiVersion"] == "v1" && self.value["kind"] == kind
+    }
+
+    /// The manager whose entry in `managedFields` is the newest, and so most likely wrote it last.
+    pub fn last_manager(&self) -> Option<&str> {
+        let entries = self.metadata("managedFields").as_array()?.iter();
+        entries.max_by_key(|entry| entry["time"].as_str())?["manager"].as_str()
+    }
+
+    /// Whether it differs from `other` only in its metadata and status, which controllers write.
+    pub fn has_the_content_of(&self, other: &Self) -> bool {
+        let names = [self, other].into_iter().filter_map(|it| it.value.as_object());
+        let mut names = names.flat_map(Map::keys).filter(|it| *it != "metadata" && *it != "status");
+        names.all(|name| self.value[name] == other.value[name])
+    }
+
     /// Whether it is being deleted.
     pub fn is_terminating(&self) -> bool {
         !self.metadata("deletionTimestamp").is_null()

@@ -178,6 +178,8 @@ pub struct SnapshotInfo {
     pub sha256: Option<Sha256>,
     /// The size of the unpacked snapshot, without etcd's trailing hash.
     pub database_size: Option<u64>,
+    /// The size at which its member would have refused writes.
+    pub quota: Option<u64>,
     pub revision: Option<u64>,
     /// The live cluster's at that revision, if a change log is to be proved against it.
     pub hash_kv: Option<HashKv>,

@@ -13,6 +13,7 @@ use tracing::info;
 use super::health::{self, Answers, Logs};
 use super::{RecoveryPoint, wrong_cluster};
 use crate::changelog::{Coverage, Listing, LogRange};
+use crate::etcd::Quota;
 use crate::model::{Record, Status, StoreName};
 use crate::repo::Repository;
 use crate::repo::index::{Event, Index};
@@ -58,7 +59,11 @@ pub struct StoreRange {
 
 pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     let settings = repo.settings();
-    let mut found = repo.reconcile_within(&settings.store_names(), Some(STORE_DEADLINE)).await;
+    let stores = settings.store_names();
+    let (mut found, quota) = tokio::join!(
+        Box::pin(repo.reconcile_within(&stores, Some(STORE_DEADLINE))),
+        quota_warning(settings)
+    );
     if losses == OnLoss::Acknowledge {
         acknowledge(repo, &mut found.index).await;
     }
@@ -92,7 +97,7 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
         format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
     }));
-    warnings.extend(for_a_blank_host(index, settings));
+    warnings.extend(for_a_blank_host(index, settings).into_iter().chain(quota));
     let on_this_disk = stores_on_this_disk(settings, found.listed()).await;
     let recovery = RecoveryPoint::find(settings, &found, (&answers, &on_this_disk), now);
     Report {
@@ -102,6 +107,11 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
         health,
         warnings,
     }
+}
+
+async fn quota_warning(settings: &Settings) -> Option<String> {
+    let quota = Quota::of(settings.etcd.endpoints.first()?, &settings.etcd).await?;
+    quota.is_nearly_used().then(|| format!("{}; {}", quota.describe(), Quota::FIX))
 }
 
 /// Takes the segments that are known to be damaged for missing, and returns a warning for each store.

@@ -95,7 +95,7 @@ impl Finder<'_> {
             // etcd's hash leaves out what it has compacted.
             history: OldRevisions::Needed {
                 after: live.compact_revision.unwrap_or(0),
-                of_key: None,
+                of_keys: None,
             },
             ..Reading::new(source, settings.min_free_space, meter, stop.clone())
         };

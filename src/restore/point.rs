@@ -94,7 +94,12 @@ impl<'a> Finder<'a> {
         Ok(RestorePoints { listings, coverage })
     }
 
-    pub async fn find(&self, points: &RestorePoints<'_>, target: Target) -> anyhow::Result<Found> {
+    /// The ways to the target, best first.
+    pub(super) async fn plans<'p>(
+        &self,
+        points: &'p RestorePoints<'_>,
+        target: Target,
+    ) -> anyhow::Result<Vec<RestorePlan<'p>>> {
         let RestorePoints { listings, coverage } = points;
         let unseen = listings.unlisted.iter().map(ToString::to_string);
         let strays = listings.strays();
@@ -129,15 +134,18 @@ impl<'a> Finder<'a> {
 
         let own_node = &self.repo.settings().node_name;
         RestorePlan::prefer_the_log_of(own_node, &mut plans);
+        Ok(plans)
+    }
 
+    pub async fn find(&self, points: &RestorePoints<'_>, target: Target) -> anyhow::Result<Found> {
         let mut failure = None;
-        for plan in plans {
+        for plan in self.plans(points, target).await? {
             match self.follow(points, &plan).await {
                 Ok(after_base) => {
                     if let Some(error) = failure {
                         warn!("used another node's change log instead: {error:#}");
                     }
-                    caution(coverage, &plan, target);
+                    caution(&points.coverage, &plan, target);
                     return Ok(Found { base: plan.base.clone(), after_base });
                 }
                 Err(error) => failure = failure.or(Some(error)),
@@ -180,7 +188,7 @@ impl<'a> Finder<'a> {
 }
 
 /// What makes a target that can be reached perhaps not the one that was meant.
-fn caution(coverage: &Coverage, plan: &RestorePlan<'_>, target: Target) {
+pub(super) fn caution(coverage: &Coverage, plan: &RestorePlan<'_>, target: Target) {
     if coverage.is_of_an_earlier_history(plan.base) {
         warn!("{target} is from before etcd was last restored or replaced");
     }

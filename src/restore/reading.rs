@@ -117,7 +117,7 @@ impl Reading {
     }
 
     fn is_rewritten(&self) -> bool {
-        self.log_reader.is_some() || self.history == OldRevisions::Drop
+        self.log_reader.is_some() || matches!(self.history, OldRevisions::Drop)
     }
 
     /// What it returns is about the database that `file` ends up with.

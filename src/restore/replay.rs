@@ -16,11 +16,11 @@ use super::digest::DataDigest;
 use super::{Reading, ReplayMismatch, Suspect, fail_if_stopped};
 use crate::changelog::SegmentName;
 use crate::db::bolt::ReadPages;
-use crate::db::{Appender, Compaction, KeyStates};
+use crate::db::{Appender, Compaction, KeyFilter, KeyStates};
 use crate::sys::space::Growth;
 
 /// Which old versions of its keys a database must keep.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub enum OldRevisions {
     Keep,
     /// Only the live keys stay.
@@ -30,15 +30,15 @@ pub enum OldRevisions {
     /// The database is only looked at. A replay leaves out the others if that takes less space.
     Needed {
         after: u64,
-        /// A key of which all versions are needed.
-        of_key: Option<Vec<u8>>,
+        /// The keys of which all versions are needed.
+        of_keys: Option<KeyFilter>,
     },
 }
 
 impl OldRevisions {
-    /// For a look at the last revision, and at the past of one key at most.
-    pub fn only_of(key: Option<Vec<u8>>) -> Self {
-        Self::Needed { after: u64::MAX, of_key: key }
+    /// For a look at the last revision, and perhaps at the past of some keys.
+    pub fn only_of(keys: Option<KeyFilter>) -> Self {
+        Self::Needed { after: u64::MAX, of_keys: keys }
     }
 
     /// For a restore that bumps the revision, given its `--compact`.
@@ -85,7 +85,7 @@ impl<'a> Replay<'a> {
     ) -> anyhow::Result<Self> {
         let Reading { history, log_reader, stop, .. } = reading;
         let spared = match history {
-            OldRevisions::Needed { of_key, .. } => of_key.as_deref(),
+            OldRevisions::Needed { of_keys, .. } => of_keys.clone(),
             _ => None,
         };
         let mut states = KeyStates::of(snapshot, spared, || fail_if_stopped(stop))?;

@@ -4,9 +4,10 @@ use etcd_client::PutOptions;
 use serde_json::Value;
 
 use crate::changelog::Recording;
-use crate::lab::{Etcd, Node, RUNTIME, Version, noise};
+use crate::histories::{advised, paste};
+use crate::lab::{Etcd, Node, RUNTIME, Version, noise, wait_for};
 
-fn keys_with(report: &Value, action: &str) -> Vec<String> {
+pub fn keys_with(report: &Value, action: &str) -> Vec<String> {
     let keys = report["keys"].as_array().unwrap().iter().filter(|key| key["action"] == action);
     keys.map(|key| key["key"].as_str().unwrap().to_owned()).collect()
 }
@@ -104,4 +105,78 @@ fn only_missing_keys_are_created_in_their_old_order_and_leased_ones_on_request()
             keys_with(&recover(" --leased"), "created").is_empty() && etcd.revision() == revision
         );
     }
+}
+
+#[test]
+fn an_overwrite_is_guarded_by_its_plan_and_can_be_undone() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    node.configure(&format!("[encryption]\nrecipients = '{}'", node.new_key("key")));
+    let put_all = |value: &str| ["/app/a", "/app/b", "/other"].map(|key| etcd.put(key, value));
+    let values = || etcd.ctl("get --prefix / --print-value-only").replace('\n', " ");
+    put_all("good");
+    node.save("");
+    put_all("bad");
+    let recover = "recover --snapshot latest --prefix /app/ --identity key";
+    node.ok(&format!("{recover} --apply")).says("--overwrite");
+    let guarded = || {
+        let plan = node.ok(&format!("{recover} --overwrite --json")).json();
+        format!("{recover} --overwrite --apply --expect {}", plan["digest"].as_str().unwrap())
+    };
+    let outdated = guarded();
+    etcd.put("/app/b", "newer");
+    node.run(&outdated).exits(1).says("changed since that plan");
+
+    // Nothing is written unless the live values have been saved.
+    let folder = node.path("state/replaced");
+    std::fs::write(&folder, "").unwrap();
+    node.run(&guarded()).exits(1).says("nothing was written");
+    assert_eq!(values(), "bad newer bad ");
+    std::fs::remove_file(&folder).unwrap();
+
+    let done = node.ok(&guarded()).says("2 overwritten").says(".db.age");
+    assert_eq!(values(), "good good bad ");
+    node.ok(&format!("{recover} --overwrite --apply")).says("2 unchanged");
+    paste(&node, &advised(&done.stdout, "recover")).exits(0);
+    assert_eq!(values(), "bad newer bad ");
+}
+
+#[test]
+fn a_key_that_is_written_between_the_plan_and_the_overwrite_stays() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    etcd.put("/hot", "good");
+    node.save("");
+    let mut written = etcd.put("/hot", "0");
+    let conflict = std::thread::scope(|scope| {
+        let recover = "recover --snapshot latest --key /hot --overwrite --apply";
+        let attempts = scope.spawn(|| {
+            wait_for("a conflict", || Some(node.run(recover)).filter(|ran| ran.has("conflict")))
+        });
+        let mut client = etcd.client(0);
+        while !attempts.is_finished() {
+            written += 1;
+            RUNTIME.block_on(client.put("/hot", written.to_string(), None)).unwrap();
+        }
+        attempts.join().unwrap()
+    });
+    conflict.exits(1).says("1 not overwritten");
+}
+
+#[test]
+fn etcds_limits_cost_only_the_value_that_is_too_large() {
+    let source = Etcd::start();
+    source.put("/a/large", noise(300_000, 1));
+    (0..70).for_each(|number| _ = source.put(format!("/a/small-{number}"), "x"));
+    let backup = Node::new(source.url(), "");
+    let file = backup.snapshot(&backup.save(""));
+    let mut etcd = Etcd::plan(Version::V3_5, 1);
+    etcd.members[0].flags =
+        ["--max-txn-ops=64", "--max-request-bytes=200000"].map(Into::into).into();
+    let etcd = etcd.boot();
+    let recover = format!("recover --snapshot {} --prefix /a/ --apply --json", file.display());
+    let report =
+        Node::new(etcd.url(), "").run(&recover).exits(1).says("--max-request-bytes").json();
+    assert_eq!(keys_with(&report, "refused"), ["/a/large"]);
+    assert_eq!(etcd.json("get --prefix /a/ --keys-only")["count"], 70);
 }

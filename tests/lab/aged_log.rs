@@ -51,6 +51,10 @@ impl KeyValue {
         }
     }
 
+    pub fn deletion(key: &str) -> Self {
+        Self { key: key.into(), ..Self::default() }
+    }
+
     /// Makes the write in `etcd`, so that the log stays true to it.
     pub fn put(etcd: &Etcd, key: &str, value: &str) -> Self {
         etcd.put(key, value);

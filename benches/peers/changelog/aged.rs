@@ -17,7 +17,7 @@ use crate::rig::Rig;
 use crate::{idle, table};
 
 const BUSY_HOURS: u32 = 12;
-const LEASES: usize = 1000;
+pub const LEASES: usize = 1000;
 const WRITES_A_SECOND: u32 = 100;
 /// With the default `upload`, a segment is complete after nine seconds.
 const FRAMES_IN_A_SEGMENT: u32 = 9;
@@ -104,10 +104,15 @@ fn write_log(nodes: &mut [Node], rig: &Rig, days: u32) -> f64 {
             set_back(&mut nodes[0], Duration::ZERO);
         }
     }
-    let all = Some(GetOptions::new().with_prefix());
+    renew_leases(&mut log, rig, BUSY_HOURS, FRAMES_IN_A_SEGMENT)
+}
+
+/// Appends busy hours, with a frame for each second. Returns the MiB that the leases hold.
+pub fn renew_leases(log: &mut AgedLog, rig: &Rig, hours: u32, frames_in_a_segment: u32) -> f64 {
+    let all = Some(GetOptions::new().with_prefix().with_limit(LEASES.try_into().unwrap()));
     let found = RUNTIME.block_on(rig.etcd.client(0).get("/registry/leases/", all)).unwrap();
     let mut leases: Vec<_> = found.kvs().iter().map(KeyValue::of).collect();
-    for second in 1..=BUSY_HOURS * 3600 {
+    for second in 1..=hours * 3600 {
         let (revision, time) = (log.revision, log.time);
         let renew = |number: u32| {
             let revision = revision + u64::from(number);
@@ -117,7 +122,7 @@ fn write_log(nodes: &mut [Node], rig: &Rig, days: u32) -> f64 {
             lease.clone()
         };
         log.append((1..=WRITES_A_SECOND).map(renew), Duration::from_secs(1) / WRITES_A_SECOND);
-        if second % FRAMES_IN_A_SEGMENT == 0 {
+        if second % frames_in_a_segment == 0 {
             log.seal();
         }
     }

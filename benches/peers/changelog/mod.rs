@@ -2,6 +2,7 @@
 
 pub mod aged;
 mod check;
+pub mod inspect;
 mod loss;
 
 use std::fs;

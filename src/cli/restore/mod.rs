@@ -67,7 +67,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     info!("restoring {resolved} to {}", target.path().display());
     let (job, expect) = (Request { bump: args.bump(highest), ..request.clone() }, args.expect);
     let history = args.history();
-    if history == OldRevisions::Keep
+    if matches!(history, OldRevisions::Keep)
         && resolved.after_base.as_ref().is_some_and(|log| log.log_reader.is_some())
     {
         warn!(

@@ -124,7 +124,7 @@ impl Coordinator {
                 from: resolved.store_if_ambiguous().await.or(options.from.as_ref()).cloned(),
                 to_revision: resolved.after_base.as_ref().map(|log| log.reached.revision),
                 digest,
-                compact: options.history == OldRevisions::Drop,
+                compact: matches!(options.history, OldRevisions::Drop),
                 allow_suspect: options.allow_suspect,
                 skip_hash_check: options.hash == HashCheck::Skipped,
             },

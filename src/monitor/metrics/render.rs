@@ -112,6 +112,7 @@ fn of_jobs(
     let size = gauge("last_size_bytes", "Of the newest good snapshot's file.")?;
     let database =
         gauge("last_database_size_bytes", "Of the database in the newest good snapshot.")?;
+    let quota = gauge("last_quota_bytes", "Of the etcd that gave the newest good snapshot.")?;
     let revision = gauge("last_revision", "Of the newest good snapshot.")?;
     let next = gauge("next_run_timestamp_seconds", "The next slot, before jitter.")?;
     let alarms = gauge(
@@ -128,6 +129,7 @@ fn of_jobs(
         for (gauge, value) in [
             (&size, info.size),
             (&database, info.database_size),
+            (&quota, info.quota),
             (&revision, info.revision),
             (&next, next_run),
             (&alarms, Some((!job.alarms.is_empty()).into())),

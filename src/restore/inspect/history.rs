@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use tracing::warn;
 
+use super::period::SEGMENTS_AT_ONCE;
 use crate::changelog::{Gone, LogPosition, SegmentReader, TimelineCoverage, TimelineId};
 use crate::db::Keyspace;
 use crate::model::{KeyValue, NodeName};
@@ -12,8 +13,6 @@ use crate::repo::Selector;
 use crate::restore::{Finder, RestorePoints};
 use crate::sys::durable::blocking;
 
-/// So many segments are fetched before they are searched, which bounds the scratch space.
-const SEGMENTS_AT_ONCE: usize = 32;
 /// The search starts again if the log is pruned under it.
 const MAX_ATTEMPTS: usize = 3;
 

@@ -1,37 +1,37 @@
-//! Creates the missing keys, many in each transaction, so that controllers get little time to react
-//! to an owner before its dependents are back.
+//! Writes a plan's keys, many in each transaction, so that controllers get little time to react to
+//! an owner before its dependents are back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
-use tracing::debug;
+use anyhow::Context;
+use tracing::{debug, error};
 
-use super::{Action, Item, Plan, batches};
-use crate::db::{Keyspace, UNKNOWN_TTL};
+use super::item::{Action, Item, batches};
+use super::plan::Plan;
+use crate::db::UNKNOWN_TTL;
 use crate::etcd::Member;
 use crate::model::{KeyValue, Sha256};
+use crate::restore::inspect::Objects;
 use crate::sys::durable::blocking;
 use crate::sys::text;
 
 impl Plan {
-    /// Creates the missing keys. After an error, the items say how far it came.
+    /// Writes each key that is still as the plan found it. After an error, the items say how far it came.
     pub async fn apply(&mut self, live: &Member) -> anyhow::Result<()> {
-        if let Some(obstacle) = &self.obstacle {
-            bail!("{obstacle}");
-        }
-        let mut missing: Vec<_> =
-            self.items.iter_mut().filter(|item| item.action == Action::Create).collect();
-        for batch in batches(&mut missing, |item| item.size()) {
+        let mut pending: Vec<_> =
+            self.items.iter_mut().filter(|item| item.action.is_pending()).collect();
+        for batch in batches(&mut pending) {
             let keys = prepare(&self.past, batch, live).await?;
-            match live.create(&keys).await {
-                Ok(true) => batch.iter_mut().for_each(|item| item.action = Action::Created),
-                // One has appeared since the plan, or this etcd takes smaller requests.
+            match live.write(&keys).await {
+                Ok(Some(revision)) => batch.iter_mut().for_each(|item| item.was_written(revision)),
+                // One has changed since the plan, or this etcd takes smaller requests.
                 refused => {
-                    debug!("creating {} keys one by one, after {refused:?}", keys.len());
+                    debug!("writing {} keys one by one, after {refused:?}", keys.len());
                     for (item, key) in batch.iter_mut().zip(keys) {
-                        let action = create_one(key, item.entry.digest, live).await;
-                        item.action = action.with_context(|| {
-                            format!("cannot create {}", text::escaped(&item.key))
+                        let written = item.write(key, live).await;
+                        written.with_context(|| {
+                            format!("cannot write {}", text::escaped(&item.key))
                         })?;
                     }
                 }
@@ -43,26 +43,23 @@ impl Plan {
 
 /// Reads the values, and sees to it that their leases exist.
 async fn prepare(
-    past: &Arc<Keyspace>,
+    past: &Arc<Objects>,
     batch: &[&mut Item],
     live: &Member,
 ) -> anyhow::Result<Vec<KeyValue>> {
-    let (past, wanted): (_, Vec<_>) = (
-        Arc::clone(past),
-        batch.iter().map(|item| (item.key.clone(), item.entry.clone())).collect(),
-    );
+    let without_value = |item: &&mut Item| {
+        let mod_revision = item.replaces.as_ref().map_or(0, |live| live.mod_revision);
+        let (key, lease) = (item.key.clone(), item.entry.lease);
+        (KeyValue { key, mod_revision, lease, ..KeyValue::default() }, item.entry.clone())
+    };
+    let (past, wanted): (_, Vec<_>) = (Arc::clone(past), batch.iter().map(without_value).collect());
     let (keys, ttls) = blocking(move || {
-        let (mut keys, mut ttls) = (Vec::new(), std::collections::BTreeMap::new());
+        let (past, mut keys, mut ttls) = (&past.keyspace, Vec::new(), BTreeMap::new());
         for (key, entry) in wanted {
             if entry.lease != 0 {
                 ttls.insert(entry.lease, past.lease_ttl(entry.lease)?.unwrap_or(UNKNOWN_TTL));
             }
-            keys.push(KeyValue {
-                key,
-                value: past.value(&entry)?,
-                lease: entry.lease,
-                ..KeyValue::default()
-            });
+            keys.push(KeyValue { value: past.value(&entry)?, ..key });
         }
         std::io::Result::Ok((keys, ttls))
     })
@@ -75,14 +72,29 @@ async fn prepare(
     Ok(keys)
 }
 
-async fn create_one(key: KeyValue, digest: Sha256, live: &Member) -> anyhow::Result<Action> {
-    if live.create(std::slice::from_ref(&key)).await? {
-        return Ok(Action::Created);
+impl Item {
+    fn was_written(&mut self, revision: u64) {
+        self.written_at = Some(revision);
+        self.action = if self.replaces.is_some() { Action::Overwritten } else { Action::Created };
     }
-    let value = live.values(&[&key.key]).await?.pop().flatten();
-    Ok(if value.is_some_and(|value| Sha256::of(&value) == digest) {
-        Action::Same
-    } else {
-        Action::Differs
-    })
+
+    async fn write(&mut self, key: KeyValue, live: &Member) -> anyhow::Result<()> {
+        match live.write(std::slice::from_ref(&key)).await {
+            Ok(Some(revision)) => self.was_written(revision),
+            Ok(None) => {
+                self.action = match live.read(&[&key.key]).await?.pop().flatten() {
+                    Some(now) if Sha256::of(&now.value) == self.entry.digest => Action::Same,
+                    Some(_) if self.replaces.is_none() => Action::Differs,
+                    _ => Action::Conflict,
+                };
+            }
+            Err(refusal) if refusal.is_too_large() => {
+                let key = text::escaped(&self.key);
+                error!("cannot write {key}: {refusal}; raise etcd's --max-request-bytes");
+                self.action = Action::Refused;
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
 }

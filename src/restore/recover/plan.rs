@@ -1,172 +1,157 @@
-//! Compares the keys of a past point with the live cluster.
+//! Compares past versions of keys with the live cluster.
 
+use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
-use serde::Serialize;
-use tracing::warn;
+use anyhow::{Context, ensure};
+use sha2::Digest;
 
-use super::batches;
-use crate::db::{Entries, Entry, Keyspace};
+use super::dependencies::{Dependencies, Dependency};
+use super::incident::{self, Deleted};
+use super::item::{Action, Item, batches};
+use super::past::{self, Past};
 use crate::etcd::Member;
-use crate::kubernetes::{Extent, Namespace, Object};
-use crate::model::Sha256;
+use crate::model::{KeyValue, Sha256};
+use crate::restore::inspect::deletions::{ByKey, Which};
+use crate::restore::inspect::{Decoder, Objects, Scope};
 use crate::sys::durable::blocking;
-use crate::sys::text;
 
-/// The keys to recover.
-#[derive(Clone)]
-pub enum Selection {
-    Prefix(Vec<u8>),
-    Namespace(Namespace),
+/// What a plan may do beside creating the selected keys.
+#[derive(Clone, Copy, clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Also replace values that differ; the live ones are saved first
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Also create the Namespaces, definitions and volumes that the objects need
+    #[arg(long)]
+    pub with_dependencies: bool,
+    /// Put back keys that had a lease too, and start their leases anew
+    #[arg(long)]
+    pub leased: bool,
 }
 
-/// Whether keys that have a lease are recovered too.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Leased {
-    /// They belong to a holder that was alive then.
-    LeaveOut,
-    Include,
-}
-
-/// What `recover` does, or would do, with one key.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    Create,
-    Created,
-    /// The cluster has it, with this value.
-    Same,
-    /// The cluster has it with another value, which stays.
-    Differs,
-    /// It is missing, and left out for its lease.
-    Leased,
-}
-
-pub struct Item {
-    pub key: Vec<u8>,
-    pub entry: Entry,
-    pub action: Action,
-}
-
-impl Item {
-    pub(super) fn size(&self) -> u64 {
-        self.key.len() as u64 + self.entry.size
-    }
-}
-
-/// The selected keys of a past point, each compared with the live cluster.
+/// The selected keys of the past, each compared with the live cluster.
 pub struct Plan {
-    pub(super) past: Arc<Keyspace>,
+    pub(super) past: Arc<Objects>,
+    pub revision: u64,
     /// The keys in their order of creation, so that owners come before their dependents.
     pub items: Vec<Item>,
+    /// What the items need, and the plan leaves out.
+    pub dependencies: Vec<Dependency>,
+    /// How many deletions were left out as no part of the incident.
+    pub everyday: usize,
     /// Why it must not be applied now.
     pub obstacle: Option<String>,
 }
 
 impl Plan {
     pub async fn new(
-        (past, revision): (Keyspace, u64),
-        selection: &Selection,
-        leased: Leased,
+        mut past: Past,
+        scope: &Scope,
+        options: Options,
         live: &Member,
     ) -> anyhow::Result<Self> {
-        let (past, chosen) = (Arc::new(past), selection.clone());
-        let read = Arc::clone(&past);
-        let entries = blocking(move || chosen.entries(&read, revision)).await?;
-        let item = |(key, entry)| Item { key, entry, action: Action::Create };
-        let mut items: Vec<_> = entries.into_iter().map(item).collect();
-        items.sort_by_key(|item| item.entry.create_revision);
-
-        let mut obstacle = None;
-        for batch in batches(&mut items, Item::size) {
+        let (objects, mut items) = (Arc::clone(past.objects()), past.items(scope, live).await?);
+        for batch in batches(&mut items.iter_mut().collect::<Vec<_>>()) {
             let keys: Vec<_> = batch.iter().map(|item| item.key.as_slice()).collect();
-            let values = live.values(&keys).await.context("cannot read the live cluster")?;
-            for (item, value) in batch.iter_mut().zip(values) {
-                item.action = match &value {
-                    Some(value) if Sha256::of(value) == item.entry.digest => Action::Same,
-                    Some(_) => Action::Differs,
-                    None if item.entry.lease != 0 && leased == Leased::LeaveOut => Action::Leased,
-                    None => Action::Create,
-                };
-                if let (Selection::Namespace(namespace), Some(value)) = (selection, value)
-                    && item.key == namespace.key()
-                    && is_terminating(&value) == Some(true)
-                {
-                    obstacle = Some(format!(
-                        "namespace {} is still terminating, so all that is put back would be deleted again; wait until it is gone",
-                        namespace.name
-                    ));
-                }
+            let found = live.read(&keys).await.context("cannot read the live cluster")?;
+            for (item, found) in batch.iter_mut().zip(found) {
+                compare(item, found, options, &objects.decoder);
             }
         }
-        Ok(Self { past, items, obstacle })
+        let (own_objects, own_scope) = (Arc::clone(&objects), scope.clone());
+        let mut items = blocking(move || select(items, &own_objects, &own_scope)).await?;
+        ensure!(!items.is_empty(), past.nothing_found());
+        let everyday = match &past {
+            Past::Deleted(found, Which::Last) => drop_everyday(&mut items, &found.by_key, scope),
+            _ => 0,
+        };
+
+        let Dependencies { mut missing, obstacle } =
+            Dependencies::of(&items, &past, &scope.root, live).await?;
+        if options.with_dependencies {
+            items.retain(|item| missing.iter().all(|needed| needed.key != item.key));
+            items.extend(missing.drain(..).map(|needed| Item::missing(needed.key, needed.entry)));
+        }
+        items.sort_by_key(|item| item.entry.create_revision);
+        let revision = past.revision();
+        Ok(Self { past: objects, revision, items, dependencies: missing, everyday, obstacle })
     }
 
     pub fn count(&self, action: Action) -> usize {
         self.items.iter().filter(|item| item.action == action).count()
     }
-}
 
-impl Selection {
-    /// The key whose old versions tell when the namespace was last complete.
-    pub fn namespace_key(&self) -> Option<Vec<u8>> {
-        match self {
-            Self::Prefix(_) => None,
-            Self::Namespace(namespace) => Some(namespace.key()),
-        }
+    pub(super) fn replaced(&self) -> impl Iterator<Item = (&Item, &KeyValue)> {
+        let to_overwrite = self.items.iter().filter(|item| item.action == Action::Overwrite);
+        to_overwrite.filter_map(|item| Some((item, item.replaces.as_deref()?)))
     }
 
-    fn entries(&self, past: &Keyspace, revision: u64) -> anyhow::Result<Entries> {
-        match self {
-            Self::Prefix(prefix) => {
-                let entries = past.entries(revision, |key| key.starts_with(prefix))?;
-                ensure!(
-                    !entries.is_empty(),
-                    "at revision {revision}, no key began with {}; `keys` and `diff` show what there was",
-                    text::escaped(prefix)
-                );
-                Ok(entries)
-            }
-            Self::Namespace(namespace) => {
-                check_it_was_whole(namespace, past, revision)?;
-                Ok(past.entries(revision, |key| namespace.holds(key))?)
+    /// Stands for the keys that it overwrites, with their live values and their new ones.
+    pub fn digest(&self) -> Sha256 {
+        let mut hasher = sha2::Sha256::new();
+        for (item, live) in self.replaced() {
+            for part in [Sha256::of(&item.key), Sha256::of(&live.value), item.entry.digest] {
+                hasher.update(part.bytes());
             }
         }
+        hasher.into()
     }
 }
 
-/// Once it is terminating, its objects are going one by one.
-/// `None` if it cannot be read, as when it is encrypted at rest.
-fn is_terminating(value: &[u8]) -> Option<bool> {
-    Some(Object::decode(value, Extent::Metadata).ok()?.is_terminating())
+fn compare(item: &mut Item, live: Option<KeyValue>, options: Options, decoder: &Decoder) {
+    item.action = match &live {
+        Some(live) if Sha256::of(&live.value) == item.entry.digest => Action::Same,
+        Some(_) if !options.overwrite => Action::Differs,
+        Some(live) if decoder.is_terminating(&live.key, &live.value) => Action::Terminating,
+        // A lease's holder may well be alive, and rely on the key being its own.
+        Some(live) if live.lease != 0 && !options.leased => Action::Leased,
+        _ if item.entry.lease != 0 && !options.leased => Action::Leased,
+        Some(_) => Action::Overwrite,
+        None => Action::Create,
+    };
+    item.replaces = live.filter(|_| item.action == Action::Overwrite).map(Box::new);
 }
 
-fn check_it_was_whole(namespace: &Namespace, past: &Keyspace, revision: u64) -> anyhow::Result<()> {
-    let (key, name) = (namespace.key(), &namespace.name);
-    let (mut value, mut whole_until, mut was_whole) = (None, None, false);
-    past.changes(|at, change| {
-        if at <= revision && change.key == key {
-            value = (!change.is_deletion()).then_some(change.value);
-            let is_whole = value.as_ref().is_some_and(|value| is_terminating(value) != Some(true));
-            if std::mem::replace(&mut was_whole, is_whole) && !is_whole {
-                whole_until = Some(at - 1);
-            }
-        }
-    })?;
-    let advice = whole_until.map_or_else(
-        || format!("`etcd-snapshotd history {}` shows what is known of it", text::escaped(&key)),
-        |at| format!("it was last complete at --to-revision {at}"),
-    );
-    match value.as_deref().map(is_terminating) {
-        None => bail!("namespace {name} did not exist at revision {revision}; {advice}"),
-        Some(Some(true)) => {
-            bail!("namespace {name} was already terminating at revision {revision}; {advice}")
-        }
-        Some(None) => warn!(
-            "cannot tell whether namespace {name} was already terminating, since its value cannot be read"
-        ),
-        Some(Some(false)) => {}
+/// Keeps what the scope holds, and what lies in a Namespace or definition that it brings back.
+fn select(all: Vec<Item>, objects: &Objects, scope: &Scope) -> io::Result<Vec<Item>> {
+    let (mut items, mut others) = (Vec::new(), Vec::new());
+    for item in all {
+        let is_held = scope.holds(objects, (&item.key, &item.entry))?;
+        (if is_held { &mut items } else { &mut others }).push(item);
     }
-    Ok(())
+    past::inspect(&mut items, objects, scope)?;
+    let created = items.iter().filter(|item| item.action == Action::Create);
+    let created: BTreeSet<_> = created.map(|item| &item.key).collect();
+    others.retain(|item| scope.containers_of(&item.key).any(|key| created.contains(&key)));
+    past::inspect(&mut others, objects, scope)?;
+    items.append(&mut others);
+    Ok(items)
+}
+
+/// Returns how many it dropped.
+fn drop_everyday(items: &mut Vec<Item>, deletions: &ByKey, scope: &Scope) -> usize {
+    let began = |key: &Vec<u8>| deletions.get(key).map(|deletion| deletion.began);
+    // The deletion of one that is selected is the incident, whatever became of the other.
+    let containers = |key: &[u8]| {
+        let selected: Vec<_> = scope.containers_of(key).filter_map(|key| began(&key)).collect();
+        let all = scope.root.containers_of(key).filter_map(|key| began(&key));
+        if selected.is_empty() { all.collect() } else { selected }
+    };
+    let pending = items.iter().filter(|item| item.action.is_pending());
+    let deleted = pending.filter_map(|item| {
+        Some(Deleted {
+            key: &item.key,
+            created: item.entry.create_revision,
+            began: began(&item.key)?,
+            containers: containers(&item.key),
+            relations: item.relations.as_deref(),
+            is_named: scope.names(&item.key),
+        })
+    });
+    let everyday = incident::everyday_deletions(deleted.collect());
+    items.retain(|item| !everyday.contains(&item.key));
+    everyday.len()
 }

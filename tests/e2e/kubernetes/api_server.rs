@@ -102,7 +102,26 @@ impl<'a> ApiServer<'a> {
             "--controllers=namespace,garbagecollector,deployment,replicaset",
             "--kube-api-qps=1000",
         ]);
-        Process::spawn(&mut command, self.pki.file("controllers.log").into())
+        fs::remove_file(self.pki.file("controllers.log")).ok();
+        let process = Process::spawn(&mut command, self.pki.file("controllers.log").into());
+        wait_until("the garbage collector", || {
+            process.log().contains("Proceeding to collect garbage")
+        });
+        process
+    }
+
+    pub fn delete(&self, path: &str) {
+        assert!(self.call("DELETE", path, &Value::Null).is_some(), "{path}");
+    }
+
+    /// Defines the custom resource `carts.example.com`.
+    pub fn define_carts(&self) {
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+        let carts = json!({
+            "metadata": {"name": "carts.example.com"},
+            "spec": {"group": "example.com", "scope": "Namespaced", "names": {"plural": "carts", "kind": "Cart"}, "versions": [version]},
+        });
+        self.create(DEFINITIONS, &carts);
     }
 
     pub fn list(&self, kind: &str) -> Value {
@@ -111,3 +130,4 @@ impl<'a> ApiServer<'a> {
 }
 
 pub const SHOP: &str = "/api/v1/namespaces/shop";
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";

@@ -1,7 +1,5 @@
 //! A real API server on both sides of a backup.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::api_server::{ApiServer, SHOP};
@@ -86,12 +84,7 @@ fn a_deleted_namespace_comes_back_with_its_uids_and_its_neighbour_is_untouched()
     let daemon = node.daemon();
     daemon.wait_for_log(": saved ", 1);
     let api = ApiServer::start(&etcd, &pki);
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
-    let carts = json!({
-        "metadata": {"name": "carts.example.com"},
-        "spec": {"group": "example.com", "scope": "Namespaced", "names": {"plural": "carts", "kind": "Cart"}, "versions": [version]},
-    });
-    api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &carts);
+    api.define_carts();
     let controllers = api.controllers();
     open_shop(&api, "shop2");
     open_shop(&api, "shop");
@@ -114,18 +107,15 @@ fn a_deleted_namespace_comes_back_with_its_uids_and_its_neighbour_is_untouched()
     wait_until("its objects to go", || metadata(&api, "shop", "uid").is_empty());
     let neighbour = metadata(&api, "shop2", "resourceVersion");
 
-    let plan = recover(whole, "").exits(0).says("/registry/example.com/carts/shop/web");
+    node.wait_for_log_in("local", etcd.revision());
+    let undo = |more: &str| node.ok(&format!("recover -n shop --before-delete{more}"));
+    let plan = undo("").says("/registry/example.com/carts/shop/web");
     assert!(!plan.stdout.contains("shop2") && api.get(SHOP).is_none(), "{}", plan.stdout);
-    // As the runbook says, since they remember the old UIDs as gone.
+    plan.says("restart kube-controller-manager once");
     drop(controllers);
-    recover(whole, " --apply").exits(0);
+    undo(" --apply");
     wait_until("the old objects", || metadata(&api, "shop", "uid") == uids);
     let _controllers = api.controllers();
-    wait_until("the garbage collector", || {
-        fs::read_to_string(pki.file("controllers.log"))
-            .unwrap()
-            .contains("Proceeding to collect garbage")
-    });
     open_shop(&api, "later");
     assert_eq!(metadata(&api, "shop", "uid"), uids);
     assert_eq!(api.list("secrets")["items"][0]["data"]["password"], "c3dvcmRmaXNo");

@@ -1,0 +1,142 @@
+//! The plan of `recover`, and what became of it.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::Args;
+use crate::cli::output::table;
+use crate::cli::session::Session;
+use crate::model::Sha256;
+use crate::restore::recover::{Action, Dependency, Item, Plan};
+use crate::sys::text;
+
+const NOTES: [(Action, &str); 11] = [
+    (Action::Created, "created"),
+    (Action::Overwritten, "overwritten"),
+    (Action::Create, "missing"),
+    (Action::Overwrite, "to overwrite"),
+    (Action::Same, "unchanged"),
+    (Action::Differs, "with another value (skipped), unless you add --overwrite"),
+    (Action::Leased, "left out for their leases, unless you add --leased"),
+    (Action::Terminating, "left out as terminating, then or now (see --before-delete)"),
+    (Action::Conflict, "not overwritten, since they changed meanwhile"),
+    (Action::Refused, "too large for this etcd"),
+    (Action::Reverted, "written, and then deleted or changed again"),
+];
+
+/// What is known beside the keys.
+pub struct Report {
+    pub applied: bool,
+    pub warnings: Vec<String>,
+    /// The file with the values that were overwritten.
+    pub replaced: Option<PathBuf>,
+    endpoint: String,
+    /// Of a plan that overwrites.
+    digest: Option<Sha256>,
+    is_a_dry_run: bool,
+    /// What the command that undoes this one must repeat.
+    undo_flags: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Json<'a> {
+    revision: u64,
+    endpoint: &'a str,
+    applied: bool,
+    /// In their order of creation.
+    keys: Vec<Line>,
+    missing_dependencies: Vec<String>,
+    warnings: &'a [String],
+    digest: Option<Sha256>,
+    replaced: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Line {
+    key: String,
+    action: Action,
+    size: u64,
+    /// The revision that wrote this version.
+    revision: u64,
+}
+
+impl Report {
+    pub fn new(plan: &Plan, args: &Args, endpoint: String) -> Self {
+        let identities = args.view.snapshot.identity.iter();
+        let identities = identities.flat_map(|it| ["--identity".into(), text::absolute_path(it)]);
+        Self {
+            applied: false,
+            warnings: plan.cautions(),
+            replaced: None,
+            endpoint,
+            digest: (plan.count(Action::Overwrite) > 0).then(|| plan.digest()),
+            is_a_dry_run: !args.apply,
+            undo_flags: identities.chain(args.options.leased.then(|| "--leased".into())).collect(),
+        }
+    }
+
+    pub fn print(&self, plan: &Plan, session: &Session) -> anyhow::Result<()> {
+        let line = |Item { key, entry, action, .. }: &Item| Line {
+            key: text::escaped(key),
+            action: *action,
+            size: entry.size,
+            revision: entry.mod_revision,
+        };
+        let name = |needed: &Dependency| text::escaped(&needed.key);
+        let json = Json {
+            revision: plan.revision,
+            endpoint: &self.endpoint,
+            applied: self.applied,
+            keys: plan.items.iter().map(line).collect(),
+            missing_dependencies: plan.dependencies.iter().map(name).collect(),
+            warnings: &self.warnings,
+            digest: self.digest,
+            replaced: self.replaced.as_deref().map(text::absolute_path),
+        };
+        session.output.print(&json, || {
+            let news = json.keys.iter().filter(|line| line.action != Action::Same);
+            let row = |Line { key, action, size, revision }: &Line| {
+                let action = format!("{action:?}").to_lowercase();
+                [action, key.clone(), size.to_string(), revision.to_string()]
+            };
+            let listing = table(["ACTION", "KEY", "BYTES", "REVISION"], news.map(row));
+            format!("{listing}\n\n{}", self.summary(plan, session).join("\n"))
+        })
+    }
+
+    fn summary(&self, plan: &Plan, session: &Session) -> Vec<String> {
+        let counts = NOTES.iter().map(|(action, note)| (plan.count(*action), note));
+        let counts: Vec<_> =
+            counts.filter(|it| it.0 > 0).map(|(count, note)| format!("{count} {note}")).collect();
+        let counts = if counts.is_empty() { "nothing to do".into() } else { counts.join("; ") };
+        let mut lines = vec![format!("In the etcd at {}: {counts}.", self.endpoint)];
+        if plan.everyday > 0 {
+            lines.push(format!(
+                "Left out {} that a controller replaced, or that went before their namespace or definition; name one to get it back.",
+                text::count(plan.everyday, "deleted object")
+            ));
+        }
+        if self.is_a_dry_run && plan.items.iter().any(|item| item.action.is_pending()) {
+            lines.push(match self.digest {
+                None => "Nothing was written. Add --apply to create the missing keys.".to_owned(),
+                Some(digest) => format!(
+                    "Nothing was written. To write only if these keys are still as they are now, add\n  --apply --expect {digest}"
+                ),
+            });
+        }
+        if let Some(file) = self.replaced.as_deref().map(text::absolute_path) {
+            let config = session.config_path.iter();
+            let config = config.flat_map(|it| ["--config".into(), text::absolute_path(it)]);
+            let words =
+                ["etcd-snapshotd", "recover", "--snapshot", &file, "--prefix=", "--overwrite"];
+            let words = words.map(String::from).into_iter().chain(config);
+            let command = text::shell(words.chain(self.undo_flags.iter().cloned()));
+            lines.push(format!("To put the replaced values back, run `{command} --apply`"));
+        }
+        lines
+    }
+}

@@ -1,0 +1,142 @@
+//! Which deleted objects `recover` and `get` find, with objects that are written straight to etcd.
+
+use serde_json::{Value, json};
+
+use crate::changelog::Recording;
+use crate::lab::node::Ran;
+use crate::lab::{Etcd, Node, Process, wait_until};
+use crate::recover::keys_with;
+
+const CARTS: &str = "apiextensions.k8s.io/customresourcedefinitions/carts.example.com";
+
+pub fn put(etcd: &Etcd, path: &str, more: Value) -> u64 {
+    let name = path.rsplit('/').next().unwrap();
+    let mut object = more;
+    object["kind"] = object.get("kind").cloned().unwrap_or("Thing".into());
+    (object["apiVersion"], object["metadata"]["name"]) = ("v1".into(), name.into());
+    etcd.put(format!("/registry/{path}"), object.to_string())
+}
+
+pub fn delete(etcd: &Etcd, path: &str) -> u64 {
+    etcd.ctl(&format!("del /registry/{path}"));
+    etcd.revision()
+}
+
+fn mark(etcd: &Etcd, path: &str) -> u64 {
+    put(etcd, path, json!({"metadata": {"deletionTimestamp": "2027-01-01T00:00:00Z"}}))
+}
+
+fn paths(ran: &Ran, action: &str) -> String {
+    keys_with(&ran.json(), action).join(" ").replace("/registry/", "")
+}
+
+#[test]
+fn a_namespace_comes_back_as_it_last_was_whole_and_offers_what_it_needs() {
+    let mut rig = Recording::start("");
+    let (etcd, claim) = (&rig.etcd, "persistentvolumeclaims/shop/data");
+    let contents = [claim, "example.com/carts/shop/a", "services/specs/shop/web"];
+    for path in ["namespaces/shop", "persistentvolumes/disk", "configmaps/shop/retired"] {
+        put(etcd, path, json!({}));
+    }
+    put(etcd, CARTS, json!({"spec": {"group": "example.com", "names": {"plural": "carts"}}}));
+    put(etcd, claim, json!({"kind": "PersistentVolumeClaim", "spec": {"volumeName": "disk"}}));
+    put(etcd, contents[2], json!({"kind": "Service", "spec": {"ports": [{"nodePort": 30080}]}}));
+    put(etcd, contents[1], json!({"spec": "old"}));
+    // So the base of the search is not the newest snapshot, and the replay compacts.
+    delete(etcd, "configmaps/shop/retired");
+    rig.node.save("--job main");
+    let whole = put(etcd, contents[1], json!({"spec": "new"}));
+    mark(etcd, "namespaces/shop");
+    for path in contents.into_iter().chain(["persistentvolumes/disk"]) {
+        mark(etcd, path);
+        delete(etcd, path);
+    }
+    (0..20).for_each(|_| _ = etcd.put("/churn", vec![b'x'; 5000]));
+    rig.node.wait_for_log_in("local", etcd.revision());
+    let recover = "recover -n shop --before-delete --json";
+    rig.node.run(&format!("{recover} --apply")).exits(1).says("shop is still terminating");
+
+    // The log misses the last two deletions.
+    rig.stop();
+    let (etcd, node) = (&rig.etcd, &rig.node);
+    etcd.ctl(&format!("compact {}", delete(etcd, "namespaces/shop")));
+    delete(etcd, CARTS);
+    let cart = node.ok("get cart/a -n shop --before-delete -o json").json();
+    assert_eq!(cart["spec"], "new");
+    assert_eq!(cart["metadata"]["resourceVersion"], whole.to_string());
+    node.run("get cm/never -n shop --before-delete").exits(1).says("not found among the deletions");
+
+    let plan = node.ok(recover).says("node ports");
+    let own = format!("namespaces/shop {claim} {} {}", contents[2], contents[1]);
+    assert_eq!(paths(&plan, "create"), own);
+    let needed = [CARTS, "persistentvolumes/disk"].map(|path| format!("/registry/{path}"));
+    assert_eq!(plan.json()["missingDependencies"], json!(needed));
+    assert_eq!(paths(&node.ok("recover ns/shop --before-delete --json"), "create"), own);
+    let named = node.ok("recover cm/retired -n shop --before-delete --with-dependencies --json");
+    assert_eq!(paths(&named, "create"), "namespaces/shop configmaps/shop/retired");
+
+    let done = node.ok(&format!("{recover} --with-dependencies --apply"));
+    assert_eq!(keys_with(&done.json(), "created").len(), 6);
+    assert!(!etcd.ctl("get /registry --prefix").contains("deletionTimestamp"));
+}
+
+#[test]
+fn a_period_gives_its_own_deletions_and_a_point_never_a_terminating_object() {
+    let rig = Recording::start("");
+    let (etcd, node) = (&rig.etcd, &rig.node);
+    for name in ["before", "plain", "slow", "marked", "after", "edited"] {
+        put(etcd, &format!("pods/shop/{name}"), json!({"metadata": {"labels": {"is": name}}}));
+    }
+    put(etcd, CARTS, json!({}));
+    put(etcd, "example.com/carts/shop/a", json!({}));
+    mark(etcd, "pods/shop/slow");
+    let since = delete(etcd, "pods/shop/before");
+    delete(etcd, "pods/shop/plain");
+    put(etcd, "pods/shop/edited", json!({}));
+    delete(etcd, "pods/shop/slow");
+    let until = mark(etcd, "pods/shop/marked");
+    delete(etcd, "pods/shop/after");
+    delete(etcd, "pods/shop/marked");
+    mark(etcd, CARTS);
+    delete(etcd, "example.com/carts/shop/a");
+    let gone = delete(etcd, CARTS);
+    node.wait_for_log_in("local", gone);
+
+    // A snapshot's own old revisions give the same as the log.
+    let without_log = Node::new(etcd.url(), "");
+    without_log.save("");
+    for node in [node, &without_log] {
+        let plan = |what: &str| node.ok(&format!("recover {what} --json"));
+        let between =
+            |more| paths(&plan(&format!("{more} --deleted-between {since} {until}")), "create");
+        assert_eq!(between("-A"), "pods/shop/plain pods/shop/slow pods/shop/marked");
+        assert_eq!(between("pods -n shop -l is=slow"), "pods/shop/slow");
+        let point = plan(&format!("pods -n shop --to-revision {until}"));
+        assert_eq!(paths(&point, "create"), "pods/shop/after");
+        assert_eq!(paths(&point, "terminating"), "pods/shop/marked");
+        let definition = plan(&format!("--prefix /registry/{CARTS} --to-revision {}", gone - 1));
+        assert_eq!(paths(&definition, "create"), format!("{CARTS} example.com/carts/shop/a"));
+    }
+    node.run(&format!("recover -A --deleted-between {until} {since}")).exits(1).says("earlier");
+    node.run("recover cm -A --before-delete").exits(1).says("found nothing");
+}
+
+#[test]
+fn an_object_that_the_cluster_deletes_again_fails_the_recovery() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    for path in ["configmaps/shop/a", "configmaps/shop/b"] {
+        put(&etcd, path, json!({}));
+    }
+    node.save("");
+    etcd.ctl("del --prefix /registry");
+    let mut command = node.command("recover cm -n shop --before-delete --apply");
+    let mut recovery = Process::spawn(&mut command, node.path("recover.log"));
+    wait_until("the object", || etcd.ctl("del /registry/configmaps/shop/b") == "1\n");
+    assert_eq!(recovery.child.wait().unwrap().code(), Some(1));
+    let log = recovery.log();
+    assert!(
+        log.contains("reverted  /registry/configmaps/shop/b") && log.contains("1 created"),
+        "{log}"
+    );
+}
