@@ -100,7 +100,7 @@ fn main() {
             Section::Changelog => changelog::run(shared.take().unwrap_or_else(fill), args.seed),
             Section::Aged => changelog::aged::run(args.days, !args.keep_parts, args.seed),
             Section::Inspect => {
-                changelog::inspect::run(shared.take().unwrap_or_else(fill), args.seed)
+                changelog::inspect::run(shared.take().unwrap_or_else(fill), args.seed);
             }
             Section::Growth => {
                 shared = None;

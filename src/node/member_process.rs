@@ -3,7 +3,8 @@
 //! Its executable will be run as root on every secret of the cluster, and its flags say where a restore
 //! writes them. So being called `etcd` is not enough.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -54,14 +55,17 @@ fn find(port: u16) -> Option<PathBuf> {
 
 /// The sockets that listen on `port`, as links in `/proc/<pid>/fd` show them.
 fn listening_on(port: u16) -> Vec<PathBuf> {
-    let tables = ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("/proc/self/net/{name}")));
-    let socket = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, address, _, LISTENING, _, _, _, _, _, inode, ..]
-            if address.ends_with(&format!(":{port:04X}")) =>
-        {
-            Some(format!("socket:[{inode}]").into())
+    let address_and_inode = |line: String| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, address, _, LISTENING, _, _, _, _, _, inode, ..] => {
+            Some((address.to_owned(), format!("socket:[{inode}]").into()))
         }
         _ => None,
     };
-    tables.iter().flatten().flat_map(|table| table.lines()).filter_map(socket).collect()
+    let tables = ["tcp", "tcp6"].map(|name| File::open(format!("/proc/self/net/{name}")));
+    // The kernel lists the listening sockets first, and a busy node has thousands of others.
+    let listening = tables.into_iter().flatten().flat_map(|table| {
+        BufReader::new(table).lines().skip(1).map_while(|line| address_and_inode(line.ok()?))
+    });
+    let ending = format!(":{port:04X}");
+    listening.filter(|(address, _)| address.ends_with(&ending)).map(|(_, inode)| inode).collect()
 }

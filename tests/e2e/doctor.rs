@@ -79,8 +79,9 @@ fn each_fault_of_etcd_is_told_apart() {
     etcd.members[0].flags.push("--quota-backend-bytes=100000".to_owned());
     let mut etcd = etcd.boot();
     let node = Node::new(etcd.url(), "");
+    // The first put is refused, so the database itself stays well below the quota.
     wait_until("the alarm", || {
-        !etcd.etcdctl(0).args(["put", "a", &"x".repeat(50_000)]).output().unwrap().status.success()
+        !etcd.etcdctl(0).args(["put", "a", &"x".repeat(100_000)]).output().unwrap().status.success()
     });
     assert_eq!(findings(&examine(&node).says("NOSPACE")), ["failed etcd alarms"]);
     etcd.stop(1);

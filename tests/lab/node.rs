@@ -82,6 +82,8 @@ impl Node {
             ("ALIBABA_CLOUD_ECS_METADATA_DISABLED", "true"),
         ]);
         command.env("HOME", self.dir.path());
+        // No test's server has a public certificate, and parsing the system's CAs takes time.
+        command.env("SSL_CERT_FILE", "/dev/null");
         command.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("TZ", "UTC");
         command
             .env("ETCD_SNAPSHOTD_CONFIG", self.path("config.toml"))

@@ -38,8 +38,6 @@ impl Host {
         for flag in ["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"] {
             node.set_env(flag, "1");
         }
-        // Parsing the system's CAs at every run would take a sixth of the time, for no use.
-        node.set_env("SSL_CERT_FILE", "/dev/null");
         let (hook, store) = (hooks::listen(events), minio::store("offsite", &store));
         let key = world.key.clone();
         let mut host =
