@@ -25,7 +25,9 @@ pub struct Broken(pub String);
 
 /// The cause of a [`Broken`] whose segment is no longer there.
 #[derive(Debug, thiserror::Error)]
-#[error("it was merged, pruned or lost")]
+#[error(
+    "it was merged, pruned or lost; try again, and if it is still missing, run `etcd-snapshotd verify --all --repair`"
+)]
 pub struct Gone;
 
 /// The folder for temporary files, and the space to leave free there.

@@ -47,6 +47,13 @@ impl Finder<'_> {
             Coverage::new(&logs, &records, settings.viewpoint(), is_usable).about(snapshot, true);
         let points = RestorePoints { listings, coverage };
         let Some((plan, goal)) = last_pair(&points.coverage, snapshot) else { return Ok(None) };
+        ensure!(
+            !self.keys.is_empty() || !(plan.base.name.is_encrypted() || plan.is_log_encrypted()),
+            Inconclusive(format!(
+                "its range from {} is encrypted, and there is no private key",
+                plan.base.name
+            ))
+        );
 
         let error = self.compare(&points, &plan, goal, stop).await.err();
         let failure = error.as_ref().map(|error| {

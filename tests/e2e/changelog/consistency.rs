@@ -100,3 +100,17 @@ fn an_encrypted_log_resumes_without_a_key_and_the_drill_proves_it() {
     export(&rig.node, &format!("{doubted} --allow-suspect")).exits(0);
     export(&rig.node, "latest --identity key.txt --to-revision end").exits(0);
 }
+
+#[test]
+fn a_node_without_encryption_skips_a_check_that_would_need_a_key() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    node.configure(&format!("{JOB}[encryption]\nrecipients = ['{}']", node.new_key("key.txt")));
+    let mut rig = Recording::of(etcd, node);
+    rig.put("/key", "encrypted");
+    rig.stop();
+    rig.node.configure(JOB);
+    rig.resume();
+    rig.daemon().wait_for_log("is encrypted, and there is no private key", 1);
+    wait_until("a healthy status", || rig.node.status()["healthy"] == true);
+}
