@@ -1,7 +1,9 @@
 //! Logs go to journald under systemd, and else to stderr.
 
+use std::collections::HashSet;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
+use std::sync::Mutex;
 
 use jiff::Timestamp;
 use tracing::field::Field;
@@ -35,7 +37,7 @@ pub fn install(audience: Audience, verbose: bool, bars: Bars) {
         .with_target(env!("CARGO_CRATE_NAME"), ours)
         .with_target("object_store::client::retry", retries);
     let journald = stderr_is_the_journal().then(journald).and_then(Result::ok);
-    let stderr = journald.is_none().then_some(Stderr { audience, bars });
+    let stderr = journald.is_none().then(|| Stderr { audience, bars, warned: Mutex::default() });
     tracing_subscriber::registry().with(journald).with(stderr).with(filter).init();
 }
 
@@ -59,6 +61,8 @@ fn journald() -> io::Result<tracing_journald::Layer> {
 struct Stderr {
     audience: Audience,
     bars: Bars,
+    /// A command may read the stores several times, and a person needs each warning only once.
+    warned: Mutex<HashSet<String>>,
 }
 
 impl<S: Subscriber> Layer<S> for Stderr {
@@ -76,6 +80,11 @@ impl<S: Subscriber> Layer<S> for Stderr {
                 write!(line, "{value:?}").ok();
             }
         });
+        if matches!((self.audience, level), (Audience::Person(_), Level::WARN))
+            && self.warned.lock().is_ok_and(|mut warned| !warned.insert(line.clone()))
+        {
+            return;
+        }
         let layout =
             if let Audience::Person(layout) = self.audience { layout } else { Layout::WIDE };
         let line = layout.paragraph(line) + "\n";

@@ -84,6 +84,7 @@ fn the_last_snapshot_before_etcd_came_back_empty_is_pinned_and_raised() {
     assert!(suspects_loss(&node));
     node.ok("status").says(&alarm);
     node.ok("verify latest").says("`latest` may lack data");
+    assert_eq!(node.ok("diff latest latest").stderr.matches("may lack data").count(), 1);
 
     node.ok(&format!("pin {last_good}"));
     node.save("--job j");
