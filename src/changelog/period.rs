@@ -53,6 +53,13 @@ impl<'a> HistoryLog<'a> {
         names.filter(|name| name.end.at <= time).map(|name| name.end.revision).max()
     }
 
+    /// Whether a part of the log that can be restored begins before `revision`.
+    pub fn has_a_range_before(&self, revision: u64) -> bool {
+        self.timelines()
+            .flat_map(TimelineCoverage::ranges)
+            .any(|(start, _)| start.revision < revision)
+    }
+
     /// The plans that lead to `until` without a gap, from `since` or as soon after it as any can.
     pub fn plans_across(&self, since: u64, until: u64) -> Vec<RestorePlan<'a>> {
         let plan = |timeline: &'a TimelineCoverage| {

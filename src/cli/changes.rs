@@ -95,6 +95,9 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     let until = std::mem::replace(&mut args.view.snapshot.snapshot, "latest".into());
     let periods = PeriodArg { view: &args.view, scope: &args.scope, session };
     let period = periods.between(args.since.as_deref(), &until).await?;
+    if period.limits.follows_a_gap {
+        warn!("the change log has a gap before this period; to look before that, add --until");
+    }
     let scope = periods.scope_in(&period).await?;
     let only = if args.deleted { Only::Deletions } else { Only::Anything };
     let activity = Activity::of(&period, scope, (only, args.by), &session.bars).await?;
@@ -105,9 +108,11 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         );
     }
     let body = if args.by.is_some() {
-        let groups = activity.groups.into_iter().map(|(name, counts)| Group { name, counts });
-        let mut groups: Vec<_> = groups.collect();
-        groups.sort_by_key(|group| Reverse((group.counts.size, group.counts.deletions)));
+        let group = |(name, counts): (Vec<u8>, _)| Group { name: text::escaped(&name), counts };
+        let mut groups: Vec<_> = activity.groups.into_iter().map(group).collect();
+        groups.sort_by_cached_key(|Group { name, counts }| {
+            (Reverse((counts.size, counts.deletions)), name.clone())
+        });
         Body::Groups { groups }
     } else {
         let mut keys: Vec<_> = activity.keys.into_iter().map(Line::new).collect();
@@ -118,7 +123,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         Body::Timeline { keys, histogram: activity.histogram, bursts }
     };
     let report = Report { since: period.since, until: period.until, body };
-    session.output.print(&report, || report.render(&args.scope))?;
+    session.output.print(&report, || report.render(&args, session))?;
     let source = period.duration.map_or("a snapshot, which has no times", |_| "the change log");
     info!("searched from revision {} to {}, in {source}", period.since, period.until);
     Ok(Exit::Done)
@@ -143,7 +148,7 @@ impl Burst {
         Some(Self { since, until, time: first.at, deletions, kinds, namespaces })
     }
 
-    fn render(&self, scope: &ScopeArg) -> String {
+    fn render(&self, args: &Args, session: &Session) -> String {
         let mut kinds: Vec<_> = self.kinds.iter().collect();
         kinds.sort_by_key(|(_, count)| Reverse(**count));
         let mut parts: Vec<_> =
@@ -159,27 +164,35 @@ impl Burst {
             Some(_) => format!(", in {} namespaces", self.namespaces.len()),
         };
         let when = self.time.map_or(String::new(), |at| format!(" at {}", text::time(at)));
-        let selection = Some(text::shell(scope.words())).filter(|words| !words.is_empty());
-        let all =
-            if self.kinds.values().sum::<usize>() == self.deletions { "-A" } else { "--prefix=" };
+        let mut words = args.scope.words();
+        if words.is_empty() {
+            let are_objects = self.kinds.values().sum::<usize>() == self.deletions;
+            words.push(if are_objects { "-A" } else { "--prefix=" }.to_owned());
+        }
+        words.extend([
+            "--deleted-between".to_owned(),
+            self.since.to_string(),
+            self.until.to_string(),
+        ]);
+        words.extend(args.scope.selection.decoding_words());
+        words.extend(session.words().into_iter().chain(args.view.snapshot.words()));
         format!(
-            "A burst of {} deletions{when}: {}{place}.\n  To see how to undo it, run `etcd-snapshotd recover {} --deleted-between {} {}`",
+            "A burst of {} deletions{when}: {}{place}.\n  To see how to undo it, run `etcd-snapshotd recover {}`",
             self.deletions,
             parts.join(", "),
-            selection.as_deref().unwrap_or(all),
-            self.since,
-            self.until,
+            text::shell(words),
         )
     }
 }
 
 impl Report {
     /// The long list comes first, so that the summary stays on the screen.
-    fn render(&self, scope: &ScopeArg) -> String {
+    fn render(&self, args: &Args, session: &Session) -> String {
         match &self.body {
             Body::Timeline { keys, .. } if keys.is_empty() => "Found no change.".to_owned(),
             Body::Timeline { keys, histogram, bursts } => {
-                let bursts: Vec<_> = bursts.iter().map(|burst| burst.render(scope)).collect();
+                let bursts: Vec<_> =
+                    bursts.iter().map(|burst| burst.render(args, session)).collect();
                 [key_table(keys), histogram_table(histogram), bursts.join("\n")].join("\n\n")
             }
             Body::Groups { groups } => {

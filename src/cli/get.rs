@@ -119,9 +119,12 @@ impl<'a> Printer<'a> {
                 self.has_failed = true;
             }
         }
-        let (first, last) = (deletions.revisions.start(), deletions.revisions.end());
-        let place = format!("among the deletions of revisions {first} to {last}");
-        self.print(found, (&place, "--at with a point at which it existed"), output)
+        let place = format!("among the deletions {}", deletions.describe());
+        self.print(
+            found,
+            (&place, "`get` without --before-delete if it was deleted later, or --at if earlier"),
+            output,
+        )
     }
 
     /// It also reports each named object that was not `found`.

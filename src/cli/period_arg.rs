@@ -124,10 +124,7 @@ impl PeriodArg<'_> {
                 return Ok(period);
             }
         }
-        let target = match until {
-            Point::Target(Target::End) | Point::Snapshot(_) => None,
-            Point::Target(target) => Some(*target),
-        };
+        let target = if let Point::Target(target) = until { Some(*target) } else { None };
         self.in_snapshot(fallback, target, since).await
     }
 
@@ -137,8 +134,10 @@ impl PeriodArg<'_> {
         target: Option<Target>,
         since: &Since,
     ) -> anyhow::Result<Period> {
-        let opened = Box::pin(view.open(target, self.session)).await?;
+        let is_open = target == Some(Target::End);
+        let opened = Box::pin(view.open(target.filter(|_| !is_open), self.session)).await?;
+        let open_end = opened.resolved.created_at().filter(|_| is_open);
         let key_file = self.scope.selection.encryption_config.as_deref();
-        Period::in_snapshot(Objects::new(opened, key_file).await?, since)
+        Period::in_snapshot(Objects::new(opened, key_file).await?, since, open_end)
     }
 }

@@ -100,10 +100,15 @@ impl SelectionArg {
         words.extend(self.namespace.iter().flat_map(|name| ["-n".to_owned(), name.to_string()]));
         words.extend((self.is_given() && self.namespace.is_empty()).then(|| "-A".to_owned()));
         words.extend(self.selector.iter().map(|labels| format!("--selector={labels}")));
-        if self.etcd_prefix != Root::from(DEFAULT_ROOT) {
-            words.push(format!("--etcd-prefix={}", self.etcd_prefix));
-        }
         words
+    }
+
+    /// The arguments that say where the objects are, and how to decrypt them.
+    pub fn decoding_words(&self) -> impl Iterator<Item = String> {
+        let root = Some(&self.etcd_prefix).filter(|root| **root != Root::from(DEFAULT_ROOT));
+        let file = self.encryption_config.as_deref().map(text::absolute_path);
+        let root = root.map(|root| format!("--etcd-prefix={root}"));
+        root.into_iter().chain(file.map(|file| format!("--encryption-config={file}")))
     }
 }
 

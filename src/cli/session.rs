@@ -10,6 +10,7 @@ use crate::config::{self, Config};
 use crate::model::{JobName, StoreName};
 use crate::repo::Repository;
 use crate::settings::{Job, Settings};
+use crate::sys::text;
 
 /// The global flags, and the way to the configuration and the repository.
 pub struct Session {
@@ -21,6 +22,14 @@ pub struct Session {
 impl Session {
     pub fn config(&self) -> Result<Config, config::Error> {
         Config::load(self.config_path.as_deref())
+    }
+
+    /// The arguments that give a suggested command the same configuration.
+    pub fn words(&self) -> Vec<String> {
+        self.config_path
+            .iter()
+            .flat_map(|it| ["--config".into(), text::absolute_path(it)])
+            .collect()
     }
 
     pub async fn repo(&self) -> anyhow::Result<Repository> {

@@ -14,7 +14,7 @@ use crate::model::{JobName, NodeName, StoreName, Target};
 use crate::repo::{Filter, Repository, Selector};
 use crate::restore::resolve::{Place, ResolvedSnapshot, resolve_path};
 use crate::restore::{Finder, Purpose};
-use crate::sys::signals;
+use crate::sys::{signals, text};
 
 const WHICH: &str = "Which snapshot";
 
@@ -69,6 +69,22 @@ impl SnapshotArg {
             identity: self.identity.clone(),
             keys: Arc::clone(&self.keys),
         }
+    }
+
+    /// The arguments that give a suggested command the same private keys.
+    pub fn identity_words(&self) -> impl Iterator<Item = String> {
+        self.identity.iter().flat_map(|file| ["--identity".into(), text::absolute_path(file)])
+    }
+
+    /// The same, and the same backups to choose from.
+    pub fn words(&self) -> impl Iterator<Item = String> {
+        let flags = [
+            self.from.as_ref().map(|store| format!("--from={store}")),
+            self.job.as_ref().map(|job| format!("--job={job}")),
+            self.node.as_ref().map(|node| format!("--node={node}")),
+            self.cluster_id.as_ref().map(|id| format!("--cluster-id={id}")),
+        ];
+        self.identity_words().chain(flags.into_iter().flatten())
     }
 
     /// Refuses `member/snap/db` for several members, since every host has a different file there.

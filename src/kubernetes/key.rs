@@ -94,11 +94,18 @@ impl Root {
         self.namespace_of(key).into_iter().chain(self.definition_of(key))
     }
 
-    /// Whether it is of a kind that other objects need: a Namespace, a definition or a volume.
+    fn is_in(&self, folder: &str, key: &[u8]) -> bool {
+        key.strip_prefix(self.0.as_bytes()).is_some_and(|path| path.starts_with(folder.as_bytes()))
+    }
+
+    /// Whether it is a Namespace or a definition.
+    pub fn is_container(&self, key: &[u8]) -> bool {
+        self.is_in(NAMESPACES, key) || self.is_in(DEFINITIONS, key)
+    }
+
+    /// Whether it is of a kind that other objects need: one of those, or a volume.
     pub fn is_dependency(&self, key: &[u8]) -> bool {
-        key.strip_prefix(self.0.as_bytes()).is_some_and(|path| {
-            [NAMESPACES, DEFINITIONS, VOLUMES].iter().any(|it| path.starts_with(it.as_bytes()))
-        })
+        self.is_container(key) || self.is_in(VOLUMES, key)
     }
 }
 

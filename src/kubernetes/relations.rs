@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Object;
+use super::resource::plural_of;
 
 /// Tells an object from an earlier or later one of the same name.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +15,21 @@ impl Uid {
     }
 }
 
+/// An object's controlling owner.
+#[derive(Debug, Clone)]
+pub struct Controller {
+    pub uid: Uid,
+    /// Such as `replicasets`.
+    pub resource: String,
+}
+
+impl Controller {
+    fn of(owner: &Value) -> Option<Self> {
+        let resource = plural_of(owner["kind"].as_str().unwrap_or_default());
+        Some(Self { uid: Uid::of(&owner["uid"])?, resource })
+    }
+}
+
 /// What matters when an object is deleted or put back.
 #[derive(Debug, Clone, Default)]
 pub struct Relations {
@@ -21,7 +37,7 @@ pub struct Relations {
     /// The garbage collector deletes it once all of these are gone.
     pub owners: Vec<Uid>,
     /// The owner that creates and deletes it as it sees fit.
-    pub controller: Option<Uid>,
+    pub controller: Option<Controller>,
     /// The name of the `PersistentVolume` that a claim is bound to.
     pub volume: Option<String>,
     pub has_node_port: bool,
@@ -37,9 +53,7 @@ impl Relations {
         Self {
             uid: Uid::of(object.metadata("uid")),
             owners: owners().filter_map(|owner| Uid::of(&owner["uid"])).collect(),
-            controller: owners()
-                .find(|owner| owner["controller"] == true)
-                .and_then(|owner| Uid::of(&owner["uid"])),
+            controller: owners().find(|owner| owner["controller"] == true).and_then(Controller::of),
             volume: volume.map(str::to_owned),
             has_node_port: ports.into_iter().flatten().any(|port| port["nodePort"].is_number()),
         }

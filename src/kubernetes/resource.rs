@@ -56,6 +56,10 @@ impl Resource {
         Self { group: Some(GROUPED[0].0.to_owned()), plural: plural_of(GROUPED[0].1) }
     }
 
+    pub fn plural(&self) -> &str {
+        &self.plural
+    }
+
     pub fn has(&self, key: &ObjectKey<'_>) -> bool {
         (self.group.as_deref(), self.plural.as_str()) == (key.group, key.resource)
     }
@@ -80,7 +84,7 @@ struct Names {
     groups: BTreeSet<String>,
 }
 
-fn plural_of(kind: &str) -> String {
+pub(super) fn plural_of(kind: &str) -> String {
     let kind = kind.to_lowercase();
     match kind.strip_suffix('y') {
         Some(stem) if !stem.ends_with(['a', 'e', 'o']) => format!("{stem}ies"),

@@ -29,7 +29,7 @@ fn keys_are_listed_or_summed_up_and_values_stay_hidden() {
     assert_eq!(node.ok("keys latest --prefix /b --values --json").json()[0]["value"], "MQ==");
     assert_eq!(
         node.ok("keys latest --depth 1 --json").json()[0],
-        json!({"prefix": "/a/", "keys": 2, "size": 10})
+        json!({"prefix": "/a/", "keys": 2, "size": 10, "oldVersions": 0, "oldSize": 0})
     );
     assert_eq!(
         column(&node.ok("keys latest --prefix /a --depth 1 --json").json(), "prefix"),

@@ -29,7 +29,7 @@ const INCIDENT: &str = "Deletions to undo";
 
 #[derive(clap::Args)]
 #[command(
-    override_usage = "etcd-snapshotd recover [OPTIONS] <KIND[/NAME]|-n NS|-A|--prefix P|--key K>\n         <--before-delete|--deleted-between A B|--to-time TIME\n          |--to-revision REVISION|--snapshot SNAPSHOT>",
+    override_usage = "etcd-snapshotd recover [OPTIONS]\n         <KIND[/NAME]|-n NS|-A|--prefix P|--key K>\n         <--before-delete|--deleted-between A B|--to-time TIME\n          |--to-revision REVISION|--snapshot SNAPSHOT>",
     mut_arg("snapshot", |arg| as_option(arg).help("Take the keys as this snapshot has them, or start from it")),
     group(ArgGroup::new("point").args(["snapshot", "to_revision", "to_time", "before_delete", "deleted_between"]).required(true).multiple(true)),
     group(ArgGroup::new("keys").args(["objects", "namespace", "all_namespaces", "selector", "prefix", "key"]).required(true).multiple(true)),
@@ -76,7 +76,7 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     };
     let (plan, live) = signals::unless_stopped(&stop, plan).await?;
 
-    let mut report = Report::new(&plan, &args, live.endpoint.to_string());
+    let mut report = Report::new(&plan, &args, session, live.endpoint.to_string());
     for caution in &report.warnings {
         warn!("{caution}");
     }
@@ -108,7 +108,7 @@ async fn apply(plan: &mut Plan, live: &Member) -> anyhow::Result<()> {
 
 impl Args {
     fn check(&self, plan: &Plan) -> anyhow::Result<()> {
-        if let Some(obstacle) = &plan.obstacle {
+        if let Some(obstacle) = plan.findings.obstacles.first() {
             bail!("{obstacle}");
         }
         ensure!(

@@ -12,7 +12,7 @@ use crate::model::Sha256;
 use crate::restore::recover::{Action, Dependency, Item, Plan};
 use crate::sys::text;
 
-const NOTES: [(Action, &str); 11] = [
+const NOTES: [(Action, &str); 12] = [
     (Action::Created, "created"),
     (Action::Overwritten, "overwritten"),
     (Action::Create, "missing"),
@@ -20,7 +20,8 @@ const NOTES: [(Action, &str); 11] = [
     (Action::Same, "unchanged"),
     (Action::Differs, "with another value (skipped), unless you add --overwrite"),
     (Action::Leased, "left out for their leases, unless you add --leased"),
-    (Action::Terminating, "left out as terminating, then or now (see --before-delete)"),
+    (Action::Terminating, "left out as terminating, then or now"),
+    (Action::Unrelated, "left out as no part of this incident, unless you name them or a period"),
     (Action::Conflict, "not overwritten, since they changed meanwhile"),
     (Action::Refused, "too large for this etcd"),
     (Action::Reverted, "written, and then deleted or changed again"),
@@ -44,6 +45,7 @@ pub struct Report {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Json<'a> {
+    since: Option<u64>,
     revision: u64,
     endpoint: &'a str,
     applied: bool,
@@ -51,6 +53,7 @@ struct Json<'a> {
     keys: Vec<Line>,
     missing_dependencies: Vec<String>,
     warnings: &'a [String],
+    obstacles: &'a [String],
     digest: Option<Sha256>,
     replaced: Option<String>,
 }
@@ -65,9 +68,8 @@ struct Line {
 }
 
 impl Report {
-    pub fn new(plan: &Plan, args: &Args, endpoint: String) -> Self {
-        let identities = args.view.snapshot.identity.iter();
-        let identities = identities.flat_map(|it| ["--identity".into(), text::absolute_path(it)]);
+    pub fn new(plan: &Plan, args: &Args, session: &Session, endpoint: String) -> Self {
+        let flags = session.words().into_iter().chain(args.view.snapshot.identity_words());
         Self {
             applied: false,
             warnings: plan.cautions(),
@@ -75,7 +77,7 @@ impl Report {
             endpoint,
             digest: (plan.count(Action::Overwrite) > 0).then(|| plan.digest()),
             is_a_dry_run: !args.apply,
-            undo_flags: identities.chain(args.options.leased.then(|| "--leased".into())).collect(),
+            undo_flags: flags.chain(args.options.leased.then(|| "--leased".into())).collect(),
         }
     }
 
@@ -88,6 +90,8 @@ impl Report {
         };
         let name = |needed: &Dependency| text::escaped(&needed.key);
         let json = Json {
+            since: plan.since,
+            obstacles: &plan.findings.obstacles,
             revision: plan.revision,
             endpoint: &self.endpoint,
             applied: self.applied,
@@ -104,23 +108,26 @@ impl Report {
                 [action, key.clone(), size.to_string(), revision.to_string()]
             };
             let listing = table(["ACTION", "KEY", "BYTES", "REVISION"], news.map(row));
-            format!("{listing}\n\n{}", self.summary(plan, session).join("\n"))
+            format!("{listing}\n\n{}", self.summary(plan).join("\n"))
         })
     }
 
-    fn summary(&self, plan: &Plan, session: &Session) -> Vec<String> {
+    fn summary(&self, plan: &Plan) -> Vec<String> {
         let counts = NOTES.iter().map(|(action, note)| (plan.count(*action), note));
         let counts: Vec<_> =
             counts.filter(|it| it.0 > 0).map(|(count, note)| format!("{count} {note}")).collect();
         let counts = if counts.is_empty() { "nothing to do".into() } else { counts.join("; ") };
-        let mut lines = vec![format!("In the etcd at {}: {counts}.", self.endpoint)];
-        if plan.everyday > 0 {
-            lines.push(format!(
-                "Left out {} that a controller replaced, or that went before their namespace or definition; name one to get it back.",
-                text::count(plan.everyday, "deleted object")
-            ));
-        }
-        if self.is_a_dry_run && plan.items.iter().any(|item| item.action.is_pending()) {
+        let keys = match plan.since {
+            Some(since) => format!("that were deleted after revision {since} and up to"),
+            None => "at revision".to_owned(),
+        };
+        let (revision, endpoint) = (plan.revision, &self.endpoint);
+        let mut lines =
+            vec![format!("Of the keys {keys} {revision}, in the etcd at {endpoint}: {counts}.")];
+        if self.is_a_dry_run
+            && plan.findings.obstacles.is_empty()
+            && plan.items.iter().any(|item| item.action.is_pending())
+        {
             lines.push(match self.digest {
                 None => "Nothing was written. Add --apply to create the missing keys.".to_owned(),
                 Some(digest) => format!(
@@ -129,12 +136,10 @@ impl Report {
             });
         }
         if let Some(file) = self.replaced.as_deref().map(text::absolute_path) {
-            let config = session.config_path.iter();
-            let config = config.flat_map(|it| ["--config".into(), text::absolute_path(it)]);
             let words =
                 ["etcd-snapshotd", "recover", "--snapshot", &file, "--prefix=", "--overwrite"];
-            let words = words.map(String::from).into_iter().chain(config);
-            let command = text::shell(words.chain(self.undo_flags.iter().cloned()));
+            let command =
+                text::shell(words.into_iter().chain(self.undo_flags.iter().map(String::as_str)));
             lines.push(format!("To put the replaced values back, run `{command} --apply`"));
         }
         lines

@@ -1,6 +1,6 @@
 //! Sums up a period's changes: by time, by key, and by who writes most.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -13,8 +13,8 @@ use super::{Decoder, Scope};
 use crate::etcd::KEY_PREFIX;
 use crate::kubernetes::{Extent, Resource};
 use crate::model::KeyValue;
+use crate::sys::Progress;
 use crate::sys::durable::blocking;
-use crate::sys::{Progress, text};
 
 const MAX_ROWS: u64 = 26;
 /// The seconds that a row of the histogram may span, below whole days.
@@ -88,7 +88,7 @@ pub struct Activity {
     /// Empty if the changes are grouped.
     pub keys: BTreeMap<Vec<u8>, KeyActivity>,
     pub removals: Vec<Removal>,
-    pub groups: BTreeMap<String, Counts>,
+    pub groups: HashMap<Vec<u8>, Counts>,
     /// How many values did not show their manager or labels.
     pub unreadable: usize,
     scope: Scope,
@@ -116,7 +116,7 @@ impl Activity {
             histogram: Vec::new(),
             keys: BTreeMap::new(),
             removals: Vec::new(),
-            groups: BTreeMap::new(),
+            groups: HashMap::new(),
             unreadable: 0,
             scope,
             only,
@@ -173,20 +173,20 @@ impl Activity {
         self.histogram.push_mut(row)
     }
 
-    fn group_of(&mut self, change: &KeyValue, by: By) -> String {
-        let object = self.scope.root.parse(&change.key);
+    fn group_of(&mut self, change: &KeyValue, by: By) -> Vec<u8> {
+        let object = || self.scope.root.parse(&change.key);
         let name = match by {
-            By::Key => return text::escaped(&change.key),
-            By::Kind => object.map(|key| Resource::of(&key).to_string()),
-            By::Namespace => object.and_then(|key| key.namespace).map(str::to_owned),
-            By::Manager if object.is_none() || change.is_deletion() => None,
+            By::Key => return change.key.clone(),
+            By::Kind => object().map(|key| Resource::of(&key).to_string()),
+            By::Namespace => object().and_then(|key| key.namespace).map(str::to_owned),
+            By::Manager if object().is_none() || change.is_deletion() => None,
             By::Manager => {
                 let object = self.decoder.decode(&change.key, &change.value, Extent::Metadata);
                 self.unreadable += usize::from(object.as_ref().is_err_and(|it| !it.is_foreign()));
                 object.ok().and_then(|object| object.last_manager().map(str::to_owned))
             }
         };
-        text::escaped(name.as_deref().unwrap_or(NONE).as_bytes())
+        name.unwrap_or_else(|| NONE.to_owned()).into_bytes()
     }
 }
 

@@ -30,6 +30,11 @@ pub struct BadValue {
 }
 
 impl BadValue {
+    /// Whether another `EncryptionConfiguration` could help.
+    pub fn needs_a_key(&self) -> bool {
+        self.cause.needs_a_key()
+    }
+
     /// Whether it is no object at all, rather than one that is damaged or locked.
     pub fn is_foreign(&self) -> bool {
         matches!(self.cause, Unreadable::Undecodable(Undecodable::Foreign))

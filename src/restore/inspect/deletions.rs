@@ -8,7 +8,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::period::{Change, Period};
+use super::period::{Change, Limits, Period};
 use super::{Objects, Scope};
 use crate::db::Entry;
 use crate::sys::durable::blocking;
@@ -30,6 +30,22 @@ pub struct Deletion {
     pub began: u64,
     /// `None` if that is older than the database's history.
     pub whole: Option<Entry>,
+    /// The deletion before it, if a recovery had put that very value back since.
+    pub undone: Option<Box<Self>>,
+    is_undone: bool,
+}
+
+impl Deletion {
+    /// The deletion that follows `previous` for one key.
+    pub fn after(previous: Option<Self>, began: u64, whole: Option<Entry>) -> Self {
+        let undone = previous.and_then(|previous| match previous {
+            Self { undone, .. } if previous.began == began => undone,
+            Self { is_undone: false, .. } => None,
+            Self { undone: Some(first), .. } => Some(first),
+            first => Some(first.into()),
+        });
+        Self { began, whole, undone, is_undone: false }
+    }
 }
 
 pub type ByKey = BTreeMap<Vec<u8>, Deletion>;
@@ -40,6 +56,7 @@ pub struct Deletions {
     pub objects: Arc<Objects>,
     pub revisions: RangeInclusive<u64>,
     pub by_key: ByKey,
+    pub limits: Limits,
 }
 
 /// Whether deleted Kubernetes events are looked for without being asked for. There are very many.
@@ -88,10 +105,10 @@ impl Deletions {
         let candidates = period.scan(candidates, Candidates::see, progress).await?;
         let has = Arc::new(move |key: &[u8]| candidates.has(key));
         let objects = period.open(period.until, Some(has.clone()), progress).await?;
-        let revisions = period.since + 1..=period.until;
+        let (revisions, limits) = (period.since + 1..=period.until, period.limits.clone());
         blocking(move || {
             let by_key = in_database(&objects, &revisions, which, &*has)?;
-            Ok(Self { objects, revisions, by_key })
+            Ok(Self { objects, revisions, by_key, limits })
         })
         .await
     }
@@ -104,7 +121,19 @@ impl Deletions {
         scope.keys.iter().chain(&scope.whole_namespaces()).all(is_found)
             && wanted
                 .all(|it| found().filter_map(|key| scope.root.parse(key)).any(|key| it.has(&key)))
-            && self.by_key.iter().all(|(key, it)| it.whole.is_some() || !scope.reaches(key))
+            && self.by_key.keys().all(|key| !scope.reaches(key) || self.is_covered(key))
+    }
+
+    /// Whether all of the key's deletion, if it has one, lies in the period.
+    pub fn is_covered(&self, key: &[u8]) -> bool {
+        self.by_key
+            .get(key)
+            .is_none_or(|it| it.whole.is_some() && it.began >= *self.revisions.start())
+    }
+
+    /// The period, for a message.
+    pub fn describe(&self) -> String {
+        format!("after revision {} and up to {}", self.revisions.start() - 1, self.revisions.end())
     }
 }
 
@@ -116,22 +145,38 @@ pub fn in_database(
     wanted: impl Fn(&[u8]) -> bool,
 ) -> io::Result<ByKey> {
     let (mut found, mut lives) = (ByKey::new(), BTreeMap::<_, (Option<Entry>, Option<u64>)>::new());
+    let note = |found: &mut ByKey, key: &Vec<u8>, began, whole: &Option<Entry>| {
+        if which == Which::Last || !found.contains_key(key) {
+            let deletion = Deletion::after(found.remove(key), began, whole.clone());
+            found.insert(key.clone(), deletion);
+        }
+    };
     objects.keyspace.versions(*revisions.end(), wanted, |revision, change, entry| {
         let (whole, marked) = lives.remove(&change.key).unwrap_or_default();
         let is_removed = entry.is_none();
-        if !is_removed && !objects.decoder.is_terminating(&change.key, &change.value) {
-            lives.insert(change.key, (entry, None));
+        if let Some(entry) = entry
+            && !objects.decoder.is_terminating(&change.key, &change.value)
+        {
+            if let Some(last) = found.get_mut(&change.key).filter(|_| entry.version == 1) {
+                last.is_undone = last.whole.as_ref().is_some_and(|it| it.digest == entry.digest);
+            }
+            lives.insert(change.key, (Some(entry), None));
             return;
         }
         let began = marked.unwrap_or(revision);
-        let counts = revisions.contains(&revision) && (is_removed || marked.is_none());
-        if counts && (which == Which::Last || !found.contains_key(&change.key)) {
-            found.insert(change.key.clone(), Deletion { began, whole: whole.clone() });
+        if revisions.contains(&revision) && (is_removed || marked.is_none()) {
+            note(&mut found, &change.key, began, &whole);
         }
         if !is_removed {
             lives.insert(change.key, (whole, Some(began)));
         }
     })?;
+    // What is still terminating at the end counts, however long ago that began.
+    for (key, (whole, marked)) in lives.iter().filter(|_| which == Which::Last) {
+        if let Some(began) = marked {
+            note(&mut found, key, *began, whole);
+        }
+    }
     Ok(found)
 }
 

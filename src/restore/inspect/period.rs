@@ -18,8 +18,8 @@ use crate::restore::point::caution;
 use crate::restore::resolve::{Place, ResolvedSnapshot};
 use crate::restore::{Finder, LogAfterBase, OldRevisions, Purpose, RestorePoints};
 use crate::settings::Settings;
+use crate::sys::Progress;
 use crate::sys::durable::blocking;
-use crate::sys::{Progress, text};
 
 /// So many segments are fetched before they are searched, which bounds the scratch space.
 pub(super) const SEGMENTS_AT_ONCE: usize = 32;
@@ -65,7 +65,19 @@ pub struct Period {
     pub duration: Option<SignedDuration>,
     /// Whether the log goes back further.
     pub can_begin_earlier: bool,
+    pub limits: Limits,
     source: Source,
+}
+
+/// How a period may lack changes that were meant.
+#[derive(Clone, Default)]
+pub struct Limits {
+    /// Why it does not reach a point that was asked for. It has been logged.
+    pub shortfall: Option<String>,
+    /// Whether it would begin earlier, but for a gap in the log.
+    pub follows_a_gap: bool,
+    /// When the backup ends, if the period was to reach its end.
+    pub open_end: Option<Timestamp>,
 }
 
 enum Source {
@@ -104,7 +116,7 @@ impl Period {
     ) -> anyhow::Result<Option<Self>> {
         let finder = log.finder(progress);
         let points = finder.points(&log.selector).await?;
-        let Some((history, until)) = find_end(&finder, &points, until).await? else {
+        let Some((history, until, mut limits)) = find_end(&finder, &points, until).await? else {
             return Ok(None);
         };
         let end = history.time_of(until);
@@ -120,7 +132,9 @@ impl Period {
         else {
             return Ok(None);
         };
-        let start = check_start(since, asked, (plan.from(), until), "the unbroken change log")?;
+        let source = "the unbroken change log";
+        let start = limits.check_start(since, asked, (plan.from(), until), source)?;
+        limits.follows_a_gap = asked != Some(start) && history.has_a_range_before(start);
         let began =
             if start == plan.from() { Some(plan.base.started()) } else { history.time_of(start) };
         let duration = began.zip(end).map(|(began, end)| began.duration_until(end));
@@ -128,10 +142,15 @@ impl Period {
         let (base, timeline) = (Box::new(plan.base.clone()), timeline.info.id);
         drop(points);
         let source = Source::Log { log: log.into(), base, timeline };
-        Ok(Some(Self { since: start, until, duration, can_begin_earlier, source }))
+        Ok(Some(Self { since: start, until, duration, can_begin_earlier, limits, source }))
     }
 
-    pub fn in_snapshot(objects: Objects, since: &Since) -> anyhow::Result<Self> {
+    /// `open_end` is as in [`Limits`].
+    pub fn in_snapshot(
+        objects: Objects,
+        since: &Since,
+        open_end: Option<Timestamp>,
+    ) -> anyhow::Result<Self> {
         let asked = match since {
             Since::Start | Since::LastDay => None,
             Since::Point(Point::Snapshot(record)) => record.info.revision,
@@ -141,9 +160,11 @@ impl Period {
             ),
         };
         let (oldest, until) = (objects.keyspace.oldest_revision()?, objects.revision);
-        let since = check_start(since, asked, (oldest, until), "the snapshot's own history")?;
+        let mut limits = Limits { open_end, ..Limits::default() };
+        let since =
+            limits.check_start(since, asked, (oldest, until), "the snapshot's own history")?;
         let source = Source::Snapshot(objects.into());
-        Ok(Self { since, until, duration: None, can_begin_earlier: false, source })
+        Ok(Self { since, until, duration: None, can_begin_earlier: false, limits, source })
     }
 
     /// Shows each change to `state`, oldest first, on a thread that may block.
@@ -229,10 +250,13 @@ async fn find_end<'a>(
     finder: &Finder<'_>,
     points: &'a RestorePoints<'_>,
     point: &Point,
-) -> anyhow::Result<Option<(HistoryLog<'a>, u64)>> {
+) -> anyhow::Result<Option<(HistoryLog<'a>, u64, Limits)>> {
     let coverage = &points.coverage;
     let target = match point {
-        Point::Snapshot(record) => return Ok(coverage.log_of(record).zip(record.info.revision)),
+        Point::Snapshot(record) => {
+            let found = coverage.log_of(record).zip(record.info.revision);
+            return Ok(found.map(|(history, until)| (history, until, Limits::default())));
+        }
         Point::Target(_) if coverage.timelines.is_empty() => return Ok(None),
         Point::Target(target) => *target,
     };
@@ -245,16 +269,19 @@ async fn find_end<'a>(
     else {
         return Ok(None);
     };
-    let just_behind = history.end().filter(|end| {
-        target == Target::End && end.at.duration_until(plan.base.started()) < NORMAL_LAG
-    });
+    let end = history.end().filter(|_| target == Target::End);
+    let mut limits = Limits { open_end: end.map(|end| end.at), ..Limits::default() };
+    let just_behind = end.filter(|end| end.at.duration_until(plan.base.started()) < NORMAL_LAG);
     let until = just_behind.map_or(plan.to, |end| end.revision.min(plan.to));
     if until < plan.to {
-        warn!("the change log ends at revision {until}, before {} does", plan.base.name);
+        let name = &plan.base.name;
+        limits.fall_short(format!(
+            "the change log ends at revision {until}, before {name} does; try again once it has caught up, or name that snapshot"
+        ));
     } else {
         caution(coverage, plan, target);
     }
-    Ok(Some((history, until)))
+    Ok(Some((history, until, limits)))
 }
 
 /// The revision of `point`, or `None` if the log of this history does not have it.
@@ -288,28 +315,36 @@ fn is_unreachable(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Refusal::Unreachable { .. }))
 }
 
-/// Where the period begins, if `source` has the revisions from `oldest` on. It warns if that is later
-/// than a point that was asked for.
-fn check_start(
-    since: &Since,
-    asked: Option<u64>,
-    (oldest, until): (u64, u64),
-    source: &str,
-) -> anyhow::Result<u64> {
-    let start = asked.unwrap_or(0).max(oldest);
-    ensure!(
-        start <= until,
-        "the period would begin at revision {start}, after its end at revision {until}; give the earlier point first"
-    );
-    if let Since::Point(point) = since
-        && asked != Some(start)
-    {
-        let point = match point {
-            Point::Snapshot(record) => record.name.to_string(),
-            Point::Target(Target::Time(time)) => text::time(*time),
-            Point::Target(target) => target.to_string(),
-        };
-        warn!("{source} does not reach back to {point}, so the period begins at revision {start}");
+impl Limits {
+    fn fall_short(&mut self, why: String) {
+        warn!("{why}");
+        self.shortfall = Some(why);
     }
-    Ok(start)
+
+    /// Where the period begins, if `source` has the revisions from `oldest` on.
+    fn check_start(
+        &mut self,
+        since: &Since,
+        asked: Option<u64>,
+        (oldest, until): (u64, u64),
+        source: &str,
+    ) -> anyhow::Result<u64> {
+        let start = asked.unwrap_or(0).max(oldest);
+        ensure!(
+            start <= until,
+            "the period would begin at revision {start}, after its end at revision {until}; give the earlier point first"
+        );
+        if let Since::Point(point) = since
+            && asked != Some(start)
+        {
+            let point = match point {
+                Point::Snapshot(record) => record.name.to_string(),
+                Point::Target(target) => target.to_string(),
+            };
+            self.fall_short(format!(
+                "{source} does not reach back to {point}, so the period begins at revision {start}"
+            ));
+        }
+        Ok(start)
+    }
 }

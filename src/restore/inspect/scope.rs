@@ -58,6 +58,13 @@ impl Scope {
             || self.objects.as_ref().is_some_and(are_named)
     }
 
+    /// Whether it has the objects of this resource, at least beside those of other resources.
+    pub fn has_resource(&self, plural: &str) -> bool {
+        let wanted = self.objects.as_ref().map_or(&[][..], |objects| &objects.wanted);
+        !self.root.is_narrowed_by(&self.prefix)
+            && (wanted.is_empty() || wanted.iter().any(|it| it.resource.plural() == plural))
+    }
+
     /// Whether the key is a lease or an event that nobody asked for.
     pub fn is_noise(&self, key: &[u8]) -> bool {
         let is_asked_for = !self.keys.is_empty()

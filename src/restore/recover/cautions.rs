@@ -22,6 +22,8 @@ impl Plan {
             })
             .collect();
 
+        cautions.extend(self.findings.cautions.iter().cloned());
+
         // The garbage collector checks an object's owners when it hears of a dependent first.
         let uids: BTreeSet<_> = created.iter().filter_map(|it| it.uid.as_ref()).collect();
         let owners: BTreeSet<_> = created.iter().flat_map(|it| &it.owners).collect();

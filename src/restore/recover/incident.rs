@@ -1,39 +1,72 @@
-//! Tells the deletions of an incident from the everyday ones before it. No I/O happens here.
+//! Tells the deletions of an incident from the everyday ones before it.
 
 use std::collections::BTreeSet;
+use std::io;
 
-use crate::kubernetes::Relations;
+use crate::kubernetes::{Extent, Relations};
+use crate::restore::inspect::Scope;
+use crate::restore::inspect::deletions::Deletions;
 
-/// One object's last deletion.
-pub struct Deleted<'a> {
-    pub key: &'a [u8],
-    pub created: u64,
-    pub began: u64,
+/// One deletion of an object.
+struct Deleted<'a> {
+    key: &'a [u8],
+    created: u64,
+    began: u64,
     /// When the last deletions of its Namespace and its definition began.
-    pub containers: Vec<u64>,
-    pub relations: Option<&'a Relations>,
+    containers: Vec<u64>,
+    relations: Relations,
     /// Whether it was asked for by name.
-    pub is_named: bool,
+    is_named: bool,
 }
 
-/// The keys that were gone before their Namespace or definition was deleted, or that were deleted
-/// while their controller lived on, as a rollout's old Pods are.
-pub fn everyday_deletions(mut all: Vec<Deleted<'_>>) -> BTreeSet<Vec<u8>> {
+/// The deleted keys that are a part of the incident. It blocks.
+pub fn keys(deletions: &Deletions, scope: &Scope) -> io::Result<BTreeSet<Vec<u8>>> {
+    let began = |key: Vec<u8>| deletions.by_key.get(&key).map(|deletion| deletion.began);
+    let mut all = Vec::new();
+    for (key, last) in deletions.by_key.iter().filter(|(key, _)| scope.reaches(key)) {
+        // The deletion of one that is selected is the incident, whatever became of the other.
+        let mut containers: Vec<_> = scope.containers_of(key).filter_map(began).collect();
+        if containers.is_empty() {
+            containers.extend(scope.root.containers_of(key).filter_map(began));
+        }
+        // What was recovered and then deleted again is still a part of its first incident.
+        for deletion in last.undone.as_deref().into_iter().chain([last]) {
+            let Some(entry) = &deletion.whole else { continue };
+            let object = deletions.objects.read((key, entry), Extent::Metadata)?;
+            let mut relations = object.as_ref().map(Relations::of).unwrap_or_default();
+            // The fate of a controller that is not selected is unknown.
+            relations.controller.take_if(|it| !scope.has_resource(&it.resource));
+            let (created, began, containers) =
+                (entry.create_revision, deletion.began, containers.clone());
+            all.push(Deleted {
+                key,
+                created,
+                began,
+                containers,
+                relations,
+                is_named: scope.names(key),
+            });
+        }
+    }
+    Ok(choose(all))
+}
+
+/// Leaves out what was gone before its Namespace or definition was deleted, and what was deleted
+/// while its controller lived on, as a rollout's old Pods are.
+fn choose(mut all: Vec<Deleted<'_>>) -> BTreeSet<Vec<u8>> {
     // So an owner is decided before its dependents.
     all.sort_by_key(|it| (it.began, it.created));
-    let (mut everyday, mut returning) = (BTreeSet::new(), BTreeSet::new());
+    let (mut keys, mut uids) = (BTreeSet::new(), BTreeSet::new());
     for Deleted { key, created, began, containers, relations, is_named } in all {
         let went_with_one = containers.iter().any(|it| (created + 1..=began).contains(it));
         let was_gone_before = containers.iter().any(|container| began < *container);
-        let controller = relations.and_then(|it| it.controller.as_ref());
-        let was_replaced = controller.is_some_and(|it| !returning.contains(it));
+        let was_replaced = relations.controller.is_some_and(|it| !uids.contains(&it.uid));
         if is_named || went_with_one || !(was_gone_before || was_replaced) {
-            returning.extend(relations.and_then(|it| it.uid.as_ref()));
-        } else {
-            everyday.insert(key.to_vec());
+            keys.insert(key.to_vec());
+            uids.extend(relations.uid);
         }
     }
-    everyday
+    keys
 }
 
 #[cfg(test)]
@@ -41,27 +74,29 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::kubernetes::{Extent, Object};
+    use crate::kubernetes::Object;
 
     /// Each has its name, its controller, and the revisions of its creation and deletion.
-    fn everyday(namespace: Option<u64>, all: &[(&str, &str, u64, u64)]) -> Vec<String> {
+    fn everyday(
+        namespace: Option<u64>,
+        all: &[(&'static str, &str, u64, u64)],
+    ) -> Vec<&'static str> {
         let relations = |(name, owner, ..): &(&str, &str, u64, u64)| {
             let owners = json!([{"uid": owner, "controller": !owner.is_empty()}]);
             let json = json!({"metadata": {"uid": name, "ownerReferences": owners}}).to_string();
             Relations::of(&Object::decode(json.as_bytes(), Extent::Whole).unwrap())
         };
-        let relations: Vec<_> = all.iter().map(relations).collect();
-        let all =
-            all.iter().zip(&relations).map(|(&(name, _, created, began), relations)| Deleted {
-                key: name.as_bytes(),
-                created,
-                began,
-                containers: namespace.into_iter().collect(),
-                relations: Some(relations),
-                is_named: name == "named",
-            });
-        let keys = everyday_deletions(all.collect()).into_iter();
-        keys.map(|key| String::from_utf8(key).unwrap()).collect()
+        let deleted = |row @ &(name, _, created, began): &(&'static str, &str, u64, u64)| Deleted {
+            key: name.as_bytes(),
+            created,
+            began,
+            containers: namespace.into_iter().collect(),
+            relations: relations(row),
+            is_named: name == "named",
+        };
+        let chosen = choose(all.iter().map(deleted).collect());
+        let names: BTreeSet<_> = all.iter().map(|row| row.0).collect();
+        names.into_iter().filter(|name| !chosen.contains(name.as_bytes())).collect()
     }
 
     #[test]

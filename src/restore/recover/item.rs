@@ -22,6 +22,8 @@ pub enum Action {
     Leased,
     /// It is left out, since it was being deleted then, or is now.
     Terminating,
+    /// It is left out, since its deletion was no part of the incident.
+    Unrelated,
     /// It was to be overwritten, but somebody wrote it after the plan was made.
     Conflict,
     /// etcd refused it for its size.
@@ -49,13 +51,15 @@ pub struct Item {
     pub(super) replaces: Option<Box<KeyValue>>,
     /// Of a Kubernetes object that is to be written.
     pub(super) relations: Option<Box<Relations>>,
+    /// False if the live key has existed all the time since.
+    pub(super) was_deleted: bool,
     pub(super) written_at: Option<u64>,
 }
 
 impl Item {
     pub(super) fn missing(key: Vec<u8>, entry: Entry) -> Self {
-        let action = Action::Create;
-        Self { key, entry, action, replaces: None, relations: None, written_at: None }
+        let (action, was_deleted) = (Action::Create, true);
+        Self { key, entry, action, was_deleted, replaces: None, relations: None, written_at: None }
     }
 
     fn size(&self) -> u64 {

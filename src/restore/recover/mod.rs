@@ -6,6 +6,7 @@ mod confirm;
 mod dependencies;
 mod incident;
 mod item;
+mod limits;
 mod past;
 mod plan;
 mod replaced;

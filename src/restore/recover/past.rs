@@ -1,19 +1,15 @@
 //! The past versions that a recovery chooses from.
 
-use std::io;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use tracing::warn;
 
-use super::item::{Action, Item};
+use super::item::Item;
 use crate::db::Entries;
 use crate::etcd::Member;
-use crate::kubernetes::{Extent, Relations};
 use crate::restore::inspect::deletions::{self, ByKey, Deletion, Deletions, Which};
 use crate::restore::inspect::{Objects, Scope};
 use crate::sys::durable::blocking;
-use crate::sys::text;
 
 const KEYS_AT_ONCE: usize = 100;
 
@@ -30,6 +26,10 @@ impl Past {
         match self {
             Self::Point(objects) | Self::Deleted(Deletions { objects, .. }, _) => objects,
         }
+    }
+
+    pub(super) fn deletions(&self) -> Option<&Deletions> {
+        if let Self::Deleted(deletions, _) = self { Some(deletions) } else { None }
     }
 
     /// The point, or the end of the period.
@@ -60,30 +60,23 @@ impl Past {
     }
 
     /// Says that the scope has nothing, and what to try.
-    pub(super) fn nothing_found(&self) -> anyhow::Error {
+    pub(super) fn nothing_found(&self) -> String {
         let revision = self.revision();
         match self {
-            Self::Point(_) => anyhow::anyhow!(
+            Self::Point(_) => format!(
                 "at revision {revision}, no key began with that prefix or was of that selection; `keys` and `diff` show what there was"
             ),
-            Self::Deleted(deletions, _) => anyhow::anyhow!(
-                "found nothing of that selection to undo in revisions {} to {revision}; `changes --deleted` shows the deletions, and for an older one, name a point before it with --to-time or --snapshot",
-                deletions.revisions.start()
+            Self::Deleted(deletions, _) => format!(
+                "found nothing of that selection to undo {}; check -n, or for an older deletion, name a point before it with --to-time or --snapshot",
+                deletions.describe()
             ),
         }
     }
 }
 
 fn whole_versions(deletions: &ByKey, scope: &Scope) -> Entries {
-    let mut entries = Entries::new();
-    for (key, deletion) in deletions.iter().filter(|(key, _)| scope.reaches(key)) {
-        if let Some(entry) = &deletion.whole {
-            entries.insert(key.clone(), entry.clone());
-        } else {
-            warn!("{}", deletions::too_old(key));
-        }
-    }
-    entries
+    let reached = deletions.iter().filter(|(key, _)| scope.reaches(key));
+    reached.filter_map(|(key, deletion)| Some((key.clone(), deletion.whole.clone()?))).collect()
 }
 
 /// Adds the keys that the backup has at its end, but the cluster lacks. They were deleted since.
@@ -103,7 +96,8 @@ async fn add_unrecorded(
         for ((key, entry), _) in some.iter().zip(found).filter(|(_, found)| found.is_none()) {
             let has_begun = |deletion: &Deletion| deletion.began >= entry.create_revision;
             if !deletions.by_key.get(key).is_some_and(has_begun) {
-                let deletion = Deletion { began: end + 1, whole: Some(entry.clone()) };
+                let deletion =
+                    Deletion::after(deletions.by_key.remove(key), end + 1, Some(entry.clone()));
                 deletions.by_key.insert(key.clone(), deletion);
             }
         }
@@ -134,7 +128,7 @@ pub fn last_whole_revision(objects: &Objects, scope: &Scope) -> anyhow::Result<O
             (false, _) => "did not exist",
         };
         let advice = deletions.get(key).and_then(whole_until).map_or_else(
-            || "--before-delete finds its last whole state".to_owned(),
+            || "name an earlier point or snapshot, or try --before-delete".to_owned(),
             |at| format!("it was last complete at --to-revision {at}, or use --before-delete"),
         );
         let name = scope.root.parse(key).map_or("", |key| key.name);
@@ -142,25 +136,4 @@ pub fn last_whole_revision(objects: &Objects, scope: &Scope) -> anyhow::Result<O
     }
     let ends: Option<Vec<_>> = entries.keys().map(|key| whole_until(terminating(key)?)).collect();
     Ok(ends.and_then(|ends| ends.into_iter().min()))
-}
-
-/// Decodes the objects that are to be written, and leaves out those that were terminating. It blocks.
-pub(super) fn inspect(items: &mut [Item], objects: &Objects, scope: &Scope) -> io::Result<()> {
-    let mut unreadable = Vec::new();
-    for item in items.iter_mut().filter(|item| item.action.is_pending()) {
-        let Some(key) = scope.root.parse(&item.key) else { continue };
-        let needs_spec = key.is("services") || key.is("persistentvolumeclaims");
-        let extent = if needs_spec { Extent::Whole } else { Extent::Metadata };
-        match objects.read((&item.key, &item.entry), extent)? {
-            Ok(object) if object.is_terminating() => item.action = Action::Terminating,
-            Ok(object) => item.relations = Some(Relations::of(&object).into()),
-            Err(error) if error.is_foreign() => {}
-            Err(error) => unreadable.push(error),
-        }
-    }
-    if let Some(first) = unreadable.first() {
-        let objects = text::count(unreadable.len(), "object");
-        warn!("cannot tell for {objects} whether it was terminating, or what it needs: {first}");
-    }
-    Ok(())
 }

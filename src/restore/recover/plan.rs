@@ -1,21 +1,26 @@
 //! Compares past versions of keys with the live cluster.
 
-use std::collections::BTreeSet;
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::{io, iter};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use sha2::Digest;
 
 use super::dependencies::{Dependencies, Dependency};
-use super::incident::{self, Deleted};
+use super::incident;
 use super::item::{Action, Item, batches};
-use super::past::{self, Past};
+use super::limits::Findings;
+use super::past::Past;
 use crate::etcd::Member;
+use crate::kubernetes::{Extent, Relations};
 use crate::model::{KeyValue, Sha256};
-use crate::restore::inspect::deletions::{ByKey, Which};
+use crate::restore::inspect::deletions::Which;
 use crate::restore::inspect::{Decoder, Objects, Scope};
 use crate::sys::durable::blocking;
+
+/// Of owners. Kubernetes does not refuse a circle of them.
+const LONGEST_CHAIN: usize = 16;
 
 /// What a plan may do beside creating the selected keys.
 #[derive(Clone, Copy, clap::Args)]
@@ -40,10 +45,9 @@ pub struct Plan {
     pub items: Vec<Item>,
     /// What the items need, and the plan leaves out.
     pub dependencies: Vec<Dependency>,
-    /// How many deletions were left out as no part of the incident.
-    pub everyday: usize,
-    /// Why it must not be applied now.
-    pub obstacle: Option<String>,
+    /// The revision after which deletions were looked for.
+    pub since: Option<u64>,
+    pub findings: Findings,
 }
 
 impl Plan {
@@ -61,23 +65,33 @@ impl Plan {
                 compare(item, found, options, &objects.decoder);
             }
         }
-        let (own_objects, own_scope) = (Arc::clone(&objects), scope.clone());
-        let mut items = blocking(move || select(items, &own_objects, &own_scope)).await?;
-        ensure!(!items.is_empty(), past.nothing_found());
-        let everyday = match &past {
-            Past::Deleted(found, Which::Last) => drop_everyday(&mut items, &found.by_key, scope),
-            _ => 0,
-        };
+        let (own, live_revision) = (scope.clone(), live.freshness.clone().ok());
+        let (mut items, mut findings, past) = blocking(move || {
+            let mut items = select(items, &past, &own)?;
+            let mut findings = inspect(&mut items, &past, &own)?;
+            if let Past::Deleted(found, which) = &past {
+                findings.add_period((found, *which), (&items, &own), live_revision);
+            }
+            io::Result::Ok((items, findings, past))
+        })
+        .await?;
+        if items.is_empty() {
+            let known = findings.obstacles.into_iter().chain(findings.cautions).take(1);
+            let parts: Vec<_> = [past.nothing_found()].into_iter().chain(known).collect();
+            bail!("{}", parts.join("; note that "));
+        }
 
         let Dependencies { mut missing, obstacle } =
             Dependencies::of(&items, &past, &scope.root, live).await?;
+        findings.obstacles.extend(obstacle);
         if options.with_dependencies {
             items.retain(|item| missing.iter().all(|needed| needed.key != item.key));
             items.extend(missing.drain(..).map(|needed| Item::missing(needed.key, needed.entry)));
         }
-        items.sort_by_key(|item| item.entry.create_revision);
-        let revision = past.revision();
-        Ok(Self { past: objects, revision, items, dependencies: missing, everyday, obstacle })
+        sort_owners_first(&mut items);
+        let (since, revision) =
+            (past.deletions().map(|it| it.revisions.start() - 1), past.revision());
+        Ok(Self { past: objects, revision, items, dependencies: missing, since, findings })
     }
 
     pub fn count(&self, action: Action) -> usize {
@@ -112,46 +126,63 @@ fn compare(item: &mut Item, live: Option<KeyValue>, options: Options, decoder: &
         Some(_) => Action::Overwrite,
         None => Action::Create,
     };
+    item.was_deleted =
+        live.as_ref().is_none_or(|live| live.create_revision != item.entry.create_revision);
     item.replaces = live.filter(|_| item.action == Action::Overwrite).map(Box::new);
 }
 
-/// Keeps what the scope holds, and what lies in a Namespace or definition that it brings back.
-fn select(all: Vec<Item>, objects: &Objects, scope: &Scope) -> io::Result<Vec<Item>> {
+/// Sorts by creation. An earlier recovery may have created an owner and its dependents at once.
+fn sort_owners_first(items: &mut [Item]) {
+    let first_owner = |item: &Item| item.relations.as_ref()?.owners.first().cloned();
+    let uid = |item: &Item| item.relations.as_ref()?.uid.clone();
+    let owners: BTreeMap<_, _> =
+        items.iter().filter_map(|item| uid(item).zip(first_owner(item))).collect();
+    items.sort_by_cached_key(|item| {
+        let chain = iter::successors(first_owner(item), |uid| owners.get(uid).cloned());
+        (item.entry.create_revision, chain.take(LONGEST_CHAIN).count())
+    });
+}
+
+/// Keeps what the scope holds, and the contents of each Namespace or definition in it that was
+/// deleted, even if that has been created anew. It blocks.
+fn select(all: Vec<Item>, past: &Past, scope: &Scope) -> io::Result<Vec<Item>> {
     let (mut items, mut others) = (Vec::new(), Vec::new());
     for item in all {
-        let is_held = scope.holds(objects, (&item.key, &item.entry))?;
+        let is_held = scope.holds(past.objects(), (&item.key, &item.entry))?;
         (if is_held { &mut items } else { &mut others }).push(item);
     }
-    past::inspect(&mut items, objects, scope)?;
-    let created = items.iter().filter(|item| item.action == Action::Create);
-    let created: BTreeSet<_> = created.map(|item| &item.key).collect();
-    others.retain(|item| scope.containers_of(&item.key).any(|key| created.contains(&key)));
-    past::inspect(&mut others, objects, scope)?;
+    let deleted = items.iter().filter(|item| item.was_deleted);
+    let deleted: BTreeSet<_> = deleted.map(|item| &item.key).collect();
+    others.retain(|item| scope.containers_of(&item.key).any(|key| deleted.contains(&key)));
     items.append(&mut others);
+    if let Past::Deleted(found, Which::Last) = past {
+        let incident = incident::keys(found, scope)?;
+        let pending = items.iter_mut().filter(|item| item.action.is_pending());
+        pending
+            .filter(|item| !incident.contains(&item.key))
+            .for_each(|item| item.action = Action::Unrelated);
+    }
     Ok(items)
 }
 
-/// Returns how many it dropped.
-fn drop_everyday(items: &mut Vec<Item>, deletions: &ByKey, scope: &Scope) -> usize {
-    let began = |key: &Vec<u8>| deletions.get(key).map(|deletion| deletion.began);
-    // The deletion of one that is selected is the incident, whatever became of the other.
-    let containers = |key: &[u8]| {
-        let selected: Vec<_> = scope.containers_of(key).filter_map(|key| began(&key)).collect();
-        let all = scope.root.containers_of(key).filter_map(|key| began(&key));
-        if selected.is_empty() { all.collect() } else { selected }
-    };
-    let pending = items.iter().filter(|item| item.action.is_pending());
-    let deleted = pending.filter_map(|item| {
-        Some(Deleted {
-            key: &item.key,
-            created: item.entry.create_revision,
-            began: began(&item.key)?,
-            containers: containers(&item.key),
-            relations: item.relations.as_deref(),
-            is_named: scope.names(&item.key),
-        })
-    });
-    let everyday = incident::everyday_deletions(deleted.collect());
-    items.retain(|item| !everyday.contains(&item.key));
-    everyday.len()
+/// Decodes the objects that are to be written, and leaves out those that were terminating. It blocks.
+fn inspect(items: &mut [Item], past: &Past, scope: &Scope) -> io::Result<Findings> {
+    let mut unreadable = Vec::new();
+    for item in items.iter_mut().filter(|item| item.action.is_pending()) {
+        let Some(key) = scope.root.parse(&item.key) else { continue };
+        let needs_spec = key.is("services") || key.is("persistentvolumeclaims");
+        let extent = if needs_spec { Extent::Whole } else { Extent::Metadata };
+        match past.objects().read((&item.key, &item.entry), extent)? {
+            Ok(object) if object.is_terminating() => item.action = Action::Terminating,
+            Ok(object) => item.relations = Some(Relations::of(&object).into()),
+            Err(error) if error.is_foreign() => {}
+            Err(error) => {
+                item.relations = Some(Box::default());
+                unreadable.push((&*item, error));
+            }
+        }
+    }
+    let mut findings = Findings::default();
+    findings.add_unreadable(&unreadable, past.deletions().map(|found| (found, scope)));
+    Ok(findings)
 }

@@ -1,8 +1,11 @@
 //! Which deleted objects `recover` and `get` find, with objects that are written straight to etcd.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
-use crate::changelog::Recording;
+use crate::changelog::{JOB, Recording};
+use crate::lab::aged_log::{AgedLog, KeyValue};
 use crate::lab::node::Ran;
 use crate::lab::{Etcd, Node, Process, wait_until};
 use crate::recover::keys_with;
@@ -130,6 +133,7 @@ fn an_object_that_the_cluster_deletes_again_fails_the_recovery() {
     }
     node.save("");
     etcd.ctl("del --prefix /registry");
+    node.ok("recover cm -n shop --before-delete").says("2 keys went missing since");
     let mut command = node.command("recover cm -n shop --before-delete --apply");
     let mut recovery = Process::spawn(&mut command, node.path("recover.log"));
     wait_until("the object", || etcd.ctl("del /registry/configmaps/shop/b") == "1\n");
@@ -139,4 +143,103 @@ fn an_object_that_the_cluster_deletes_again_fails_the_recovery() {
         log.contains("reverted  /registry/configmaps/shop/b") && log.contains("1 created"),
         "{log}"
     );
+}
+
+fn owned(uid: &str, kind: &str, owner: &str) -> Value {
+    let owners = json!([{"uid": owner, "kind": kind, "controller": !owner.is_empty()}]);
+    json!({"metadata": {"uid": uid, "ownerReferences": owners}})
+}
+
+#[test]
+fn what_went_with_an_owner_or_a_definition_is_found_even_when_that_is_back() {
+    let rig = Recording::start("");
+    let (etcd, node) = (&rig.etcd, &rig.node);
+    let chain = ["deployments/shop/web", "replicasets/shop/web-1", "pods/shop/web-1-a"];
+    put(etcd, chain[0], owned("d", "", ""));
+    put(etcd, chain[1], owned("r", "Deployment", "d"));
+    put(etcd, chain[2], owned("p", "ReplicaSet", "r"));
+    put(etcd, "pods/shop/replaced", owned("o", "ReplicaSet", "r"));
+    put(etcd, CARTS, json!({}));
+    put(etcd, "example.com/carts/mail/a", json!({}));
+    mark(etcd, CARTS);
+    for path in ["example.com/carts/mail/a", CARTS, "pods/shop/replaced"].into_iter().chain(chain) {
+        delete(etcd, path);
+    }
+    let recover = |what: &str| {
+        node.wait_for_log_in("local", etcd.revision());
+        node.ok(&format!("recover {what} --before-delete --json"))
+    };
+    assert_eq!(paths(&recover("rs -n shop"), "create"), chain[1]);
+    let done = recover("-n shop --apply");
+    assert_eq!(paths(&done, "created"), chain.join(" "));
+    assert_eq!(paths(&done, "unrelated"), "pods/shop/replaced");
+
+    // The garbage collector strikes again, and Helm installs the definition anew.
+    delete(etcd, chain[1]);
+    delete(etcd, chain[2]);
+    put(etcd, CARTS, json!({"spec": "new"}));
+    assert_eq!(paths(&recover("-n shop"), "create"), chain[1..].join(" "));
+    assert_eq!(paths(&recover("crd/carts.example.com"), "create"), "example.com/carts/mail/a");
+}
+
+#[test]
+fn a_plan_that_is_known_to_be_incomplete_is_not_applied() {
+    let mut rig = Recording::start("");
+    let contents = ["configmaps/shop/a", "configmaps/shop/b"];
+    for path in ["namespaces/shop"].into_iter().chain(contents) {
+        put(&rig.etcd, path, json!({}));
+    }
+    let whole = rig.etcd.revision();
+    mark(&rig.etcd, "namespaces/shop");
+    rig.node.wait_for_log_in("local", delete(&rig.etcd, contents[0]));
+    rig.break_by_compaction();
+    rig.daemon().wait_for_log(" saved ", 1);
+    let (etcd, node) = (&rig.etcd, &rig.node);
+    let without_log = Node::new(etcd.url(), "");
+    without_log.save("");
+    delete(etcd, contents[1]);
+    delete(etcd, "namespaces/shop");
+    for value in ["1", "2"] {
+        etcd.put("/registry/secrets/mail/key", format!("k8s:enc:aesgcm:v1:key:{value}"));
+    }
+    let end = delete(etcd, "secrets/mail/key");
+    node.wait_for_log_in("local", end);
+
+    for (node, what, why) in [
+        (node, "-n shop --before-delete", "shop began before the period"),
+        (&without_log, "-n shop --before-delete", "shop began before the period"),
+        (node, &format!("-n shop --deleted-between {whole} end"), "does not reach back"),
+        (node, "secret/key -n mail --before-delete", "--encryption-config"),
+    ] {
+        let refused = node.run(&format!("recover {what} --apply --json")).exits(1).json();
+        assert!(refused["obstacles"][0].as_str().unwrap().contains(why), "{refused}");
+    }
+    assert_eq!(etcd.revision(), end);
+    let plan = node.ok(&format!("recover -n shop --to-revision {whole} --json"));
+    assert_eq!(keys_with(&plan.json(), "create").len(), 3);
+}
+
+#[test]
+fn a_deletion_that_began_more_than_a_day_ago_is_searched_from_its_start() {
+    let etcd = Etcd::start();
+    let mut nodes = [Node::new(etcd.url(), JOB)];
+    let mut log = AgedLog::begin(&mut nodes, &etcd, Duration::from_hours(32));
+    let object = |more: &str| format!(r#"{{"apiVersion":"v1","kind":"T","metadata":{{{more}}}}}"#);
+    let (shop, [a, b]) =
+        ("/registry/namespaces/shop", ["a", "b"].map(|it| format!("/registry/pods/shop/{it}")));
+    let put = |key: &str, more: &str| KeyValue::put(&etcd, key, &object(more));
+    let delete = |key: &str| {
+        etcd.ctl(&format!("del {key}"));
+        KeyValue::deletion(key)
+    };
+    let marked = r#""deletionTimestamp":"2027-01-01T00:00:00Z""#;
+    log.append(
+        [put(shop, ""), put(&a, ""), put(&b, ""), put(shop, marked), delete(&a)],
+        Duration::from_mins(1),
+    );
+    log.seal();
+    log.append([delete(&b), delete(shop)], Duration::from_hours(15));
+    log.seal();
+    let plan = nodes[0].ok("recover -n shop --before-delete --json");
+    assert_eq!(keys_with(&plan.json(), "create"), [shop, &a, &b]);
 }

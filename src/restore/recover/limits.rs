@@ -1,0 +1,99 @@
+//! Where a plan may bring back less than was lost, or older values.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::item::Item;
+use crate::restore::inspect::deletions::{self, Deletions, Which};
+use crate::restore::inspect::{BadValue, Scope};
+use crate::sys::text;
+
+/// A backup that ends this long ago is more than waiting for its next upload.
+const STALE: SignedDuration = SignedDuration::from_secs(30);
+
+/// What the operator must know about a plan.
+#[derive(Default)]
+pub struct Findings {
+    pub cautions: Vec<String>,
+    /// Why it must not be applied.
+    pub obstacles: Vec<String>,
+}
+
+impl Findings {
+    /// Adds what follows from the limits of the period.
+    pub(super) fn add_period(
+        &mut self,
+        (found, which): (&Deletions, Which),
+        (items, scope): (&[Item], &Scope),
+        live_revision: Option<u64>,
+    ) {
+        let (limits, end) = (&found.limits, *found.revisions.end());
+        self.obstacles.extend(limits.shortfall.iter().map(|why| {
+            format!(
+                "{why}; give a period that the backup has, or a point with --to-time or --snapshot"
+            )
+        }));
+        let pending = || items.iter().filter(|item| item.action.is_pending());
+        let selected = found.by_key.iter().filter(|(key, _)| scope.reaches(key));
+        let containers = pending().flat_map(|item| scope.root.containers_of(&item.key));
+        let mut containers = containers.chain(
+            selected.clone().map(|(key, _)| key.clone()).filter(|key| scope.root.is_container(key)),
+        );
+        if let Some(key) = containers.find(|key| which == Which::Last && !found.is_covered(key)) {
+            self.obstacles.push(format!(
+                "the deletion of {} began before the period that could be searched, so some of its contents may be missing here; name a point from before it, with --to-time or --snapshot",
+                text::escaped(&key)
+            ));
+        }
+        let too_old = selected.filter(|(_, deletion)| deletion.whole.is_none());
+        self.cautions.extend(too_old.map(|(key, _)| deletions::too_old(key)));
+        if limits.follows_a_gap
+            && which == Which::Last
+            && !(scope.is_all_named() && found.answers(scope))
+        {
+            self.cautions.push("the change log has a gap before this period, and the deletions before that were not searched; --deleted-between can".to_owned());
+        }
+
+        let is_unrecorded =
+            |item: &&Item| found.by_key.get(&item.key).is_some_and(|it| it.began > end);
+        let (unrecorded, now) = (pending().filter(is_unrecorded).count(), Timestamp::now());
+        let is_stale = |at: &Timestamp| at.duration_until(now) > STALE && live_revision > Some(end);
+        if let Some(at) = limits.open_end.filter(|at| unrecorded > 0 || is_stale(at)) {
+            let missing = Some(unrecorded).filter(|count| *count > 0).map(|count| {
+                format!("; {} went missing since, by a deletion or a restore, and would come back as of then", text::count(count, "key"))
+            });
+            self.cautions.push(format!(
+                "the backup ends at revision {end}, at {}, and lacks what was written and deleted later{}",
+                text::time_and_age(at, now),
+                missing.unwrap_or_default()
+            ));
+        }
+    }
+
+    /// Adds the items that are to be written, but could not be decoded.
+    pub(super) fn add_unreadable(
+        &mut self,
+        unreadable: &[(&Item, BadValue)],
+        found: Option<(&Deletions, &Scope)>,
+    ) {
+        // The last version before a deletion is just the one that may be terminating.
+        let may_be_terminating = |item: &Item| {
+            found.is_some_and(|(found, scope)| {
+                let containers = scope.root.containers_of(&item.key);
+                let began = containers.filter_map(|key| Some(found.by_key.get(&key)?.began)).max();
+                item.entry.version > 1 && began.is_none_or(|began| began < item.entry.mod_revision)
+            })
+        };
+        let risky =
+            unreadable.iter().find(|(item, error)| error.needs_a_key() && may_be_terminating(item));
+        if let Some((_, error)) = risky {
+            self.obstacles.push(format!(
+                "a deleted object may have been terminating: {error}, or name a point before the deletion"
+            ));
+        } else if let Some((_, first)) = unreadable.first() {
+            let objects = text::count(unreadable.len(), "object");
+            self.cautions.push(format!(
+                "cannot tell for {objects} whether it was terminating, or what it needs: {first}"
+            ));
+        }
+    }
+}
