@@ -9,7 +9,7 @@ use super::frame::{Frame, FrameError, MAGIC, Scan, scan};
 use super::subfolder::{self, Subfolder};
 use super::{FOLDER, FailedRange, LogPosition, Segment, SegmentName, Timeline, TimelineId};
 use crate::model::{ClusterName, NodeName};
-use crate::store::{self, Fault, FaultKind, Store};
+use crate::store::{self, Fault, Store};
 
 const REQUESTS_AT_ONCE: usize = 8;
 /// Looked at in an open segment that is damaged, so that the search stays linear.
@@ -25,6 +25,8 @@ pub struct Listing {
     /// The complete segments, with their sizes.
     pub segments: BTreeMap<SegmentName, u64>,
     pub failed_ranges: BTreeSet<FailedRange>,
+    /// Those of `segments` that must be retrieved from an archive before they can be read.
+    pub archived: BTreeSet<SegmentName>,
     /// Those of `segments` that lie in their subfolder.
     nested: BTreeMap<SegmentName, Nested>,
     /// The subfolders that were not listed, since merged segments cover their time.
@@ -77,6 +79,7 @@ impl Listing {
                 listing.notice_files += 1;
             } else if let Ok(name) = file.name.parse::<SegmentName>() {
                 listing.segments.insert(name, file.size);
+                listing.archived.extend(file.is_archived.then_some(name));
             } else if let Ok(failed_range) = file.name.parse::<FailedRange>() {
                 listing.failed_ranges.insert(failed_range);
             } else if let Some(Ok(id)) = file.name.strip_suffix(".json").map(str::parse) {
@@ -118,6 +121,7 @@ impl Listing {
                 let name = file.name.parse().ok().filter(|name| Subfolder::of(name) == folder);
                 if let Some(name) = name {
                     self.insert(name, file.size, Place::Subfolder);
+                    self.archived.extend(file.is_archived.then_some(name));
                 }
             }
         }
@@ -277,8 +281,8 @@ async fn describe(
     id: TimelineId,
 ) -> Result<Option<Result<Timeline, String>>, store::Error> {
     match store.read(&Timeline::key(id), Timeline::MAX_SIZE).await {
-        // Another node may write under a key that this one lacks.
-        Err(error) if error.fault.kind == FaultKind::Denied => Ok(Some(Err(error.to_string()))),
+        // Another node may write under a key that this one lacks, or a rule may have archived it.
+        Err(error) if error.fault.kind.is_unreadable() => Ok(Some(Err(error.to_string()))),
         json => Ok(json?.map(|json| Timeline::from_json(&json, id))),
     }
 }

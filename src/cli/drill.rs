@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::exit::{Exit, Usage};
 use super::output::cell;
-use super::session::{self, Session};
+use super::session::Session;
 use super::snapshot_arg::{SnapshotArg, SnapshotRef};
 use super::target_arg::TargetArg;
 use crate::drill::{Drill, Subject, binary};
@@ -24,8 +24,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
-    let repo = session.repo().await?;
-    session::chosen_stores(repo.settings(), args.snapshot.from.as_ref())?;
+    let repo = args.snapshot.repo(session).await?;
     let target = args.target.target()?;
     let subject = match args.snapshot.reference()? {
         SnapshotRef::File(_) if target.is_some() => {

@@ -71,7 +71,7 @@ impl Args {
         let (snapshot, mut target) = point_arg::parse(&self.view.snapshot.snapshot)?;
         self.view.snapshot.snapshot = snapshot;
         if target == Some(Target::End) && self.view.snapshot.is_latest() {
-            let repo = session.repo().await?;
+            let repo = self.view.snapshot.repo(session).await?;
             let index = repo.index().await;
             // Only a node that takes snapshots knows, without asking every store, that there is no log.
             let saves = index.records.iter().any(|copy| copy.store.is_local());

@@ -9,7 +9,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ("Check", &["status", "list", "doctor", "check-config", "verify", "drill"]),
     ("Restore", &["restore", "recover", "export"]),
     ("Look inside a backup", &["get", "keys", "diff", "changes", "history"]),
-    ("Keep or delete snapshots", &["pin", "unpin", "prune", "delete"]),
+    ("Keep or delete snapshots", &["pin", "unpin", "prune", "delete", "undelete"]),
     ("Repair etcd", &["cluster"]),
 ];
 
@@ -52,6 +52,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Keep only two of an on-demand series", "prune --job before-upgrade --keep 2"),
     ("Delete every copy of one snapshot", "delete hourly-cp-1-1798265138.zip"),
     ("Delete a retired node's series", "delete --job hourly --node cp-0 --all --yes"),
+    ("See what a bucket has lost since 02:00", "undelete --store offsite --as-of 02:00"),
+    ("Put it back", "undelete --store offsite --as-of 02:00 --apply"),
     ("Is every member healthy?", "cluster health"),
     ("Wait for it, after a reboot", "cluster health --wait 5m"),
     ("Show IDs and peer URLs", "cluster members"),

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use console::Color;
 use jiff::Timestamp;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::exit::Exit;
 use super::output::{Cell, Layout, cell};
 use super::session::{self, Session};
+use super::target_arg;
 use crate::model::{ClusterName, JobName, Origin, Owner, Record, Status, StoreName};
-use crate::repo::index;
+use crate::repo::{Repository, index};
 use crate::sys::text;
 
 #[derive(clap::Args)]
@@ -21,12 +22,16 @@ pub struct Args {
     /// Only this job or on-demand series
     #[arg(long)]
     job: Option<JobName>,
+    /// Show only buckets with versions, as they were at this time
+    #[arg(long, value_name = "TIME", value_parser = target_arg::timestamp)]
+    as_of: Option<Timestamp>,
     #[command(flatten)]
     pub layout: Layout,
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
-    let repo = session.repo().await?;
+    let repo =
+        Repository::open(session.settings_as_of(args.as_of, args.store.as_ref())?.into()).await?;
     let stores = session::chosen_stores(repo.settings(), args.store.as_ref())?;
     // The pending uploads follow from the local folder.
     let found =
@@ -49,6 +54,9 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     }
     if records.is_empty() && found.unlisted.is_empty() {
         info!("no snapshots");
+    }
+    for hint in repo.hints_at_deleted(&found).await {
+        warn!("{hint}");
     }
     Ok(Exit::after_problem_in(found.failures().map(|error| &error.store)))
 }
@@ -96,7 +104,9 @@ fn status(record: &Record) -> Cell {
         Status::Failed | Status::Damaged => Cell::coloured(&record.status, Color::Red),
     };
     let mark = |applies, mark| if applies { mark } else { "" };
-    status.then(mark(record.pinned, ",pinned")).then(mark(record.held.is_some(), ",held"))
+    (status.then(mark(record.pinned, ",pinned")))
+        .then(mark(record.held.is_some(), ",held"))
+        .then(mark(record.archived, ",archived"))
 }
 
 fn note(record: &Record, cluster: Option<&ClusterName>) -> Option<String> {

@@ -34,6 +34,7 @@ mod session;
 mod snapshot_arg;
 mod status;
 mod target_arg;
+mod undelete;
 mod verify;
 mod verify_all;
 
@@ -113,6 +114,8 @@ enum Command {
     Prune(prune::Args),
     /// Delete snapshots by name, or a whole series
     Delete(delete::Args),
+    /// Put back what was deleted from a bucket that keeps versions
+    Undelete(undelete::Args),
     /// Show, replace or restore etcd's members, or rebuild a node
     Cluster(cluster::Args),
     /// Write the man pages and shell completions
@@ -166,6 +169,7 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::List(args) => list::run(args, session).await,
         Command::Prune(args) => prune::run(args, session).await,
         Command::Delete(args) => delete::run(args, session).await,
+        Command::Undelete(args) => undelete::run(args, session).await,
         Command::Pin(args) => pin::run(args, PinState::Pinned, session).await,
         Command::Unpin(args) => pin::run(args, PinState::Unpinned, session).await,
         Command::Verify(args) => verify::run(args, session).await,

@@ -7,7 +7,7 @@ use super::exit::Usage;
 use super::keyspace_arg::KeyspaceArg;
 use super::point_arg;
 use super::scope_arg::ScopeArg;
-use super::session::{self, Session};
+use super::session::Session;
 use super::snapshot_arg::SnapshotRef;
 use crate::model::Target;
 use crate::repo::Repository;
@@ -106,8 +106,7 @@ impl PeriodArg<'_> {
     ) -> anyhow::Result<Period> {
         let arg = &view.snapshot;
         if let SnapshotRef::Stored(selector) = arg.reference()? {
-            let settings = Arc::new(self.session.config()?.settings);
-            session::chosen_stores(&settings, arg.from.as_ref())?;
+            let settings = Arc::new(self.session.settings_as_of(arg.as_of, arg.from.as_ref())?);
             let repo = Repository::open(Arc::clone(&settings)).await?;
             let log = Log {
                 keys: arg.keys(Some(&repo))?,

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::exit::Usage;
 use super::output::Output;
 use super::progress::Bars;
@@ -34,6 +36,22 @@ impl Session {
 
     pub async fn repo(&self) -> anyhow::Result<Repository> {
         Repository::open(Arc::new(self.config()?.settings)).await
+    }
+
+    /// The settings for reading the `chosen` store, or all, as they are or as they were at `as_of`.
+    pub fn settings_as_of(
+        &self,
+        as_of: Option<Timestamp>,
+        chosen: Option<&StoreName>,
+    ) -> anyhow::Result<Settings> {
+        let settings = Settings { as_of, ..self.config()?.settings };
+        let stores = chosen_stores(&settings, chosen)?;
+        let mut remotes = stores.iter().filter_map(|name| settings.stores.get(name));
+        if as_of.is_some() && !remotes.any(|remote| remote.options.may_keep_versions()) {
+            let advice = "--as-of needs a store of type s3 or oss; for Azure and Google, put the old versions back with the provider's tools";
+            return Err(Usage(advice.to_owned()).into());
+        }
+        Ok(settings)
     }
 }
 

@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use jiff::Timestamp;
 use tracing::warn;
 
 use super::exit::Usage;
-use super::session::{self, Session};
+use super::session::Session;
+use super::target_arg;
 use crate::archive::Keys;
 use crate::config;
 use crate::db::Membership;
@@ -25,6 +27,9 @@ pub struct SnapshotArg {
     /// The store whose copy to read; the snapshot folder is called "local"
     #[arg(long, value_name = "STORE", help_heading = WHICH)]
     pub from: Option<StoreName>,
+    /// Read only buckets with versions, as they were at this time
+    #[arg(long, value_name = "TIME", value_parser = target_arg::timestamp, help_heading = WHICH)]
+    pub as_of: Option<Timestamp>,
     /// With "latest": only this job's snapshots
     #[arg(long, help_heading = WHICH)]
     job: Option<JobName>,
@@ -59,10 +64,16 @@ impl SnapshotArg {
     }
 
     /// The snapshot that a plan names, with the keys and any store that this command was given.
-    pub fn exactly(&self, snapshot: &str, from: Option<&StoreName>) -> Self {
+    pub fn exactly(
+        &self,
+        snapshot: &str,
+        from: Option<&StoreName>,
+        as_of: Option<Timestamp>,
+    ) -> Self {
         Self {
             snapshot: snapshot.into(),
             from: self.from.as_ref().or(from).cloned(),
+            as_of: self.as_of.or(as_of),
             job: None,
             node: None,
             cluster_id: None,
@@ -80,6 +91,7 @@ impl SnapshotArg {
     pub fn words(&self) -> impl Iterator<Item = String> {
         let flags = [
             self.from.as_ref().map(|store| format!("--from={store}")),
+            self.as_of.map(|time| format!("--as-of={time}")),
             self.job.as_ref().map(|job| format!("--job={job}")),
             self.node.as_ref().map(|node| format!("--node={node}")),
             self.cluster_id.as_ref().map(|id| format!("--cluster-id={id}")),
@@ -107,12 +119,13 @@ impl SnapshotArg {
         if self.job.is_some() || self.node.is_some() || self.cluster_id.is_some() {
             return Err(Usage("--cluster-id, --job and --node only narrow \"latest\"".to_owned()));
         }
-        match (self.snapshot.to_str().unwrap_or_default().parse(), &self.from) {
-            (Ok(name), from) if from.is_some() || !self.snapshot.exists() => {
+        let flag = self.from.as_ref().map(|_| "--from").or(self.as_of.map(|_| "--as-of"));
+        match (self.snapshot.to_str().unwrap_or_default().parse(), flag) {
+            (Ok(name), flag) if flag.is_some() || !self.snapshot.exists() => {
                 Ok(SnapshotRef::Stored(Selector::Named(name)))
             }
-            (Err(error), Some(_)) => {
-                Err(Usage(format!("--from needs a name or \"latest\": {error}")))
+            (Err(error), Some(flag)) => {
+                Err(Usage(format!("{flag} needs a name or \"latest\": {error}")))
             }
             _ => Ok(SnapshotRef::File(self.snapshot.clone())),
         }
@@ -128,6 +141,11 @@ impl SnapshotArg {
         Ok(Arc::clone(self.keys.get_or_init(|| keys.into())))
     }
 
+    /// The stores, as they are or as `--as-of` asks. It fails if `--from` names none of them.
+    pub async fn repo(&self, session: &Session) -> anyhow::Result<Repository> {
+        Repository::open(Arc::new(session.settings_as_of(self.as_of, self.from.as_ref())?)).await
+    }
+
     pub async fn resolve(&self, session: &Session) -> anyhow::Result<ResolvedSnapshot> {
         match self.reference()? {
             SnapshotRef::File(path) => {
@@ -139,8 +157,7 @@ impl SnapshotArg {
                 })
             }
             SnapshotRef::Stored(selector) => {
-                let repo = session.repo().await?;
-                session::chosen_stores(repo.settings(), self.from.as_ref())?;
+                let repo = self.repo(session).await?;
                 let keys = self.keys(Some(&repo))?;
                 let copy = selector.find(&repo, self.from.as_ref()).await?;
                 Ok(ResolvedSnapshot {
@@ -180,8 +197,7 @@ impl SnapshotArg {
                 }
             }
         };
-        let repo = session.repo().await?;
-        session::chosen_stores(repo.settings(), self.from.as_ref())?;
+        let repo = self.repo(session).await?;
         let keys = self.keys(Some(&repo))?;
         let finder = Finder { repo: &repo, keys: &keys, from, progress: &session.bars };
         let (stop, find) =

@@ -1,6 +1,6 @@
 //! `--to-revision` and `--to-time`
 
-use jiff::ZonedDateTime;
+use jiff::{Timestamp, ZonedDateTime};
 use tracing::info;
 
 use super::exit::Usage;
@@ -43,4 +43,12 @@ pub fn time(written: &str) -> Result<Target, Usage> {
         );
     }
     Ok(target)
+}
+
+/// Reads a time while the arguments are parsed, so that "10m ago" means one time throughout.
+pub fn timestamp(written: &str) -> Result<Timestamp, String> {
+    match Target::time(written, &ZonedDateTime::now())? {
+        Target::Time(at) => Ok(at),
+        _ => Err(format!("{written:?} is not a time")),
+    }
 }

@@ -25,7 +25,7 @@ pub struct Args {
     #[arg(long)]
     all: bool,
     /// Replace each bad copy from a good one
-    #[arg(long)]
+    #[arg(long, conflicts_with = "as_of")]
     repair: bool,
 }
 

@@ -17,7 +17,7 @@ pub async fn run(
     bad: OnDamage,
     session: &Session,
 ) -> anyhow::Result<Exit> {
-    let repo = session.repo().await?;
+    let repo = arg.repo(session).await?;
     let stores = session::chosen_stores(repo.settings(), arg.from.as_ref())?;
     let verifier = Verifier { repo: &repo, keys: arg.keys(Some(&repo))?, progress: &session.bars };
     let (stop, check) =

@@ -76,6 +76,7 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
     let local_etcd = discover();
     let (etcd, etcd_origin) = etcd::read(&root.section("etcd")?, &local_etcd)?;
     Ok(Settings {
+        as_of: None,
         node_name: match root.parsed("node_name")? {
             Some(name) => name,
             None => host_name().map_err(|problem| root.error("node_name", problem))?,

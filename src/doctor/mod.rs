@@ -1,5 +1,6 @@
 //! `doctor`: tries what a backup and a restore will need, before the night that they need it.
 
+mod bucket;
 mod certificates;
 mod clock;
 mod disk;
@@ -73,6 +74,7 @@ pub async fn examine(repo: &Repository) -> Vec<Check> {
     // A log that cannot be listed is for `status` to report.
     let with_log = if found.index.has_log(settings) { found.listed() } else { &[] };
     let logs = repo.logs(with_log).await;
+    checks.extend(bucket::archived(&found.index, &logs));
     let logs: Vec<_> = logs.iter().collect();
     let live = found.index.ask_etcd(settings, &logs).await;
     let lineage = found.index.lineage(settings, &logs).with_etcd(live.as_ref());

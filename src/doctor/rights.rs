@@ -52,3 +52,12 @@ impl Right {
         }
     }
 }
+
+/// The next step after a store has refused an upload in parts, but taken a small one.
+pub fn for_multipart(options: &Options) -> &'static str {
+    match options.cloud().map(|cloud| &cloud.provider) {
+        Some(Provider::Gcs(_)) => "grant storage.multipartUploads.create and .abort",
+        Some(Provider::Azure(_)) => "a SAS token needs the permission `w`, and not only `c`",
+        _ => "if the bucket uses KMS, grant kms:Decrypt on its key; otherwise check its policy",
+    }
+}

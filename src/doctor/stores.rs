@@ -5,12 +5,14 @@ use std::fmt::Display;
 use futures::future::join_all;
 use jiff::Timestamp;
 
-use super::Check;
 use super::clock::{self, SET_THE_CLOCK};
-use super::rights::Right;
+use super::rights::{self, Right};
+use super::{Check, bucket};
+use crate::model::Pin;
 use crate::repo::Repository;
 use crate::settings::Remote;
 use crate::store::{self, Fault, FaultKind, Store};
+use crate::sys::text;
 
 const CONTENTS: &[u8] = b"Left by `etcd-snapshotd doctor`, and safe to delete.\n";
 const PUT_ONLY: &str =
@@ -36,8 +38,10 @@ impl Probe<'_> {
         let Self { store, key, .. } = &self;
         let put = store.write(key, CONTENTS.to_vec()).await;
         let written_at = Timestamp::now();
-        let mut checks =
-            vec![self.grade(Right::Put, &put, format!("wrote to {}", store.location("")))];
+        let identity = store.identity().await.map(|identity| format!("uses {identity}"));
+        let identity = identity.map(|it| Check::new(self.name("identity"), text::one_line(&it)));
+        let mut checks = Vec::from_iter(identity);
+        checks.push(self.grade(Right::Put, &put, format!("wrote to {}", store.location(""))));
         if put.is_err() {
             checks.push(self.grade(Right::List, &store.list("").await, "listed the folder"));
             return checks;
@@ -65,12 +69,51 @@ impl Probe<'_> {
                 listed => self.grade(Right::List, listed, "listed the folder"),
             });
         }
+        if read.is_ok() && listed.is_ok() {
+            checks.extend(self.missing_key().await);
+        }
         checks.push(self.delete().await);
+        checks.extend(self.multipart().await);
+        if let Some(rules) = store.rules().await.filter(|_| !is_blind) {
+            checks.extend(bucket::examine(store.name(), &rules, self.may_prune()));
+        }
         let modified = listed.ok().flatten().map(|object| object.modified);
         let modified = modified.filter(|at| self.remote.is_some() && *at != Timestamp::UNIX_EPOCH);
         checks
             .extend(modified.map(|theirs| clock::compare(self.name("clock"), written_at, theirs)));
         checks
+    }
+
+    /// Before each deletion, a run asks for a pin that is usually not there. Only a fault is shown.
+    async fn missing_key(&self) -> Option<Check> {
+        let finding = match self.store.read(&format!("{}/{}", Pin::FOLDER, self.key), 0).await {
+            Ok(None) => return None,
+            Ok(Some(_)) => "it gave contents for a file that does not exist".to_owned(),
+            Err(error) => {
+                format!("it does not say that a missing file is missing: {}", error.fault)
+            }
+        };
+        let fix = "nothing can be pruned; allow listing in every subfolder, and look for a proxy";
+        Some(Check::new(self.name("missing key"), finding).failed(self.look_at(Right::Get, fix)))
+    }
+
+    /// Every snapshot over 5 MiB is uploaded in parts, which needs more rights.
+    async fn multipart(&self) -> Option<Check> {
+        let (name, key) = (self.name("multipart"), format!("{}-parts", self.key));
+        if let Err(error) = self.store.try_multipart(&key, CONTENTS.to_vec()).await? {
+            let fix = match self.remote {
+                Some(remote) if error.fault.kind == FaultKind::Denied => {
+                    rights::for_multipart(&remote.options).to_owned()
+                }
+                _ => self.fix(Right::Put, &error.fault),
+            };
+            return Some(Check::new(name, error.fault.detail).failed(fix));
+        }
+        Some(match self.store.delete(&key).await {
+            Ok(()) => Check::new(name, "uploaded a file in parts"),
+            // The check of deleting says why.
+            Err(_) => Check::new(name, format!("uploaded a file in parts, and {key} stays")),
+        })
     }
 
     async fn delete(&self) -> Check {

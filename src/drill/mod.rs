@@ -147,6 +147,10 @@ impl Drill<'_> {
 
     /// Here, and beside the copy. Read-only keys allow only the first.
     async fn file(&self, report: &DrillReport) {
+        // A drill of the past says nothing of today's copies.
+        if self.repo.settings().as_of.is_some() {
+            return;
+        }
         self.repo.record(Event::Drilled(Box::new(report.clone()))).await;
         let stores = self.repo.stores();
         for store in stores.filter(|store| {

@@ -254,6 +254,9 @@ pub struct Record {
     /// Why the store would not let retention delete it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held: Option<String>,
+    /// True if the file or its manifest must be retrieved from an archive before it can be read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub archived: bool,
     #[serde(flatten)]
     pub info: SnapshotInfo,
     #[serde(skip)]
@@ -275,6 +278,7 @@ impl Record {
             message: None,
             pinned: false,
             held: None,
+            archived: false,
             info,
             standing: Standing::default(),
             stored_at: None,

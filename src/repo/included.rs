@@ -62,10 +62,11 @@ pub async fn send(local: &Store, store: &Store, copy: &Record) -> Result<(), sto
         return Ok(());
     };
     // A store with locks would refuse it a second time. Put-only keys cannot ask.
-    if store.size(&key).await.is_ok_and(|size| size == Some(expected.size)) {
-        return Ok(());
+    match store.size(&key).await {
+        Ok(size) if size == Some(expected.size) => Ok(()),
+        Ok(_) => store.write(&key, file).await,
+        Err(_) => store.write_unless_taken(&key, file).await,
     }
-    store.write(&key, file).await
 }
 
 /// Checks that the included files lie beside this copy, and decrypt if there is any key. Returns their

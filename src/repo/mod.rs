@@ -18,6 +18,7 @@ mod repository;
 mod scan;
 mod select;
 pub mod source;
+pub mod undelete;
 pub mod upload;
 pub mod verify;
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::index::cache::Cache;
 use super::index::{Event, Index, Reconciled};
-use super::scan::{Scans, scan};
+use super::scan::{Scans, describe_deleted, scan};
 use crate::changelog::Listings;
 use crate::model::StoreName;
 use crate::settings::Settings;
@@ -41,7 +41,10 @@ impl Repository {
         let shared = Arc::clone(&settings);
         let cache = blocking(move || Cache::open(shared)).await?;
         let journals = settings.state_dir.join("uploads");
-        let open = |name: &StoreName, options| Store::open(name.clone(), options, &journals);
+        let open = |name: &StoreName, options| match settings.as_of {
+            Some(time) => Store::open_as_of(name.clone(), options, time),
+            None => Store::open(name.clone(), options, &journals),
+        };
         let folder = store::Options::Folder(settings.snapshot_dir.clone());
         Ok(Self {
             local: open(&StoreName::local(), &folder),
@@ -81,6 +84,18 @@ impl Repository {
     /// Lists the change log in each of the stores.
     pub async fn logs(&self, stores: &[StoreName]) -> Listings<'_> {
         Listings::list(self.stores_named(stores), self.settings.scratch()).await
+    }
+
+    /// A hint for each store that was listed without a snapshot, and that has deleted ones.
+    pub async fn hints_at_deleted(&self, found: &Reconciled) -> Vec<String> {
+        let is_empty =
+            |store: &&Store| !found.index.in_store(store.name()).any(|copy| copy.status.has_file());
+        let empty = self.stores_named(found.listed()).into_iter().filter(is_empty);
+        join_all(empty.map(describe_deleted).collect::<Vec<_>>())
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 
     /// Notes that this run leaves the pruning of the change log to the recorder.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tracing::debug;
 
 use super::index::pins::Pins;
 use super::index::{Index, drills};
@@ -13,10 +14,12 @@ use crate::model::{
     SnapshotName, Status, StoreName,
 };
 use crate::settings::Settings;
-use crate::store::{self, FaultKind, Object, Store};
+use crate::store::{self, Depth, FaultKind, FileHistory, Object, Store};
+use crate::sys::text;
 
 const MANIFESTS_AT_ONCE: usize = 16;
 const UNREADABLE: &str = "its manifest may not be read with these credentials";
+const ARCHIVED: &str = "its manifest is archived";
 const NO_MANIFEST: &str = "it has no manifest";
 /// A file with one of these suffixes is no snapshot.
 const TEXT_SUFFIXES: [&str; 8] = ["txt", "md", "json", "yaml", "yml", "toml", "log", "sha256"];
@@ -60,6 +63,22 @@ pub struct Scan {
     pub unknown_files: Vec<String>,
 }
 
+/// Says so if a store has deleted snapshots that remain as old versions. A store that will not show
+/// those has none, as far as anybody can tell.
+pub async fn describe_deleted(store: &Store) -> Option<String> {
+    let mut times = Vec::new();
+    let mut note = |file: FileHistory| {
+        times.extend(file.deleted_at().filter(|_| file.name.parse::<SnapshotName>().is_ok()));
+    };
+    store.histories(Depth::Folder, &mut note).await.inspect_err(|error| debug!("{error}")).ok()?;
+    let (last, name) = (text::time(*times.iter().max()?), store.name());
+    Some(format!(
+        "store {name} still has old versions of {}, the last of which was deleted at {last}; \
+         add `--as-of TIME` with a time before the deletions began, or run `etcd-snapshotd undelete --store {name} --as-of TIME`",
+        text::count(times.len(), "snapshot")
+    ))
+}
+
 /// Lists one store, and reads the manifests that have changed since the `known` index.
 pub async fn scan(store: &Store, settings: &Settings, known: &Index) -> Result<Scan, store::Error> {
     // Manifests are written first, so listing them last finds one for every file of ours.
@@ -75,9 +94,13 @@ pub async fn scan(store: &Store, settings: &Settings, known: &Index) -> Result<S
         .collect();
 
     let (mut records, mut fingerprints, mut changed) = (Vec::new(), BTreeMap::new(), Vec::new());
+    let mut archived = BTreeSet::new();
     for file in &files {
         let Ok(name) = file.name.parse::<SnapshotName>() else { continue };
         let manifest = manifests.remove(&name);
+        if manifest.iter().chain([file]).any(|object| object.is_archived) {
+            archived.insert(name.clone());
+        }
         let fingerprint = FileFingerprint::of(file, manifest.as_ref());
         let is_unchanged =
             old_fingerprints.and_then(|fingerprints| fingerprints.get(&name)) == Some(&fingerprint);
@@ -94,8 +117,16 @@ pub async fn scan(store: &Store, settings: &Settings, known: &Index) -> Result<S
         fingerprints.insert(name, fingerprint);
     }
     let described = futures::stream::iter(changed).buffer_unordered(MANIFESTS_AT_ONCE);
-    records.extend(described.boxed().try_collect::<Vec<_>>().await?);
+    let described = described.boxed().try_collect::<Vec<_>>().await?;
+    check_rights(store, settings, &described, &records).await?;
+    for (record, unread) in described {
+        if unread.is_some_and(|error| error.fault.kind == FaultKind::Archived) {
+            archived.insert(record.name.clone());
+        }
+        records.push(record);
+    }
     for record in &mut records {
+        record.archived = archived.contains(&record.name);
         record.location = Some(store.location(&record.name.to_string()));
     }
     let seen = known.stores.get(store.name()).map(|state| &state.drills_seen);
@@ -144,7 +175,7 @@ async fn read_pins(store: &Store) -> Result<Pins, store::Error> {
 
 pub async fn read_pin(store: &Store, name: &SnapshotName) -> Result<Option<Pin>, store::Error> {
     let json = match store.read(&Pin::key(name), Pin::MAX_SIZE).await {
-        Err(error) if error.fault.kind == FaultKind::Denied => Some(Vec::new()),
+        Err(error) if error.fault.kind.is_unreadable() => Some(Vec::new()),
         json => json?,
     };
     Ok(json.map(|json| Pin::from_json(&json)))
@@ -166,23 +197,57 @@ pub async fn refuse_newer_manifest(store: &Store, name: &SnapshotName) -> anyhow
     }
 }
 
+/// A copy's record, and the refusal if the store would not show its manifest.
+type Described = (Record, Option<store::Error>);
+
+/// One manifest that is denied spoils only itself. But if that is one of ours, and no other can be
+/// read either, then the credentials are at fault.
+async fn check_rights(
+    store: &Store,
+    settings: &Settings,
+    described: &[Described],
+    cached: &[Record],
+) -> Result<(), store::Error> {
+    let own = described.iter().filter(|(record, _)| settings.may_have_named(&record.name));
+    let mut refusals = own.filter_map(|(_, unread)| unread.as_ref());
+    let Some(denied) = refusals.find(|error| error.fault.kind == FaultKind::Denied) else {
+        return Ok(());
+    };
+    if described.iter().any(|(_, unread)| unread.is_none()) {
+        return Ok(());
+    }
+    match cached.iter().rfind(|record| record.info.origin != Origin::NoManifest) {
+        Some(other) if read_manifest(store, &other.name).await.is_ok() => Ok(()),
+        _ => Err(denied.clone()),
+    }
+}
+
 async fn describe(
     store: &Store,
     settings: &Settings,
     name: SnapshotName,
     size: u64,
-) -> Result<Record, store::Error> {
-    let manifest = match read_manifest(store, &name).await {
-        // Another node may write under a key that this one lacks, which must not shut the store.
-        Err(error) if error.fault.kind == FaultKind::Denied && !settings.may_have_named(&name) => {
-            return Ok(foreign(store, settings, name, size, UNREADABLE));
+) -> Result<Described, store::Error> {
+    match read_manifest(store, &name).await {
+        Err(error) if error.fault.kind.is_unreadable() => {
+            let why = if error.fault.kind == FaultKind::Archived { ARCHIVED } else { UNREADABLE };
+            Ok((foreign(store, settings, name, size, why), Some(error)))
         }
-        manifest => manifest?,
-    };
+        manifest => Ok((record_of(store, settings, name, size, manifest?), None)),
+    }
+}
+
+fn record_of(
+    store: &Store,
+    settings: &Settings,
+    name: SnapshotName,
+    size: u64,
+    manifest: Option<Result<Manifest, ManifestError>>,
+) -> Record {
     let manifest = match manifest {
         Some(Ok(manifest)) => manifest,
-        Some(Err(error)) => return Ok(foreign(store, settings, name, size, &error.to_string())),
-        None => return Ok(foreign(store, settings, name, size, NO_MANIFEST)),
+        Some(Err(error)) => return foreign(store, settings, name, size, &error.to_string()),
+        None => return foreign(store, settings, name, size, NO_MANIFEST),
     };
     let mut record =
         Record::from_manifest(manifest, store.name().clone(), store.location(&name.to_string()));
@@ -190,7 +255,7 @@ async fn describe(
         record.status = Status::Damaged;
         record.message = Some(format!("it has {size} bytes, but was written with {written}"));
     }
-    Ok(record)
+    record
 }
 
 /// A file that is named like a snapshot, such as k3s's, but that no manifest vouches for.

@@ -57,7 +57,7 @@ impl Selector {
                 "a part of the change log cannot be read, so `latest` may be of another cluster in this folder: {error}"
             );
         }
-        self.choose(settings, &found, from, &logs, |_, copy| copy.clone()).await
+        self.choose(repo, &found, from, &logs, |_, copy| copy.clone()).await
     }
 
     /// The change log, and what it can restore.
@@ -66,14 +66,14 @@ impl Selector {
         repo: &'a Repository,
         from: Option<&StoreName>,
     ) -> anyhow::Result<(Listings<'a>, Coverage)> {
-        let (settings, stores) = (repo.settings(), stores(repo.settings(), from));
+        let stores = stores(repo.settings(), from);
         // Even for a name on this disk, since the stores' manifests place their timelines.
         let (found, logs) = tokio::join!(
             Box::pin(repo.reconcile_unless_changed(&stores)),
             Box::pin(repo.logs(&stores)),
         );
         let coverage = self
-            .choose(settings, &found, from, &logs, |chooser, copy| chooser.coverage(self, copy))
+            .choose(repo, &found, from, &logs, |chooser, copy| chooser.coverage(self, copy))
             .await?;
         Ok((logs, coverage))
     }
@@ -100,17 +100,24 @@ impl Selector {
 
     async fn choose<T>(
         &self,
-        settings: &Settings,
+        repo: &Repository,
         found: &Reconciled,
         from: Option<&StoreName>,
         logs: &Listings<'_>,
         then: impl FnOnce(&Chooser<'_>, &Record) -> T,
     ) -> anyhow::Result<T> {
-        let logs: Vec<_> = logs.iter().collect();
+        let (settings, logs) = (repo.settings(), logs.iter().collect::<Vec<_>>());
         let is_open = matches!(self, Self::Latest(Filter { cluster_id: None, .. }));
         let live = if is_open { found.index.ask_etcd(settings, &logs).await } else { None };
         let chooser = Chooser { settings, found, from, logs: &logs, live: live.as_ref() };
-        let choice = chooser.choose(self)?;
+        let choice = match chooser.choose(self) {
+            Ok(choice) => choice,
+            // This also keeps `--if-empty` from taking an emptied bucket for a new cluster's.
+            Err(error) => match repo.hints_at_deleted(found).await.first() {
+                Some(hint) => anyhow::bail!("{error:#}; {hint}"),
+                None => return Err(error),
+            },
+        };
         for warning in &choice.warnings {
             warn!("{warning}");
         }

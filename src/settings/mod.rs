@@ -40,6 +40,8 @@ pub struct Settings {
     pub jobs: BTreeMap<JobName, Job>,
     /// The remote stores. `local` is not among them.
     pub stores: BTreeMap<StoreName, Remote>,
+    /// Set by `--as-of`, to read the stores as they were then.
+    pub as_of: Option<jiff::Timestamp>,
 }
 
 /// Whether etcd's address was configured or discovered.

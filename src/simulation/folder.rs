@@ -24,8 +24,7 @@ impl Folder {
     /// Returns the copy.
     pub fn put(&mut self, store: &StoreName, of: &Record, modified: Timestamp) -> Record {
         let copy = Record::new(of.name.clone(), store.clone(), of.status, of.info.clone());
-        let fingerprint =
-            FileFingerprint::of(&Object { name: String::new(), size: 1, modified }, None);
+        let fingerprint = FileFingerprint::of(&Object::new(String::new(), 1, modified), None);
         self.files.insert(of.name.clone(), (copy.clone(), fingerprint));
         copy
     }

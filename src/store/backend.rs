@@ -5,11 +5,19 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::StreamExt;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 
+use super::BucketRules;
+use super::versions::{Depth, Visitor};
+
 /// A file's bytes, as a stream.
 pub type Chunks = BoxStream<'static, Result<Bytes, Fault>>;
+
+pub fn one_chunk(bytes: Bytes) -> Chunks {
+    futures::stream::iter([Ok(bytes)]).boxed()
+}
 
 /// One entry of a store's listing.
 #[derive(Debug, Clone)]
@@ -18,6 +26,14 @@ pub struct Object {
     pub size: u64,
     /// When it was last written, or the Unix epoch if the store does not tell.
     pub modified: Timestamp,
+    /// True if its storage class must be retrieved from an archive before it can be read.
+    pub is_archived: bool,
+}
+
+impl Object {
+    pub fn new(name: String, size: u64, modified: Timestamp) -> Self {
+        Self { name, size, modified, is_archived: false }
+    }
 }
 
 /// What lies directly in a folder.
@@ -34,6 +50,10 @@ pub enum FaultKind {
     Denied,
     /// The store's own lock or hold keeps the file from being deleted or replaced.
     Held,
+    /// The file must be retrieved from an archive before it can be read.
+    Archived,
+    /// There is a file of that name, and this call or these credentials may not replace it.
+    Exists,
     /// Nothing moved for the store's timeout.
     Stalled,
     /// The bytes handed to `put` turned out to be wrong.
@@ -54,8 +74,32 @@ impl Fault {
         Self { kind: FaultKind::Other, detail: detail.into() }
     }
 
+    pub(super) fn not_found() -> Self {
+        Self { kind: FaultKind::NotFound, detail: "it does not exist".to_owned() }
+    }
+
+    pub(super) fn no_versions() -> Self {
+        Self::other("only an S3 store shows old versions")
+    }
+
+    pub(super) fn read_only() -> Self {
+        Self::other("nothing is written with --as-of")
+    }
+
     pub fn stalled(detail: impl Into<String>) -> Self {
         Self { kind: FaultKind::Stalled, detail: detail.into() }
+    }
+}
+
+impl FaultKind {
+    /// Whether the store answered, and will not show this one file. It may still show the others.
+    pub fn is_unreadable(self) -> bool {
+        matches!(self, Self::Denied | Self::Archived)
+    }
+
+    /// Whether a write failed only because the file is there already.
+    pub fn is_taken(self) -> bool {
+        matches!(self, Self::Exists | Self::Held)
     }
 }
 
@@ -91,6 +135,32 @@ pub trait Backend: Send + Sync {
     async fn put(&self, key: &str, size: u64, chunks: Chunks) -> Result<(), Fault>;
     async fn delete(&self, key: &str) -> Result<(), Fault>;
     async fn clear_leftovers(&self) -> Result<(), Fault>;
+
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<(), Fault> {
+        self.put(key, bytes.len() as u64, one_chunk(bytes)).await
+    }
+
+    async fn try_multipart(&self, _key: &str, _bytes: Bytes) -> Option<Result<(), Fault>> {
+        None
+    }
+
+    /// Returns the subfolders.
+    async fn histories(
+        &self,
+        _prefix: &str,
+        _depth: Depth,
+        _visit: &mut Visitor<'_>,
+    ) -> Result<Vec<String>, Fault> {
+        Err(Fault::no_versions())
+    }
+
+    async fn identity(&self) -> Option<String> {
+        None
+    }
+
+    async fn rules(&self) -> Option<BucketRules> {
+        None
+    }
 
     async fn delete_batch(&self, _keys: &[String]) -> Result<(), Fault> {
         Err(Fault::other("it has no call for that"))

@@ -83,7 +83,7 @@ pub fn list(folder: &Path) -> io::Result<Entries> {
         };
         if metadata.is_file() {
             let modified = Timestamp::try_from(metadata.modified()?).unwrap_or_default();
-            entries.files.push(Object { name, size: metadata.len(), modified });
+            entries.files.push(Object::new(name, metadata.len(), modified));
         } else if metadata.is_dir() {
             entries.folders.push(name);
         }

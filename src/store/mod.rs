@@ -4,20 +4,27 @@ mod backend;
 pub mod cloud;
 pub mod command;
 pub mod dir;
+mod empty;
 mod folder;
 mod options;
+mod rules;
+mod versions;
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use tokio::time::Instant;
 use tracing::debug;
 
-use self::backend::Backend;
+use self::backend::{Backend, one_chunk};
 pub use self::backend::{Chunks, Entries, Fault, FaultKind, Object};
 pub use self::options::Options;
+pub use self::rules::{BucketRules, LifecycleAction, LifecycleRule};
+use self::versions::Visitor;
+pub use self::versions::{Depth, FileHistory};
 use crate::model::StoreName;
 use crate::sys::Rate;
 
@@ -64,6 +71,17 @@ impl Store {
         Self { name, backend, stalled: OnceLock::new() }
     }
 
+    /// The store as it was at `time`, for reading. One that cannot keep versions is empty.
+    pub fn open_as_of(name: StoreName, options: &Options, time: Timestamp) -> Self {
+        let backend: Box<dyn Backend> = match options {
+            Options::Cloud(cloud) if options.may_keep_versions() => {
+                Box::new(cloud::Past::new(cloud::Cloud::new(cloud, PathBuf::new()), time))
+            }
+            _ => Box::new(empty::Empty),
+        };
+        Self { name, backend, stalled: OnceLock::new() }
+    }
+
     pub fn name(&self) -> &StoreName {
         &self.name
     }
@@ -86,6 +104,12 @@ impl Store {
     /// Like [`Self::list`], with the subfolders.
     pub async fn entries(&self, folder: &str) -> Result<Entries, Error> {
         self.attempt("list", &self.location(folder), self.backend.list(folder)).await
+    }
+
+    /// Shows `visit` the past of each file that the store has or had.
+    pub async fn histories(&self, depth: Depth, visit: &mut Visitor<'_>) -> Result<(), Error> {
+        let list = self.backend.histories("", depth, visit);
+        self.attempt("list the versions in", &self.location(""), list).await.map(drop)
     }
 
     /// The size of a file, or `None` if it does not exist.
@@ -119,8 +143,37 @@ impl Store {
 
     pub async fn write(&self, key: &str, bytes: Vec<u8>) -> Result<(), Error> {
         let size = bytes.len() as u64;
-        let chunks = futures::stream::iter([Ok(Bytes::from(bytes))]).boxed();
-        self.attempt("write", key, self.backend.put(key, size, chunks)).await
+        self.attempt("write", key, self.backend.put(key, size, one_chunk(bytes.into()))).await
+    }
+
+    /// Like [`Self::write`], but a file that the store will not replace counts as written. Only for
+    /// a name that always has the same contents.
+    pub async fn write_unless_taken(&self, key: &str, bytes: Vec<u8>) -> Result<(), Error> {
+        match self.write(key, bytes).await {
+            Err(error) if error.fault.kind.is_taken() => Ok(()),
+            result => result,
+        }
+    }
+
+    /// Like [`Self::write`], but fails as `Exists` instead of replacing a file, where the store can.
+    pub async fn create(&self, key: &str, bytes: Vec<u8>) -> Result<(), Error> {
+        self.attempt("write", key, self.backend.create(key, bytes.into())).await
+    }
+
+    /// Writes a small file with the calls that a large one needs, if the store has others for that.
+    pub async fn try_multipart(&self, key: &str, bytes: Vec<u8>) -> Option<Result<(), Error>> {
+        let result = self.backend.try_multipart(key, bytes.into()).await?;
+        Some(result.map_err(|fault| self.error("upload", key, fault)))
+    }
+
+    /// Where a cloud's credentials come from, without any secret.
+    pub async fn identity(&self) -> Option<String> {
+        self.backend.identity().await
+    }
+
+    /// The bucket's own settings, for the kinds of store whose settings we can ask for.
+    pub async fn rules(&self) -> Option<BucketRules> {
+        self.backend.rules().await
     }
 
     /// Deletes a file. One that is already gone counts as deleted; a locked one fails as `Held`.

@@ -16,6 +16,11 @@ pub enum Options {
 }
 
 impl Options {
+    /// Whether it is of a kind whose old versions can be read.
+    pub fn may_keep_versions(&self) -> bool {
+        self.cloud().is_some_and(|cloud| cloud.provider.s3().is_some())
+    }
+
     /// A text that identifies where the files are. Two stores share it only if they are one place.
     pub fn place(&self) -> String {
         match self {

@@ -4,9 +4,10 @@ use std::fs;
 
 use serde_json::Value;
 
+use crate::lab::node::seconds;
 use crate::lab::proxy::is_upload;
 use crate::lab::subject::{FOLDER, Subject};
-use crate::lab::{Action, Etcd, Node, Version, gcs, wait_until};
+use crate::lab::{Action, Etcd, Node, Proxy, Version, gcs, wait_until};
 
 const LABEL: &str = "naïve 東京 \"q\" $(x) <&>";
 const JOB: &str = "[jobs.j]\nkeep = 2\ncompression = 'none'\n\
@@ -56,9 +57,17 @@ fn contract(subject: &Subject) {
         subject.view.put(&format!("{FOLDER}/{name}"), name.as_bytes());
     }
     let node = subject.node("cp-1", etcd.url(), &format!("{JOB}{}", subject.table));
-    doctor_finds_every_right(&node);
+    doctor_finds_every_right(subject, &node);
     let kept = five_saves_leave_the_newest_two(subject, &etcd, &node);
     a_blank_host_lists_and_restores(subject, &etcd, &kept);
+    if let Some(proxy) = &subject.proxy {
+        one_unreadable_manifest_spoils_only_itself(subject, proxy, &kept);
+        a_download_goes_on_for_as_long_as_it_moves(&node, proxy, &kept[1]);
+        // Ceph answers so for a missing key, and the pins that the deletion asks for are missing.
+        proxy.add_fault(|request| {
+            request.uri.path().contains("pins").then(|| Action::error(403, "AccessDenied"))
+        });
+    }
 
     // Enough to be deleted in a batch, where the store has that.
     for name in node.plant(&kept[0], -116..-100) {
@@ -67,6 +76,7 @@ fn contract(subject: &Subject) {
             subject.view.put(&format!("{FOLDER}/{key}"), &fs::read(file).unwrap());
         }
     }
+    node.ok(&format!("delete {}", kept[0]));
     node.ok("delete --job j --all --yes");
     assert_eq!(subject.view.keys(), in_folder(&[]));
     assert_eq!(subject.view.get(&format!("{FOLDER}/{}", FOREIGN[0])), FOREIGN[0].as_bytes());
@@ -93,9 +103,10 @@ fn a_missing_bucket_is_an_error(subject: &Subject, etcd: &Etcd) {
     node.run("list").exits(3);
 }
 
-fn doctor_finds_every_right(node: &Node) {
+fn doctor_finds_every_right(subject: &Subject, node: &Node) {
     let report = node.run("doctor --json").json();
-    for right in ["put", "get", "list", "delete"] {
+    let multipart = subject.proxy.as_ref().map(|_| "multipart");
+    for right in ["put", "get", "list", "delete"].into_iter().chain(multipart) {
         let name = format!("store offsite: {right}");
         let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
         assert_eq!(check.unwrap()["status"], "ok", "{report:#}");
@@ -126,6 +137,35 @@ fn a_blank_host_lists_and_restores(subject: &Subject, etcd: &Etcd, kept: &[Strin
     blank.ok(&format!("restore latest {}", restored.restore_flags(0)));
     restored.start_all();
     assert!(restored.keys(0) == etcd.keys(0));
+}
+
+fn one_unreadable_manifest_spoils_only_itself(subject: &Subject, proxy: &Proxy, kept: &[String]) {
+    let second = seconds(&kept[0]).to_string();
+    for (status, code, mark) in [
+        (403, "InvalidObjectState", "unchecked,archived"),
+        (409, "BlobArchived", "unchecked,archived"),
+        (403, "AccessDenied", "may not be read"),
+    ] {
+        let second = second.clone();
+        proxy.add_fault(move |request| {
+            request.uri.path().contains(&second).then(|| Action::error(status, code))
+        });
+        let blank = subject.node("cp-1", "unix://none", &format!("{JOB}{}", subject.table));
+        let listed = blank.ok("list --wide").says(mark);
+        assert!(
+            listed.stdout.lines().any(|it| it.contains(&kept[1]) && it.ends_with("successful"))
+        );
+    }
+    proxy.add_fault(|_| None);
+}
+
+fn a_download_goes_on_for_as_long_as_it_moves(node: &Node, proxy: &Proxy, name: &str) {
+    proxy.cut_answers_after(1 << 20);
+    proxy.take_requests();
+    node.ok(&format!("verify {name} --from offsite"));
+    let second = seconds(name).to_string();
+    assert!(proxy.take_requests().iter().filter(|request| request.contains(&second)).count() > 6);
+    proxy.cut_answers_after(usize::MAX);
 }
 
 fn a_rotten_file_never_arrives_whole(subject: &Subject, etcd: &Etcd) {

@@ -1,11 +1,12 @@
 //! Where the keys for S3 come from, and that they are renewed without a restart.
 
-use std::fs;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{fs, io};
 
 use jiff::Timestamp;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::discovery::write;
 use crate::lab::minio::{self, ACCESS_KEY, SECRET_KEY};
@@ -57,6 +58,7 @@ fn profiles_give_keys_a_role_a_program_and_the_region() {
          [profile program]\ncredential_process = cat \"{}\"\n\
          [profile rubbish]\ncredential_process = echo hunter2\n\
          [profile a]\nrole_arn = a\nsource_profile = b\n[profile b]\nrole_arn = b\nsource_profile = a\n\
+         [profile proxied]\ncredential_process = sh -c 'echo \"via $HTTPS_PROXY\" >&2; exit 1'\n\
          [profile sso]\nsso_session = work\n",
         node.path("my keys.json").display()
     );
@@ -78,7 +80,9 @@ fn profiles_give_keys_a_role_a_program_and_the_region() {
         require(signed);
         node.ok("list");
     }
+    node.set_env("HTTPS_PROXY", "http://proxy.test");
     for (profile, error) in [
+        ("proxied", "via http://proxy.test"),
         ("rubbish", "echo gave no keys"),
         ("a", "source_profile forms a loop"),
         ("sso", "SSO is not supported"),
@@ -203,36 +207,67 @@ fn a_web_identity_or_a_containers_role_gives_the_keys() {
         fs::write(node.path("token"), "hunter2-revoked").unwrap();
         node.run("list").exits(3).says("403");
     }
+    let mut node = Node::without_etcd(&without_keys("s", &minio.url));
+    clear_keys(&mut node);
+    node.set_env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &issuer.url);
+    node.set_env("AWS_CONTAINER_AUTHORIZATION_TOKEN", "hunter2");
+    node.ok("list");
+    node.run("doctor --wide").says("uses the container's role");
+    // AWS's own tools would use this profile, and not the role.
+    write(&node, ".aws/config", "[default]\nsso_session = work\n");
+    node.run("list").exits(3).says("SSO is not supported");
+}
+
+/// A proxy that tunnels to `port` for the login me:hunter2. With a `pki` it speaks only TLS.
+fn tunnel_to(port: u16, pki: Option<&Pki>) -> SocketAddr {
+    async fn serve(mut client: impl AsyncRead + AsyncWrite + Unpin, port: u16) -> io::Result<()> {
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            head.push(client.read_u8().await?);
+        }
+        if !String::from_utf8_lossy(&head).contains("Basic bWU6aHVudGVyMg==") {
+            return client.write_all(b"HTTP/1.1 407 No\r\n\r\n").await;
+        }
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+        tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+    }
+
+    let tls = pki.map(Pki::acceptor);
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let address = listener.local_addr().unwrap();
+    RUNTIME.spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let tls = tls.clone();
+            tokio::spawn(async move {
+                match tls {
+                    Some(tls) => serve(tls.accept(client).await?, port).await,
+                    None => serve(client, port).await,
+                }
+            });
+        }
+    });
+    address
 }
 
 #[test]
 fn https_goes_through_a_proxys_tunnel_with_its_login() {
     let pki = Pki::new();
     let (etcd, minio) = (Etcd::start(), Minio::with_tls(&pki));
-    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let (proxy, port) = (listener.local_addr().unwrap(), minio.port);
-    RUNTIME.spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                let mut head = Vec::new();
-                while !head.ends_with(b"\r\n\r\n") {
-                    head.push(client.read_u8().await?);
-                }
-                // me:hunter2
-                if !String::from_utf8_lossy(&head).contains("Basic bWU6aHVudGVyMg==") {
-                    return client.write_all(b"HTTP/1.1 407 No\r\n\r\n").await;
-                }
-                client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-                let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
-                tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
-            });
-        }
-    });
+    let [plain, secure] = [None, Some(&pki)].map(|pki| tunnel_to(minio.port, pki));
     // Nothing listens there, so only the tunnel leads to the store.
     let store = minio::store("s", &format!("https://127.0.0.1:{}", free_port()));
     let mut node = Node::new(etcd.url(), &format!("{store}ca_file = '{}'", pki.file("ca.crt")));
-    node.set_env("HTTPS_PROXY", format!("http://me:hunter2@{proxy}"));
+    node.set_env("HTTPS_PROXY", format!("http://me:hunter2@{plain}"));
     assert_eq!([node.save("")], &minio.snapshots()[..]);
-    node.set_env("HTTPS_PROXY", format!("http://you:hunter2@{proxy}"));
+    node.set_env("HTTPS_PROXY", format!("http://you:hunter2@{plain}"));
     node.run("list").exits(3).says("proxy");
+
+    etcd.fill_with_noise(6);
+    node.set_env("HTTPS_PROXY", format!("https://me:hunter2@{secure}"));
+    node.ok(&format!("verify {} --from s", node.save("")));
+    node.configure(&format!("{store}skip_tls_verify = true"));
+    node.run("list").exits(3).says("cannot reach the proxy: invalid peer certificate");
+    node.set_env("HTTPS_PROXY", format!("socks5://me:hunter2@{plain}"));
+    node.run("list").exits(3).says("HTTPS_PROXY names a SOCKS proxy");
 }

@@ -49,7 +49,7 @@ pub fn anonymous_with_short_pages(request: &mut Parts) {
     for name in ["authorization", "x-amz-security-token", "x-amz-content-sha256"] {
         request.headers.remove(name);
     }
-    if request.uri.query().is_some_and(|query| query.contains("list-type")) {
+    if request.uri.query().is_some_and(|query| query.contains("delimiter")) {
         request.uri = format!("{}&max-keys=2", request.uri).parse().unwrap();
     }
 }

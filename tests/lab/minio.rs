@@ -35,6 +35,11 @@ pub fn store(name: &str, endpoint: &str) -> String {
     )
 }
 
+fn md5_of(body: &str) -> String {
+    let md5 = <md5::Md5 as md5::Digest>::digest(body);
+    base64::Engine::encode(&base64::prelude::BASE64_STANDARD, md5)
+}
+
 impl Minio {
     pub fn start() -> Self {
         Self::launch(None)
@@ -95,6 +100,31 @@ impl Minio {
         headers: &[(&str, &str)],
         body: Vec<u8>,
     ) -> Option<Vec<u8>> {
+        let keys =
+            AwsCredential { key_id: ACCESS_KEY.into(), secret_key: SECRET_KEY.into(), token: None };
+        self.send(&keys, (method, target), headers, body)
+    }
+
+    /// Like [`Self::call`], with keys from [`Self::keys_with_policy`].
+    pub fn call_as(
+        &self,
+        keys: &[String; 3],
+        method: &str,
+        target: &str,
+        body: &str,
+    ) -> Option<Vec<u8>> {
+        let [key_id, secret_key, token] = keys.clone();
+        let keys = AwsCredential { key_id, secret_key, token: Some(token) };
+        self.send(&keys, (method, target), &[("content-md5", &md5_of(body))], body.into())
+    }
+
+    fn send(
+        &self,
+        keys: &AwsCredential,
+        (method, target): (&str, &str),
+        headers: &[(&str, &str)],
+        body: Vec<u8>,
+    ) -> Option<Vec<u8>> {
         let mut request = (headers.iter())
             .fold(http::Request::builder(), |request, (name, value)| request.header(*name, *value))
             .method(method)
@@ -102,19 +132,15 @@ impl Minio {
             .header("content-length", body.len())
             .body(HttpRequestBody::from(body))
             .unwrap();
-        let keys =
-            AwsCredential { key_id: ACCESS_KEY.into(), secret_key: SECRET_KEY.into(), token: None };
         let service = if target == "/" { "sts" } else { "s3" };
-        AwsAuthorizer::new(&keys, service, "us-east-1").try_authorize(&mut request, None).unwrap();
+        AwsAuthorizer::new(keys, service, "us-east-1").try_authorize(&mut request, None).unwrap();
 
         super::http::send(request, self.ca_file.as_deref())
     }
 
     /// Sets something of a bucket or an object.
     pub fn put_xml(&self, target: &str, xml: &str) {
-        let md5 = <md5::Md5 as md5::Digest>::digest(xml);
-        let md5 = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, md5);
-        self.call("PUT", target, &[("content-md5", &md5)], xml.into()).unwrap();
+        self.call("PUT", target, &[("content-md5", &md5_of(xml))], xml.into()).unwrap();
     }
 
     /// Lets anyone use the bucket, so that a mock can check the credentials in its place.
@@ -126,9 +152,25 @@ impl Minio {
 
     /// An access key, its secret and a session token. The token service starts after the rest.
     pub fn temporary_keys(&self) -> [String; 3] {
+        self.assume_role("")
+    }
+
+    /// Temporary keys that may do only what the IAM `policy` allows.
+    pub fn keys_with_policy(&self, policy: &str) -> [String; 3] {
+        let policy = policy.split_whitespace().collect::<String>();
+        let policy: String = url::form_urlencoded::byte_serialize(policy.as_bytes()).collect();
+        self.assume_role(&format!("&Policy={policy}"))
+    }
+
+    fn assume_role(&self, more: &str) -> [String; 3] {
         let form = [("content-type", "application/x-www-form-urlencoded")];
         let grant = wait_for("MinIO's token service", || {
-            self.call("POST", "/", &form, b"Action=AssumeRole&Version=2011-06-15".into())
+            self.call(
+                "POST",
+                "/",
+                &form,
+                format!("Action=AssumeRole&Version=2011-06-15{more}").into(),
+            )
         });
         let grant = String::from_utf8(grant).unwrap();
         ["<AccessKeyId>", "<SecretAccessKey>", "<SessionToken>"]

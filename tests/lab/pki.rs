@@ -1,12 +1,16 @@
 //! A private CA, with a server's certificate and a client's.
 
 use std::fs;
+use std::sync::Arc;
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair,
 };
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tempfile::TempDir;
+use tokio_rustls::TlsAcceptor;
 
 pub struct Pki(TempDir);
 
@@ -57,6 +61,16 @@ impl Pki {
 
     pub fn file(&self, name: &str) -> String {
         self.0.path().join(name).display().to_string()
+    }
+
+    /// For a mock that speaks TLS with the server's certificate.
+    pub fn acceptor(&self) -> TlsAcceptor {
+        let certificate = CertificateDer::from_pem_file(self.file("server.crt")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(self.file("server.key")).unwrap();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let config = rustls::ServerConfig::builder_with_provider(provider);
+        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        Arc::new(config.with_single_cert(vec![certificate], key).unwrap()).into()
     }
 
     /// The keys of `[etcd]` for mutual TLS.

@@ -6,10 +6,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::StreamExt;
 use http::request::Parts;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
-use hyper::body::{Body, Incoming};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Body, Frame, Incoming};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpSocket;
@@ -41,10 +43,13 @@ impl Action {
 }
 
 type Rule = Arc<dyn Fn(&Parts) -> Action + Send + Sync>;
+type Fault = Arc<dyn Fn(&Parts) -> Option<Action> + Send + Sync>;
 
 struct Shared {
     upstream: u16,
     rule: Mutex<Rule>,
+    fault: Mutex<Fault>,
+    cut: AtomicUsize,
     seen: Mutex<Vec<String>>,
     deletes: AtomicUsize,
     most_deletes: AtomicUsize,
@@ -79,6 +84,8 @@ impl Proxy {
         let shared = Arc::new(Shared {
             upstream,
             rule: Mutex::new(Arc::new(|_| Action::Pass)),
+            fault: Mutex::new(Arc::new(|_| None)),
+            cut: AtomicUsize::new(usize::MAX),
             seen: Mutex::default(),
             deletes: AtomicUsize::new(0),
             most_deletes: AtomicUsize::new(0),
@@ -117,6 +124,16 @@ impl Proxy {
         self.rule(move |request| if matches(request) { action() } else { Action::Pass });
     }
 
+    /// Comes before the rule, which goes on imitating the provider. It replaces the last fault.
+    pub fn add_fault(&self, fault: impl Fn(&Parts) -> Option<Action> + Send + Sync + 'static) {
+        *self.shared.fault.lock().unwrap() = Arc::new(fault);
+    }
+
+    /// Closes the connection after this many bytes of each answer's body.
+    pub fn cut_answers_after(&self, bytes: usize) {
+        self.shared.cut.store(bytes, Ordering::SeqCst);
+    }
+
     pub fn heal(&self) {
         self.rule(|_| Action::Pass);
     }
@@ -153,10 +170,11 @@ impl Drop for Proxy {
 async fn serve(
     shared: Arc<Shared>,
     request: Request<Incoming>,
-) -> Result<Response<Full<Bytes>>, Infallible> {
+) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>, Infallible> {
     let (head, body) = request.into_parts();
     let rule = Arc::clone(&shared.rule.lock().unwrap());
-    let action = rule(&head);
+    let fault = Arc::clone(&shared.fault.lock().unwrap());
+    let action = fault(&head).unwrap_or_else(|| rule(&head));
     shared.seen.lock().unwrap().push(format!("{} {}", head.method, head.uri));
     let is_delete = usize::from(head.method == "DELETE");
     shared.most_deletes.fetch_max(
@@ -164,13 +182,24 @@ async fn serve(
         Ordering::SeqCst,
     );
     shared.bytes[0].fetch_add(body.size_hint().lower(), Ordering::SeqCst);
+    let cut = shared.cut.load(Ordering::SeqCst);
     let response = act(shared.upstream, head, body, action).await;
     let received = response.as_ref().map_or(0, |response| response.body().len());
     shared.bytes[1].fetch_add(received as u64, Ordering::SeqCst);
     shared.deletes.fetch_sub(is_delete, Ordering::SeqCst);
     Ok(response
         .unwrap_or_else(|| Response::builder().status(502).body(Bytes::new()).unwrap())
-        .map(Full::new))
+        .map(|body| cut_after(cut, body)))
+}
+
+fn cut_after(bytes: usize, body: Bytes) -> UnsyncBoxBody<Bytes, Infallible> {
+    if body.len() <= bytes {
+        return Full::new(body).boxed_unsync();
+    }
+    // The pause lets the server flush what it has.
+    let pause = futures::stream::once(tokio::time::sleep(Duration::from_millis(100)));
+    let pieces = futures::stream::iter([body.slice(..bytes)]).chain(pause.map(|()| Bytes::new()));
+    StreamBody::new(pieces.map(|piece| Ok(Frame::data(piece)))).boxed_unsync()
 }
 
 async fn act(

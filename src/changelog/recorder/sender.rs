@@ -126,6 +126,13 @@ impl<'a> Sender<'a> {
                 self.note_refuses_deletes(true);
                 Ok(Put::Written)
             }
+            // Nor may they replace it. It is from before a restart, and a cloud has it whole.
+            (Err(put), Err(look))
+                if put.fault.kind.is_taken() && look.fault.kind == FaultKind::Denied =>
+            {
+                self.note_refuses_deletes(true);
+                Ok(Put::WasThere)
+            }
             (Err(error), _) | (_, Err(error)) => Err(error.into()),
             (Ok(()), Ok(_)) => {
                 bail!("store {} accepted {key}, but does not have all of it", self.name())
@@ -137,7 +144,8 @@ impl<'a> Sender<'a> {
     pub async fn provide(&self, key: &str, contents: Vec<u8>) -> Result<(), store::Error> {
         match self.store.size(key).await {
             Ok(Some(1..)) => Ok(()),
-            _ => self.store.write(key, contents).await,
+            Ok(_) => self.store.write(key, contents).await,
+            Err(_) => self.store.write_unless_taken(key, contents).await,
         }
     }
 

@@ -217,6 +217,7 @@ impl Command<'_> {
                     .map(path),
             ),
             ("--from", self.from.map(ToString::to_string)),
+            ("--as-of", self.args.snapshot.as_of.map(|time| time.to_string())),
             (
                 "--to-revision",
                 self.resolved

@@ -44,6 +44,8 @@ pub struct Source {
     /// An exact name, or a path.
     pub snapshot: String,
     pub from: Option<StoreName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Timestamp>,
     pub to_revision: Option<u64>,
     /// What `restore --expect` takes.
     pub digest: Sha256,

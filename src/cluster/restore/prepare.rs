@@ -25,6 +25,7 @@ use crate::sys::{self, text, text_file};
 /// What the operator has said about a restore.
 pub struct Options {
     pub from: Option<StoreName>,
+    pub as_of: Option<Timestamp>,
     pub history: OldRevisions,
     pub hash: HashCheck,
     pub allow_suspect: bool,
@@ -122,6 +123,7 @@ impl Coordinator {
             source: Source {
                 snapshot: resolved.argument(),
                 from: resolved.store_if_ambiguous().await.or(options.from.as_ref()).cloned(),
+                as_of: options.as_of,
                 to_revision: resolved.after_base.as_ref().map(|log| log.reached.revision),
                 digest,
                 compact: matches!(options.history, OldRevisions::Drop),

@@ -1,5 +1,7 @@
 //! The files that a store's settings name, and settings that are valid but unwise.
 
+use url::Url;
+
 use crate::config::{Config, Error};
 use crate::store::Options;
 use crate::store::cloud::Word;
@@ -43,6 +45,19 @@ fn warnings(options: &Options) -> Vec<&'static str> {
     }
     if is_plain && sends_key {
         warnings.push("sse_customer_key is sent unencrypted; use an https endpoint");
+    }
+    let bucket = cloud.bucket.to_string();
+    let names_the_bucket = |url: &Url| {
+        let host = url.host_str().unwrap_or_default();
+        url.path().trim_end_matches('/').rsplit('/').next() == Some(&bucket)
+            || host.starts_with(&format!("{bucket}.s3"))
+            || host.starts_with(&format!("{bucket}.oss-"))
+    };
+    if cloud.endpoint.as_ref().is_some_and(names_the_bucket) {
+        warnings.push(
+            "`endpoint` seems to hold the bucket's name, so files may go to BUCKET/BUCKET/; \
+             take it out, and put it at the start of `folder` if you have backups there",
+        );
     }
     if class.is_some_and(Word::is_archive_class) {
         warnings.push("with this storage_class, a restore must wait hours for the snapshot");

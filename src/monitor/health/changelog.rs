@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::{Logs, State};
-use crate::changelog::{Coverage, Listing, LogPosition, StoreProgress};
+use crate::changelog::{Coverage, Listing, LogPosition, RestorePlan, SegmentName, StoreProgress};
 use crate::model::{ConsistencyCheck, JobName, Record, Status, StoreName};
 use crate::repo::index::{Index, SkippedCheck};
 use crate::settings::Settings;
@@ -138,19 +138,37 @@ fn why_the_end_is_out_of_reach(
         ));
     }
     let why = match coverage.plans_to_the_end().as_deref() {
-        Err(refusal) => refusal.to_string(),
         Ok([best, ..]) if best.to >= sent.revision => match best.recorded_twice() {
             Some(revision) => format!(
                 "those from {revision} on were recorded twice, and may differ; the snapshots are still good, and so is the log of a later timeline"
             ),
-            None => best.failed_range()?.to_string(),
+            None => {
+                best.failed_range().map(|it| it.to_string()).or(archived_part(best, listing))?
+            }
         },
+        Err(refusal) => format!("{refusal}{}", unusable_timeline(listing)),
         Ok(_) => format!(
-            "it was sent revision {}, but no snapshot and segments there lead to it",
-            sent.revision
+            "it was sent revision {}, but no snapshot and segments there lead to it{}",
+            sent.revision,
+            unusable_timeline(listing)
         ),
     };
     Some(format!("store {store} cannot restore the newest revisions: {why}"))
+}
+
+/// Says which segment of the plan must first be retrieved from an archive, if any.
+fn archived_part(plan: &RestorePlan<'_>, listing: &Listing) -> Option<String> {
+    let timeline = plan.timeline?.info.id;
+    let is_needed =
+        |name: &&SegmentName| name.timeline == timeline && name.end.revision > plan.from();
+    let name = listing.archived.iter().find(is_needed)?;
+    Some(format!("the segment {name} is archived; change the bucket's lifecycle rule"))
+}
+
+/// A clause on a timeline whose description cannot be read, which may be the cause. Otherwise empty.
+fn unusable_timeline(listing: &Listing) -> String {
+    let why = listing.timelines.values().find_map(|timeline| timeline.as_ref().err());
+    why.map(|why| format!("; one timeline cannot be used: {why}")).unwrap_or_default()
 }
 
 /// The same for those who cannot list the log, going by what the recorder has asked for.

@@ -32,6 +32,14 @@ pub struct Cache {
 impl Cache {
     pub fn open(settings: Arc<Settings>) -> Result<Self, LoadError> {
         let file = IndexFile::new(&settings.state_dir);
+        // What this node knows is of the present, and the past must not change it.
+        if settings.as_of.is_some() {
+            let mut index = Index::default();
+            index.align(&settings);
+            let (version, ledger, unsaved, read_error) = Default::default();
+            let state = IndexState::Unwritable;
+            return Ok(Self { settings, file, index, version, ledger, unsaved, read_error, state });
+        }
         let (loaded, read_error) = match file.load() {
             Ok(loaded) => (loaded, None),
             Err(error @ LoadError::Newer { .. }) => return Err(error),
@@ -54,6 +62,9 @@ impl Cache {
     }
 
     pub fn current(&mut self) -> Index {
+        if self.settings.as_of.is_some() {
+            return self.index.clone();
+        }
         self.reload();
         Index { log: LogProgress::load(&self.settings.state_dir), ..self.index.clone() }
     }
@@ -85,6 +96,9 @@ impl Cache {
     }
 
     fn change_and_save(&mut self, change: impl FnOnce(&mut Self)) {
+        if self.settings.as_of.is_some() {
+            return change(self);
+        }
         let lock = self.file.lock();
         self.reload();
         change(self);

@@ -11,7 +11,7 @@ use crate::model::{
     DrillDetails, DrillReport, DrillResult, JobName, Level, Scope, SnapshotName, StoreName,
 };
 use crate::settings::Settings;
-use crate::store::{self, FaultKind, Store};
+use crate::store::{self, Store};
 
 /// Enough to bring back the last good drill after the index was lost.
 const REPORTS_READ: usize = 20;
@@ -32,7 +32,7 @@ pub async fn read_new(
     for name in unseen {
         let key = format!("{}/{name}", DrillReport::FOLDER);
         let json = match store.read(&key, DrillReport::MAX_SIZE).await {
-            Err(error) if error.fault.kind == FaultKind::Denied => None,
+            Err(error) if error.fault.kind.is_unreadable() => None,
             json => json?,
         };
         match json.map(|json| DrillReport::from_json(&json)).transpose() {

@@ -64,6 +64,9 @@ pub struct StoreState {
     /// Uploads that were begun. What one of them left short is no copy, and is uploaded again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unconfirmed: BTreeSet<SnapshotName>,
+    /// Unfinished uploads whose manifest this node wrote, with keys that cannot read it back.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub claimed: BTreeSet<SnapshotName>,
     /// What reading a copy found. It is kept apart from the records, which every listing replaces.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) damaged: BTreeMap<SnapshotName, String>,
@@ -190,6 +193,7 @@ impl Index {
         self.remove(&record.store, &BTreeSet::from([record.name.clone()]));
         self.store_mut(&record.store).damaged.remove(&record.name);
         self.store_mut(&record.store).unconfirmed.remove(&record.name);
+        self.store_mut(&record.store).claimed.remove(&record.name);
         self.records.push(record);
     }
 

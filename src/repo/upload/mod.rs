@@ -9,7 +9,9 @@ use tracing::warn;
 use super::index::{Confirmation, Event, RecordedError};
 use super::lock::PREEMPTION_GRACE;
 use super::{Context, included};
-use crate::model::{Damage, Manifest, NodeName, Record, Scope, SnapshotInfo, StoreName};
+use crate::model::{
+    Damage, Manifest, NodeName, Record, Scope, SnapshotInfo, SnapshotName, StoreName,
+};
 use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
 use crate::sys::durable::blocking;
@@ -88,7 +90,7 @@ async fn send(
     };
     let owner = owner.map_err(|error| failure(error.fault))?;
     let file = context.repo.local().get(&key).await.map_err(|error| failure(error.fault))?;
-    claim_name(store, &manifest, owner).await.map_err(failure)?;
+    claim_name(context, store, &manifest, owner).await.map_err(failure)?;
     included::send(context.repo.local(), store, local).await?;
 
     let put = outgoing::put(context, store, local, file).await;
@@ -117,6 +119,8 @@ async fn send(
 /// Who has a snapshot's name in a store.
 enum Owner {
     Nobody,
+    /// The credentials may not look.
+    Unknown,
     /// An earlier attempt wrote this very manifest. A store with locks would refuse it again.
     We,
     /// Another node of this cluster, which saved in the same second.
@@ -125,9 +129,16 @@ enum Owner {
 }
 
 /// Writes the manifest, which goes first and makes the name ours.
-async fn claim_name(store: &Store, manifest: &Manifest, mut owner: Owner) -> Result<(), Fault> {
-    if let Owner::Nobody = owner {
-        let json = manifest.to_json().map_err(|error| Fault::other(error.to_string()))?;
+async fn claim_name(
+    context: Context<'_>,
+    store: &Store,
+    manifest: &Manifest,
+    mut owner: Owner,
+) -> Result<(), Fault> {
+    let json = manifest.to_json().map_err(|error| Fault::other(error.to_string()))?;
+    if let Owner::Unknown = owner {
+        owner = claim_unseen(context, store, &manifest.name, json).await?;
+    } else if let Owner::Nobody = owner {
         store.write(&Manifest::key(&manifest.name), json).await.map_err(|error| error.fault)?;
         // Nodes without a claim can pick one name in the same second. The later manifest wins.
         if manifest.info.scope == Scope::Cluster {
@@ -143,15 +154,36 @@ async fn claim_name(store: &Store, manifest: &Manifest, mut owner: Owner) -> Res
         Owner::Other(why) => {
             Err(Fault::other(format!("{why}; give each cluster a `folder` of its own")))
         }
-        Owner::Nobody | Owner::We => Ok(()),
+        Owner::Nobody | Owner::Unknown | Owner::We => Ok(()),
     }
+}
+
+/// Writes the manifest only if there is none. Keys that cannot read it back have only the index to
+/// tell them that one is from an earlier attempt of their own.
+async fn claim_unseen(
+    context: Context<'_>,
+    store: &Store,
+    name: &SnapshotName,
+    json: Vec<u8>,
+) -> Result<Owner, Fault> {
+    let index = context.repo.index().await;
+    let was_claimed = index.stores.get(store.name()).is_some_and(|it| it.claimed.contains(name));
+    match store.create(&Manifest::key(name), json).await {
+        Ok(()) => context.repo.record(Event::NameClaimed(store.name().clone(), name.clone())).await,
+        Err(error) if !error.fault.kind.is_taken() => return Err(error.fault),
+        Err(_) if was_claimed => {}
+        Err(_) => {
+            let why = "a snapshot of that name is there, and put-only keys cannot see whose it is";
+            return Ok(Owner::Other(why.to_owned()));
+        }
+    }
+    Ok(Owner::We)
 }
 
 /// Two clusters with the same node names can arrive at the same file name. Neither may overwrite.
 async fn owner_of(store: &Store, ours: &Manifest) -> Result<Owner, store::Error> {
     let theirs = match repo::read_manifest(store, &ours.name).await {
-        // AWS answers so for a missing key, unless it may be listed. The upload itself will tell.
-        Err(error) if error.fault.kind == FaultKind::Denied => return Ok(Owner::Nobody),
+        Err(error) if error.fault.kind == FaultKind::Denied => return Ok(Owner::Unknown),
         result => result?,
     };
     Ok(match theirs {

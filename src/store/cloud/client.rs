@@ -1,26 +1,35 @@
 //! What setting up `object_store`'s client has in common between the providers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
+use object_store::client::HttpRequestBody;
 use object_store::multipart::MultipartStore;
 use object_store::{BackoffConfig, ObjectStore, RetryConfig};
 
+use super::fault::Failure;
+use super::listing::Dialect;
 use super::s3::BatchDelete;
 use super::signed::Signed;
 use super::{Options, Provider, parse_endpoint};
+use crate::store::Fault;
 
-/// Retries for a brief failure. The daemon waits out an outage, without holding up other work.
-const RETRIES: usize = 3;
+const LOGIN_RETRIES: usize = 3;
 
 pub trait Objects: ObjectStore + MultipartStore {}
 
 impl<T: ObjectStore + MultipartStore> Objects for T {}
 
 pub struct Client {
-    pub objects: Box<dyn Objects>,
+    pub objects: Arc<dyn Objects>,
     /// What `objects` sends its requests through.
     pub signed: Signed,
+    /// The address of requests about the bucket itself.
+    pub bucket_url: String,
+    pub dialect: Dialect,
+    /// Where the credentials come from.
+    pub identity: String,
     /// Only for S3. Alibaba OSS lacks the call, and Azure's hides why a blob was refused.
     pub batches: Option<BatchDelete>,
 }
@@ -34,12 +43,28 @@ impl Client {
             Provider::Gcs(gcs) => gcs.client(options),
         }
     }
+
+    /// The answer to a `GET` of the bucket itself.
+    pub async fn ask(&self, query: &[(&str, &str)]) -> Result<String, Failure> {
+        let query =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
+        let request = http::Request::get(format!("{}?{query}", self.bucket_url))
+            .body(HttpRequestBody::empty())
+            .map_err(|error| Fault::other(error.to_string()))?;
+        self.signed.text(&request).await
+    }
 }
 
-pub fn retry(options: &Options) -> RetryConfig {
+/// For the requests that go through [`Signed`], which has retries of its own.
+pub fn no_retry() -> RetryConfig {
+    RetryConfig { max_retries: 0, ..RetryConfig::default() }
+}
+
+/// For the requests with which `object_store` gets credentials.
+pub fn login_retry(options: &Options) -> RetryConfig {
     RetryConfig {
         backoff: BackoffConfig { max_backoff: Duration::from_secs(1), ..BackoffConfig::default() },
-        max_retries: RETRIES,
+        max_retries: LOGIN_RETRIES,
         // A request that stalled has used this up, and is not sent again.
         retry_timeout: options.timeout,
     }

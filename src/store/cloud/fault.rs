@@ -1,18 +1,29 @@
-//! Turns `object_store`'s errors into one line with the status and the next step.
+//! Turns a failed request into one line with the status and the next step.
 
 use std::error::Error;
 use std::io;
 
-use object_store::client::HttpResponse;
+use object_store::client::HttpError;
 
-use super::{Provider, hold};
+use super::Provider;
+use super::refusal::Refusal;
 use crate::store::{Fault, FaultKind};
 use crate::sys::{net, text};
 
-/// `object_store` keeps the status private, except in its message.
-const STATUS_PREFIX: &str = "Server returned non-2xx status code: ";
-/// The codes for a missing bucket. With these, a 404 says nothing about the file.
-const NO_BUCKET: [&str; 2] = ["NoSuchBucket", "ContainerNotFound"];
+/// Why one try of a request failed.
+pub enum Failure {
+    Refused(Refusal),
+    /// No whole answer came.
+    Transport(HttpError),
+    /// Sending it again would not help.
+    Final(Fault),
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Final(fault)
+    }
+}
 
 /// The settings to look at, for each way in which a request can fail.
 #[derive(Clone, Copy)]
@@ -49,51 +60,52 @@ impl Advice {
             return fault.clone();
         }
         let cause = net::root_cause(error);
-        if let Some(answer) = cause.strip_prefix(STATUS_PREFIX) {
-            return self.refusal(answer);
-        }
         let detail = match cause {
-            _ if cause.contains("redirect") => format!("{cause} (check `region`)"),
             _ if cause.contains("lookup address") => format!("{cause} ({})", self.address),
             _ => cause,
         };
         Fault { kind: transport_kind(error), detail: text::one_line(&detail) }
     }
 
-    /// The fault for an HTTP error. `answer` starts with the status.
-    pub fn refusal(self, answer: &str) -> Fault {
-        let (kind, advice) = match answer.get(..3).unwrap_or_default() {
-            _ if hold::is_refusal(answer) => {
-                (FaultKind::Held, "it is locked until the store's retention or hold ends")
+    pub fn fault(self, failure: Failure) -> Fault {
+        match failure {
+            Failure::Refused(refusal) => self.refusal(&refusal),
+            Failure::Transport(error) => self.explain(&error),
+            Failure::Final(fault) => fault,
+        }
+    }
+
+    fn refusal(self, refusal: &Refusal) -> Fault {
+        let kind = refusal.kind();
+        let is_misaddressed =
+            refusal.status.is_redirection() || refusal.code == "AuthorizationHeaderMalformed";
+        let region = refusal.region.as_ref().filter(|_| is_misaddressed);
+        let elsewhere =
+            region.map(|region| format!("the bucket is in {region}; set `region` to that"));
+        let advice = match kind {
+            FaultKind::Held => "it is locked until the store's retention or hold ends",
+            FaultKind::Archived => "it is archived; retrieve it with the provider's tools first",
+            FaultKind::Exists => "a file of that name is there already",
+            FaultKind::Denied => self.denied,
+            _ if refusal.is_throttling() => "the store is busy, for longer than `timeout` allows",
+            _ if refusal.status.is_server_error() || refusal.status.is_success() => {
+                "the error is on the store's side"
             }
-            "401" | "403" => (FaultKind::Denied, self.denied),
-            "404" if !NO_BUCKET.iter().any(|code| answer.contains(code)) => {
-                (FaultKind::NotFound, self.address)
-            }
-            status if status.starts_with('5') => {
-                (FaultKind::Other, "the error is on the store's side")
-            }
-            _ if answer.to_lowercase().contains("encrypt") => (FaultKind::Other, "check `sse`"),
-            _ => (FaultKind::Other, self.address),
+            _ if refusal.summary.to_lowercase().contains("encrypt") => "check `sse`",
+            _ => elsewhere.as_deref().unwrap_or(self.address),
         };
-        let answer = answer.trim_end_matches([':', ' ', '.']);
-        Fault { kind, detail: text::one_line(&format!("HTTP {answer} ({advice})")) }
+        // A store that has used up its timeout once gets no second one in this run.
+        let kind = if refusal.is_throttling() { FaultKind::Stalled } else { kind };
+        Fault { kind, detail: text::one_line(&format!("{refusal} ({advice})")) }
     }
 
     /// The fault for a failed login. It is never `NotFound` or `Denied`: the store was not asked.
     pub fn without_credentials(self, error: &(dyn Error + 'static)) -> Fault {
-        let cause = net::root_cause(error).replace(STATUS_PREFIX, "HTTP ");
+        let cause = net::root_cause(error).replace("Server returned non-2xx status code:", "HTTP");
         let cause = cause.trim_end_matches([':', ' ', '.']);
         let detail = format!("found no credentials: {cause} ({})", self.no_credentials);
         Fault { kind: transport_kind(error), detail: text::one_line(&detail) }
     }
-}
-
-/// The status and summary of an answer that is not a success.
-pub async fn answer(response: HttpResponse) -> String {
-    let status = response.status();
-    let summary = response.into_body().bytes().await.unwrap_or_default();
-    format!("{status}: {}", String::from_utf8_lossy(&summary))
 }
 
 fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {

@@ -13,14 +13,6 @@ const DATES: [&str; 3] = [
     "x-goog-object-lock-retain-until-date",
     "x-ms-immutability-policy-until-date",
 ];
-/// How Azure, Google and Alibaba refuse to delete or replace an object that is locked.
-const CODES: [&str; 5] = [
-    "BlobImmutableDueToPolicy",
-    "BlobImmutableDueToLegalHold",
-    "RetentionPolicyNotMet",
-    "ObjectUnderActiveHold",
-    "FileImmutable",
-];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Hold {
@@ -56,12 +48,6 @@ impl Hold {
         };
         Err(Fault { kind: FaultKind::Held, detail })
     }
-}
-
-/// Whether an error page's summary says that the object is locked.
-pub fn is_refusal(summary: &str) -> bool {
-    CODES.iter().any(|code| summary.contains(code))
-        || summary.contains("cannot be deleted, overwritten")
 }
 
 #[cfg(test)]

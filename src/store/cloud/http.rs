@@ -15,7 +15,8 @@ use object_store::client::{
     HttpResponse, HttpResponseBody, HttpService,
 };
 
-use super::{Options, page};
+use super::Options;
+use super::refusal::Refusal;
 use crate::sys::net::{Client, Trust};
 
 const MAX_ERROR_PAGE: usize = 64 << 10;
@@ -54,6 +55,7 @@ impl HttpConnector for Http {
     }
 }
 
+/// An answer that is not a success has a [`Refusal`] as an extension, and its summary as the body.
 #[async_trait]
 impl HttpService for Http {
     async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
@@ -64,7 +66,7 @@ impl HttpService for Http {
                 if error.is_connect() { HttpErrorKind::Connect } else { HttpErrorKind::Request };
             HttpError::new(kind, error)
         })?;
-        let (head, body) = response.into_parts();
+        let (mut head, body) = response.into_parts();
         let body = if head.status.is_success() {
             let cut = |error: hyper::Error| HttpError::new(HttpErrorKind::Interrupted, error);
             HttpResponseBody::new(body.map_err(cut))
@@ -73,7 +75,10 @@ impl HttpService for Http {
             let body = Limited::new(body, MAX_ERROR_PAGE).collect().await;
             let body = body.map_or(Bytes::new(), http_body_util::Collected::to_bytes);
             secrets.extend_from_slice(&self.secrets);
-            page::summarise(&head.headers, &String::from_utf8_lossy(&body), &secrets).into()
+            let page = String::from_utf8_lossy(&body);
+            let refusal = Refusal::new(head.status, &head.headers, &page, &secrets);
+            head.extensions.insert(refusal.clone());
+            refusal.summary.into()
         };
         Ok(HttpResponse::from_parts(head, body))
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{Attributes, MultipartId, PutPayload};
@@ -13,7 +14,8 @@ use crate::store::{Chunks, Fault, FaultKind};
 
 /// S3's smallest part. Parts are held in memory, so that each can be signed and sent again.
 pub const MIN_PART_SIZE: u64 = 5 << 20;
-const MAX_PARTS: u64 = 10_000;
+/// Scaleway's limit. The others allow 10,000.
+const MAX_PARTS: u64 = 1000;
 const PARTS_AT_ONCE: usize = 3;
 /// An abort that takes longer stays in the journal for the next run.
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -49,6 +51,20 @@ impl Cloud {
         result
     }
 
+    /// It is not noted in the journal, or a run that began meanwhile would abort it.
+    pub(super) async fn put_as_one_part(&self, key: &str, bytes: Bytes) -> Result<(), Fault> {
+        let (objects, path) = (&self.client().await?.objects, self.object(key)?);
+        let id = objects.create_multipart(&path).await.map_err(|error| self.fault(&error))?;
+        let result = self.send_parts(&path, &id, futures::stream::iter([Ok(bytes.into())])).await;
+        if result.is_err()
+            && !id.is_empty()
+            && let Err(fault) = self.abort(&Upload { key: path.to_string(), id }).await
+        {
+            warn!("the multipart upload of {path} stays open: {fault}");
+        }
+        result
+    }
+
     async fn send_parts(
         &self,
         path: &Path,
@@ -78,7 +94,7 @@ impl Cloud {
 
 /// Cuts a stream into parts of exactly `part_size`, as R2 demands, and a shorter last one.
 fn into_parts(chunks: Chunks, part_size: u64) -> impl Stream<Item = Result<PutPayload, Fault>> {
-    let next_part = move |(mut chunks, mut rest): (futures::stream::Fuse<Chunks>, bytes::Bytes)| async move {
+    let next_part = move |(mut chunks, mut rest): (futures::stream::Fuse<Chunks>, Bytes)| async move {
         let mut missing = usize::try_from(part_size).unwrap_or(usize::MAX);
         let mut part = Vec::new();
         while missing > 0 {
@@ -92,5 +108,5 @@ fn into_parts(chunks: Chunks, part_size: u64) -> impl Stream<Item = Result<PutPa
         }
         Ok((!part.is_empty()).then(|| (part.into_iter().collect(), (chunks, rest))))
     };
-    futures::stream::try_unfold((chunks.fuse(), bytes::Bytes::new()), next_part)
+    futures::stream::try_unfold((chunks.fuse(), Bytes::new()), next_part)
 }

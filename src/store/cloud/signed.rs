@@ -1,16 +1,18 @@
-//! Signs each request, and checks what `object_store` would overlook in the answer.
+//! Signs each request, sends it again after a passing fault, and turns a refusal into a [`Fault`].
 //!
 //! `object_store` can sign by itself, but then nothing can be added that the signature must cover,
-//! such as the body's MD5.
+//! such as the body's MD5. Its retries ignore `Retry-After`, and its errors hide the status.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures::TryStreamExt;
+use http::header::IF_NONE_MATCH;
 use http::{HeaderValue, Method, StatusCode};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
@@ -19,11 +21,15 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
 };
 use sha2::Digest;
+use tokio::time::Instant;
 
+use super::Options;
+use super::fault::{Advice, Failure};
 use super::hold::Hold;
 use super::http::{Http, Secrets};
-use super::page;
-use crate::store::Fault;
+use super::refusal::Refusal;
+use super::retry::Retries;
+use crate::store::{Fault, FaultKind};
 use crate::sys::durable::blocking;
 
 #[async_trait]
@@ -45,42 +51,114 @@ pub struct Signed {
     http: Http,
     signer: Arc<dyn Signer>,
     sends_md5: Arc<AtomicBool>,
+    advice: Advice,
+    timeout: Duration,
 }
 
 impl Signed {
-    pub fn new(http: Http, signer: impl Signer + 'static, md5: Md5) -> Self {
-        Self { http, signer: Arc::new(signer), sends_md5: Arc::new((md5 == Md5::Always).into()) }
+    pub fn new(http: Http, signer: impl Signer + 'static, md5: Md5, options: &Options) -> Self {
+        Self {
+            http,
+            signer: Arc::new(signer),
+            sends_md5: Arc::new((md5 == Md5::Always).into()),
+            advice: Advice::of(&options.provider),
+            timeout: options.timeout,
+        }
     }
 
-    async fn send(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let secrets = self.signer.sign(&mut request).await.map_err(not_retried)?;
+    pub fn fault(&self, failure: Failure) -> Fault {
+        self.advice.fault(failure)
+    }
+
+    /// The body of the answer, which must be small. One that is cut off is asked for again.
+    pub async fn text(&self, request: &HttpRequest) -> Result<String, Failure> {
+        let read = || async { Ok(whole(self.send(request.clone()).await?).await?.into_body()) };
+        self.with_retries(read).await
+    }
+
+    async fn with_retries<T, F: Future<Output = Result<T, Failure>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, Failure> {
+        let (began, mut retries) = (Instant::now(), Retries::within(self.timeout));
+        loop {
+            let failure = match attempt().await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failure,
+            };
+            let wait = retries.after(&failure, began.elapsed()).ok_or(failure)?;
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    async fn attempt(&self, request: HttpRequest) -> Result<HttpResponse, Failure> {
+        match *request.method() {
+            Method::PUT => self.upload(request).await,
+            Method::POST => self.post(request).await,
+            _ => {
+                let mut response = self.send(request).await?;
+                if let Some(hold) = Hold::of(response.headers(), Timestamp::now()) {
+                    response.extensions_mut().insert(hold);
+                }
+                Ok(response)
+            }
+        }
+    }
+
+    async fn send(&self, mut request: HttpRequest) -> Result<HttpResponse, Failure> {
+        let secrets = self.signer.sign(&mut request).await?;
         request.extensions_mut().insert(secrets);
-        self.http.call(request).await
+        let mut response = self.http.call(request).await.map_err(Failure::Transport)?;
+        response.extensions_mut().remove().map_or(Ok(response), |it| Err(Failure::Refused(it)))
     }
 
-    async fn upload(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
+    async fn upload(&self, mut request: HttpRequest) -> Result<HttpResponse, Failure> {
         if !self.sends_md5.load(Ordering::Relaxed) {
-            let response = self.send(request.clone()).await?;
-            if response.status() != StatusCode::BAD_REQUEST {
-                return Ok(response);
+            match self.send(request.clone()).await {
+                Err(Failure::Refused(refusal)) if refusal.status == StatusCode::BAD_REQUEST => {}
+                answer => return answer,
             }
             self.sends_md5.store(true, Ordering::Relaxed);
         }
-        let md5 = digest::<md5::Md5>(&request).await.map_err(not_retried)?;
-        let md5 = header(&BASE64_STANDARD.encode(md5)).map_err(not_retried)?;
+        let md5 = header(&BASE64_STANDARD.encode(digest::<md5::Md5>(&request).await?))?;
         request.headers_mut().insert("content-md5", md5);
         self.send(request).await
     }
 
-    async fn list(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let (head, body) = self.send(request).await?.into_parts();
-        let body = body.bytes().await?;
-        if head.status.is_success() {
-            page::check_listing(&String::from_utf8_lossy(&body))
-                .map_err(|problem| not_retried(Fault::other(problem)))?;
+    /// S3 answers 200 before it has joined an upload's parts, and then puts any error in the body.
+    async fn post(&self, request: HttpRequest) -> Result<HttpResponse, Failure> {
+        let completes_upload = has_parameter(&request, "uploadId");
+        let answer = whole(self.send(request).await?).await?;
+        if completes_upload && answer.body().contains("<Error>") {
+            let refusal = Refusal::new(answer.status(), answer.headers(), answer.body(), &[]);
+            return Err(Failure::Refused(refusal));
         }
-        Ok(HttpResponse::from_parts(head, body.into()))
+        Ok(answer.map(Into::into))
     }
+
+    /// An upload that may not replace an object, on a server that may not know such a condition.
+    async fn create(&self, mut request: HttpRequest) -> Result<HttpResponse, Failure> {
+        let mut result = self.with_retries(|| self.attempt(request.clone())).await;
+        if matches!(&result, Err(Failure::Refused(refusal)) if refusal.is_unsupported()) {
+            request.headers_mut().remove(IF_NONE_MATCH);
+            result = self.with_retries(|| self.attempt(request.clone())).await;
+        }
+        result
+    }
+}
+
+async fn whole(response: HttpResponse) -> Result<http::Response<String>, Failure> {
+    let (head, body) = response.into_parts();
+    let body = body.bytes().await.map_err(Failure::Transport)?;
+    Ok(http::Response::from_parts(head, String::from_utf8_lossy(&body).into_owned()))
+}
+
+/// Whether an upload was refused because an object has its name.
+fn is_name_taken(failure: &Failure) -> bool {
+    // Google has no code for that: replacing an object needs the right to delete it.
+    matches!(failure, Failure::Refused(refusal)
+        if refusal.status == StatusCode::PRECONDITION_FAILED
+            || refusal.summary.contains("storage.objects.delete"))
 }
 
 impl fmt::Debug for Signed {
@@ -98,22 +176,19 @@ impl HttpConnector for Signed {
 #[async_trait]
 impl HttpService for Signed {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        match *request.method() {
-            Method::PUT => self.upload(request).await,
-            Method::GET if has_parameter(&request, "delimiter") => self.list(request).await,
-            _ => {
-                let mut response = self.send(request).await?;
-                if let Some(hold) = Hold::of(response.headers(), Timestamp::now()) {
-                    response.extensions_mut().insert(hold);
-                }
-                Ok(response)
-            }
-        }
+        let is_upload = matches!(*request.method(), Method::PUT | Method::POST);
+        let result = if request.headers().contains_key(IF_NONE_MATCH) {
+            self.create(request).await
+        } else {
+            self.with_retries(|| self.attempt(request.clone())).await
+        };
+        result.map_err(|failure| {
+            let is_taken = is_upload && is_name_taken(&failure);
+            let fault = self.fault(failure);
+            let kind = if is_taken { FaultKind::Exists } else { fault.kind };
+            HttpError::new(HttpErrorKind::Unknown, Fault { kind, ..fault })
+        })
     }
-}
-
-fn not_retried(fault: Fault) -> HttpError {
-    HttpError::new(HttpErrorKind::Unknown, fault)
 }
 
 pub fn has_parameter(request: &HttpRequest, name: &str) -> bool {

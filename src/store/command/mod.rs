@@ -116,7 +116,7 @@ impl Backend for Command {
                 entries.folders.push(subfolder.to_owned());
             } else {
                 let modified = Timestamp::UNIX_EPOCH;
-                entries.files.push(Object { name: name.to_owned(), size, modified });
+                entries.files.push(Object::new(name.to_owned(), size, modified));
             }
         }
         entries.folders.dedup();

@@ -3,6 +3,7 @@
 mod address;
 mod cause;
 mod certificate;
+mod proxy;
 mod socket;
 pub mod tls;
 
@@ -18,6 +19,7 @@ use hyper_util::rt::TokioExecutor;
 pub use self::address::parse_server_url;
 pub use self::cause::root_cause;
 pub use self::certificate::Certificate;
+pub use self::proxy::Proxies;
 use self::socket::Dialer;
 pub use self::tls::Trust;
 
@@ -34,7 +36,7 @@ where
 {
     /// A client that gives up after `timeout` without progress. It blocks, to read the CAs.
     pub fn new(trust: Trust<'_>, timeout: Duration) -> anyhow::Result<Self> {
-        let dialer = Dialer::new(timeout);
+        let dialer = Dialer::new(trust, timeout)?;
         let connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls::config(trust, None, None)?)
             .https_or_http()

@@ -1,94 +1,108 @@
 //! Connections that fail when nothing moves on them, and never while something does.
 
 use std::io::{self, IoSlice};
-use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures::future::BoxFuture;
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, TryFutureExt};
 use http::{HeaderValue, Uri};
 use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::TokioIo;
+use rustls::ClientConfig;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
-use tower::{BoxError, Service, ServiceExt};
+use tower::{BoxError, Service, ServiceExt, service_fn};
 
+use super::proxy::{Proxies, is_metadata_service, is_tls};
+use super::root_cause;
+use super::tls::{self, Trust};
 use crate::sys::text;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit for a cloud's metadata service, which answers at once or is not there.
 const METADATA_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Google's and Alibaba's metadata services. The others have link-local addresses.
-const METADATA_HOSTS: [&str; 2] = ["metadata.google.internal", "100.100.100.200"];
 /// The bytes that the kernel may queue. With megabytes, a slow link looks silent while it drains.
 const MAX_UNSENT: u32 = 64 << 10;
+
+/// A connection to a server or to its proxy. It has TLS only to a proxy that wants it.
+type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 #[derive(Clone)]
 pub struct Dialer {
     timeout: Duration,
-    proxies: Arc<Matcher>,
+    proxies: Arc<Proxies>,
+    /// For a proxy whose own address starts with `https://`.
+    proxy_tls: Option<Arc<ClientConfig>>,
 }
 
 impl Dialer {
-    pub fn new(timeout: Duration) -> Self {
-        Self { timeout, proxies: Arc::new(Matcher::from_env()) }
+    /// A proxy's certificate is verified whatever `trust` says, since the proxy gets a password.
+    pub fn new(trust: Trust<'_>, timeout: Duration) -> anyhow::Result<Self> {
+        let proxies = Proxies::from_env();
+        let trust = if trust == Trust::Anyone { Trust::System } else { trust };
+        let proxy_tls = proxies.use_tls().then(|| tls::config(trust, None, None)).transpose()?;
+        Ok(Self { timeout, proxies: Arc::new(proxies), proxy_tls: proxy_tls.map(Arc::new) })
     }
 
     /// The proxy's login, if the request must carry it. For TLS, the tunnel sends it instead.
     pub fn plain_proxy_login(&self, target: &Uri) -> Option<HeaderValue> {
-        self.proxy_for(target).filter(|_| !is_tls(target))?.basic_auth().cloned()
-    }
-
-    fn proxy_for(&self, target: &Uri) -> Option<Intercept> {
-        self.proxies.intercept(target).filter(|_| !is_metadata_service(target))
+        // A proxy that cannot be used fails the request when it is dialled.
+        let proxy = self.proxies.for_target(target).ok().flatten();
+        proxy.filter(|_| !is_tls(target))?.basic_auth().cloned()
     }
 
     async fn dial(self, target: Uri) -> Result<Socket, BoxError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let limit =
-            if is_metadata_service(&target) { METADATA_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
-        // Set here too, so that it is shared out among a host's addresses.
-        tcp.set_connect_timeout(Some(limit.min(self.timeout)));
-
-        let proxy = self.proxy_for(&target);
+        let proxy = self.proxies.for_target(&target)?;
         let via_plain_proxy = proxy.is_some() && !is_tls(&target);
-        let connect = async {
-            Ok::<_, BoxError>(match proxy {
-                None => tcp.oneshot(target).await?,
-                Some(proxy) if via_plain_proxy => tcp.oneshot(proxy.uri().clone()).await?,
-                Some(proxy) => {
-                    let tunnel = Tunnel::new(proxy.uri().clone(), tcp);
-                    let tunnel =
-                        proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
-                    tunnel.oneshot(target).await?
-                }
-            })
+        let connect = match proxy {
+            None => connect(target, self.timeout).map_ok(MaybeHttpsStream::Http).boxed(),
+            Some(proxy) if via_plain_proxy => self.to_proxy(proxy.uri().clone()),
+            Some(proxy) => {
+                let dialer = self.clone();
+                let to_proxy = service_fn(move |address| dialer.to_proxy(address));
+                let tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
+                let mut tunnel =
+                    proxy.basic_auth().into_iter().cloned().fold(tunnel, Tunnel::with_auth);
+                tunnel.call(target).err_into().boxed()
+            }
         };
         let stream = tokio::time::timeout(self.timeout, connect)
             .await
             .map_err(|_| stalled(self.timeout))??;
-        socket2::SockRef::from(stream.inner()).set_tcp_notsent_lowat(MAX_UNSENT)?;
         let deadline = Box::pin(tokio::time::sleep(self.timeout));
         Ok(Socket { stream, timeout: self.timeout, deadline, via_plain_proxy })
     }
+
+    fn to_proxy(&self, address: Uri) -> BoxFuture<'static, Result<Stream, BoxError>> {
+        let timeout = self.timeout;
+        let tcp = service_fn(move |address| connect(address, timeout).boxed());
+        let stream = match (is_tls(&address), self.proxy_tls.clone()) {
+            (true, Some(tls)) => HttpsConnector::from((tcp, tls)).call(address),
+            (true, None) => future::err("there are no CAs to verify it with".into()).boxed(),
+            (false, _) => connect(address, timeout).map_ok(MaybeHttpsStream::Http).boxed(),
+        };
+        let explain = |error: BoxError| format!("cannot reach the proxy: {}", root_cause(&*error));
+        stream.map_err(explain).err_into().boxed()
+    }
 }
 
-fn is_tls(target: &Uri) -> bool {
-    target.scheme_str() == Some("https")
-}
-
-/// True for a metadata service, which only this machine reaches, and whose answers are secret.
-fn is_metadata_service(target: &Uri) -> bool {
-    target.host().is_some_and(|host| {
-        METADATA_HOSTS.contains(&host) || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_link_local())
-    })
+async fn connect(address: Uri, timeout: Duration) -> Result<TokioIo<TcpStream>, BoxError> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let limit =
+        if is_metadata_service(&address) { METADATA_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
+    // Set here too, so that it is shared out among a host's addresses.
+    tcp.set_connect_timeout(Some(limit.min(timeout)));
+    let stream = tcp.oneshot(address).await?;
+    socket2::SockRef::from(stream.inner()).set_tcp_notsent_lowat(MAX_UNSENT)?;
+    Ok(stream)
 }
 
 fn stalled(timeout: Duration) -> io::Error {
@@ -111,7 +125,7 @@ impl Service<Uri> for Dialer {
 }
 
 pub struct Socket {
-    stream: TokioIo<TcpStream>,
+    stream: Stream,
     timeout: Duration,
     /// When the connection counts as stalled. Progress in either direction moves it.
     deadline: Pin<Box<Sleep>>,
@@ -168,7 +182,11 @@ impl Write for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        // A flush with nothing to write is no progress.
+        match Pin::new(&mut self.stream).poll_flush(cx) {
+            Poll::Pending => self.watch(cx, Poll::Pending),
+            done @ Poll::Ready(_) => done,
+        }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

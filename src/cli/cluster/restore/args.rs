@@ -129,6 +129,7 @@ impl Args {
     pub fn options(&self) -> Options {
         Options {
             from: self.snapshot.from.clone(),
+            as_of: self.snapshot.as_of,
             history: OldRevisions::for_a_bump(self.compact),
             hash: if self.skip_hash_check { HashCheck::Skipped } else { HashCheck::Required },
             allow_suspect: self.allow_suspect,

@@ -92,7 +92,7 @@ async fn stage(plan: &Plan, args: &Args, agent: &Agent, session: &Session) -> an
     }
     let Some(staging) = agent.begin_staging(&plan.id).await? else { return Ok(()) };
     let source = &plan.source;
-    let snapshot = args.snapshot.exactly(&source.snapshot, source.from.as_ref());
+    let snapshot = args.snapshot.exactly(&source.snapshot, source.from.as_ref(), source.as_of);
     let target = source.to_revision.map(Target::Revision);
     let resolved = snapshot.resolve_at(target, Purpose::Restore, session).await?;
     let hash = if source.skip_hash_check { HashCheck::Skipped } else { HashCheck::Required };

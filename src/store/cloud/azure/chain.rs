@@ -11,7 +11,32 @@ use crate::store::cloud::signed::header;
 
 type Builder = MicrosoftAzureBuilder;
 
-pub fn with_login(mut builder: Builder, login: &Login) -> anyhow::Result<Builder> {
+pub fn with_login(builder: Builder, login: &Login) -> anyhow::Result<(Builder, String)> {
+    Ok((configure(builder, login)?, describe(login)))
+}
+
+/// Where the credentials come from, in the order of [`with_environment`].
+fn describe(login: &Login) -> String {
+    let is_set = |name: &&str| variable(name).is_some();
+    match login {
+        Login::AccountKey(_) => "account_key".to_owned(),
+        Login::SasToken(_) => "sas_token".to_owned(),
+        Login::ServicePrincipal { client_id, .. } => {
+            format!("the service principal {}", client_id.0)
+        }
+        Login::ManagedIdentity { client_id } => format!("the managed identity {}", client_id.0),
+        Login::Chain => {
+            let has_principal = ["AZURE_TENANT_ID", "AZURE_CLIENT_ID"].iter().all(is_set);
+            let keys =
+                ["AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_SAS_TOKEN"];
+            let proofs = ["AZURE_FEDERATED_TOKEN_FILE", "AZURE_CLIENT_SECRET"];
+            let mut names = keys.into_iter().chain(proofs.into_iter().filter(|_| has_principal));
+            names.find(is_set).unwrap_or("the machine's managed identity").to_owned()
+        }
+    }
+}
+
+fn configure(mut builder: Builder, login: &Login) -> anyhow::Result<Builder> {
     match login {
         Login::AccountKey(key) => return with_key(builder, key.read()?.expose_secret()),
         Login::SasToken(token) => return with_sas(builder, token.read()?.expose_secret()),

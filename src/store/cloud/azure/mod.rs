@@ -9,13 +9,14 @@ use object_store::azure::{
     AzureAuthorizer, AzureConfigKey, AzureCredential, AzureCredentialProvider,
     MicrosoftAzureBuilder,
 };
-use object_store::client::{HttpRequest, HttpRequestBody, HttpService};
+use object_store::client::{HttpRequest, HttpRequestBody};
 use object_store::path::Path;
 use url::Url;
 
 use super::client::{self, Client};
-use super::fault::{self, Advice};
+use super::fault::Advice;
 use super::http::{Http, Secrets};
+use super::listing::Dialect;
 use super::signed::{Md5, Signed, Signer, header};
 use super::{Options, Word};
 use crate::store::Fault;
@@ -67,8 +68,8 @@ impl Settings {
             .with_account(&self.account.0)
             .with_container_name(options.bucket.to_string())
             .with_endpoint(self.server(options))
-            .with_retry(client::retry(options));
-        let builder = chain::with_login(builder, &self.login)?;
+            .with_retry(client::login_retry(options));
+        let (builder, identity) = chain::with_login(builder, &self.login)?;
         let secret = builder.get_config_value(&AzureConfigKey::ClientSecret);
         let http = Http::new(options, secret.into_iter().collect())?;
 
@@ -78,9 +79,16 @@ impl Settings {
             credentials: Arc::clone(finder.credentials()),
             advice: Advice::of(&options.provider),
         };
-        let signed = Signed::new(http, signer, Md5::Always);
+        let signed = Signed::new(http, signer, Md5::Always, options);
         let objects = builder.with_skip_signature(true).with_http_connector(signed.clone());
-        Ok(Client { objects: Box::new(objects.build()?), signed, batches: None })
+        Ok(Client {
+            objects: Arc::new(objects.with_retry(client::no_retry()).build()?),
+            signed,
+            bucket_url: format!("{}/{}", self.server(options), options.bucket),
+            dialect: Dialect::Azure,
+            identity,
+            batches: None,
+        })
     }
 
     /// Deletes one blob. `object_store` only sends batches, which hide why one was refused.
@@ -98,12 +106,8 @@ impl Settings {
             .extend(path.parts());
         let request = http::Request::delete(url.as_str()).body(HttpRequestBody::empty());
 
-        let advice = Advice::of(&options.provider);
-        let response = signed.call(request.map_err(|_| invalid())?).await;
-        match response.map_err(|error| advice.explain(&error))? {
-            response if response.status().is_success() => Ok(()),
-            response => Err(advice.refusal(&fault::answer(response).await)),
-        }
+        let answer = signed.text(&request.map_err(|_| invalid())?).await;
+        answer.map(drop).map_err(|failure| signed.fault(failure))
     }
 }
 

@@ -5,10 +5,10 @@ use std::path::Path;
 use anyhow::{anyhow, ensure};
 use http::Request;
 use jiff::Timestamp;
-use object_store::aws::AwsCredentialProvider;
 use object_store::client::HttpRequestBody;
 use serde::Deserialize;
 
+use super::chain::Named;
 use super::temporary::{self, Grant, ask};
 use super::{Login, Settings};
 use crate::store::cloud::client::{is_true, server_variable, variable};
@@ -29,20 +29,21 @@ const OIDC_VARIABLES: [&str; 3] =
 const STS: &str = "https://sts.aliyuncs.com";
 const METADATA: &str = "http://100.100.100.200";
 
-pub fn credentials(settings: &Settings, http: &Http) -> anyhow::Result<AwsCredentialProvider> {
+pub fn credentials(settings: &Settings, http: &Http) -> anyhow::Result<Named> {
     if let Login::Keys(keys) = &settings.login {
-        return temporary::configured(keys);
+        return Ok((temporary::configured(keys)?, "access_key".to_owned()));
     }
     for names in KEY_VARIABLES {
         if let Some(keys) = temporary::from_environment(names)? {
-            return Ok(keys);
+            return Ok((keys, names[0].to_owned()));
         }
     }
     let http = http.clone();
     if let [Some(role), Some(provider), Some(file)] = OIDC_VARIABLES.map(variable) {
         let sts = server_variable("ALIBABA_CLOUD_STS_ENDPOINT")?.unwrap_or(STS.to_owned());
+        let name = format!("the role {role}, assumed with the token in {file}");
         let identity = PodIdentity { sts, role, provider, file };
-        return Ok(temporary::renewed(move || identity.clone().assume(http.clone())));
+        return Ok((temporary::renewed(move || identity.clone().assume(http.clone())), name));
     }
     ensure!(
         !is_true("ALIBABA_CLOUD_ECS_METADATA_DISABLED"),
@@ -50,7 +51,8 @@ pub fn credentials(settings: &Settings, http: &Http) -> anyhow::Result<AwsCreden
     );
     let service = server_variable("ALIBABA_CLOUD_ECS_METADATA_ENDPOINT")?;
     let service = service.unwrap_or(METADATA.to_owned());
-    Ok(temporary::renewed(move || instance_role(http.clone(), service.clone())))
+    let keys = temporary::renewed(move || instance_role(http.clone(), service.clone()));
+    Ok((keys, "the instance's role".to_owned()))
 }
 
 #[derive(Clone)]

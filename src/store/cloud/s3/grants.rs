@@ -1,4 +1,4 @@
-//! The two ways in which a profile gets temporary keys: from a role, and from a program.
+//! The ways to get temporary keys: from a role, from a program, and from a container's agent.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -6,16 +6,30 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use object_store::aws::AwsCredentialProvider;
+use object_store::client::HttpRequestBody;
 use tokio::io::AsyncReadExt;
 
 use super::signer;
 use super::temporary::{self, Grant};
-use crate::store::cloud::http::Http;
+use crate::store::cloud::client::variable;
+use crate::store::cloud::http::{Http, Secrets};
 use crate::store::cloud::page;
+use crate::store::cloud::signed::header;
+use crate::sys::net::Proxies;
 use crate::sys::program::Program;
-use crate::sys::text;
+use crate::sys::{text, text_file};
 
 const MAX_OUTPUT: u64 = 1 << 20;
+/// What a `credential_process` gets of our environment, beside the proxies.
+const SETTINGS: [&str; 7] = [
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
 
 #[derive(Clone)]
 pub struct Role {
@@ -64,7 +78,10 @@ pub fn program(line: &str) -> anyhow::Result<Program> {
 }
 
 pub async fn from_program(program: Program, timeout: Duration) -> anyhow::Result<Grant> {
-    let mut running = program.start([("", ""); 0], Stdio::null(), Stdio::piped())?;
+    // It must reach AWS as we would. Keys in the environment stay with us.
+    let settings = SETTINGS.into_iter().filter_map(|name| Some((name.to_owned(), variable(name)?)));
+    let variables = Proxies::from_env().into_variables().into_iter().chain(settings);
+    let mut running = program.start(variables, Stdio::null(), Stdio::piped())?;
     let mut output = Vec::new();
     let run = async {
         if let Some(stdout) = running.stdout() {
@@ -78,4 +95,20 @@ pub async fn from_program(program: Program, timeout: Duration) -> anyhow::Result
             Err(running.failure(&format!("did not finish in {}", text::duration(timeout))).into())
         }
     }
+}
+
+/// The keys from a container's agent at `address`. Its token is read anew, since that is rotated.
+pub async fn from_agent(address: String, http: Http) -> anyhow::Result<Grant> {
+    let token = match variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE") {
+        Some(file) => {
+            Some(text_file::read(Path::new(&file)).with_context(|| format!("cannot read {file}"))?)
+        }
+        None => variable("AWS_CONTAINER_AUTHORIZATION_TOKEN"),
+    };
+    let mut request = http::Request::get(address).body(HttpRequestBody::empty())?;
+    if let Some(token) = token.as_deref().map(str::trim) {
+        request.headers_mut().insert(http::header::AUTHORIZATION, header(token)?);
+        request.extensions_mut().insert(Secrets(vec![token.to_owned()]));
+    }
+    temporary::parse(&temporary::ask(&http, request).await?, "the container's agent")
 }

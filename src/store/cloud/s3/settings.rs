@@ -3,6 +3,7 @@
 use serde::Serialize;
 use url::Url;
 
+use crate::store::cloud::listing::ARCHIVE_CLASSES;
 use crate::store::cloud::{Options, Provider, Region, Word};
 use crate::sys::Secret;
 
@@ -118,6 +119,6 @@ impl Region {
 impl Word {
     /// Whether an object of this storage class must be retrieved from an archive to be read.
     pub fn is_archive_class(&self) -> bool {
-        matches!(self.0.as_str(), "GLACIER" | "DEEP_ARCHIVE")
+        ARCHIVE_CLASSES.contains(&self.0.as_str())
     }
 }

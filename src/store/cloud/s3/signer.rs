@@ -45,7 +45,10 @@ impl SigV4 {
     /// True if `request` needs the SSE headers: each use of our own key, or else a new object.
     fn needs_encryption(&self, request: &HttpRequest) -> bool {
         if self.encryption.contains_key(CUSTOMER_KEY) {
-            return request.method() != Method::DELETE && !has_parameter(request, "list-type");
+            let is_about_the_bucket = request.method() == Method::GET
+                && request.uri().query().is_some()
+                && !has_parameter(request, "versionId");
+            return request.method() != Method::DELETE && !is_about_the_bucket;
         }
         matches!(*request.method(), Method::PUT | Method::POST)
             && !has_parameter(request, "uploadId")

@@ -18,20 +18,20 @@ use tokio::sync::Mutex;
 
 use super::Keys;
 use crate::store::cloud::client::variable;
-use crate::store::cloud::fault;
 use crate::store::cloud::http::Http;
+use crate::store::cloud::refusal::Refusal;
 
 /// Keys are renewed this long before they run out, since the clocks may differ.
 const MARGIN: SignedDuration = SignedDuration::from_mins(5);
 
-/// Temporary keys, as Alibaba's services and AWS's `credential_process` write them.
+/// Temporary keys, as Alibaba's and AWS's services and a `credential_process` write them.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Grant {
     pub access_key_id: String,
     #[serde(alias = "AccessKeySecret")]
     pub secret_access_key: String,
-    #[serde(alias = "SecurityToken")]
+    #[serde(alias = "SecurityToken", alias = "Token")]
     pub session_token: Option<String>,
     pub expiration: Option<Timestamp>,
 }
@@ -109,8 +109,8 @@ impl CredentialProvider for Renewed {
 pub async fn ask(http: &Http, request: HttpRequest) -> anyhow::Result<Bytes> {
     let host = request.uri().host().unwrap_or_default().to_owned();
     let response = http.call(request).await?;
-    if !response.status().is_success() {
-        bail!("{host} answered HTTP {}", fault::answer(response).await);
+    if let Some(refusal) = response.extensions().get::<Refusal>() {
+        bail!("{host} answered {refusal}");
     }
     Ok(response.into_body().bytes().await?)
 }

@@ -1,0 +1,111 @@
+//! Puts back the files that a bucket with versions had at one time. Nothing is deleted.
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::changelog;
+use crate::model::{DrillReport, Included, Manifest, Pin, SnapshotName};
+use crate::store::{self, Depth, Fault, FileHistory, Store};
+
+const COPIES_AT_ONCE: usize = 4;
+const FOLDERS: [&str; 5] =
+    [Manifest::FOLDER, Included::FOLDER, Pin::FOLDER, DrillReport::FOLDER, changelog::FOLDER];
+
+/// How a file differs from what it was.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Difference {
+    Deleted,
+    Overwritten,
+    /// It did not exist then, and it stays.
+    Newer,
+}
+
+/// One of our files that is not as it was.
+#[derive(Debug, Serialize)]
+pub struct ChangedFile {
+    pub key: String,
+    pub difference: Difference,
+    /// As it was, unless it is newer.
+    pub size: u64,
+    /// Why it could not be put back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl ChangedFile {
+    fn of(history: &FileHistory, time: Timestamp) -> Option<Self> {
+        let (difference, version) = match (history.at(time), history.current()) {
+            (Some(then), None) => (Difference::Deleted, then),
+            (Some(then), Some(now)) if !then.equals(now) => (Difference::Overwritten, then),
+            (None, Some(now)) => (Difference::Newer, now),
+            _ => return None,
+        };
+        Some(Self { key: history.name.clone(), difference, size: version.object.size, error: None })
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        is_snapshot(&self.key)
+    }
+
+    /// Daemons may be running. They prune a snapshot that has its manifest and lacks its pin, and
+    /// they remove a manifest or a timeline's description that has nothing to describe.
+    fn turn(&self) -> u8 {
+        match self.key.split_once('/') {
+            Some((Pin::FOLDER, _)) => 0,
+            Some((Manifest::FOLDER, _)) => 2,
+            Some((changelog::FOLDER, name)) if name.strip_suffix(".json").is_some() => 2,
+            _ => 1,
+        }
+    }
+}
+
+fn is_snapshot(key: &str) -> bool {
+    !key.contains('/') && key.parse::<SnapshotName>().is_ok()
+}
+
+/// Our files that differ from what they were at `time`, in the order in which to put them back.
+pub async fn plan(store: &Store, time: Timestamp) -> Result<Vec<ChangedFile>, store::Error> {
+    let mut files = Vec::new();
+    let mut note = |history: FileHistory| {
+        let folder = history.name.split_once('/').map(|(folder, _)| folder);
+        if is_snapshot(&history.name) || folder.is_some_and(|folder| FOLDERS.contains(&folder)) {
+            files.extend(ChangedFile::of(&history, time));
+        }
+    };
+    store.histories(Depth::Tree, &mut note).await?;
+    files.sort_by_key(ChangedFile::turn);
+    Ok(files)
+}
+
+/// Copies each file from `past` to `store`. One that fails stops no other, unless it is a pin.
+pub async fn apply(past: &Store, store: &Store, files: &mut [ChangedFile]) {
+    let mut lacks_a_pin = false;
+    for turn in files.chunk_by_mut(|a, b| a.turn() == b.turn()) {
+        let are_pins = turn[0].turn() == 0;
+        let put_back = async |file: &mut ChangedFile| {
+            file.error = if lacks_a_pin {
+                Some("a pin could not be put back, and must come first".to_owned())
+            } else {
+                copy(past, store, file).await.err().map(|error| error.to_string())
+            };
+        };
+        let wanted = turn.iter_mut().filter(|file| file.difference != Difference::Newer);
+        stream::iter(wanted).for_each_concurrent(COPIES_AT_ONCE, put_back).await;
+        lacks_a_pin |= are_pins && turn.iter().any(|file| file.error.is_some());
+    }
+}
+
+async fn copy(past: &Store, store: &Store, file: &ChangedFile) -> Result<(), store::Error> {
+    let ChangedFile { key, size, .. } = file;
+    store.put(key, *size, past.get(key).await?).await?;
+    if store.size(key).await? == Some(*size) {
+        return Ok(());
+    }
+    Err(store.error(
+        "upload",
+        key,
+        Fault::other("the store accepted it, but does not have all of it"),
+    ))
+}
