@@ -102,9 +102,9 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     let only = if args.deleted { Only::Deletions } else { Only::Anything };
     let activity = Activity::of(&period, scope, (only, args.by), &session.bars).await?;
     if activity.unreadable > 0 {
-        let writes = text::count(activity.unreadable, "write");
+        let values = text::count(activity.unreadable, "value");
         warn!(
-            "cannot read the manager of {writes}; if they are encrypted, add --encryption-config"
+            "cannot read {values}, so -l takes them all and they have no manager; if they are encrypted, add --encryption-config"
         );
     }
     let body = if args.by.is_some() {
@@ -189,7 +189,9 @@ impl Report {
     /// The long list comes first, so that the summary stays on the screen.
     fn render(&self, args: &Args, session: &Session) -> String {
         match &self.body {
-            Body::Timeline { keys, .. } if keys.is_empty() => "Found no change.".to_owned(),
+            Body::Timeline { keys, bursts, .. } if keys.is_empty() && bursts.is_empty() => {
+                "Found no change.".to_owned()
+            }
             Body::Timeline { keys, histogram, bursts } => {
                 let bursts: Vec<_> =
                     bursts.iter().map(|burst| burst.render(args, session)).collect();

@@ -98,6 +98,9 @@ fn only_missing_keys_are_created_in_their_old_order_and_leased_ones_on_request()
             etcd.json("get /app/kept")["kvs"][0]["value"]
         );
 
+        let later = Node::new(etcd.url(), "");
+        later.save("");
+        later.ok("recover --key /app/lock --before-delete --leased").says("for only 60s");
         assert_eq!(keys_with(&recover(" --leased"), "created"), ["/app/lock"]);
         assert!(etcd.ctl(&format!("lease timetolive {lease:x} --keys")).contains("TTL(900s)"));
         let revision = etcd.revision();
@@ -126,6 +129,11 @@ fn an_overwrite_is_guarded_by_its_plan_and_can_be_undone() {
     let outdated = guarded();
     etcd.put("/app/b", "newer");
     node.run(&outdated).exits(1).says("changed since that plan");
+    etcd.put("/app/a", "good");
+    let outdated = guarded();
+    etcd.ctl("del /app/a");
+    node.run(&outdated).exits(1).says("changed since that plan");
+    etcd.put("/app/a", "bad");
 
     // Nothing is written unless the live values have been saved.
     let folder = node.path("state/replaced");

@@ -53,7 +53,7 @@ pub struct Args {
     apply: bool,
     #[command(flatten)]
     options: Options,
-    /// Refuse unless the keys to overwrite are as in the plan that printed this digest
+    /// Refuse unless the keys to write are as in the plan that printed this digest
     #[arg(long, value_name = "DIGEST", requires = "overwrite")]
     expect: Option<Sha256>,
 }
@@ -113,7 +113,7 @@ impl Args {
         }
         ensure!(
             self.expect.is_none_or(|digest| digest == plan.digest()),
-            "the keys to overwrite have changed since that plan; read the new plan, and give its digest"
+            "the keys to write have changed since that plan; read the new plan, and give its digest"
         );
         Ok(())
     }

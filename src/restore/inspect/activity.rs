@@ -87,6 +87,7 @@ pub struct Activity {
     pub histogram: Vec<Row>,
     /// Empty if the changes are grouped.
     pub keys: BTreeMap<Vec<u8>, KeyActivity>,
+    /// Where each deletion began. For an object with finalizers, that is the write that marked it.
     pub removals: Vec<Removal>,
     pub groups: HashMap<Vec<u8>, Counts>,
     /// How many values did not show their manager or labels.
@@ -99,6 +100,7 @@ pub struct Activity {
     row_width: u64,
     /// The keys that have the scope's labels now, since a deletion does not show them.
     labelled: BTreeSet<Vec<u8>>,
+    terminating: BTreeSet<Vec<u8>>,
 }
 
 impl Activity {
@@ -108,16 +110,18 @@ impl Activity {
         (only, by): (Only, Option<By>),
         progress: &dyn Progress,
     ) -> anyhow::Result<Self> {
-        let decodes = scope.labels.is_some() || by == Some(By::Manager);
+        let decodes = scope.labels.is_some() || matches!(by, None | Some(By::Manager));
+        let (labelled, unreadable) = labelled_at_the_start(period, &scope, progress).await?;
         let activity = Self {
             decoder: if decodes { period.decoder().await? } else { Arc::default() },
-            labelled: labelled_at_the_start(period, &scope, progress).await?,
+            labelled,
             row_width: row_width(period),
             histogram: Vec::new(),
             keys: BTreeMap::new(),
+            terminating: BTreeSet::new(),
             removals: Vec::new(),
             groups: HashMap::new(),
-            unreadable: 0,
+            unreadable,
             scope,
             only,
             by,
@@ -126,7 +130,13 @@ impl Activity {
     }
 
     fn see(&mut self, Change { revision, at, value }: Change) {
-        if !self.counts(&value) {
+        if !self.is_in_scope(&value) {
+            return;
+        }
+        if self.by.is_none() && self.begins_a_deletion(&value) {
+            self.removals.push(Removal { revision, at, key: value.key.clone() });
+        }
+        if self.only == Only::Deletions && !value.is_deletion() {
             return;
         }
         if let Some(by) = self.by {
@@ -134,16 +144,22 @@ impl Activity {
             return self.groups.entry(group).or_default().add(&value);
         }
         self.row_for(revision, at).counts.add(&value);
-        if value.is_deletion() {
-            self.removals.push(Removal { revision, at, key: value.key.clone() });
-        }
         let key = self.keys.entry(value.key.clone()).or_default();
         (key.revision, key.at, key.version) = (revision, at, value.version);
         key.counts.add(&value);
     }
 
+    fn begins_a_deletion(&mut self, change: &KeyValue) -> bool {
+        if change.is_deletion() {
+            return !self.terminating.remove(&change.key);
+        }
+        self.scope.root.parse(&change.key).is_some()
+            && self.decoder.is_terminating(&change.key, &change.value)
+            && self.terminating.insert(change.key.clone())
+    }
+
     /// Leases and events count in groups, since they may be what fills etcd.
-    fn counts(&mut self, change: &KeyValue) -> bool {
+    fn is_in_scope(&mut self, change: &KeyValue) -> bool {
         let (scope, key) = (&self.scope, &change.key);
         let is_ours = key.starts_with(KEY_PREFIX.as_bytes()) && scope.prefix.is_empty();
         if !scope.has(key) || (self.by.is_none() && (is_ours || scope.is_noise(key))) {
@@ -151,13 +167,19 @@ impl Activity {
         }
         if scope.labels.is_some() {
             let had_them = self.labelled.remove(key);
-            if !change.is_deletion() && scope.may_have_labels(&self.decoder, key, &change.value) {
+            let has_them = if change.is_deletion() {
+                Some(false)
+            } else {
+                scope.has_labels(&self.decoder, key, &change.value)
+            };
+            self.unreadable += usize::from(has_them.is_none() && self.by != Some(By::Manager));
+            if has_them != Some(false) {
                 self.labelled.insert(key.clone());
             } else if !had_them {
                 return false;
             }
         }
-        change.is_deletion() || self.only == Only::Anything
+        true
     }
 
     fn row_for(&mut self, revision: u64, at: Option<Timestamp>) -> &mut Row {
@@ -198,24 +220,28 @@ fn row_width(period: &Period) -> u64 {
     ROW_SECONDS.into_iter().find(|it| *it >= least).unwrap_or(least.next_multiple_of(DAY_SECONDS))
 }
 
+/// The keys that may have the labels, and how many of them could not be read.
 async fn labelled_at_the_start(
     period: &Period,
     scope: &Scope,
     progress: &dyn Progress,
-) -> anyhow::Result<BTreeSet<Vec<u8>>> {
-    let mut keys = BTreeSet::new();
+) -> anyhow::Result<(BTreeSet<Vec<u8>>, usize)> {
+    let (mut keys, mut unreadable) = (BTreeSet::new(), 0);
     if scope.labels.is_none() {
-        return Ok(keys);
+        return Ok((keys, unreadable));
     }
     let (objects, since, scope) =
         (period.open(period.since, None, progress).await?, period.since, scope.clone());
     blocking(move || {
         for (key, entry) in objects.keyspace.entries(since, |key| scope.has(key))? {
-            if scope.holds(&objects, (&key, &entry))? {
+            let has_them =
+                scope.has_labels(&objects.decoder, &key, &objects.keyspace.value(&entry)?);
+            unreadable += usize::from(has_them.is_none());
+            if has_them != Some(false) {
                 keys.insert(key);
             }
         }
-        Ok(keys)
+        Ok((keys, unreadable))
     })
     .await
 }

@@ -13,7 +13,7 @@ const PAUSE: (SignedDuration, SignedDuration) =
 /// The same for revisions that have no times.
 const PAUSE_IN_REVISIONS: u64 = 100;
 
-/// One key's removal.
+/// The beginning of one key's deletion.
 #[derive(Debug, Clone)]
 pub struct Removal {
     pub revision: u64,

@@ -26,19 +26,22 @@ impl Scope {
             })
     }
 
-    /// Whether the value has the labels. One that cannot be read may have them.
-    pub fn may_have_labels(&self, decoder: &Decoder, key: &[u8], value: &[u8]) -> bool {
-        self.labels.as_ref().is_none_or(|labels| {
-            let object = decoder.decode(key, value, Extent::Metadata).ok();
-            object.is_none_or(|object| labels.matches(object.metadata("labels")))
-        })
+    /// Whether the value has the labels, or `None` for an object that cannot be read.
+    pub fn has_labels(&self, decoder: &Decoder, key: &[u8], value: &[u8]) -> Option<bool> {
+        let Some(labels) = &self.labels else { return Some(true) };
+        match decoder.decode(key, value, Extent::Metadata) {
+            Ok(object) => Some(labels.matches(object.metadata("labels"))),
+            Err(error) => error.is_foreign().then_some(false),
+        }
     }
 
-    /// Whether the key and its value are in it. It blocks.
+    /// Whether the key and its value are in it. An object that cannot be read may be, so the caller
+    /// must report that. It blocks.
     pub fn holds(&self, objects: &Objects, (key, entry): (&[u8], &Entry)) -> io::Result<bool> {
         Ok(self.has(key)
             && (self.labels.is_none()
-                || self.may_have_labels(&objects.decoder, key, &objects.keyspace.value(entry)?)))
+                || self.has_labels(&objects.decoder, key, &objects.keyspace.value(entry)?)
+                    != Some(false)))
     }
 
     /// Whether exactly this key or object was asked for.
@@ -83,6 +86,12 @@ impl Scope {
     /// Whether it has the key, or one of [`Self::containers_of`] it.
     pub fn reaches(&self, key: &[u8]) -> bool {
         self.has(key) || self.containers_of(key).next().is_some()
+    }
+
+    /// Whether `key` is of a Namespace that `-n` names.
+    pub fn names_namespace(&self, key: &[u8]) -> bool {
+        let mut names = self.objects.iter().flat_map(|objects| &objects.namespaces);
+        names.any(|name| self.root.namespace_key(&name.to_string()) == key)
     }
 
     /// The keys of the Namespaces that are selected with all that is in them.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use crate::kubernetes::{Extent, Relations};
+use crate::kubernetes::{Extent, Relations, Resource};
 use crate::restore::inspect::Scope;
 use crate::restore::inspect::deletions::Deletions;
 
@@ -22,7 +22,7 @@ struct Deleted<'a> {
 /// The deleted keys that are a part of the incident. It blocks.
 pub fn keys(deletions: &Deletions, scope: &Scope) -> io::Result<BTreeSet<Vec<u8>>> {
     let began = |key: Vec<u8>| deletions.by_key.get(&key).map(|deletion| deletion.began);
-    let mut all = Vec::new();
+    let (selected, mut all) = (resources_in(deletions, scope)?, Vec::new());
     for (key, last) in deletions.by_key.iter().filter(|(key, _)| scope.reaches(key)) {
         // The deletion of one that is selected is the incident, whatever became of the other.
         let mut containers: Vec<_> = scope.containers_of(key).filter_map(began).collect();
@@ -35,7 +35,7 @@ pub fn keys(deletions: &Deletions, scope: &Scope) -> io::Result<BTreeSet<Vec<u8>
             let object = deletions.objects.read((key, entry), Extent::Metadata)?;
             let mut relations = object.as_ref().map(Relations::of).unwrap_or_default();
             // The fate of a controller that is not selected is unknown.
-            relations.controller.take_if(|it| !scope.has_resource(&it.resource));
+            relations.controller.take_if(|it| !selected.contains(&it.resource));
             let (created, began, containers) =
                 (entry.create_revision, deletion.began, containers.clone());
             all.push(Deleted {
@@ -49,6 +49,17 @@ pub fn keys(deletions: &Deletions, scope: &Scope) -> io::Result<BTreeSet<Vec<u8>
         }
     }
     Ok(choose(all))
+}
+
+/// The resources of which the scope has objects, live or deleted. One namespace has none of a
+/// resource that is cluster-scoped.
+fn resources_in(deletions: &Deletions, scope: &Scope) -> io::Result<BTreeSet<String>> {
+    let live =
+        deletions.objects.keyspace.entries(*deletions.revisions.end(), |key| scope.has(key))?;
+    let keys = live.keys().chain(deletions.by_key.keys().filter(|key| scope.has(key)));
+    let plurals =
+        keys.filter_map(|key| Some(Resource::of(&scope.root.parse(key)?).plural().to_owned()));
+    Ok(plurals.filter(|plural| scope.has_resource(plural)).collect())
 }
 
 /// Leaves out what was gone before its Namespace or definition was deleted, and what was deleted

@@ -1,10 +1,14 @@
 //! Where a plan may bring back less than was lost, or older values.
 
+use std::collections::BTreeSet;
+use std::io;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::item::Item;
+use crate::db::UNKNOWN_TTL;
 use crate::restore::inspect::deletions::{self, Deletions, Which};
-use crate::restore::inspect::{BadValue, Scope};
+use crate::restore::inspect::{BadValue, Objects, Scope};
 use crate::sys::text;
 
 /// A backup that ends this long ago is more than waiting for its next upload.
@@ -56,7 +60,10 @@ impl Findings {
         let is_unrecorded =
             |item: &&Item| found.by_key.get(&item.key).is_some_and(|it| it.began > end);
         let (unrecorded, now) = (pending().filter(is_unrecorded).count(), Timestamp::now());
-        let is_stale = |at: &Timestamp| at.duration_until(now) > STALE && live_revision > Some(end);
+        // Only a search for the last deletions looks at what the cluster lacks now.
+        let is_stale = |at: &Timestamp| {
+            live_revision > Some(end) && (which == Which::All || at.duration_until(now) > STALE)
+        };
         if let Some(at) = limits.open_end.filter(|at| unrecorded > 0 || is_stale(at)) {
             let missing = Some(unrecorded).filter(|count| *count > 0).map(|count| {
                 format!("; {} went missing since, by a deletion or a restore, and would come back as of then", text::count(count, "key"))
@@ -73,11 +80,12 @@ impl Findings {
     pub(super) fn add_unreadable(
         &mut self,
         unreadable: &[(&Item, BadValue)],
-        found: Option<(&Deletions, &Scope)>,
+        found: Option<&Deletions>,
+        scope: &Scope,
     ) {
         // The last version before a deletion is just the one that may be terminating.
         let may_be_terminating = |item: &Item| {
-            found.is_some_and(|(found, scope)| {
+            found.is_some_and(|found| {
                 let containers = scope.root.containers_of(&item.key);
                 let began = containers.filter_map(|key| Some(found.by_key.get(&key)?.began)).max();
                 item.entry.version > 1 && began.is_none_or(|began| began < item.entry.mod_revision)
@@ -85,7 +93,12 @@ impl Findings {
         };
         let risky =
             unreadable.iter().find(|(item, error)| error.needs_a_key() && may_be_terminating(item));
-        if let Some((_, error)) = risky {
+        let unlabelled =
+            unreadable.iter().find(|(item, _)| scope.labels.is_some() && scope.has(&item.key));
+        if let Some((_, error)) = unlabelled {
+            self.obstacles
+                .push(format!("cannot tell which objects -l selects: {error}, or name them"));
+        } else if let Some((_, error)) = risky {
             self.obstacles.push(format!(
                 "a deleted object may have been terminating: {error}, or name a point before the deletion"
             ));
@@ -95,5 +108,53 @@ impl Findings {
                 "cannot tell for {objects} whether it was terminating, or what it needs: {first}"
             ));
         }
+    }
+
+    /// Adds the Namespaces and definitions that had begun to lose their contents at the point. It blocks.
+    pub(super) fn add_terminating_containers(
+        &mut self,
+        items: &[Item],
+        objects: &Objects,
+        scope: &Scope,
+    ) -> io::Result<()> {
+        let unnamed =
+            items.iter().filter(|item| item.action.is_pending() && !scope.names(&item.key));
+        let containers: BTreeSet<_> =
+            unnamed.flat_map(|item| scope.root.containers_of(&item.key)).collect();
+        if containers.is_empty() {
+            return Ok(());
+        }
+        for (key, entry) in objects.entries(|key| containers.contains(key))? {
+            if objects.decoder.is_terminating(&key, &objects.keyspace.value(&entry)?) {
+                // One that is stuck must not stand in the way of a whole cluster's recovery.
+                let list = if scope.names_namespace(&key) {
+                    &mut self.obstacles
+                } else {
+                    &mut self.cautions
+                };
+                list.push(format!(
+                    "{} was already terminating at revision {}, so some of its contents may be missing here; name an earlier point, or use --before-delete",
+                    text::escaped(&key),
+                    objects.revision
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the leases whose TTL the backup no longer has at its point. It blocks.
+    pub(super) fn add_ended_leases(&mut self, items: &[Item], objects: &Objects) -> io::Result<()> {
+        let pending = items.iter().filter(|item| item.action.is_pending() && item.entry.lease != 0);
+        let mut ended = 0;
+        for lease in pending.map(|item| item.entry.lease).collect::<BTreeSet<_>>() {
+            ended += usize::from(objects.keyspace.lease_ttl(lease)?.is_none());
+        }
+        if ended > 0 {
+            self.cautions.push(format!(
+                "{} would be granted again for only {UNKNOWN_TTL}s; to get the original TTL, name a point at which the keys still existed",
+                text::count(ended, "lease")
+            ));
+        }
+        Ok(())
     }
 }

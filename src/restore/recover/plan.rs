@@ -32,7 +32,7 @@ pub struct Options {
     /// Also create the Namespaces, definitions and volumes that the objects need
     #[arg(long)]
     pub with_dependencies: bool,
-    /// Put back keys that had a lease too, and start their leases anew
+    /// Put back keys that had a lease too, and grant each lease that has ended again
     #[arg(long)]
     pub leased: bool,
 }
@@ -103,11 +103,12 @@ impl Plan {
         to_overwrite.filter_map(|item| Some((item, item.replaces.as_deref()?)))
     }
 
-    /// Stands for the keys that it overwrites, with their live values and their new ones.
+    /// Stands for the keys that it writes, with their live values and their new ones.
     pub fn digest(&self) -> Sha256 {
         let mut hasher = sha2::Sha256::new();
-        for (item, live) in self.replaced() {
-            for part in [Sha256::of(&item.key), Sha256::of(&live.value), item.entry.digest] {
+        for item in self.items.iter().filter(|item| item.action.is_pending()) {
+            let live = item.replaces.as_ref().map_or(&[][..], |live| &live.value);
+            for part in [Sha256::of(&item.key), Sha256::of(live), item.entry.digest] {
                 hasher.update(part.bytes());
             }
         }
@@ -183,6 +184,10 @@ fn inspect(items: &mut [Item], past: &Past, scope: &Scope) -> io::Result<Finding
         }
     }
     let mut findings = Findings::default();
-    findings.add_unreadable(&unreadable, past.deletions().map(|found| (found, scope)));
+    findings.add_unreadable(&unreadable, past.deletions(), scope);
+    findings.add_ended_leases(items, past.objects())?;
+    if let Past::Point(objects) = past {
+        findings.add_terminating_containers(items, objects, scope)?;
+    }
     Ok(findings)
 }

@@ -180,6 +180,32 @@ fn what_went_with_an_owner_or_a_definition_is_found_even_when_that_is_back() {
     put(etcd, CARTS, json!({"spec": "new"}));
     assert_eq!(paths(&recover("-n shop"), "create"), chain[1..].join(" "));
     assert_eq!(paths(&recover("crd/carts.example.com"), "create"), "example.com/carts/mail/a");
+
+    // An operator's own object, outside any namespace, takes its dependents along.
+    put(etcd, "example.com/tenants/blog", owned("t", "", ""));
+    put(etcd, "configmaps/blog/settings", owned("c", "Tenant", "t"));
+    delete(etcd, "example.com/tenants/blog");
+    delete(etcd, "configmaps/blog/settings");
+    assert_eq!(paths(&recover("-n blog"), "create"), "configmaps/blog/settings");
+}
+
+#[test]
+fn a_burst_has_the_objects_that_finalizers_kept_for_longer() {
+    let etcd = Etcd::start();
+    let node = Node::new(etcd.url(), "");
+    let claim = "persistentvolumeclaims/shop/data";
+    put(&etcd, claim, json!({}));
+    (0..10).for_each(|number| _ = put(&etcd, &format!("configmaps/shop/{number}"), json!({})));
+    etcd.ctl("del --prefix /registry/configmaps");
+    let marked = mark(&etcd, claim);
+    (0..101).for_each(|_| _ = etcd.put("/churn", "x"));
+    delete(&etcd, claim);
+    node.save("");
+
+    let burst = &node.ok("changes --deleted --json").json()["bursts"][0];
+    assert_eq!((&burst["until"], &burst["deletions"]), (&json!(marked), &json!(11)));
+    let plan = node.ok(&format!("recover -A --deleted-between {} {marked} --json", burst["since"]));
+    assert!(paths(&plan, "create").contains(claim));
 }
 
 #[test]
@@ -210,11 +236,15 @@ fn a_plan_that_is_known_to_be_incomplete_is_not_applied() {
         (&without_log, "-n shop --before-delete", "shop began before the period"),
         (node, &format!("-n shop --deleted-between {whole} end"), "does not reach back"),
         (node, "secret/key -n mail --before-delete", "--encryption-config"),
+        (node, &format!("secret -n mail -l app=a --to-revision {}", end - 1), "which objects -l"),
+        (node, &format!("cm -n shop --to-revision {}", whole + 2), "was already terminating"),
     ] {
         let refused = node.run(&format!("recover {what} --apply --json")).exits(1).json();
         assert!(refused["obstacles"][0].as_str().unwrap().contains(why), "{refused}");
     }
     assert_eq!(etcd.revision(), end);
+    node.ok(&format!("recover -A --to-revision {}", whole + 2)).says("was already terminating");
+    node.ok("changes secret -n mail -l app=a").says("cannot read 2 values");
     let plan = node.ok(&format!("recover -n shop --to-revision {whole} --json"));
     assert_eq!(keys_with(&plan.json(), "create").len(), 3);
 }
