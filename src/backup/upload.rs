@@ -11,7 +11,7 @@ use crate::model::{Record, StoreName};
 use crate::repo::Context;
 use crate::repo::housekeeping;
 use crate::repo::index::Event;
-use crate::repo::upload::{Upload, UploadError, attempt};
+use crate::repo::upload::{Try, Upload, UploadError, attempt};
 use crate::store::{FaultKind, Store};
 
 /// Uploads to all stores at once, so that none delays another. Fails only if the local file is bad.
@@ -27,7 +27,7 @@ pub async fn to_each(
     repo.save().await;
     let left = AtomicUsize::new(stores.len());
     let upload = async |store: &Store| {
-        let upload = attempt(context, store, local).await;
+        let upload = attempt(context, store, local, Try::First).await;
         // Monitoring must not wait for a slower store. The last one is saved with the end of the run.
         if left.fetch_sub(1, Ordering::Relaxed) > 1 || upload.result.is_err() {
             repo.save().await;

@@ -34,10 +34,10 @@ pub struct Args {
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let past = session.settings_as_of(Some(args.as_of), Some(&args.store))?;
     let (past, repo) = (Repository::open(Arc::new(past)).await?, session.repo().await?);
-    let store = repo.store(&args.store)?;
-    let mut files = undelete::plan(store, args.as_of).await?;
+    let (past, store) = (past.store(&args.store)?, repo.store(&args.store)?);
+    let mut files = undelete::plan(past, store, args.as_of).await?;
     if args.apply {
-        undelete::apply(past.store(&args.store)?, store, &mut files).await;
+        undelete::apply(past, store, &mut files).await;
     }
 
     let result =
@@ -46,6 +46,11 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     if files.iter().any(|file| file.is_snapshot() && file.difference == Difference::Newer) {
         warn!(
             "the newer snapshots stay, and `latest` may choose one; `delete` any that you do not trust"
+        );
+    }
+    if files.iter().any(|file| file.difference == Difference::Missed) {
+        warn!(
+            "some snapshots were written after that time and then deleted; if they are good, give a later time"
         );
     }
     let errors: BTreeSet<_> = files.iter().filter_map(|file| file.error.as_ref()).collect();
@@ -62,11 +67,12 @@ fn render(args: &Args, files: &[ChangedFile]) -> String {
             Difference::Deleted => "deleted",
             Difference::Overwritten => "overwritten",
             Difference::Newer => "newer",
+            Difference::Missed => "newer, and deleted",
         };
         [file.key.clone(), text::bytes(file.size), difference.to_owned()]
     };
     let rows: Vec<_> = files.iter().filter(|file| file.is_snapshot()).map(row).collect();
-    let lost: Vec<_> = files.iter().filter(|file| file.difference != Difference::Newer).collect();
+    let lost: Vec<_> = files.iter().filter(|file| file.difference.is_put_back()).collect();
     let size = text::bytes(lost.iter().map(|file| file.size).fold(0, u64::saturating_add));
     let failed = lost.iter().filter(|file| file.error.is_some()).count();
     let (store, time, count) =

@@ -257,6 +257,9 @@ pub struct Record {
     /// True if the file or its manifest must be retrieved from an archive before it can be read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub archived: bool,
+    /// What the store said, if it would not show the manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unreadable: Option<String>,
     #[serde(flatten)]
     pub info: SnapshotInfo,
     #[serde(skip)]
@@ -279,6 +282,7 @@ impl Record {
             pinned: false,
             held: None,
             archived: false,
+            unreadable: None,
             info,
             standing: Standing::default(),
             stored_at: None,

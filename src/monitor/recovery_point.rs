@@ -79,6 +79,9 @@ impl RecoveryPoint {
         if failed.any(|report| report.details.store.as_ref() == Some(&base.store)) {
             warnings.push("a drill from this store has failed".to_owned());
         }
+        if base.archived {
+            warnings.push(format!("{} is archived, and must be retrieved first", base.name));
+        }
         let point = Self {
             store: base.store.clone(),
             snapshot: base.name.clone(),

@@ -18,6 +18,8 @@ use crate::store::{self, Fault, Store};
 use crate::sys::durable::blocking;
 use crate::sys::text;
 
+const PRESENT_DEADLINE: Duration = Duration::from_secs(10);
+
 /// The configured stores and the index of what they hold.
 pub struct Repository {
     settings: Arc<Settings>,
@@ -33,15 +35,24 @@ pub enum IndexState {
     Saved,
     /// So it holds no recent failures.
     Unwritable,
+    /// It is of the past, and has nothing to do with the file.
+    Detached,
 }
 
 impl Repository {
     /// Fails only on an index from a newer release, which must not be overwritten.
     pub async fn open(settings: Arc<Settings>) -> anyhow::Result<Self> {
+        Self::open_as_of(settings.as_of, settings).await
+    }
+
+    async fn open_as_of(as_of: Option<Timestamp>, settings: Arc<Settings>) -> anyhow::Result<Self> {
         let shared = Arc::clone(&settings);
-        let cache = blocking(move || Cache::open(shared)).await?;
+        let cache = match as_of {
+            Some(_) => Cache::detached(shared),
+            None => blocking(move || Cache::open(shared)).await?,
+        };
         let journals = settings.state_dir.join("uploads");
-        let open = |name: &StoreName, options| match settings.as_of {
+        let open = |name: &StoreName, options| match as_of {
             Some(time) => Store::open_as_of(name.clone(), options, time),
             None => Store::open(name.clone(), options, &journals),
         };
@@ -118,6 +129,16 @@ impl Repository {
     /// The index as anybody last wrote it, with what was noted since.
     pub async fn index(&self) -> Index {
         self.with_cache(Cache::current).await
+    }
+
+    /// The highest revision that the index has, or that the stores have now. With `--as-of`, clients
+    /// have seen later revisions than the past shows. It writes nothing.
+    pub async fn highest_revision_today(&self) -> anyhow::Result<u64> {
+        let present = Self::open_as_of(None, Arc::clone(&self.settings)).await?;
+        let known = present.index().await;
+        let (found, ..) =
+            present.list_unsaved(&self.settings.store_names(), Some(PRESENT_DEADLINE)).await;
+        Ok(known.highest_revision(&self.settings).max(found.index.highest_revision(&self.settings)))
     }
 
     /// Changes the index in memory. The next [`Self::save`] writes that.

@@ -231,7 +231,9 @@ async fn describe(
     match read_manifest(store, &name).await {
         Err(error) if error.fault.kind.is_unreadable() => {
             let why = if error.fault.kind == FaultKind::Archived { ARCHIVED } else { UNREADABLE };
-            Ok((foreign(store, settings, name, size, why), Some(error)))
+            let mut record = foreign(store, settings, name, size, why);
+            record.unreadable = Some(error.fault.detail.clone());
+            Ok((record, Some(error)))
         }
         manifest => Ok((record_of(store, settings, name, size, manifest?), None)),
     }

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::changelog;
+use crate::changelog::{self, FailedRange};
 use crate::model::{DrillReport, Included, Manifest, Pin, SnapshotName};
 use crate::store::{self, Depth, Fault, FileHistory, Store};
 
@@ -18,8 +18,16 @@ const FOLDERS: [&str; 5] =
 pub enum Difference {
     Deleted,
     Overwritten,
-    /// It did not exist then, and it stays.
+    /// It was written later, and it stays.
     Newer,
+    /// A snapshot that was written later and then deleted. Only a later time brings it back.
+    Missed,
+}
+
+impl Difference {
+    pub fn is_put_back(self) -> bool {
+        matches!(self, Self::Deleted | Self::Overwritten)
+    }
 }
 
 /// One of our files that is not as it was.
@@ -27,7 +35,7 @@ pub enum Difference {
 pub struct ChangedFile {
     pub key: String,
     pub difference: Difference,
-    /// As it was, unless it is newer.
+    /// As it was, unless it was written later.
     pub size: u64,
     /// Why it could not be put back.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -40,6 +48,9 @@ impl ChangedFile {
             (Some(then), None) => (Difference::Deleted, then),
             (Some(then), Some(now)) if !then.equals(now) => (Difference::Overwritten, then),
             (None, Some(now)) => (Difference::Newer, now),
+            (None, None) if is_snapshot(&history.name) => {
+                (Difference::Missed, history.last_written()?)
+            }
             _ => return None,
         };
         Some(Self { key: history.name.clone(), difference, size: version.object.size, error: None })
@@ -49,13 +60,14 @@ impl ChangedFile {
         is_snapshot(&self.key)
     }
 
-    /// Daemons may be running. They prune a snapshot that has its manifest and lacks its pin, and
-    /// they remove a manifest or a timeline's description that has nothing to describe.
+    /// Daemons may be running. They prune a snapshot that has its manifest but not its pin, and
+    /// segments that have no snapshot. They remove a description that has nothing to describe.
     fn turn(&self) -> u8 {
         match self.key.split_once('/') {
             Some((Pin::FOLDER, _)) => 0,
             Some((Manifest::FOLDER, _)) => 2,
-            Some((changelog::FOLDER, name)) if name.strip_suffix(".json").is_some() => 2,
+            Some((changelog::FOLDER, name)) if name.strip_suffix(".json").is_some() => 4,
+            Some((changelog::FOLDER, name)) if name.parse::<FailedRange>().is_err() => 3,
             _ => 1,
         }
     }
@@ -66,7 +78,11 @@ fn is_snapshot(key: &str) -> bool {
 }
 
 /// Our files that differ from what they were at `time`, in the order in which to put them back.
-pub async fn plan(store: &Store, time: Timestamp) -> Result<Vec<ChangedFile>, store::Error> {
+pub async fn plan(
+    past: &Store,
+    store: &Store,
+    time: Timestamp,
+) -> Result<Vec<ChangedFile>, store::Error> {
     let mut files = Vec::new();
     let mut note = |history: FileHistory| {
         let folder = history.name.split_once('/').map(|(folder, _)| folder);
@@ -76,6 +92,15 @@ pub async fn plan(store: &Store, time: Timestamp) -> Result<Vec<ChangedFile>, st
     };
     store.histories(Depth::Tree, &mut note).await?;
     files.sort_by_key(ChangedFile::turn);
+    // An old file that lifts a pin must not replace one that may have set it again.
+    for file in files.iter_mut().filter(|file| file.turn() == 0) {
+        if file.difference == Difference::Overwritten
+            && let Some(json) = past.read(&file.key, Pin::MAX_SIZE).await?
+            && !Pin::from_json(&json).holds()
+        {
+            file.difference = Difference::Newer;
+        }
+    }
     Ok(files)
 }
 
@@ -91,7 +116,7 @@ pub async fn apply(past: &Store, store: &Store, files: &mut [ChangedFile]) {
                 copy(past, store, file).await.err().map(|error| error.to_string())
             };
         };
-        let wanted = turn.iter_mut().filter(|file| file.difference != Difference::Newer);
+        let wanted = turn.iter_mut().filter(|file| file.difference.is_put_back());
         stream::iter(wanted).for_each_concurrent(COPIES_AT_ONCE, put_back).await;
         lacks_a_pin |= are_pins && turn.iter().any(|file| file.error.is_some());
     }
@@ -108,4 +133,22 @@ async fn copy(past: &Store, store: &Store, file: &ChangedFile) -> Result<(), sto
         key,
         Fault::other("the store accepted it, but does not have all of it"),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_put_back_before_what_protects_it() {
+        let keys =
+            [".pins/a.json", "a", ".manifests/a.json", ".changelog/segment", ".changelog/t.json"];
+        let file = |key: &str| ChangedFile {
+            key: key.into(),
+            difference: Difference::Deleted,
+            size: 0,
+            error: None,
+        };
+        assert!(keys.map(|key| file(key).turn()).is_sorted_by(|a, b| a < b));
+    }
 }

@@ -87,12 +87,13 @@ impl ResolvedSnapshot {
         let logged = self.after_base.as_ref().map(|after_base| after_base.highest);
         let mut highest = target.and_then(DataDir::revision).max(logged);
         if let Some(repo) = self.repo() {
-            let cluster = repo.settings().cluster_name.as_ref();
-            let index = repo.index().await;
-            let records = index.records.iter().filter(|record| record.info.is_of_cluster(cluster));
-            highest = highest.max(
-                records.filter_map(|record| record.info.revision).chain([index.log.head]).max(),
-            );
+            highest = highest.max(Some(repo.index().await.highest_revision(repo.settings())));
+            if repo.settings().as_of.is_some() {
+                match Box::pin(repo.highest_revision_today()).await {
+                    Ok(today) => highest = highest.max(Some(today)),
+                    Err(error) => warn!("the bump may be too small for later revisions: {error:#}"),
+                }
+            }
         }
         highest.unwrap_or(0)
     }

@@ -48,10 +48,15 @@ impl FileHistory {
         self.at(Timestamp::MAX)
     }
 
+    /// The newest version, even if the file has been deleted since.
+    pub fn last_written(&self) -> Option<&Version> {
+        self.changes.iter().find_map(|(_, version)| version.as_ref())
+    }
+
     /// When the file was deleted, if it is gone and an old version of it is not.
     pub fn deleted_at(&self) -> Option<Timestamp> {
         let (at, None) = self.changes.first()? else { return None };
-        self.changes.iter().any(|(_, version)| version.is_some()).then_some(*at)
+        self.last_written().map(|_| *at)
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
-use http::Response;
 use http::request::Parts;
+use http::{Response, StatusCode};
 
 use crate::changelog::{Recording, export, revision_at};
+use crate::lab::node::seconds;
 use crate::lab::proxy::is_upload;
 use crate::lab::{Action, Etcd, Minio, Node, Proxy, gcs, minio, wait_until};
 
@@ -48,11 +49,37 @@ fn an_archived_part_of_the_log_fails_status_and_doctor_names_the_rule() {
         |request| has_parameter(request, "list-type"),
         || Action::Rewrite(|response| replace_in_body(response, "STANDARD", "GLACIER")),
     );
-    rig.node.run("status --wide").exits(1).says("is archived; change the bucket's lifecycle rule");
+    rig.node
+        .run("status --wide")
+        .exits(1)
+        .says("is archived; change the bucket's lifecycle rule")
+        .says("must be retrieved first");
     (rig.node.run("doctor --wide").says("in an archive class"))
         .says("the rule \"tidy\" deletes files after 9 days")
         .says("versioning is off")
         .says("uses access_key");
+}
+
+#[test]
+fn the_log_of_a_snapshot_whose_manifest_is_denied_is_not_pruned() {
+    let minio = Minio::start();
+    let proxy = Proxy::to(&minio);
+    let mut rig = Recording::start(&proxy.store());
+    let (oldest, early) = (rig.node.files().remove(0), rig.put("/key", "a"));
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "b"));
+    rig.node.save("--job main");
+    rig.node.wait_for_log_in("offsite", rig.put("/key", "c"));
+    rig.stop();
+
+    std::fs::remove_file(rig.node.path("state/index.json")).unwrap();
+    proxy.when(
+        move |request| request.uri.path().contains(&oldest),
+        || Action::error(403, "AccessDenied"),
+    );
+    rig.node.ok("prune");
+    rig.node.run("status --wide").says("so the change log is not pruned here");
+    let blank = Node::named("spare", "unix://none", &minio.store());
+    assert_eq!(revision_at(&blank, &format!("latest --to-revision {early}")), early);
 }
 
 #[test]
@@ -95,16 +122,30 @@ fn keys_that_may_only_create_go_on_after_a_restart_and_a_failed_upload() {
 fn put_only_keys_never_replace_another_clusters_snapshot_where_the_server_can_prevent_it() {
     let (etcd, minio) = (Etcd::start(), Minio::start());
     let proxy = Proxy::to(&minio);
-    let node = Node::new(etcd.url(), "");
-    let name = node.save("");
-    let manifest = format!(".manifests/{name}.json");
-    minio.put(&manifest, b"theirs");
-    minio.put(&name, b"theirs");
-
     proxy.when(|request| request.method != "PUT", || Action::error(403, "AccessDenied"));
-    node.configure(&format!("{}prune = false", proxy.store()));
-    node.run("save").says("put-only keys cannot see whose it is");
-    assert_eq!([minio.get(&manifest), minio.get(&name)], [b"theirs"; 2]);
+    let node = Node::new(etcd.url(), &format!("{}prune = false", proxy.store()));
+
+    // A lost answer, or a lost index, does not make our own manifest another's.
+    let tries = AtomicUsize::new(0);
+    proxy.add_fault(move |request| {
+        let lose =
+            |response: &mut Response<Bytes>| *response.status_mut() = StatusCode::BAD_GATEWAY;
+        (request.method == "PUT" && tries.fetch_add(1, Ordering::SeqCst) == 0)
+            .then_some(Action::Rewrite(lose))
+    });
+    node.run("save").exits(3).says("answer was lost");
+    std::fs::remove_file(node.path("state/index.json")).unwrap();
+    let next = seconds(&node.save(""));
+    assert_eq!(minio.snapshots(), node.files());
+
+    // Theirs, under every name that our next save could get.
+    for second in next..next + 60 {
+        minio.put(&format!(".manifests/theirs-cp-1-{second}.zip.json"), b"theirs");
+    }
+    let refused = node.run("save --name theirs --json").exits(3).says("another snapshot").name();
+    node.run("save").says("another snapshot");
+    assert_eq!(minio.get(&format!(".manifests/{refused}.json")), b"theirs");
+    assert!(!minio.snapshots().contains(&refused));
 
     // A server that lacks the condition still gets the snapshots.
     proxy.add_fault(|request| {
@@ -130,7 +171,7 @@ fn throttling_is_waited_out_and_an_error_in_a_200_is_named() {
     proxy.take_requests();
     proxy.rule(|_| {
         Action::Rewrite(|response| {
-            *response.status_mut() = http::StatusCode::SERVICE_UNAVAILABLE;
+            *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
             response.headers_mut().insert("retry-after", 3600.into());
         })
     });
@@ -171,7 +212,7 @@ fn a_server_with_only_the_first_listing_call_works_and_another_region_is_named()
 
     proxy.rule(|_| {
         Action::Rewrite(|response| {
-            *response.status_mut() = http::StatusCode::MOVED_PERMANENTLY;
+            *response.status_mut() = StatusCode::MOVED_PERMANENTLY;
             response.headers_mut().insert("x-amz-bucket-region", "eu-west-3".parse().unwrap());
         })
     });

@@ -5,7 +5,7 @@ use std::fs;
 use jiff::Timestamp;
 
 use crate::changelog::{Recording, restored, revision_at};
-use crate::lab::{Minio, Node, Version, minio, repository};
+use crate::lab::{Etcd, Minio, Node, Version, minio, repository};
 
 const FOLDER: &str = "prod/etcd";
 
@@ -96,6 +96,31 @@ fn a_node_that_is_taken_over_cannot_destroy_the_backups() {
     rig.node.ok(&format!("unpin {pinned}"));
     rig.node.ok(&format!("delete {pinned}"));
     assert!(!minio.snapshots().contains(&format!("{FOLDER}/{pinned}")));
+}
+
+#[test]
+fn what_came_after_the_time_is_neither_undone_nor_forgotten() {
+    let (etcd, minio) = (Etcd::start(), locked_bucket());
+    let keys = minio.keys_with_policy(&documented("s3:PutObject\""));
+    let node = Node::new(etcd.url(), &store(&minio, &keys));
+    let first = node.save("");
+    node.ok(&format!("pin {first}"));
+    node.ok(&format!("unpin {first}"));
+    let then = format!("--as-of {}", Timestamp::now());
+    node.ok(&format!("pin {first}"));
+    let missed = node.save("");
+    node.ok(&format!("delete {missed}"));
+    node.ok(&format!("undelete --store offsite {then} --apply"))
+        .says(&missed)
+        .says("give a later time");
+    let blank = Node::named("spare", "unix://none", &store(&minio, &keys));
+    blank.ok("list").says("successful,pinned");
+
+    let bumped = restored(&node, Version::V3_5, "latest");
+    Node::new(bumped.url(), &store(&minio, &keys)).save("--name bumped");
+    let plan = blank.ok(&format!("restore latest {then} --dry-run --json")).json();
+    assert_eq!(plan["bumpRevision"], 2_000_000_000_u64);
+    blank.run(&format!("restore latest {then} --if-empty --data-dir new")).exits(2);
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub struct Args {
     #[arg(long)]
     pub replace: bool,
     /// Do nothing if a member is there or no snapshot exists; for one-member clusters
-    #[arg(long, conflicts_with_all = ["replace", "dry_run"])]
+    #[arg(long, conflicts_with_all = ["replace", "dry_run", "as_of"])]
     pub if_empty: bool,
     /// Check the snapshot, and print the command for each member
     #[arg(long)]

@@ -175,6 +175,15 @@ impl Series<'_> {
                 "retention holds {} of an earlier cluster on other machines; if that cluster is gone, let them age out by running `pin` (to keep it) or `unpin` on its last snapshot, on this node", text::count(unconfirmed, "snapshot")
             ));
         }
+        let records_the_log = self.settings.changelog().is_some_and(|(job, _)| job == self.name);
+        if let Some(copy) =
+            self.index.unreadable_in(self.settings, store).filter(|_| records_the_log)
+        {
+            warnings.push(format!(
+                "the manifest of {} cannot be read, so the change log is not pruned here; make it readable, or remove that snapshot with the provider's tools",
+                copy.name
+            ));
+        }
         let state = self.index.stores.get(store);
         let was_removed = |local: &Record| {
             state.is_some_and(|state| state.withdrawn.contains(&local.name))

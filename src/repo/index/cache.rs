@@ -30,16 +30,17 @@ pub struct Cache {
 }
 
 impl Cache {
+    /// An empty index that is never written, for reading the stores as they once were.
+    pub fn detached(settings: Arc<Settings>) -> Self {
+        let (file, mut index) = (IndexFile::new(&settings.state_dir), Index::default());
+        index.align(&settings);
+        let (version, ledger, unsaved, read_error) = Default::default();
+        let state = IndexState::Detached;
+        Self { settings, file, index, version, ledger, unsaved, read_error, state }
+    }
+
     pub fn open(settings: Arc<Settings>) -> Result<Self, LoadError> {
         let file = IndexFile::new(&settings.state_dir);
-        // What this node knows is of the present, and the past must not change it.
-        if settings.as_of.is_some() {
-            let mut index = Index::default();
-            index.align(&settings);
-            let (version, ledger, unsaved, read_error) = Default::default();
-            let state = IndexState::Unwritable;
-            return Ok(Self { settings, file, index, version, ledger, unsaved, read_error, state });
-        }
         let (loaded, read_error) = match file.load() {
             Ok(loaded) => (loaded, None),
             Err(error @ LoadError::Newer { .. }) => return Err(error),
@@ -62,7 +63,7 @@ impl Cache {
     }
 
     pub fn current(&mut self) -> Index {
-        if self.settings.as_of.is_some() {
+        if self.state == IndexState::Detached {
             return self.index.clone();
         }
         self.reload();
@@ -96,7 +97,7 @@ impl Cache {
     }
 
     fn change_and_save(&mut self, change: impl FnOnce(&mut Self)) {
-        if self.settings.as_of.is_some() {
+        if self.state == IndexState::Detached {
             return change(self);
         }
         let lock = self.file.lock();
@@ -127,7 +128,7 @@ impl Cache {
 
     /// What is in memory stays if the file has been removed or damaged, since it is the better one.
     fn reload(&mut self) {
-        if self.state == IndexState::Unwritable || self.file.version() == self.version {
+        if self.state != IndexState::Saved || self.file.version() == self.version {
             return;
         }
         self.read_error = match self.file.load() {

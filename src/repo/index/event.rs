@@ -38,8 +38,8 @@ pub enum Event {
         problem: Option<RecordedError>,
     },
     UploadBegun(StoreName, SnapshotName),
-    /// Put-only keys have written this manifest where there was none.
-    NameClaimed(StoreName, SnapshotName),
+    /// Put-only keys found a manifest of this name that is not ours.
+    NameTaken(StoreName, SnapshotName),
     Uploaded(Box<Record>, Confirmation),
     UploadFailed(JobName, StoreName, RecordedError),
     Adopted(Box<Record>),
@@ -101,7 +101,7 @@ impl Index {
                 (state.failed_hooks, state.hook_error) = (failed, problem);
             }
             Event::UploadBegun(store, name) => self.store_mut(&store).unconfirmed.extend([name]),
-            Event::NameClaimed(store, name) => self.store_mut(&store).claimed.extend([name]),
+            Event::NameTaken(store, name) => self.store_mut(&store).taken.extend([name]),
             Event::Uploaded(copy, confirmation) => return self.uploaded(*copy, confirmation),
             Event::UploadFailed(job, store, problem) => {
                 self.job_mut(&job).count_failure(Stage::Upload);

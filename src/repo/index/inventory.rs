@@ -116,6 +116,9 @@ impl<'a> Inventory<'a> {
         (now, clock): (Timestamp, Option<Clock>),
     ) -> Expired {
         let index = self.index;
+        if index.unreadable_in(settings, self.store).is_some() {
+            return Expired::default();
+        }
         let stores =
             settings.changelog().map(|(job, _)| settings.stores_of(job)).unwrap_or_default();
         let is_pending = |name: &SegmentName| {

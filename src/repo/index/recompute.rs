@@ -121,7 +121,7 @@ impl Index {
             state.bad_structure.retain(|name| state.damaged.contains_key(name));
             state.withdrawn.retain(|name| on_disk.contains(name));
             state.unconfirmed.retain(|name| on_disk.contains(name));
-            state.claimed.retain(|name| on_disk.contains(name));
+            state.taken.retain(|name| on_disk.contains(name));
         }
         // No listing will ever say that these are gone, so they would pile up.
         self.records.retain(|copy| {

@@ -64,9 +64,9 @@ pub struct StoreState {
     /// Uploads that were begun. What one of them left short is no copy, and is uploaded again.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unconfirmed: BTreeSet<SnapshotName>,
-    /// Unfinished uploads whose manifest this node wrote, with keys that cannot read it back.
+    /// Names that another cluster had first, as far as put-only keys could tell.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub claimed: BTreeSet<SnapshotName>,
+    pub taken: BTreeSet<SnapshotName>,
     /// What reading a copy found. It is kept apart from the records, which every listing replaces.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) damaged: BTreeMap<SnapshotName, String>,
@@ -94,6 +94,24 @@ pub struct StoreState {
 }
 
 impl Index {
+    /// A copy that may be ours, and whose manifest the store would not show. Nobody can tell which
+    /// part of the change log it needs.
+    pub fn unreadable_in<'a>(
+        &'a self,
+        settings: &Settings,
+        store: &'a StoreName,
+    ) -> Option<&'a Record> {
+        self.in_store(store)
+            .find(|copy| copy.unreadable.is_some() && settings.may_have_named(&copy.name))
+    }
+
+    /// Of any snapshot of this cluster, and of the change log that this node records.
+    pub fn highest_revision(&self, settings: &Settings) -> u64 {
+        let cluster = settings.cluster_name.as_ref();
+        let own = self.records.iter().filter(|record| record.info.is_of_cluster(cluster));
+        own.filter_map(|record| record.info.revision).fold(self.log.head, u64::max)
+    }
+
     /// The histories of this node's cluster. `logs` may be left out.
     pub fn lineage<'a>(&'a self, settings: &'a Settings, logs: &[&'a Listing]) -> Lineage<'a> {
         changelog::lineage(logs, &self.records, settings.viewpoint())
@@ -193,7 +211,7 @@ impl Index {
         self.remove(&record.store, &BTreeSet::from([record.name.clone()]));
         self.store_mut(&record.store).damaged.remove(&record.name);
         self.store_mut(&record.store).unconfirmed.remove(&record.name);
-        self.store_mut(&record.store).claimed.remove(&record.name);
+        self.store_mut(&record.store).taken.remove(&record.name);
         self.records.push(record);
     }
 

@@ -34,18 +34,27 @@ pub struct Upload {
     pub result: Result<Record, UploadError>,
 }
 
+/// Whether the store can have anything of this snapshot yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Try {
+    /// The snapshot has just been taken.
+    First,
+    Later,
+}
+
 /// Uploads one snapshot to one store, and records the result.
 pub async fn to_one(context: Context<'_>, store: &Store, local: &Record) -> Upload {
     context.repo.record(Event::UploadBegun(store.name().clone(), local.name.clone())).await;
-    let upload = attempt(context, store, local).await;
+    let upload = attempt(context, store, local, Try::Later).await;
     context.repo.save().await;
     upload
 }
 
 /// Uploads, and notes the result in the index without saving that.
-pub async fn attempt(context: Context<'_>, store: &Store, local: &Record) -> Upload {
+pub async fn attempt(context: Context<'_>, store: &Store, local: &Record, which: Try) -> Upload {
     let name = store.name().clone();
-    let Some(result) = context.stop.run_until_cancelled(send(context, store, local)).await else {
+    let Some(result) = context.stop.run_until_cancelled(send(context, store, local, which)).await
+    else {
         if let Err(error) = store.clear_leftovers().await {
             warn!("{error}; that will be tried again");
         }
@@ -70,6 +79,7 @@ async fn send(
     context: Context<'_>,
     store: &Store,
     local: &Record,
+    which: Try,
 ) -> Result<(Record, Confirmation), store::Error> {
     let key = local.name.to_string();
     let failure = |fault| store.error("upload", &key, fault);
@@ -90,7 +100,7 @@ async fn send(
     };
     let owner = owner.map_err(|error| failure(error.fault))?;
     let file = context.repo.local().get(&key).await.map_err(|error| failure(error.fault))?;
-    claim_name(context, store, &manifest, owner).await.map_err(failure)?;
+    claim_name(context, store, &manifest, (owner, which)).await.map_err(failure)?;
     included::send(context.repo.local(), store, local).await?;
 
     let put = outgoing::put(context, store, local, file).await;
@@ -133,11 +143,11 @@ async fn claim_name(
     context: Context<'_>,
     store: &Store,
     manifest: &Manifest,
-    mut owner: Owner,
+    (mut owner, which): (Owner, Try),
 ) -> Result<(), Fault> {
     let json = manifest.to_json().map_err(|error| Fault::other(error.to_string()))?;
     if let Owner::Unknown = owner {
-        owner = claim_unseen(context, store, &manifest.name, json).await?;
+        owner = claim_unseen(context, store, &manifest.name, (json, which)).await?;
     } else if let Owner::Nobody = owner {
         store.write(&Manifest::key(&manifest.name), json).await.map_err(|error| error.fault)?;
         // Nodes without a claim can pick one name in the same second. The later manifest wins.
@@ -158,26 +168,24 @@ async fn claim_name(
     }
 }
 
-/// Writes the manifest only if there is none. Keys that cannot read it back have only the index to
-/// tell them that one is from an earlier attempt of their own.
+/// Writes the manifest only if there is none. Keys that cannot read it back know that it is another
+/// cluster's only if the first try finds it there. The index remembers that.
 async fn claim_unseen(
     context: Context<'_>,
     store: &Store,
     name: &SnapshotName,
-    json: Vec<u8>,
+    (json, which): (Vec<u8>, Try),
 ) -> Result<Owner, Fault> {
     let index = context.repo.index().await;
-    let was_claimed = index.stores.get(store.name()).is_some_and(|it| it.claimed.contains(name));
+    let was_taken = index.stores.get(store.name()).is_some_and(|it| it.taken.contains(name));
     match store.create(&Manifest::key(name), json).await {
-        Ok(()) => context.repo.record(Event::NameClaimed(store.name().clone(), name.clone())).await,
-        Err(error) if !error.fault.kind.is_taken() => return Err(error.fault),
-        Err(_) if was_claimed => {}
-        Err(_) => {
-            let why = "a snapshot of that name is there, and put-only keys cannot see whose it is";
-            return Ok(Owner::Other(why.to_owned()));
+        Err(error) if !error.fault.kind.is_taken() => Err(error.fault),
+        Err(_) if was_taken || which == Try::First => {
+            context.repo.record(Event::NameTaken(store.name().clone(), name.clone())).await;
+            Ok(Owner::Other("another snapshot of that name is there".to_owned()))
         }
+        _ => Ok(Owner::We),
     }
-    Ok(Owner::We)
 }
 
 /// Two clusters with the same node names can arrive at the same file name. Neither may overwrite.

@@ -138,12 +138,27 @@ impl Signed {
 
     /// An upload that may not replace an object, on a server that may not know such a condition.
     async fn create(&self, mut request: HttpRequest) -> Result<HttpResponse, Failure> {
-        let mut result = self.with_retries(|| self.attempt(request.clone())).await;
-        if matches!(&result, Err(Failure::Refused(refusal)) if refusal.is_unsupported()) {
-            request.headers_mut().remove(IF_NONE_MATCH);
-            result = self.with_retries(|| self.attempt(request.clone())).await;
+        let may_have_written = &AtomicBool::new(false);
+        let attempt = || async {
+            let result = self.attempt(request.clone()).await;
+            match &result {
+                Err(failure)
+                    if is_name_taken(failure) && may_have_written.load(Ordering::Relaxed) =>
+                {
+                    return Err(Fault::other("the store's answer was lost").into());
+                }
+                Err(_) => may_have_written.store(true, Ordering::Relaxed),
+                Ok(_) => {}
+            }
+            result
+        };
+        match self.with_retries(attempt).await {
+            Err(Failure::Refused(refusal)) if refusal.is_unsupported() => {
+                request.headers_mut().remove(IF_NONE_MATCH);
+                self.with_retries(|| self.attempt(request.clone())).await
+            }
+            result => result,
         }
-        result
     }
 }
 

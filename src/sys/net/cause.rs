@@ -35,7 +35,7 @@ fn explain_tls(message: String) -> String {
         ("InvalidContentType", "the server does not speak TLS; try http:// in its address"),
     ];
     match advice.iter().find(|(symptom, _)| message.contains(symptom)) {
-        Some((_, advice)) => format!("{message} ({advice})"),
-        None => message,
+        Some((_, advice)) if !message.contains(advice) => format!("{message} ({advice})"),
+        _ => message,
     }
 }

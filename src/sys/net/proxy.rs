@@ -45,6 +45,14 @@ impl Proxies {
             return Ok(None);
         }
         let problem = match Matcher::builder().all(address.trim()).build().intercept(target) {
+            // The user's name would be taken for the host.
+            Some(proxy)
+                if address.contains('@')
+                    && proxy.basic_auth().is_none()
+                    && proxy.raw_auth().is_none() =>
+            {
+                "has a password with a character such as '#' or '/', which must be percent-encoded"
+            }
             Some(proxy) if matches!(proxy.uri().scheme_str(), Some("http" | "https")) => {
                 return Ok(Some(proxy));
             }
@@ -132,7 +140,9 @@ mod tests {
         assert_eq!(proxy(&set, "https://s3.test").unwrap().unwrap(), "https://p:1/");
         let refusal = proxy(&set, "http://s3.test").unwrap_err().to_string();
         assert!(refusal.starts_with("ALL_PROXY names a SOCKS proxy") && !refusal.contains("pw"));
-        assert!(proxy(&[("HTTP_PROXY", "ftp://p")], "http://s3.test").is_err());
+        for bad in ["ftp://p", "http://me:1#2@p", "http://me:1/2@p"] {
+            assert!(proxy(&[("HTTP_PROXY", bad)], "http://s3.test").is_err(), "{bad}");
+        }
         assert_eq!(
             proxy(&[("HTTP_PROXY", "ftp://p"), ("NO_PROXY", "*")], "http://a").unwrap(),
             None
