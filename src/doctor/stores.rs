@@ -74,7 +74,7 @@ impl Probe<'_> {
         }
         checks.push(self.delete().await);
         checks.extend(self.multipart().await);
-        if let Some(rules) = store.rules().await.filter(|_| !is_blind) {
+        if !is_blind && let Some(rules) = store.rules().await {
             checks.extend(bucket::examine(store.name(), &rules, self.may_prune()));
         }
         let modified = listed.ok().flatten().map(|object| object.modified);

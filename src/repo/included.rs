@@ -61,12 +61,7 @@ pub async fn send(local: &Store, store: &Store, copy: &Record) -> Result<(), sto
         );
         return Ok(());
     };
-    // A store with locks would refuse it a second time. Put-only keys cannot ask.
-    match store.size(&key).await {
-        Ok(size) if size == Some(expected.size) => Ok(()),
-        Ok(_) => store.write(&key, file).await,
-        Err(_) => store.write_unless_taken(&key, file).await,
-    }
+    store.provide(&key, file, |size| size == expected.size).await
 }
 
 /// Checks that the included files lie beside this copy, and decrypt if there is any key. Returns their

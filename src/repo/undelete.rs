@@ -60,17 +60,33 @@ impl ChangedFile {
         is_snapshot(&self.key)
     }
 
-    /// Daemons may be running. They prune a snapshot that has its manifest but not its pin, and
-    /// segments that have no snapshot. They remove a description that has nothing to describe.
-    fn turn(&self) -> u8 {
+    fn role(&self) -> Role {
         match self.key.split_once('/') {
-            Some((Pin::FOLDER, _)) => 0,
-            Some((Manifest::FOLDER, _)) => 2,
-            Some((changelog::FOLDER, name)) if name.strip_suffix(".json").is_some() => 4,
-            Some((changelog::FOLDER, name)) if name.parse::<FailedRange>().is_err() => 3,
-            _ => 1,
+            Some((Pin::FOLDER, _)) => Role::Pin,
+            Some((Manifest::FOLDER, _)) => Role::Manifest,
+            Some((changelog::FOLDER, name)) if name.strip_suffix(".json").is_some() => {
+                Role::Description
+            }
+            Some((changelog::FOLDER, name)) if name.parse::<FailedRange>().is_err() => {
+                Role::Segment
+            }
+            _ => Role::Other,
         }
     }
+}
+
+/// What a file is, in the order in which files are put back.
+///
+/// Daemons may be running. They prune a snapshot that has its manifest but not its pin, and segments
+/// that have no snapshot. They remove a description that has nothing to describe.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Role {
+    Pin,
+    /// A snapshot, its included files, a drill's report or a failed range.
+    Other,
+    Manifest,
+    Segment,
+    Description,
 }
 
 fn is_snapshot(key: &str) -> bool {
@@ -91,9 +107,9 @@ pub async fn plan(
         }
     };
     store.histories(Depth::Tree, &mut note).await?;
-    files.sort_by_key(ChangedFile::turn);
+    files.sort_by_key(ChangedFile::role);
     // An old file that lifts a pin must not replace one that may have set it again.
-    for file in files.iter_mut().filter(|file| file.turn() == 0) {
+    for file in files.iter_mut().filter(|file| file.role() == Role::Pin) {
         if file.difference == Difference::Overwritten
             && let Some(json) = past.read(&file.key, Pin::MAX_SIZE).await?
             && !Pin::from_json(&json).holds()
@@ -107,8 +123,8 @@ pub async fn plan(
 /// Copies each file from `past` to `store`. One that fails stops no other, unless it is a pin.
 pub async fn apply(past: &Store, store: &Store, files: &mut [ChangedFile]) {
     let mut lacks_a_pin = false;
-    for turn in files.chunk_by_mut(|a, b| a.turn() == b.turn()) {
-        let are_pins = turn[0].turn() == 0;
+    for group in files.chunk_by_mut(|a, b| a.role() == b.role()) {
+        let are_pins = group[0].role() == Role::Pin;
         let put_back = async |file: &mut ChangedFile| {
             file.error = if lacks_a_pin {
                 Some("a pin could not be put back, and must come first".to_owned())
@@ -116,9 +132,9 @@ pub async fn apply(past: &Store, store: &Store, files: &mut [ChangedFile]) {
                 copy(past, store, file).await.err().map(|error| error.to_string())
             };
         };
-        let wanted = turn.iter_mut().filter(|file| file.difference.is_put_back());
+        let wanted = group.iter_mut().filter(|file| file.difference.is_put_back());
         stream::iter(wanted).for_each_concurrent(COPIES_AT_ONCE, put_back).await;
-        lacks_a_pin |= are_pins && turn.iter().any(|file| file.error.is_some());
+        lacks_a_pin |= are_pins && group.iter().any(|file| file.error.is_some());
     }
 }
 
@@ -149,6 +165,6 @@ mod tests {
             size: 0,
             error: None,
         };
-        assert!(keys.map(|key| file(key).turn()).is_sorted_by(|a, b| a < b));
+        assert!(keys.map(|key| file(key).role()).is_sorted_by(|a, b| a < b));
     }
 }

@@ -82,10 +82,6 @@ impl Fault {
         Self::other("only an S3 store shows old versions")
     }
 
-    pub(super) fn read_only() -> Self {
-        Self::other("nothing is written with --as-of")
-    }
-
     pub fn stalled(detail: impl Into<String>) -> Self {
         Self { kind: FaultKind::Stalled, detail: detail.into() }
     }

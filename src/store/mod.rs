@@ -4,7 +4,6 @@ mod backend;
 pub mod cloud;
 pub mod command;
 pub mod dir;
-mod empty;
 mod folder;
 mod options;
 mod rules;
@@ -73,13 +72,8 @@ impl Store {
 
     /// The store as it was at `time`, for reading. One that cannot keep versions is empty.
     pub fn open_as_of(name: StoreName, options: &Options, time: Timestamp) -> Self {
-        let backend: Box<dyn Backend> = match options {
-            Options::Cloud(cloud) if options.may_keep_versions() => {
-                Box::new(cloud::Past::new(cloud::Cloud::new(cloud, PathBuf::new()), time))
-            }
-            _ => Box::new(empty::Empty),
-        };
-        Self { name, backend, stalled: OnceLock::new() }
+        let bucket = options.cloud().filter(|_| options.may_keep_versions());
+        Self { name, backend: Box::new(cloud::Past::new(bucket, time)), stalled: OnceLock::new() }
     }
 
     pub fn name(&self) -> &StoreName {
@@ -146,11 +140,21 @@ impl Store {
         self.attempt("write", key, self.backend.put(key, size, one_chunk(bytes.into()))).await
     }
 
-    /// Like [`Self::write`], but a file that the store will not replace counts as written. Only for
-    /// a name that always has the same contents.
-    pub async fn write_unless_taken(&self, key: &str, bytes: Vec<u8>) -> Result<(), Error> {
+    /// Writes a small file, unless the store has it in a size that `is_whole`. A store with locks
+    /// would refuse it a second time. Only for a name that always has the same contents.
+    pub async fn provide(
+        &self,
+        key: &str,
+        bytes: Vec<u8>,
+        is_whole: impl FnOnce(u64) -> bool,
+    ) -> Result<(), Error> {
+        let size = self.size(key).await;
+        if size.as_ref().is_ok_and(|size| size.is_some_and(is_whole)) {
+            return Ok(());
+        }
         match self.write(key, bytes).await {
-            Err(error) if error.fault.kind.is_taken() => Ok(()),
+            // Put-only keys cannot ask, so only this refusal tells them that it is there.
+            Err(error) if size.is_err() && error.fault.kind.is_taken() => Ok(()),
             result => result,
         }
     }

@@ -142,11 +142,7 @@ impl<'a> Sender<'a> {
 
     /// Writes a small file, unless the store is known to have one of that name.
     pub async fn provide(&self, key: &str, contents: Vec<u8>) -> Result<(), store::Error> {
-        match self.store.size(key).await {
-            Ok(Some(1..)) => Ok(()),
-            Ok(_) => self.store.write(key, contents).await,
-            Err(_) => self.store.write_unless_taken(key, contents).await,
-        }
+        self.store.provide(key, contents, |size| size > 0).await
     }
 
     /// The description goes before the segments, since it proves whose they are.

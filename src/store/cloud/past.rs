@@ -1,25 +1,31 @@
 //! A bucket with versions, read as it was at one time. Nothing can be written to it.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::fault::Advice;
-use super::{Cloud, download};
+use super::{Cloud, Options, download};
 use crate::store::backend::{Backend, Chunks, Entries, Fault};
 use crate::store::versions::{Depth, FileHistory, Version};
 
+const READ_ONLY: &str = "nothing is written with --as-of";
+
 pub struct Past {
-    cloud: Cloud,
+    /// `None` for a store that keeps no versions. Nothing is known of its past, so it is empty.
+    cloud: Option<Cloud>,
     time: Timestamp,
     /// What the listings so far have found, by key. The past does not change.
     known: Mutex<BTreeMap<String, Version>>,
 }
 
 impl Past {
-    pub fn new(cloud: Cloud, time: Timestamp) -> Self {
+    pub fn new(bucket: Option<&Options>, time: Timestamp) -> Self {
+        // Only uploads need a journal.
+        let cloud = bucket.map(|options| Cloud::new(options, PathBuf::new()));
         Self { cloud, time, known: Mutex::default() }
     }
 
@@ -28,6 +34,7 @@ impl Past {
     }
 
     async fn entries(&self, prefix: &str) -> Result<Entries, Fault> {
+        let Some(cloud) = &self.cloud else { return Ok(Entries::default()) };
         let mut files = Vec::new();
         let mut note = |history: FileHistory| {
             if let Some(version) = history.at(self.time) {
@@ -35,7 +42,7 @@ impl Past {
                 self.known().insert(format!("{prefix}{}", history.name), version.clone());
             }
         };
-        let folders = self.cloud.histories(prefix, Depth::Folder, &mut note).await?;
+        let folders = cloud.histories(prefix, Depth::Folder, &mut note).await?;
         Ok(Entries { files, folders })
     }
 
@@ -50,7 +57,7 @@ impl Past {
 #[async_trait]
 impl Backend for Past {
     fn location(&self, key: &str) -> String {
-        self.cloud.location(key)
+        self.cloud.as_ref().map_or_else(|| key.to_owned(), |cloud| cloud.location(key))
     }
 
     async fn list(&self, folder: &str) -> Result<Entries, Fault> {
@@ -62,18 +69,19 @@ impl Backend for Past {
     }
 
     async fn get(&self, key: &str) -> Result<Chunks, Fault> {
-        let (version, path) = (self.version(key).await?, self.cloud.object(key)?);
-        let objects = Arc::clone(&self.cloud.client().await?.objects);
-        let advice = Advice::of(&self.cloud.options.provider);
+        let cloud = self.cloud.as_ref().ok_or_else(Fault::not_found)?;
+        let (version, path) = (self.version(key).await?, cloud.object(key)?);
+        let objects = Arc::clone(&cloud.client().await?.objects);
+        let advice = Advice::of(&cloud.options.provider);
         download::start(objects, &path, Some(version.id), advice).await
     }
 
     async fn put(&self, _key: &str, _size: u64, _chunks: Chunks) -> Result<(), Fault> {
-        Err(Fault::read_only())
+        Err(Fault::other(READ_ONLY))
     }
 
     async fn delete(&self, _key: &str) -> Result<(), Fault> {
-        Err(Fault::read_only())
+        Err(Fault::other(READ_ONLY))
     }
 
     async fn clear_leftovers(&self) -> Result<(), Fault> {

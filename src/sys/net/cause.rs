@@ -3,11 +3,15 @@
 use std::error::Error;
 
 /// The innermost cause, which is the one that people can act on when a library wraps it five times.
-pub fn root_cause(mut error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    explain_tls(innermost(error).to_string().replace("unexpected error: ", ""))
+}
+
+pub(super) fn innermost<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     while let Some(source) = error.source() {
         error = source;
     }
-    explain_tls(error.to_string().replace("unexpected error: ", ""))
+    error
 }
 
 /// Adds advice to a TLS error.
@@ -35,7 +39,7 @@ fn explain_tls(message: String) -> String {
         ("InvalidContentType", "the server does not speak TLS; try http:// in its address"),
     ];
     match advice.iter().find(|(symptom, _)| message.contains(symptom)) {
-        Some((_, advice)) if !message.contains(advice) => format!("{message} ({advice})"),
-        _ => message,
+        Some((_, advice)) => format!("{message} ({advice})"),
+        None => message,
     }
 }

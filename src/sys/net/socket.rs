@@ -19,8 +19,8 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 use tower::{BoxError, Service, ServiceExt, service_fn};
 
+use super::cause::innermost;
 use super::proxy::{Proxies, is_metadata_service, is_tls};
-use super::root_cause;
 use super::tls::{self, Trust};
 use crate::sys::text;
 
@@ -52,9 +52,11 @@ impl Dialer {
 
     /// The proxy's login, if the request must carry it. For TLS, the tunnel sends it instead.
     pub fn plain_proxy_login(&self, target: &Uri) -> Option<HeaderValue> {
+        if is_tls(target) {
+            return None;
+        }
         // A proxy that cannot be used fails the request when it is dialled.
-        let proxy = self.proxies.for_target(target).ok().flatten();
-        proxy.filter(|_| !is_tls(target))?.basic_auth().cloned()
+        self.proxies.for_target(target).ok()??.basic_auth().cloned()
     }
 
     async fn dial(self, target: Uri) -> Result<Socket, BoxError> {
@@ -87,7 +89,7 @@ impl Dialer {
             (true, None) => future::err("there are no CAs to verify it with".into()).boxed(),
             (false, _) => connect(address, timeout).map_ok(MaybeHttpsStream::Http).boxed(),
         };
-        let explain = |error: BoxError| format!("cannot reach the proxy: {}", root_cause(&*error));
+        let explain = |error: BoxError| format!("cannot reach the proxy: {}", innermost(&*error));
         stream.map_err(explain).err_into().boxed()
     }
 }
