@@ -200,7 +200,8 @@ fn a_passing_fault_is_retried_within_the_run() {
         move |request| is_upload(request) && tries.fetch_add(1, Ordering::SeqCst) < 2,
         || Action::error(503, "SlowDown"),
     );
-    let name = Node::new(etcd.url(), &proxy.store()).save("");
+    let saved = Node::new(etcd.url(), &proxy.store()).ok("save --json --verbose");
+    let name = saved.says("retrying a request").says("SlowDown").name();
     assert_eq!(minio.snapshots(), [name]);
 }
 

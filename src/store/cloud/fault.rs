@@ -11,11 +11,15 @@ use crate::store::{Fault, FaultKind};
 use crate::sys::{net, text};
 
 /// Why one try of a request failed.
+#[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    #[error("{0}")]
     Refused(Refusal),
     /// No whole answer came.
+    #[error("{}", net::root_cause(.0))]
     Transport(HttpError),
     /// Sending it again would not help.
+    #[error("{0}")]
     Final(Fault),
 }
 

@@ -22,6 +22,7 @@ use object_store::client::{
 };
 use sha2::Digest;
 use tokio::time::Instant;
+use tracing::debug;
 
 use super::Options;
 use super::fault::{Advice, Failure};
@@ -31,6 +32,7 @@ use super::refusal::Refusal;
 use super::retry::Retries;
 use crate::store::{Fault, FaultKind};
 use crate::sys::durable::blocking;
+use crate::sys::text;
 
 #[async_trait]
 pub trait Signer: Send + Sync {
@@ -86,7 +88,8 @@ impl Signed {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
-            let wait = retries.after(&failure, began.elapsed()).ok_or(failure)?;
+            let Some(wait) = retries.after(&failure, began.elapsed()) else { return Err(failure) };
+            debug!("retrying a request to a store in {}: {failure}", text::duration(wait));
             tokio::time::sleep(wait).await;
         }
     }
