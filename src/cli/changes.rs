@@ -95,8 +95,10 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     let until = std::mem::replace(&mut args.view.snapshot.snapshot, "latest".into());
     let periods = PeriodArg { view: &args.view, scope: &args.scope, session };
     let period = periods.between(args.since.as_deref(), &until).await?;
-    if period.limits.follows_a_gap {
-        warn!("the change log has a gap before this period; to look before that, add --until");
+    if period.limits.has_an_earlier_part {
+        warn!(
+            "the change log has an earlier part, before a gap or from another node; to look at that, add --until"
+        );
     }
     let scope = periods.scope_in(&period).await?;
     let only = if args.deleted { Only::Deletions } else { Only::Anything };

@@ -74,8 +74,8 @@ pub struct Period {
 pub struct Limits {
     /// Why it does not reach a point that was asked for. It has been logged.
     pub shortfall: Option<String>,
-    /// Whether it would begin earlier, but for a gap in the log.
-    pub follows_a_gap: bool,
+    /// Whether the log has an earlier part that this one does not join: a period reads one timeline.
+    pub has_an_earlier_part: bool,
     /// When the backup ends, if the period was to reach its end.
     pub open_end: Option<Timestamp>,
 }
@@ -134,7 +134,7 @@ impl Period {
         };
         let source = "the unbroken change log";
         let start = limits.check_start(since, asked, (plan.from(), until), source)?;
-        limits.follows_a_gap = asked != Some(start) && history.has_a_range_before(start);
+        limits.has_an_earlier_part = asked != Some(start) && history.has_a_range_before(start);
         let began =
             if start == plan.from() { Some(plan.base.started()) } else { history.time_of(start) };
         let duration = began.zip(end).map(|(began, end)| began.duration_until(end));

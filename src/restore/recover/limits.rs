@@ -50,11 +50,11 @@ impl Findings {
         }
         let too_old = selected.filter(|(_, deletion)| deletion.whole.is_none());
         self.cautions.extend(too_old.map(|(key, _)| deletions::too_old(key)));
-        if limits.follows_a_gap
+        if limits.has_an_earlier_part
             && which == Which::Last
             && !(scope.is_all_named() && found.answers(scope))
         {
-            self.cautions.push("the change log has a gap before this period, and the deletions before that were not searched; --deleted-between can".to_owned());
+            self.cautions.push("the change log has an earlier part, before a gap or from another node, whose deletions were not searched; --deleted-between can".to_owned());
         }
 
         let is_unrecorded =

@@ -247,6 +247,13 @@ fn a_plan_that_is_known_to_be_incomplete_is_not_applied() {
     node.ok("changes secret -n mail -l app=a").says("cannot read 2 values");
     let plan = node.ok(&format!("recover -n shop --to-revision {whole} --json"));
     assert_eq!(keys_with(&plan.json(), "create").len(), 3);
+    node.ok("changes").says("has an earlier part");
+
+    let up_to_the_end = format!("recover -n shop --deleted-between {} end", end - 5);
+    assert!(!node.ok(&up_to_the_end).has("the backup ends"));
+    rig.stop();
+    rig.etcd.put("/unrecorded", "");
+    rig.node.ok(&up_to_the_end).says(&format!("the backup ends at revision {end}"));
 }
 
 #[test]
