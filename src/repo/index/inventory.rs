@@ -131,14 +131,8 @@ impl<'a> Inventory<'a> {
             };
             self.store.is_local() && stores.iter().any(|other| !other.is_local() && lacks(other))
         };
-        let mut own: Vec<_> = (index.records.iter())
-            .filter(|copy| copy.status.has_file() && settings.owns(&copy.info))
-            .collect();
-        own.sort_by(|a, b| b.order().cmp(&a.order()));
         let present = SnapshotTime { at: now, clock, stored_at: None };
-        let readings: Vec<_> =
-            std::iter::once(present).chain(own.into_iter().map(SnapshotTime::of)).collect();
-
+        let readings = index.clock_readings(settings, present);
         let policy = index.log_policy(settings, local, as_of);
         let clock_error = clock::error_within(policy.window, &readings);
         let coverage = index.coverage_for_expiry(settings, listing, |copy| {
@@ -170,6 +164,22 @@ impl Index {
         }
     }
 
+    /// What shows whether this node's clock has jumped: the present, and its snapshots, newest first.
+    /// In cluster scope it may have none from before the jump, so the others' older ones follow.
+    fn clock_readings(&self, settings: &Settings, present: SnapshotTime) -> Vec<SnapshotTime> {
+        let mut copies: Vec<_> = self.records.iter().filter(|it| it.status.has_file()).collect();
+        copies.sort_by(|a, b| b.order().cmp(&a.order()));
+        let oldest = copies.iter().rposition(|copy| settings.owns(&copy.info));
+        let is_shared = |copy: &Record| {
+            settings.changelog().is_some_and(|(job, _)| settings.is_in_series(copy, job))
+        };
+        let counts = |(place, copy): &(usize, &Record)| {
+            settings.owns(&copy.info) || (Some(*place) > oldest && is_shared(copy))
+        };
+        let past = copies.into_iter().enumerate().filter(counts);
+        std::iter::once(present).chain(past.map(|(_, copy)| SnapshotTime::of(copy))).collect()
+    }
+
     /// The copies that `hold_it` keep their part of the log. One that is damaged or still pending may
     /// yet become a good one.
     pub fn coverage_for_expiry(
@@ -181,5 +191,33 @@ impl Index {
         let records: Vec<_> = self.records.iter().collect();
         let is_base = |copy: &Record| copy.status != Status::Failed && hold_it(copy);
         Coverage::new(&[listing], &records, settings.viewpoint(), is_base)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Fingerprint, Scope};
+    use crate::repo::fixtures::{hour, settings, snapshot};
+
+    #[test]
+    fn the_other_nodes_snapshots_show_a_jump_before_this_nodes_first() {
+        let settings = settings("scope = 'cluster'\nchangelog = true");
+        let clock = |boot| Some(Clock { boot: Fingerprint([boot; 8]), booted_at: hour(0) });
+        let copy = |(node, boot): (&str, u8), named, stored| {
+            let mut copy = snapshot(named);
+            (copy.info.node_name, copy.info.scope) = (node.parse().ok(), Scope::Cluster);
+            (copy.info.clock, copy.stored_at) = (clock(boot), Some(hour(stored)));
+            copy
+        };
+        for jump in [0, 100] {
+            let records = vec![copy(("b", 2), 1, 1), copy(("a", 1), 2 + jump, 2)];
+            let index = Index { records, ..Index::default() };
+            let present =
+                SnapshotTime { at: hour((3 + jump).into()), clock: clock(1), stored_at: None };
+            let readings = index.clock_readings(&settings, present);
+            let error = clock::error_within(Duration::from_hours(48), &readings);
+            assert_eq!(error, Duration::from_hours(jump.into()));
+        }
     }
 }
