@@ -100,14 +100,23 @@ async fn send(
     };
     let owner = owner.map_err(|error| failure(error.fault))?;
     let file = context.repo.local().get(&key).await.map_err(|error| failure(error.fault))?;
-    claim_name(context, store, &manifest, (owner, which)).await.map_err(failure)?;
+    let owner = claim_name(context, store, &manifest, (owner, which)).await.map_err(failure)?;
     included::send(context.repo.local(), store, local).await?;
 
     let put = outgoing::put(context, store, local, file).await;
     if let Some(path) = context.repo.local().path(&key) {
         blocking(move || space::evict(&path)).await;
     }
-    put?;
+    match (put, owner) {
+        // Keys that may only create find what an earlier try has left, and a cloud has that whole.
+        (Err(error), Owner::Presumed) if error.fault.kind.is_taken() => {}
+        // The manifest is new, so this file is not ours, whatever a later try would presume.
+        (Err(error), Owner::Unknown) if error.fault.kind.is_taken() => {
+            context.repo.record(Event::NameTaken(store.name().clone(), local.name.clone())).await;
+            return Err(error);
+        }
+        (put, _) => put?,
+    }
 
     // The store has checked the bytes as well as its kind can, so the size is what is left to confirm.
     let size = local.info.size.unwrap_or_default();
@@ -133,6 +142,8 @@ enum Owner {
     Unknown,
     /// An earlier attempt wrote this very manifest. A store with locks would refuse it again.
     We,
+    /// They may not look, and there is a manifest, which is taken for an earlier attempt's.
+    Presumed,
     /// Another node of this cluster, which saved in the same second.
     Peer(NodeName),
     Other(String),
@@ -144,7 +155,7 @@ async fn claim_name(
     store: &Store,
     manifest: &Manifest,
     (mut owner, which): (Owner, Try),
-) -> Result<(), Fault> {
+) -> Result<Owner, Fault> {
     let json = manifest.to_json().map_err(|error| Fault::other(error.to_string()))?;
     if let Owner::Unknown = owner {
         owner = claim_unseen(context, store, &manifest.name, (json, which)).await?;
@@ -164,7 +175,7 @@ async fn claim_name(
         Owner::Other(why) => {
             Err(Fault::other(format!("{why}; give each cluster a `folder` of its own")))
         }
-        Owner::Nobody | Owner::Unknown | Owner::We => Ok(()),
+        Owner::Nobody | Owner::Unknown | Owner::We | Owner::Presumed => Ok(owner),
     }
 }
 
@@ -184,7 +195,8 @@ async fn claim_unseen(
             context.repo.record(Event::NameTaken(store.name().clone(), name.clone())).await;
             Ok(Owner::Other("another snapshot of that name is there".to_owned()))
         }
-        _ => Ok(Owner::We),
+        Err(_) => Ok(Owner::Presumed),
+        Ok(()) => Ok(Owner::Unknown),
     }
 }
 

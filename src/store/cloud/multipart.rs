@@ -76,8 +76,13 @@ impl Cloud {
             objects.put_part(path, id, number, part?).await.map_err(|error| self.fault(&error))
         };
         let sent = parts.enumerate().map(put).buffered(PARTS_AT_ONCE).try_collect().await?;
-        objects.complete_multipart(path, id, sent).await.map_err(|error| self.fault(&error))?;
-        Ok(())
+        let completed = objects.complete_multipart(path, id, sent).await;
+        completed.map(drop).map_err(|error| match self.fault(&error) {
+            fault if fault.kind == FaultKind::NotFound => Fault::other(format!(
+                "the upload was aborted, or it was completed and the store's answer was lost ({fault})"
+            )),
+            fault => fault,
+        })
     }
 
     pub(super) async fn abort(&self, upload: &Upload) -> Result<(), Fault> {
