@@ -35,6 +35,8 @@ mod settings;
 
 mod changelog;
 
+mod evidence;
+
 mod kubernetes;
 mod node;
 

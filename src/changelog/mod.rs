@@ -56,9 +56,12 @@ pub use stored::{Broken, Gone, Scratch, StoredLog};
 pub use timeline::{BaseNeeded, Cause, Timeline};
 pub use writer::{Flush, LogHead, Writer};
 
+use crate::model::StoreName;
 pub use crate::model::TimelineId;
 
 pub const FOLDER: &str = ".changelog";
+/// Beyond an idle log's own pace: for a restart, an election or a slow upload.
+const GRACE: Duration = Duration::from_mins(1);
 
 /// A job's `changelog` settings.
 #[derive(Debug, Clone, Copy)]
@@ -71,6 +74,13 @@ pub struct Options {
     pub window: Duration,
     /// etcd stalls its writers while a watch catches up, and the longer the further behind it is.
     pub max_backlog: u64,
+}
+
+impl Options {
+    /// How old the log's newest point in `store` may get before it is overdue.
+    pub fn allowed_lag(&self, store: &StoreName) -> Duration {
+        GRACE + self.flush + self.upload * if store.is_local() { 2 } else { 10 }
+    }
 }
 
 impl Default for Options {

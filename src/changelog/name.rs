@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{FOLDER, TimelineId};
+use crate::evidence::Fact;
+use crate::model::StoreName;
 use crate::sys::text;
 
 /// A point in the change log: a time, and the newest revision that was recorded by then.
@@ -43,6 +45,12 @@ pub struct SegmentName {
 impl SegmentName {
     pub fn key(&self) -> String {
         format!("{FOLDER}/{self}")
+    }
+
+    /// The evidence record's entry for these segments being damaged or missing, if there are any.
+    pub fn evidence_of_damage(names: &[Self], store: &StoreName) -> Option<Fact> {
+        let until = names.iter().map(|name| name.end.at).max()?;
+        Some(Fact::LogDamaged { store: store.clone(), segments: names.len(), until })
     }
 
     pub(super) fn is_in_order(&self) -> bool {

@@ -6,7 +6,7 @@ use super::Cli;
 
 const GROUPS: [(&str, &[&str]); 6] = [
     ("Back up", &["run", "save"]),
-    ("Check", &["status", "list", "doctor", "check-config", "verify", "drill"]),
+    ("Check", &["status", "list", "doctor", "check-config", "verify", "drill", "report"]),
     ("Restore", &["restore", "recover", "export"]),
     ("Look inside a backup", &["get", "keys", "diff", "changes", "history"]),
     ("Keep or delete snapshots", &["pin", "unpin", "prune", "delete", "undelete"]),
@@ -28,6 +28,11 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Check every copy, and replace the bad ones", "verify --all --repair"),
     ("Test the newest snapshot in one store", "drill --from offsite"),
     ("Test the change log too", "drill --to-revision end"),
+    ("What happened in the last week?", "report --since '7d ago'"),
+    (
+        "A page for the auditor, of October to December",
+        "report --since 2026-10-01 --until 2027-01-01 --html q4.html",
+    ),
     ("Print the command for each member, and change nothing", "restore latest --dry-run"),
     ("Restore a one-member cluster; stop etcd first", "restore latest --replace"),
     ("Plan a point-in-time recovery", "restore latest --to-time '10m ago' --dry-run"),

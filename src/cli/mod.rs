@@ -26,6 +26,7 @@ mod point_arg;
 mod progress;
 mod prune;
 mod recover;
+mod report;
 mod restore;
 mod save;
 mod scope_arg;
@@ -40,6 +41,7 @@ mod verify_all;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use clap::{FromArgMatches, Parser, Subcommand};
@@ -90,6 +92,8 @@ enum Command {
     Verify(verify::Args),
     /// Test a restore, by starting a private etcd on a copy
     Drill(drill::Args),
+    /// Sum up a period: recovery points, drills, and who did what
+    Report(report::Args),
     /// Write an etcd data directory, from a snapshot or a point in time
     Restore(Box<restore::Args>),
     /// Put deleted or overwritten keys back into the running cluster
@@ -137,10 +141,32 @@ impl Cli {
             Command::Status(status::Args { layout, .. })
             | Command::List(list::Args { layout, .. })
             | Command::Prune(prune::Args { layout, .. })
+            | Command::Report(report::Args { layout, .. })
             | Command::Diff(diff::Args { layout, .. })
             | Command::Doctor(layout) => *layout,
             _ => Layout::WIDE,
         })
+    }
+}
+
+impl Command {
+    /// The commands that only read write to no store, not even the evidence that is waiting.
+    fn may_change_something(&self) -> bool {
+        match self {
+            Self::Status(args) => args.acknowledge,
+            Self::Verify(args) => args.repair,
+            Self::Cluster(args) => args.may_restore(),
+            Self::Save(_)
+            | Self::Drill(_)
+            | Self::Restore(_)
+            | Self::Recover(_)
+            | Self::Pin(_)
+            | Self::Unpin(_)
+            | Self::Prune(_)
+            | Self::Delete(_)
+            | Self::Undelete(_) => true,
+            _ => false,
+        }
     }
 }
 
@@ -156,8 +182,17 @@ pub fn main() -> ExitCode {
         config_path: cli.config,
         bars,
         output: if cli.json { Output::Json } else { Output::Text },
+        evidence: OnceLock::new(),
     };
-    block_on(dispatch(cli.command, &session)).unwrap_or_else(|error| exit::report(&error)).into()
+    let run = async {
+        let sends_evidence = cli.command.may_change_something();
+        let result = Box::pin(dispatch(cli.command, &session)).await;
+        if let Some(evidence) = session.evidence.get().filter(|_| sends_evidence) {
+            evidence.finish_command().await;
+        }
+        result
+    };
+    block_on(run).unwrap_or_else(|error| exit::report(&error)).into()
 }
 
 async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
@@ -174,6 +209,7 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Unpin(args) => pin::run(args, PinState::Unpinned, session).await,
         Command::Verify(args) => verify::run(args, session).await,
         Command::Drill(args) => Box::pin(drill::run(args, session)).await,
+        Command::Report(args) => Box::pin(report::run(args, session)).await,
         Command::KeepEtcd => drill::keep_etcd(session),
         Command::ExecChild(args) => exec_child::run(&args),
         Command::Status(args) => status::run(args, session).await,

@@ -1,7 +1,7 @@
 //! What every command starts from.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 
@@ -9,6 +9,7 @@ use super::exit::Usage;
 use super::output::Output;
 use super::progress::Bars;
 use crate::config::{self, Config};
+use crate::evidence::Evidence;
 use crate::model::{JobName, StoreName};
 use crate::repo::Repository;
 use crate::settings::{Job, Settings};
@@ -19,11 +20,15 @@ pub struct Session {
     pub config_path: Option<PathBuf>,
     pub bars: Bars,
     pub output: Output,
+    /// Set once the configuration has been read.
+    pub evidence: OnceLock<Evidence>,
 }
 
 impl Session {
     pub fn config(&self) -> Result<Config, config::Error> {
-        Config::load(self.config_path.as_deref())
+        let config = Config::load(self.config_path.as_deref())?;
+        self.evidence.get_or_init(|| config.settings.evidence());
+        Ok(config)
     }
 
     /// The arguments that give a suggested command the same configuration.

@@ -11,6 +11,7 @@ use super::exit::Exit;
 use super::output::table;
 use super::session::Session;
 use super::target_arg;
+use crate::evidence::Fact;
 use crate::model::StoreName;
 use crate::repo::Repository;
 use crate::repo::undelete::{self, ChangedFile, Difference};
@@ -38,6 +39,10 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let mut files = undelete::plan(past, store, args.as_of).await?;
     if args.apply {
         undelete::apply(past, store, &mut files).await;
+        let is_back = |file: &&ChangedFile| file.difference.is_put_back() && file.error.is_none();
+        let files = files.iter().filter(is_back).count();
+        let fact = Fact::Undeleted { store: args.store.clone(), as_of: args.as_of, files };
+        repo.add_evidence((files > 0).then_some(fact)).await;
     }
 
     let result =

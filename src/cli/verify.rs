@@ -26,7 +26,7 @@ pub struct Args {
     all: bool,
     /// Replace each bad copy from a good one
     #[arg(long, conflicts_with = "as_of")]
-    repair: bool,
+    pub repair: bool,
 }
 
 #[skip_serializing_none]

@@ -20,6 +20,7 @@ pub use self::document::Document;
 pub use self::error::{Error, suggest};
 use self::section::Section;
 use crate::archive::Threads;
+use crate::evidence::Actor;
 use crate::model::versioned::FormatError;
 use crate::model::{NodeName, StoreName};
 use crate::node::discover;
@@ -77,6 +78,7 @@ fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
     let (etcd, etcd_origin) = etcd::read(&root.section("etcd")?, &local_etcd)?;
     Ok(Settings {
         as_of: None,
+        actor: Actor::User,
         node_name: match root.parsed("node_name")? {
             Some(name) => name,
             None => host_name().map_err(|problem| root.error("node_name", problem))?,

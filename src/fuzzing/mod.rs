@@ -10,6 +10,7 @@ pub mod config;
 pub mod database;
 pub mod discovery;
 pub mod drill_report;
+pub mod evidence;
 pub mod index;
 pub mod listing;
 pub mod manifest;

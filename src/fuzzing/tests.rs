@@ -21,6 +21,7 @@ properties! {
     database: 300,
     discovery: 1000,
     drill_report: 3000,
+    evidence: 2000,
     index: 500,
     listing: 5000,
     manifest: 3000,

@@ -54,7 +54,7 @@ impl Manifest {
         format!("{}/{name}.json", Self::FOLDER)
     }
 
-    /// The snapshot that a manifest or a pin describes, by its file's name.
+    /// The snapshot that a manifest describes, by its file's name.
     pub fn subject(file_name: &str) -> Option<SnapshotName> {
         file_name.strip_suffix(".json")?.parse().ok()
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::versioned::{self, FormatError};
-use super::{Head, HistoryId, Owner, SnapshotName};
+use super::{Fingerprint, Head, HistoryId, Owner, SnapshotName};
 
 const VERSION: u64 = 1;
 /// By then every node has seen that a pin was lifted, even one that was away.
@@ -68,6 +68,18 @@ impl Pin {
 
     pub fn key(name: &SnapshotName) -> String {
         format!("{}/{name}.json", Self::FOLDER)
+    }
+
+    /// Where this goes in a store that will not replace the file at [`Self::key`].
+    pub fn addendum_key(&self, name: &SnapshotName) -> String {
+        format!("{}/{name}.{}.json", Self::FOLDER, Fingerprint::of(&self.to_json()))
+    }
+
+    /// The snapshot that a pin file or an addendum is for, by the file's name.
+    pub fn subject(file_name: &str) -> Option<SnapshotName> {
+        let stem = file_name.strip_suffix(".json")?;
+        let addendum = stem.rsplit_once('.').filter(|(_, end)| end.parse::<Fingerprint>().is_ok());
+        addendum.map_or(stem, |(name, _)| name).parse().ok()
     }
 
     /// The same on every node that sees the suspected loss. It wins over an `earlier` one that was lifted.

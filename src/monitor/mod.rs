@@ -3,6 +3,7 @@
 pub mod health;
 pub mod metrics;
 mod recovery_point;
+pub mod report;
 pub mod status;
 pub mod wrong_cluster;
 

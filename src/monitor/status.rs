@@ -1,8 +1,6 @@
 //! Gathers what `status` shows: it asks the stores and etcd, and has the answers judged.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -18,7 +16,7 @@ use crate::model::{Record, Status, StoreName};
 use crate::repo::Repository;
 use crate::repo::index::{Event, Index};
 use crate::settings::Settings;
-use crate::store::{self, Store};
+use crate::store::Store;
 use crate::sys::text;
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
@@ -132,14 +130,9 @@ fn drop_damaged_segments(logs: &mut Logs, index: &Index) -> Vec<String> {
 
 /// Those of the `listed` stores that are folders on the root filesystem or on that of `snapshot_dir`.
 async fn stores_on_this_disk(settings: &Settings, listed: &[StoreName]) -> Vec<StoreName> {
-    let device =
-        async |path: &Path| tokio::fs::metadata(path).await.ok().map(|folder| folder.dev());
-    let own = [device(&settings.snapshot_dir).await, device(Path::new("/")).await];
     let mut found = Vec::new();
-    for (name, remote) in settings.stores.iter().filter(|(name, _)| listed.contains(name)) {
-        if let store::Options::Dir(dir) = &remote.options
-            && device(&dir.path).await.is_some_and(|device| own.contains(&Some(device)))
-        {
+    for name in listed {
+        if !settings.is_off_node(name).await {
             found.push(name.clone());
         }
     }

@@ -3,9 +3,10 @@
 use anyhow::{anyhow, bail, ensure};
 
 use super::index::{Event, Index, Reconciled};
-use super::{Context, remove};
+use super::{Context, Repository, remove};
 use crate::changelog::Listing;
 use crate::changelog::expiry::Expired;
+use crate::evidence::Fact;
 use crate::lineage::{HistoryRef, Lineage};
 use crate::model::{JobName, NodeName, Origin, Owner, Record, SnapshotName, StoreName};
 use crate::repo;
@@ -66,12 +67,17 @@ pub async fn delete(
         let Some(inventory) = found.inventory(store.name()) else { continue };
         // First, since only its snapshots show whose the log is.
         if let Selection::Cluster(id) = selection
-            && let Err(error) = delete_log(store, &found.index, context.repo.settings(), id).await
+            && let Err(error) = delete_log(context.repo, store, &found.index, id).await
         {
             log_errors.push(error);
             continue;
         }
-        let results = remove::copies(context, (store, inventory), &here).await;
+        let fact = |copy: &Record| Fact::Deleted {
+            snapshot: copy.name.clone(),
+            store: copy.store.clone(),
+        };
+        let going: Vec<_> = here.iter().map(|copy| (*copy, fact(copy))).collect();
+        let results = remove::copies(context, (store, inventory), &going).await;
         copies.extend(here.into_iter().cloned().zip(results));
     }
     context.repo.save().await;
@@ -101,14 +107,14 @@ fn histories_of(lineage: &Lineage<'_>, id: &str) -> Result<Vec<HistoryRef>, Stri
 }
 
 async fn delete_log(
+    repo: &Repository,
     store: &Store,
     index: &Index,
-    settings: &Settings,
     id: &str,
 ) -> Result<(), store::Error> {
     let mut listing = Listing::list(store).await?;
     let timelines: Vec<_> = {
-        let lineage = index.lineage(settings, &[&listing]);
+        let lineage = index.lineage(repo.settings(), &[&listing]);
         let histories = histories_of(&lineage, id).unwrap_or_default();
         let own = lineage.traces().iter().filter(|(_, placement)| {
             placement.history().is_some_and(|history| histories.contains(&history))
@@ -123,7 +129,9 @@ async fn delete_log(
         .filter(|failed_range| timelines.contains(&failed_range.timeline))
         .copied()
         .collect();
-    remove::log(store, &listing, &Expired { segments, failed_ranges, timelines }).await.map(drop)
+    remove::log(repo, store, &listing, &Expired { segments, failed_ranges, timelines })
+        .await
+        .map(drop)
 }
 
 impl Selection {

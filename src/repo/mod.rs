@@ -5,12 +5,14 @@
 mod choose;
 mod context;
 pub mod delete;
+mod evidence;
 #[cfg(test)]
 pub mod fixtures;
 pub mod housekeeping;
 pub mod included;
 pub mod index;
 mod lock;
+mod pin_files;
 pub mod pins;
 pub mod prune;
 mod remove;
@@ -28,5 +30,5 @@ pub use self::lock::{Preemption, RunLock};
 pub use self::repository::{IndexState, Repository};
 #[cfg(test)]
 pub use self::scan::{FileFingerprint, Scan};
-pub use self::scan::{read_manifest, read_pin, refuse_newer_manifest};
+pub use self::scan::{read_manifest, refuse_newer_manifest};
 pub use self::select::{Filter, Selector};

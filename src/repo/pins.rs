@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::index::{Event, Index};
-use super::{Context, Repository, remove};
+use super::{Context, Repository, pin_files, remove};
+use crate::evidence::Fact;
 use crate::model::{Owner, Pin, PinState, Record, SnapshotName, StoreName};
 use crate::store::{self, Store};
 
@@ -53,7 +54,8 @@ pub async fn set(
     let works = |store: &&Store| errors.iter().all(|error| error.store != *store.name());
     let stores: Vec<_> =
         repo.stores().filter(works).filter(|store| concerns(index, store, name)).collect();
-    let writes: Vec<_> = stores.iter().map(|store| write(repo, store, name, &pin)).collect();
+    let writes: Vec<_> =
+        stores.iter().map(|store| write(repo, (store, index), name, &pin)).collect();
     for (store, result) in stores.iter().zip(join_all(writes).await) {
         match result {
             Ok(()) => written.push(store.name().clone()),
@@ -63,6 +65,9 @@ pub async fn set(
     if let Some(error) = errors.first().filter(|_| written.is_empty()) {
         return Err(anyhow::Error::from(error.clone()).context("changed nothing"));
     }
+    let snapshot = name.clone();
+    let fact = if pin.holds() { Fact::Pinned { snapshot } } else { Fact::Unpinned { snapshot } };
+    repo.add_evidence([fact]).await;
     if state == PinState::Pinned {
         if written.iter().any(|store| !store.is_local()) {
             tokio::time::sleep(LAST_DELETE).await;
@@ -90,7 +95,7 @@ pub async fn spread(
         let copy = index.records.iter().find(|copy| copy.name == *name);
         if copy.is_none() && pin.is_spent(Timestamp::now()) {
             if own.is_some() && settings.may_have_named(name) && settings.may_prune(store.name()) {
-                let deleted = store.delete(&Pin::key(name)).await;
+                let deleted = pin_files::delete(store, name).await;
                 results.extend(deleted.err().filter(|error| !remove::is_held(error)).map(Err));
             }
             continue;
@@ -110,8 +115,10 @@ pub async fn spread(
         }
         if let Some((job, alarm)) = alarm {
             warn!(%job, snapshot = %name, "job {job}: {alarm}");
+            let message = pin.suspected_loss.clone().unwrap_or_default();
+            repo.add_evidence([Fact::Alarm { snapshot: name.clone(), message }]).await;
         }
-        results.push(write(repo, store, name, pin).await);
+        results.push(write(repo, (store, index), name, pin).await);
     }
     results
 }
@@ -124,11 +131,12 @@ fn concerns(index: &Index, store: &Store, name: &SnapshotName) -> bool {
 
 async fn write(
     repo: &Repository,
-    store: &Store,
+    (store, index): (&Store, &Index),
     name: &SnapshotName,
     pin: &Pin,
 ) -> Result<(), store::Error> {
-    store.write(&Pin::key(name), pin.to_json()).await?;
+    let known = index.stores.get(store.name()).and_then(|state| state.pins.get(name));
+    pin_files::write(store, (name, pin), known).await?;
     repo.record(Event::PinWritten(store.name().clone(), name.clone(), pin.clone())).await;
     Ok(())
 }

@@ -6,12 +6,12 @@ use std::collections::BTreeSet;
 use futures::StreamExt;
 use tracing::{info, warn};
 
-use super::Context;
 use super::index::{Event, Inventory, Pins};
+use super::{Context, Repository, pin_files};
 use crate::changelog::expiry::Expired;
 use crate::changelog::{FailedRange, Listing, SegmentName, Timeline};
+use crate::evidence::Fact;
 use crate::model::{Included, Manifest, Pin, Record, SnapshotInfo, SnapshotName};
-use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
 
 const DELETES_AT_ONCE: usize = 3;
@@ -42,15 +42,47 @@ impl Kept {
     }
 }
 
-/// Returns a result for each of `copies`, in their order. One failure does not stop the others.
+/// Returns a result for each of `going`, in their order. One failure does not stop the others. Each
+/// copy comes with what the evidence record is to say of it.
 pub async fn copies(
+    context: Context<'_>,
+    (store, inventory): (&Store, Inventory<'_>),
+    going: &[(&Record, Fact)],
+) -> Vec<Result<(), store::Error>> {
+    if going.is_empty() {
+        return Vec::new();
+    }
+    // The entry goes first, so that an interruption hides nothing. But a removal that keeps being
+    // refused would then fill the record, so a retry is entered only once it has worked.
+    let mut jobs = inventory.index().jobs.values();
+    let has_refused = jobs.any(|job| job.prune_errors.contains_key(store.name()));
+    let is_retry = |(copy, fact): &(&Record, Fact)| {
+        matches!(fact, Fact::Pruned { on_demand: false, .. })
+            && (has_refused || copy.held.is_some())
+    };
+    let announced = going.iter().filter(|it| it.0.status.has_file() && !is_retry(it));
+    context.repo.add_evidence(announced.map(|(_, fact)| fact.clone()).collect::<Vec<_>>()).await;
+
+    let copies: Vec<_> = going.iter().map(|(copy, _)| *copy).collect();
+    let results = from_index_and_store(context, (store, inventory), &copies).await;
+    let correction = |(going, result): (&(&Record, Fact), &Result<(), store::Error>)| match result {
+        Ok(()) => is_retry(going).then(|| going.1.clone()),
+        Err(error) => (!is_retry(going)).then(|| Fact::NotRemoved {
+            snapshot: going.0.name.clone(),
+            store: store.name().clone(),
+            message: error.fault.detail.clone(),
+        }),
+    };
+    let corrections: Vec<_> = going.iter().zip(&results).filter_map(correction).collect();
+    context.repo.add_evidence(corrections).await;
+    results
+}
+
+async fn from_index_and_store(
     context: Context<'_>,
     (store, inventory): (&Store, Inventory<'_>),
     copies: &[&Record],
 ) -> Vec<Result<(), store::Error>> {
-    if copies.is_empty() {
-        return Vec::new();
-    }
     let names: BTreeSet<_> = copies.iter().map(|copy| copy.name.clone()).collect();
     let (repo, pins) = (context.repo, &inventory.index().pins);
     let deleted = Event::Deleted(store.name().clone(), names);
@@ -95,9 +127,8 @@ async fn together<'a>(
         return BTreeSet::new();
     }
     // As in `one`, another node may have pinned a copy since the listing.
-    let Ok(written) = store.list(Pin::FOLDER).await else { return BTreeSet::new() };
-    let written: BTreeSet<_> =
-        written.iter().filter_map(|file| Manifest::subject(&file.name)).collect();
+    let Ok(written) = pin_files::list(store).await else { return BTreeSet::new() };
+    let written: BTreeSet<_> = written.into_iter().map(|(name, _)| name).collect();
     let is_plain = |copy: &&&Record| {
         copy.status.has_file() && !written.contains(&copy.name) && !pins.contains_key(&copy.name)
     };
@@ -132,7 +163,7 @@ async fn one(store: &Store, copy: &Record, pins: &Pins) -> Result<(), Kept> {
     }
     // The listing is a while ago, and another node may have pinned it since.
     let known = pins.get(&copy.name);
-    let written = repo::read_pin(store, &copy.name).await.map_err(Kept::Refused)?;
+    let written = pin_files::read(store, &copy.name).await.map_err(Kept::Refused)?;
     let merged = known.zip(written.as_ref()).map(|(known, written)| known.merge(written));
     if known.into_iter().chain(&merged.or(written)).any(Pin::holds) {
         return Err(Kept::JustPinned);
@@ -160,6 +191,7 @@ pub async fn companions(
 
 /// Returns the segments that went. The descriptions go last, since they prove whose the rest is.
 pub async fn log(
+    repo: &Repository,
     store: &Store,
     listing: &Listing,
     expired: &Expired,
@@ -187,6 +219,7 @@ pub async fn log(
     }
     if let (count @ 1.., store) = (deleted.len(), store.name()) {
         info!(%store, "deleted {count} segments of the change log from store {store}");
+        repo.add_evidence([Fact::LogPruned { store: store.clone(), segments: count }]).await;
     }
     Ok(deleted)
 }

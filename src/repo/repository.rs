@@ -8,10 +8,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 
+use super::evidence;
 use super::index::cache::Cache;
 use super::index::{Event, Index, Reconciled};
 use super::scan::{Scans, describe_deleted, scan};
 use crate::changelog::Listings;
+use crate::evidence::Fact;
 use crate::model::StoreName;
 use crate::settings::Settings;
 use crate::store::{self, Fault, Store};
@@ -136,13 +138,21 @@ impl Repository {
     pub async fn highest_revision_today(&self) -> anyhow::Result<u64> {
         let present = Self::open_as_of(None, Arc::clone(&self.settings)).await?;
         let known = present.index().await;
-        let (found, ..) =
+        let (found, _) =
             present.list_unsaved(&self.settings.store_names(), Some(PRESENT_DEADLINE)).await;
         Ok(known.highest_revision(&self.settings).max(found.index.highest_revision(&self.settings)))
     }
 
+    /// Adds to the evidence record. What is found out about the past says nothing of today's copies.
+    pub async fn add_evidence(&self, facts: impl IntoIterator<Item = Fact>) {
+        if self.settings.as_of.is_none() {
+            self.settings.evidence().add(facts).await;
+        }
+    }
+
     /// Changes the index in memory. The next [`Self::save`] writes that.
     pub async fn note(&self, event: Event) {
+        self.add_evidence(evidence::of_event(&event, &self.settings).await).await;
         self.with_cache(move |cache| cache.note(event)).await;
     }
 
@@ -163,7 +173,7 @@ impl Repository {
 
     /// The index with the local folder as it is now. It asks no store, and writes nothing.
     pub async fn with_local_listing(&self) -> Index {
-        let (mut found, _, listed_on) = self.list_unsaved(&[StoreName::local()], None).await;
+        let (mut found, listed_on) = self.list_unsaved(&[StoreName::local()], None).await;
         let current = self.index().await;
         if current.updated_at != listed_on {
             found.index.losses = current.losses;
@@ -173,7 +183,7 @@ impl Repository {
 
     /// Lists `stores` and notes what they hold. Only for the holder of the run lock.
     pub async fn reconcile(&self, stores: &[StoreName]) -> Reconciled {
-        let scans = Arc::new(self.scan(stores, &self.index().await, None).await);
+        let scans = Arc::new(self.scan_for_the_index(stores, None).await.1);
         let event = Event::Listed(Arc::clone(&scans));
         let note = |cache: &mut Cache| {
             cache.note(event);
@@ -184,7 +194,7 @@ impl Repository {
 
     /// Like [`Self::reconcile`], but a store that takes longer than `deadline` stays as it was known.
     pub async fn refresh(&self, stores: &[StoreName], deadline: Duration) -> Index {
-        let mut scans = self.scan(stores, &self.index().await, Some(deadline)).await;
+        let (_, mut scans) = self.scan_for_the_index(stores, Some(deadline)).await;
         scans.retain(|(_, scan)| scan.is_ok());
         self.note(Event::Listed(Arc::new(scans))).await;
         self.index().await
@@ -202,7 +212,9 @@ impl Repository {
         stores: &[StoreName],
         deadline: Option<Duration>,
     ) -> Reconciled {
-        let (mut found, scans, listed_on) = self.list_unsaved(stores, deadline).await;
+        let (index, scans) = self.scan_for_the_index(stores, deadline).await;
+        let listed_on = index.updated_at;
+        let mut found = Reconciled::after(index, &scans, &self.settings, Timestamp::now());
         let event = Event::Listed(Arc::new(scans));
         // A copy that is missing from a listing that is out of date may have been deleted on purpose.
         found.index.losses =
@@ -214,10 +226,23 @@ impl Repository {
         &self,
         stores: &[StoreName],
         deadline: Option<Duration>,
-    ) -> (Reconciled, Scans, Timestamp) {
+    ) -> (Reconciled, Timestamp) {
         let index = self.index().await;
         let (scans, listed_on) = (self.scan(stores, &index, deadline).await, index.updated_at);
-        (Reconciled::after(index, &scans, &self.settings, Timestamp::now()), scans, listed_on)
+        (Reconciled::after(index, &scans, &self.settings, Timestamp::now()), listed_on)
+    }
+
+    /// Returns the index as the listing began, too. What has vanished goes into the evidence record,
+    /// since the index is about to forget it.
+    async fn scan_for_the_index(
+        &self,
+        stores: &[StoreName],
+        deadline: Option<Duration>,
+    ) -> (Index, Scans) {
+        let known = self.index().await;
+        let scans = self.scan(stores, &known, deadline).await;
+        self.add_evidence(evidence::of_scans(&scans, &known, &self.settings)).await;
+        (known, scans)
     }
 
     async fn scan(&self, stores: &[StoreName], known: &Index, deadline: Option<Duration>) -> Scans {

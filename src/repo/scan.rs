@@ -9,8 +9,9 @@ use tracing::debug;
 
 use super::index::pins::Pins;
 use super::index::{Index, drills};
+use super::pin_files;
 use crate::model::{
-    Damage, DrillReport, JobName, Manifest, ManifestError, Origin, Pin, Record, SnapshotInfo,
+    Damage, DrillReport, JobName, Manifest, ManifestError, Origin, Record, SnapshotInfo,
     SnapshotName, Status, StoreName,
 };
 use crate::settings::Settings;
@@ -151,7 +152,7 @@ pub async fn scan(store: &Store, settings: &Settings, known: &Index) -> Result<S
         corrupt: new_drills.iter().filter_map(mark_corrupt).collect(),
         records,
         fingerprints,
-        pins: read_pins(store).await?,
+        pins: pin_files::read_all(store).await?,
         drills_seen,
         new_drills,
         orphans: manifests.into_keys().collect(),
@@ -161,24 +162,6 @@ pub async fn scan(store: &Store, settings: &Settings, known: &Index) -> Result<S
 fn is_unknown(Object { name, size, .. }: &Object) -> bool {
     let is_text = name.rsplit_once('.').is_some_and(|(_, suffix)| TEXT_SUFFIXES.contains(&suffix));
     *size > 0 && !name.starts_with('.') && !is_text && name.parse::<SnapshotName>().is_err()
-}
-
-/// These are few, and may change at any time, so each is read anew.
-async fn read_pins(store: &Store) -> Result<Pins, store::Error> {
-    let read = async |name: SnapshotName| Ok(read_pin(store, &name).await?.map(|pin| (name, pin)));
-    let files = store.list(Pin::FOLDER).await?;
-    let reads: Vec<_> =
-        files.iter().filter_map(|file| Manifest::subject(&file.name)).map(read).collect();
-    let pins = futures::stream::iter(reads).buffer_unordered(MANIFESTS_AT_ONCE).boxed();
-    Ok(pins.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
-}
-
-pub async fn read_pin(store: &Store, name: &SnapshotName) -> Result<Option<Pin>, store::Error> {
-    let json = match store.read(&Pin::key(name), Pin::MAX_SIZE).await {
-        Err(error) if error.fault.kind.is_unreadable() => Some(Vec::new()),
-        json => json?,
-    };
-    Ok(json.map(|json| Pin::from_json(&json)))
 }
 
 pub async fn read_manifest(

@@ -5,12 +5,19 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::changelog::{self, FailedRange};
+use crate::evidence;
 use crate::model::{DrillReport, Included, Manifest, Pin, SnapshotName};
 use crate::store::{self, Depth, Fault, FileHistory, Store};
 
 const COPIES_AT_ONCE: usize = 4;
-const FOLDERS: [&str; 5] =
-    [Manifest::FOLDER, Included::FOLDER, Pin::FOLDER, DrillReport::FOLDER, changelog::FOLDER];
+const FOLDERS: [&str; 6] = [
+    Manifest::FOLDER,
+    Included::FOLDER,
+    Pin::FOLDER,
+    DrillReport::FOLDER,
+    changelog::FOLDER,
+    evidence::FOLDER,
+];
 
 /// How a file differs from what it was.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -82,7 +89,7 @@ impl ChangedFile {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Role {
     Pin,
-    /// A snapshot, its included files, a drill's report or a failed range.
+    /// A snapshot, its included files, a drill's report, evidence or a failed range.
     Other,
     Manifest,
     Segment,

@@ -13,6 +13,7 @@ use crate::archive::Keys;
 use crate::changelog;
 use crate::db::HashCheck;
 use crate::db::data_dir::DataDir;
+use crate::evidence::{Fact, Restored};
 use crate::model::{Damage, Manifest, Owner, Record, SnapshotName, Status, StoreName};
 use crate::repo::index::Event;
 use crate::repo::source::{ReadError, Source};
@@ -67,6 +68,12 @@ impl ResolvedSnapshot {
             }
             None => self.to_string(),
         }
+    }
+
+    /// The evidence record's entry for a restore of this.
+    pub fn evidence_of(&self, what: Restored) -> Fact {
+        let to_revision = self.after_base.as_ref().map(|log| log.reached.revision);
+        Fact::Restored { what, snapshot: self.argument(), to_revision }
     }
 
     /// When it was taken, by its name or else by the file's time.

@@ -71,6 +71,8 @@ impl Job {
     const SHORT_HISTORY: Duration = Duration::from_hours(1);
     /// Enough to see every burst in a day of minutes.
     const SLOTS_EXAMINED: usize = 1500;
+    /// Even on the tightest schedule, a run needs a moment before it is late.
+    const MIN_GRACE: Duration = Duration::from_secs(5);
 
     /// The policy of the store, or the disk, that keeps most.
     pub fn deepest_keep(&self) -> &Keep {
@@ -105,6 +107,17 @@ impl Job {
     /// `* */5 * * *` looks like "every five hours", and fires sixty times in one of them.
     pub fn has_short_history(&self, now: Timestamp) -> bool {
         self.reach(now).is_some_and(|reach| reach < Self::SHORT_HISTORY)
+    }
+
+    /// How old a snapshot of this time may get before the next one is overdue in `store`.
+    pub fn allowed_age(&self, taken: Timestamp, store: &StoreName) -> Option<Duration> {
+        let slot = self.schedule.next_slot(taken)?;
+        let gap = self.schedule.gap_after(slot);
+        let for_the_run =
+            gap.min(self.schedule.jitter_at(slot) + self.options.timeout).max(Self::MIN_GRACE);
+        // An upload that moves has no time limit, so it gets until the next slot.
+        let grace = if store.is_local() { for_the_run } else { for_the_run.max(gap) };
+        Some(taken.duration_until(slot).unsigned_abs() + grace)
     }
 
     pub fn keep_in(&self, store: &StoreName) -> &Keep {

@@ -6,9 +6,11 @@ mod job;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use self::files::{read_heartbeat_url, read_metadata_file};
 pub use self::job::{BackupOptions, Hooks, Job};
+use crate::evidence::{Actor, Evidence};
 use crate::lineage::Viewpoint;
 use crate::model::{
     ClusterName, Fingerprint, JobName, NodeName, Origin, Owner, Record, Scope, SnapshotInfo,
@@ -42,6 +44,8 @@ pub struct Settings {
     pub stores: BTreeMap<StoreName, Remote>,
     /// Set by `--as-of`, to read the stores as they were then.
     pub as_of: Option<jiff::Timestamp>,
+    /// Whom the evidence record names.
+    pub actor: Actor,
 }
 
 /// Whether etcd's address was configured or discovered.
@@ -130,6 +134,34 @@ impl Settings {
             return Some(store::Options::Folder(self.snapshot_dir.clone()).place());
         }
         self.stores.get(store).map(|remote| remote.options.place())
+    }
+
+    /// Whether a copy in `store` would outlast this node's disks.
+    pub async fn is_off_node(&self, store: &StoreName) -> bool {
+        let Some(remote) = self.stores.get(store) else { return false };
+        remote.options.is_apart_from(&self.snapshot_dir).await
+    }
+
+    /// How old data of this time may get before something newer is overdue in a remote store.
+    pub fn allowed_age(&self, taken: jiff::Timestamp) -> Option<Duration> {
+        let of_job = |job: &Job| {
+            let store = job.options.stores.first()?;
+            let log = job.changelog.map(|log| log.allowed_lag(store));
+            job.allowed_age(taken, store).into_iter().chain(log).min()
+        };
+        self.jobs.values().filter_map(of_job).min()
+    }
+
+    pub fn evidence(&self) -> Evidence {
+        let local = (StoreName::local(), store::Options::Folder(self.snapshot_dir.clone()));
+        let remotes = self.stores.iter().map(|(name, it)| (name.clone(), it.options.clone()));
+        Evidence {
+            state_dir: self.state_dir.clone(),
+            node: self.node_name.clone(),
+            cluster: self.cluster_name.clone(),
+            actor: self.actor,
+            stores: std::iter::once(local).chain(remotes).collect(),
+        }
     }
 
     pub fn may_prune(&self, store: &StoreName) -> bool {

@@ -1,5 +1,6 @@
 //! The kinds of store, and what can be said of one without opening it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{cloud, command, dir};
@@ -28,6 +29,20 @@ impl Options {
             Self::Cloud(cloud) => cloud.place(),
             Self::Dir(dir) => dir.root().display().to_string(),
             Self::Command(command) => command.place(),
+        }
+    }
+
+    /// False for a folder on the root filesystem, or on that of `snapshot_dir`.
+    pub async fn is_apart_from(&self, snapshot_dir: &Path) -> bool {
+        let device =
+            async |path: &Path| tokio::fs::metadata(path).await.ok().map(|folder| folder.dev());
+        match self {
+            Self::Folder(_) => false,
+            Self::Cloud(_) | Self::Command(_) => true,
+            Self::Dir(dir) => {
+                let own = [device(snapshot_dir).await, device(Path::new("/")).await];
+                device(&dir.path).await.is_none_or(|device| !own.contains(&Some(device)))
+            }
         }
     }
 

@@ -201,6 +201,7 @@ fn recorder_options(settings: &Arc<Settings>) -> Option<recorder::Options> {
         recipients: settings.encryption.as_ref().map(|keys| keys.recipients.clone()),
         log,
         stores: settings.stores_of(job).into_iter().filter_map(destination).collect(),
+        evidence: settings.evidence(),
         expiry: Box::new(LogExpiry(Arc::clone(settings))),
     })
 }

@@ -11,6 +11,7 @@ use tracing::{error, info, warn};
 
 use crate::config::{Config, Document};
 use crate::drill;
+use crate::evidence::Actor;
 use crate::model::StoreName;
 use crate::repo::Repository;
 use crate::repo::index::Index;
@@ -111,7 +112,8 @@ pub async fn load(path: Option<PathBuf>) -> anyhow::Result<Config> {
 /// Reconciles the index and removes what killed drills left. It looks only at the local folder, so
 /// that a dead store cannot delay a start or a reload.
 pub async fn prepare(config: Config) -> anyhow::Result<Prepared> {
-    let (settings, local) = (Arc::new(config.settings), [StoreName::local()]);
+    let settings = Arc::new(Settings { actor: Actor::Daemon, ..config.settings });
+    let local = [StoreName::local()];
     let repo = Repository::open(Arc::clone(&settings)).await?;
     let reconcile = repo.reconcile_unless_changed(&local);
     let index = if let Ok(found) = tokio::time::timeout(RECONCILE_TIMEOUT, reconcile).await {

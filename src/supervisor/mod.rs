@@ -3,6 +3,7 @@
 mod changelog;
 mod cron_loop;
 mod drills;
+mod evidence;
 mod exporter;
 mod index_reader;
 mod job_queue;

@@ -22,6 +22,7 @@ use super::text;
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
 const STDERR_BYTES: usize = 1024;
 const STDERR_LINES: usize = 3;
+const BEFORE_OUTPUT: &str = ", saying: ";
 /// How long to wait for the end of stderr, which a process that left the group may keep open.
 const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -112,6 +113,11 @@ impl Program {
 #[error("{0}")]
 pub struct Failure(String);
 
+/// A message without what a program printed, if it quotes a [`Failure`].
+pub fn without_output(message: &str) -> &str {
+    message.split_once(BEFORE_OUTPUT).map_or(message, |(before, _)| before)
+}
+
 /// A started program. Dropping it kills its whole process group, so a timeout need only drop it.
 pub struct Running {
     name: String,
@@ -165,8 +171,8 @@ impl Running {
         let whole_lines = tail.lines().skip(is_cut.into());
         let lines: Vec<_> = whole_lines.map(str::trim).filter(|line| !line.is_empty()).collect();
         let last = lines[lines.len().saturating_sub(STDERR_LINES)..].join("; ");
-        let colon = if last.is_empty() { "" } else { ": " };
-        Failure(text::one_line(&format!("{} {outcome}{colon}{last}", self.name)))
+        let lead_in = if last.is_empty() { "" } else { BEFORE_OUTPUT };
+        Failure(text::one_line(&format!("{} {outcome}{lead_in}{last}", self.name)))
     }
 
     /// Kills the process group, but only once, since its number may be reused afterwards.

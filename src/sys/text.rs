@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 
 /// Keeps every sum of a time and a duration far from overflow.
 const MAX_DURATION: Duration = Duration::from_hours(100 * 365 * 24);
@@ -34,9 +34,15 @@ pub fn duration(duration: Duration) -> String {
 
 /// The two largest units of the time between two instants, to the second.
 pub fn between(a: Timestamp, b: Timestamp) -> String {
-    let seconds = SignedDuration::as_secs(&a.duration_until(b)).unsigned_abs();
-    let parts = duration_parts(Duration::from_secs(seconds.max(1)));
-    parts.into_iter().take(2).collect()
+    roughly(a.duration_until(b).unsigned_abs())
+}
+
+/// A duration in its largest unit and the next, such as 2h5m but never 2h5s, and at least a second.
+pub fn roughly(length: Duration) -> String {
+    let seconds = length.as_secs().max(1);
+    let steps = [(86_400, 3600), (3600, 60)].into_iter();
+    let step = steps.filter(|(from, _)| seconds >= *from).map(|(_, step)| step).max().unwrap_or(1);
+    duration(Duration::from_secs(seconds - seconds % step))
 }
 
 fn duration_parts(duration: Duration) -> Vec<String> {

@@ -1,8 +1,6 @@
 //! `--to-time` in the hour that the clocks repeat.
 
-use std::fs;
-
-use crate::lab::{self, Etcd, Node};
+use crate::lab::{Etcd, Node};
 
 /// 02:00 summer time on 25 October 2026, an hour before the clocks go back to 02:00.
 const FIRST_TWO_O_CLOCK: i64 = 1_792_886_400;
@@ -12,15 +10,9 @@ fn a_bare_time_means_the_one_that_has_passed_and_is_refused_once_both_have() {
     let etcd = Etcd::start();
     let mut node = Node::new(etcd.url(), "[jobs.j]\nschedule = '@yearly'\nchangelog = {}");
     node.set_env("TZ", "CET-1CEST,M3.5.0,M10.5.0/3");
-    node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
-    node.set_env("FAKETIME_TIMESTAMP_FILE", node.path("clock").to_str().unwrap());
-    for flag in ["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"] {
-        node.set_env(flag, "1");
-    }
+    let node = node.with_a_clock();
     let set_clock = |minutes: i64| {
-        let offset = FIRST_TWO_O_CLOCK + 60 * minutes - jiff::Timestamp::now().as_second();
-        fs::write(node.path("clock.new"), format!("{offset:+}")).unwrap();
-        fs::rename(node.path("clock.new"), node.path("clock")).unwrap();
+        node.set_clock(FIRST_TWO_O_CLOCK + 60 * minutes - jiff::Timestamp::now().as_second());
     };
 
     set_clock(30);

@@ -56,7 +56,7 @@ fn no_plaintext_is_written_and_the_stock_age_opens_every_file() {
             .filter_map(|(_, file)| file.as_deref())
             .all(|file| !has_marker(file))
     );
-    assert!(minio.keys().iter().all(|key| !has_marker(&minio.get(key))));
+    assert!(minio.all_keys().iter().all(|key| !has_marker(&minio.get(key))));
 
     for ((name, key), suffix) in
         names.iter().zip(["age", "ed25519", "rsa"]).zip(["", ".zip", ".zst"])

@@ -294,3 +294,20 @@ fn a_plan_and_a_journal_of_version_1_are_read_and_newer_ones_refused() {
         run(&node, release).exits(1).says(&format!("{file} {REFUSAL}"));
     }
 }
+
+#[test]
+fn evidence_of_version_1_gives_its_figures_and_acts() {
+    let sample = repository("tests/data/formats/v1-evidence");
+    let node = Node::without_etcd("[stores.nas]\ntype = 'dir'\npath = 'nas'");
+    output_of(Command::new("cp").arg("-r").arg(sample).arg(node.path("nas")));
+    let period = "--since 2026-12-30T07:21:31Z --until 2026-12-30T07:21:47Z";
+    let report = node.ok(&format!("report {period} --json")).json();
+    let count = |field: &str| report[field].as_array().unwrap().len();
+    assert_eq!(
+        ["gaps", "problems", "drills", "manualActs", "warnings"].map(count),
+        [0, 1, 1, 12, 0]
+    );
+    assert_eq!(report["drills"][0]["user"], json!({"name": "root", "login": "operator"}));
+    let worst = report["recoveryPoint"]["worstSeconds"].as_f64().unwrap();
+    assert!((5.0..5.2).contains(&worst), "{report:#}");
+}

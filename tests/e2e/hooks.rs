@@ -72,7 +72,7 @@ fn a_before_hook_that_fails_or_hangs_fails_the_run_and_leaves_no_process() {
     let node = Node::new(etcd.url(), "");
     let pid = node.path("pid");
     for (before, cause) in [
-        ("['sh', '-c', 'echo not now >&2; exit 7']".to_owned(), "exit code 7: not now"),
+        ("['sh', '-c', 'echo not now >&2; exit 7']".to_owned(), "exit code 7, saying: not now"),
         ("['./missing']".to_owned(), "cannot start"),
         (
             format!("['sh', '-c', 'sleep 600 & echo $! >{}; wait']", pid.display()),

@@ -33,6 +33,7 @@ mod metrics;
 mod pins;
 mod put_only;
 mod recover;
+mod report;
 mod restore_safety;
 mod restore_sources;
 mod restored_clusters;

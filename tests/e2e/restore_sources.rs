@@ -87,7 +87,7 @@ fn a_local_snapshot_needs_no_store_and_a_short_download_changes_nothing() {
     proxy.take_requests();
     node.ok(&format!("restore {name} --data-dir data"));
     node.ok(&format!("restore {} --data-dir data --replace", node.snapshot(&name).display()));
-    assert!(proxy.take_requests().is_empty());
+    assert!(proxy.take_requests().iter().all(|request| request.contains(".evidence")));
 
     // Some stores gzip an answer when they are asked to, and its length is then not the object's.
     proxy.when(

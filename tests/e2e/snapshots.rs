@@ -186,7 +186,7 @@ fn a_snapshot_is_abandoned_before_the_reserve_is_touched() {
     // Room for one snapshot above the reserve, and for two if the reserve were ignored.
     let script = r#"mkdir state; mount -t tmpfs -o size=10m tmpfs state
         "$0" save --job zip; "$0" save --job zip || echo "zip: $?"; "$0" save --job none || echo "none: $?"
-        "$0" verify latest; echo files: $(ls -A state/snapshots | wc -l)"#;
+        "$0" verify latest; echo files: $(ls -A -I .evidence state/snapshots | wc -l)"#;
     let ran = Ran::from(node.with_own_mounts(script).output().unwrap()).exits(0);
     ran.says("zip: 1").says("none: 1").says("min_free_space keeps 5.0 MiB").says("files: 2");
     etcd.ctl("put still writable");

@@ -41,14 +41,14 @@ fn programs_that_fail_lie_or_print_rubbish_delete_nothing() {
     let then = |script: &str| format!("{LIST}; {script}");
     let only_manifests = format!("{LIST} | grep manifests");
     for (program, script, error) in [
-        ("list", then("echo no luck >&2; exit 7").as_str(), "exit code 7: no luck"),
-        ("list", &then("echo Total: hunter2"), "line 5 is not a size"),
+        ("list", then("echo no luck >&2; exit 7").as_str(), "exit code 7, saying: no luck"),
+        ("list", &then("echo Total: hunter2"), "line 6 is not a size"),
         ("list", &then("printf \"12 cut\""), "its last line does not end with a newline"),
         ("list", "yes 1 a", "more than 32 MiB"),
         ("list", &only_manifests, "`list` does not show"),
         ("list", "true", "`list` does not show"),
         ("put", "cat >/dev/null", "`put` succeeded, but `list` does not show"),
-        ("put", "echo quota >&2; exit 1", "exit code 1: quota"),
+        ("put", "echo quota >&2; exit 1", "exit code 1, saying: quota"),
         ("get", "echo rubbish", "`get` does not give back"),
     ] {
         configure(&node, &[(program, script)], "");
@@ -116,7 +116,7 @@ fn programs_get_only_the_variables_that_are_configured_and_messages_hide_them() 
     assert_eq!(given, ["A=hunter2 b", "TOKEN=hunter2-token", "WANTED=yes"]);
 
     configure(&node, &[("list", "echo \"bad $TOKEN\" >&2; exit 1")], variables);
-    node.run("list").exits(3).says("exit code 1: bad <hidden>");
+    node.run("list").exits(3).says("exit code 1, saying: bad <hidden>");
     node.run("doctor").exits(1).says("try the `list` program by hand");
     node.ok("check-config").says("A = \"<hidden>\"");
     assert!(entries(&node.path("store")).contains(&node.files()[0]));

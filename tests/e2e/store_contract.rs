@@ -1,6 +1,8 @@
 //! What every kind of store must do, with the same outcome on each.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
@@ -63,6 +65,7 @@ fn contract(subject: &Subject) {
     if let Some(proxy) = &subject.proxy {
         one_unreadable_manifest_spoils_only_itself(subject, proxy, &kept);
         a_download_goes_on_for_as_long_as_it_moves(&node, proxy, &kept[1]);
+        each_kind_of_request_outlasts_a_busy_store(&node, proxy);
         // Ceph answers so for a missing key, and the pins that the deletion asks for are missing.
         proxy.add_fault(|request| {
             request.uri.path().contains("pins").then(|| Action::error(403, "AccessDenied"))
@@ -78,6 +81,8 @@ fn contract(subject: &Subject) {
     }
     node.ok(&format!("delete {}", kept[0]));
     node.ok("delete --job j --all --yes");
+    let auditor = subject.node("auditor", "unix://none", &subject.table);
+    auditor.ok("report --since 2020-01-01 --wide").says(&kept[1]).says("Failed uploads: 0");
     assert_eq!(subject.view.keys(), in_folder(&[]));
     assert_eq!(subject.view.get(&format!("{FOLDER}/{}", FOREIGN[0])), FOREIGN[0].as_bytes());
     a_rotten_file_never_arrives_whole(subject, &etcd);
@@ -166,6 +171,20 @@ fn a_download_goes_on_for_as_long_as_it_moves(node: &Node, proxy: &Proxy, name: 
     let second = seconds(name).to_string();
     assert!(proxy.take_requests().iter().filter(|request| request.contains(&second)).count() > 6);
     proxy.cut_answers_after(usize::MAX);
+}
+
+fn each_kind_of_request_outlasts_a_busy_store(node: &Node, proxy: &Proxy) {
+    let refused = Arc::new(Mutex::new(BTreeSet::new()));
+    let seen = Arc::clone(&refused);
+    proxy.add_fault(move |request| {
+        let is_first = seen.lock().unwrap().insert(request.method.to_string());
+        is_first.then(|| Action::error(503, "SlowDown"))
+    });
+    node.ok(&format!("delete {}", node.save("")));
+    proxy.add_fault(|_| None);
+    assert!(
+        ["GET", "HEAD", "PUT", "DELETE"].iter().all(|it| refused.lock().unwrap().contains(*it))
+    );
 }
 
 fn a_rotten_file_never_arrives_whole(subject: &Subject, etcd: &Etcd) {

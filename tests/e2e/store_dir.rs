@@ -33,7 +33,7 @@ fn a_share_that_is_not_mounted_is_noticed_and_gets_its_backlog_later() {
 
     fs::rename(node.path("away"), node.path("share")).unwrap();
     node.save("");
-    assert_eq!(entries(&node.path("share/prod"))[1..], node.files());
+    assert_eq!(entries(&node.path("share/prod"))[2..], node.files());
     assert_eq!(output_of(&mut node.shell("find share/prod -perm /077")), b"");
 }
 

@@ -124,6 +124,13 @@ fn gcs_takes_a_key_file_or_the_machines_account_and_reports_holds() {
     node.ok("list");
     assert!(machine.take_requests().is_empty());
     node.set_env("GOOGLE_APPLICATION_CREDENTIALS", "");
+    // A service has no HOME, and must find the file that a shell finds.
+    let as_a_service = r#"mkdir -p home/.config/gcloud
+        cp key.json home/.config/gcloud/application_default_credentials.json
+        echo "root:x:0:0::$PWD/home:/bin/sh" >passwd; mount --bind passwd /etc/passwd
+        env -u HOME "$0" list"#;
+    crate::lab::output_of(&mut node.with_own_mounts(as_a_service));
+    assert!(machine.take_requests().is_empty());
     machine.rule(|_| Action::Reply(404, String::new()));
     node.run("list").exits(3).says("found no credentials: HTTP 404");
     machine.rule(|_| Action::Reply(200, TOKEN.to_owned()));

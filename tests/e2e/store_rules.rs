@@ -116,6 +116,17 @@ fn keys_that_may_only_create_go_on_after_a_restart_and_a_failed_upload() {
     wait_until("the missed upload", || minio.snapshots().contains(&missed));
     let blank = Node::named("spare", "unix://none", &minio.store());
     assert_eq!(revision_at(&blank, "latest --to-revision end"), last);
+
+    rig.stop();
+    for (command, is_pinned) in [("pin", true), ("unpin", false), ("pin", true)] {
+        rig.node.ok(&format!("{command} {missed}"));
+        assert_eq!(blank.ok("list").has("successful,pinned"), is_pinned, "{command}");
+    }
+    for file in ["index.json", "ledger.json"] {
+        std::fs::remove_file(rig.node.path("state").join(file)).unwrap();
+    }
+    rig.node.save("");
+    assert_eq!(rig.node.indexed("offsite", "successful"), rig.node.files());
 }
 
 #[test]
@@ -182,6 +193,8 @@ fn throttling_is_waited_out_and_an_error_in_a_200_is_named() {
         |request: &Parts| request.method == "POST" && has_parameter(request, "uploadId");
     proxy.when(completes, || Action::error(200, "InvalidPart"));
     node.run("doctor --wide").exits(1).says("InvalidPart");
+    proxy.when(completes, || Action::error(404, "NoSuchUpload"));
+    node.run("doctor --wide").exits(1).says("the store's answer was lost");
     proxy.when(
         |request| has_parameter(request, "partNumber"),
         || Action::error(403, "AccessDenied"),

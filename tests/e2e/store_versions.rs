@@ -24,7 +24,7 @@ fn store(minio: &Minio, [id, secret, token]: &[String; 3]) -> String {
     )
 }
 
-fn locked_bucket() -> Minio {
+pub fn locked_bucket() -> Minio {
     let minio = Minio::start();
     minio.call("DELETE", "/backups", &[], Vec::new()).unwrap();
     let lock = [("x-amz-bucket-object-lock-enabled", "true")];
@@ -35,7 +35,7 @@ fn locked_bucket() -> Minio {
 
 /// Tries all that the node's keys might allow.
 fn destroy_everything(minio: &Minio, keys: &[String; 3]) {
-    for key in minio.keys() {
+    for key in minio.all_keys() {
         minio.call_as(keys, "PUT", &format!("/backups/{key}"), "rubbish").unwrap();
         minio.call_as(keys, "DELETE", &format!("/backups/{key}"), "").unwrap();
     }
@@ -48,7 +48,7 @@ fn destroy_everything(minio: &Minio, keys: &[String; 3]) {
     let expire = "<LifecycleConfiguration><Rule><Status>Enabled</Status><NoncurrentVersionExpiration>\
         <NoncurrentDays>1</NoncurrentDays></NoncurrentVersionExpiration></Rule></LifecycleConfiguration>";
     assert_eq!(minio.call_as(keys, "PUT", "/backups?lifecycle=", expire), None);
-    assert!(minio.keys().is_empty());
+    assert!(minio.all_keys().is_empty());
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn a_node_that_is_taken_over_cannot_destroy_the_backups() {
     let last = rig.put("/key", "last");
     rig.node.wait_for_log_in("offsite", last);
     rig.stop();
-    let (before, files) = (Timestamp::now(), minio.keys());
+    let (before, files) = (Timestamp::now(), minio.all_keys());
     let contents: Vec<_> = files.iter().map(|key| minio.get(key)).collect();
     rig.node.ok(&format!("list --as-of {before}"));
     destroy_everything(&minio, &own);
@@ -75,6 +75,7 @@ fn a_node_that_is_taken_over_cannot_destroy_the_backups() {
     let then = format!("--as-of {before}");
     blank.ok(&format!("list {then}")).says("successful,pinned");
     blank.ok(&format!("verify --all {then}"));
+    blank.ok(&format!("report --since 2020-01-01 {then}")).says(&format!("pinned {pinned}"));
     blank.ok(&format!("changes {then}")).says("/key");
     blank.ok(&format!("restore latest {then} --dry-run")).says(&then);
     let etcd = restored(&blank, Version::V3_5, &format!("latest {then} --to-revision end"));
@@ -84,10 +85,14 @@ fn a_node_that_is_taken_over_cannot_destroy_the_backups() {
     let undelete = format!("undelete --store offsite {then}");
     blank.ok(&undelete).says(&pinned).says("Add --apply");
     blank.run(&format!("{undelete} --apply")).exits(1).says("HTTP 403");
-    assert!(minio.keys().is_empty());
+    assert!(minio.all_keys().is_empty());
     minio.put(&files[0], b"rubbish");
     rig.node.ok(&format!("{undelete} --apply")).says("Put back");
-    assert_eq!(minio.keys(), files);
+    // The one new file is the evidence of this.
+    let (back, new): (Vec<_>, Vec<_>) =
+        minio.all_keys().into_iter().partition(|it| files.contains(it));
+    assert_eq!((&back, new.len()), (&files, 1));
+    blank.ok("report --since 2020-01-01").says(&format!("pinned {pinned}")).says("put back");
     assert!(files.iter().map(|key| minio.get(key)).eq(contents));
     assert_eq!(revision_at(&blank, "latest --to-revision end"), last);
     rig.node.ok(&undelete).says("no old version");

@@ -202,8 +202,12 @@ impl Minio {
         xml.split("<Key>").skip(1).map(|rest| rest.split_once('<').unwrap().0.to_owned()).collect()
     }
 
-    /// Every object, manifests too.
+    /// Every object but the evidence record, which only grows.
     pub fn keys(&self) -> Vec<String> {
+        self.all_keys().into_iter().filter(|key| !key.contains(".evidence/")).collect()
+    }
+
+    pub fn all_keys(&self) -> Vec<String> {
         let mut keys = self.keys_in("?list-type=2");
         // A full page has 1,000.
         while let Some(last) = keys.last().filter(|_| keys.len().is_multiple_of(1000)) {

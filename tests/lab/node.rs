@@ -58,6 +58,23 @@ impl Node {
         self.env.push((name.to_owned(), value.into()));
     }
 
+    /// Its wall clock then follows [`Self::set_clock`].
+    pub fn with_a_clock(mut self) -> Self {
+        self.set_env("LD_PRELOAD", super::libfaketime().to_str().unwrap());
+        self.set_env("FAKETIME_TIMESTAMP_FILE", self.path("clock").to_str().unwrap());
+        for flag in ["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"] {
+            self.set_env(flag, "1");
+        }
+        self.set_clock(0);
+        self
+    }
+
+    /// In seconds from the true time.
+    pub fn set_clock(&self, offset: i64) {
+        fs::write(self.path("clock.new"), format!("{offset:+}")).unwrap();
+        fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
+    }
+
     pub fn path(&self, relative: &str) -> PathBuf {
         self.dir.path().join(relative)
     }
@@ -109,7 +126,7 @@ impl Node {
     pub fn run(&self, arguments: &str) -> Ran {
         let ran = Ran::from(self.command(arguments).output().unwrap());
         let has = |words: &[&str]| arguments.split(' ').any(|word| words.contains(&word));
-        let is_narrow = has(&["status", "list", "doctor", "prune", "diff"])
+        let is_narrow = has(&["status", "list", "doctor", "prune", "diff", "report"])
             && !has(&["--wide", "--json", "--values", "--patch"]);
         if is_narrow { ran.fits_80_columns() } else { ran }
     }
@@ -228,11 +245,11 @@ impl Node {
         entries(&self.snapshot("")).into_iter().filter(|name| !name.starts_with('.')).collect()
     }
 
-    /// Whatever the snapshot folder holds beside snapshots and their manifests.
+    /// Whatever the snapshot folder holds beside snapshots, their manifests and the evidence.
     pub fn leftovers(&self) -> Vec<String> {
-        let hidden = entries(&self.snapshot(""))
-            .into_iter()
-            .filter(|name| name.starts_with('.') && name != ".manifests");
+        let hidden = entries(&self.snapshot("")).into_iter().filter(|name| {
+            name.starts_with('.') && ![".manifests", ".evidence"].contains(&name.as_str())
+        });
         let manifests = entries(&self.snapshot(".manifests")).into_iter();
         hidden
             .chain(manifests.filter(|name| !self.snapshot(name.trim_end_matches(".json")).exists()))

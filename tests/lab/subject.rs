@@ -49,10 +49,11 @@ impl Rclone {
         output_of(program("stores", "rclone").args(arguments).envs(self.0.clone()).stdin(stdin))
     }
 
-    /// Every file in the bucket, sorted.
+    /// Every file in the bucket but the evidence record, sorted.
     pub fn keys(&self) -> Vec<String> {
         let lines = self.run(&["lsf", "-R", "--files-only", "lab:backups"], b"");
         let mut keys: Vec<_> = str::from_utf8(&lines).unwrap().lines().map(str::to_owned).collect();
+        keys.retain(|key| !key.contains(".evidence/"));
         keys.sort();
         keys
     }

@@ -13,6 +13,7 @@ mod rollback;
 mod sender;
 mod session;
 mod silence;
+mod spans;
 mod upload;
 mod watcher;
 mod writer_task;
@@ -35,9 +36,11 @@ pub use self::pending::backlog;
 use self::rollback::Rollback;
 use self::silence::Silences;
 use super::{BaseNeeded, Listing, LogPosition, LogProgress, SegmentName, StoreProgress, Timeline};
+use crate::evidence::Fact;
 use crate::model::StoreName;
 use crate::store;
 use crate::sys::durable::blocking;
+use crate::sys::text;
 
 /// An uploader that misses more names than this looks at the disk instead.
 const NAMES_QUEUED: usize = 256;
@@ -196,6 +199,15 @@ impl Shared {
             .send_modify(|lost| *lost = lost.filter(|old| old.end.at > name.end.at).or(Some(name)));
         let phase = self.link.phase.borrow().clone();
         self.enter(phase);
+    }
+
+    /// Reports a trouble. The first of an outage also goes into the evidence record.
+    async fn report_failure(&self, store: &StoreName, error: &anyhow::Error) {
+        let (message, is_first) =
+            (text::one_line(&format!("{error:#}")), self.place(store).error.is_none());
+        let fact = is_first.then(|| Fact::LogFailed { message: message.clone() });
+        self.report(store, Some(message));
+        self.settings.evidence.add(fact).await;
     }
 
     /// Logs each trouble once, however often it is met, and then its end. Returns whether it logged.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use crate::archive::Recipients;
 use crate::changelog::{self, Listing, Scratch, SegmentName};
+use crate::evidence::Evidence;
 use crate::model::{ClusterName, NodeName, StoreName};
 use crate::sys::Rate;
 use crate::{etcd, store};
@@ -21,6 +22,7 @@ pub struct Options {
     pub log: changelog::Options,
     /// The remote stores that get the log.
     pub stores: BTreeMap<StoreName, Destination>,
+    pub evidence: Evidence,
     pub expiry: Box<dyn Expiry>,
 }
 

@@ -18,11 +18,11 @@ use crate::changelog::{
     BaseNeeded, Cause, Digester, Listing, LogHead, SegmentName, Timeline, Writer,
 };
 use crate::etcd::{self, Freshness, Member, StatusClient};
+use crate::evidence::Fact;
 use crate::model::{Position, StoreName, TimelineId};
 use crate::store::{self, Store};
 use crate::sys::backoff::Delay;
 use crate::sys::durable::blocking;
-use crate::sys::text;
 
 const ORDERS_QUEUED: usize = 8;
 const RETRY_DELAY: Delay = Delay::new(Duration::from_millis(100), Duration::from_secs(5));
@@ -63,7 +63,7 @@ pub async fn record_until_stopped(
                 info!("change log: connecting again: {error:#}");
             }
             Err(Halt::Failed(error)) => {
-                shared.report(&StoreName::local(), Some(text::one_line(&format!("{error:#}"))));
+                shared.report_failure(&StoreName::local(), &error).await;
             }
         }
         // At the start, the first run waits for the timeline that is about to begin.
@@ -213,6 +213,8 @@ impl Session<'_> {
             warn!(
                 "change log: it has a gap after {position}, since {cause}; timeline {id} begins at revision {head}, from a new snapshot"
             );
+            let fact = Fact::LogBroke { after: position.at, cause: cause.to_string() };
+            settings.evidence.add([fact]).await;
         } else {
             info!("change log: timeline {id} begins at revision {head}");
         }

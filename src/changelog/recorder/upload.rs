@@ -14,11 +14,11 @@ use tracing::warn;
 
 use super::maintenance::Mailbox;
 use super::sender::{Sender, Sent};
+use super::spans::Spans;
 use super::{Shared, pending};
 use crate::changelog::{Broken, Gone, Listing, Place, SegmentName, TimelineId};
 use crate::model::StoreName;
 use crate::sys::backoff::Delay;
-use crate::sys::text;
 
 pub const JOURNAL: &str = ".changelog";
 const UPLOADS_AT_ONCE: usize = 3;
@@ -31,6 +31,7 @@ const RETRY_DELAY: Delay = Delay::new(Duration::from_millis(250), Duration::from
 struct Uploader<'a> {
     sender: Sender<'a>,
     mailbox: &'a Mailbox,
+    spans: &'a mut Spans,
     /// The timelines that the store has a description of.
     described: BTreeSet<TimelineId>,
     has_given_notice: bool,
@@ -49,21 +50,26 @@ pub async fn run(
     {
         return;
     }
-    let mut delay = RETRY_DELAY;
+    let (mut delay, mut spans) = (RETRY_DELAY, Spans::default());
     loop {
         // These are on the disk, and so in the backlog.
         while !matches!(sealed.try_recv(), Err(TryRecvError::Empty | TryRecvError::Closed)) {}
         let (was_last, before) = (sealed.is_closed(), shared.place(name).reached);
         let sender = Sender::open(shared, name, JOURNAL);
-        let mut uploader =
-            Uploader { sender, mailbox, described: BTreeSet::new(), has_given_notice: false };
+        let mut uploader = Uploader {
+            sender,
+            mailbox,
+            spans: &mut spans,
+            described: BTreeSet::new(),
+            has_given_notice: false,
+        };
         match Box::pin(uploader.serve(&mut sealed)).await {
             Ok(()) if was_last => return,
             Ok(()) => {}
             // The next listing of the disk has what it was merged into.
             Err(error) if error.is::<Gone>() => {}
             Err(error) => {
-                shared.report(name, Some(text::one_line(&format!("{error:#}"))));
+                shared.report_failure(name, &error).await;
                 if was_last {
                     return;
                 }
@@ -140,6 +146,7 @@ impl Uploader<'_> {
                     if sender.shared.report(store, None) {
                         self.mailbox.recovered.notify_one();
                     }
+                    self.spans.uploaded(sender.shared, store, &name).await;
                 }
                 Err(error) if error.is::<Broken>() && !error.is::<Gone>() => {
                     warn!(%store, "change log: the copy in store {store} will have a gap: {error}");

@@ -52,6 +52,12 @@ enum Command {
     UpdatePeerUrls(update_peer_urls::Args),
 }
 
+impl Args {
+    pub fn may_restore(&self) -> bool {
+        matches!(self.command, Command::Restore(_) | Command::Rebuild(_))
+    }
+}
+
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let config = session.config()?;
     // A blank machine has no certificates yet.

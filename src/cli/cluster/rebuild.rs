@@ -13,6 +13,7 @@ use crate::cli::session::Session;
 use crate::cli::snapshot_arg::SnapshotArg;
 use crate::cli::target_arg::TargetArg;
 use crate::cluster::rebuild::{self, Options, Rebuild, Rebuilt};
+use crate::evidence::Restored;
 use crate::model::Target;
 use crate::restore::Purpose;
 use crate::restore::resolve::ResolvedSnapshot;
@@ -69,9 +70,11 @@ pub async fn run(args: Args, settings: &Settings, session: &Session) -> anyhow::
     }
 
     let mut next = next_steps(&rebuild);
+    let fact = resolved.evidence_of(Restored::ControlPlane);
     let stop = signals::cancel_on_termination()?;
     let Rebuilt { name, cluster_id, revision, lost_flags } =
         signals::unless_stopped(&stop, rebuild.run(settings)).await?;
+    settings.evidence().add([fact]).await;
     if !lost_flags.is_empty() {
         next.insert(0, format!(
             "The old manifests had flags that kubeadm's configuration lacks: {}. `etcd-snapshotd export {snapshot} --included --all-files` gives those manifests.",

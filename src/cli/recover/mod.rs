@@ -18,10 +18,11 @@ use super::session::Session;
 use super::snapshot_arg::as_option;
 use super::target_arg::TargetArg;
 use crate::etcd::{self, Freshness, Member};
+use crate::evidence::Fact;
 use crate::model::{Sha256, Target};
 use crate::restore::inspect::deletions::{Deletions, Events, Which};
 use crate::restore::inspect::{Objects, Scope};
-use crate::restore::recover::{self, Options, Past, Plan};
+use crate::restore::recover::{self, Action, Options, Past, Plan};
 use crate::sys::durable::blocking;
 use crate::sys::signals;
 
@@ -89,9 +90,15 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         }
         return Ok(Exit::Done);
     }
+    let evidence = settings.evidence();
+    // The names of keys are secret if the backups are.
+    let selection = settings.encryption.is_none().then(|| args.scope.words().join(" "));
     let (mut plan, saved) =
         blocking(move || plan.save_replaced(&settings).map(|saved| (plan, saved))).await?;
     let result = signals::unless_stopped(&stop, apply(&mut plan, &live)).await;
+    let [created, overwritten] = [Action::Created, Action::Overwritten].map(|it| plan.count(it));
+    let fact = Fact::Recovered { selection, created, overwritten, complete: result.is_ok() };
+    evidence.add((created + overwritten > 0 || result.is_err()).then_some(fact)).await;
     (report.applied, report.replaced) = (result.is_ok(), saved);
     report.print(&plan, session)?;
     result.context("the recovery is incomplete, and it is safe to run this again")?;

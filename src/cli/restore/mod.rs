@@ -13,6 +13,7 @@ pub use self::summary::advice;
 use super::exit::{Exit, Usage};
 use super::session::Session;
 use crate::db::data_dir::{Contents, DataDir};
+use crate::evidence::Restored;
 use crate::model::Target;
 use crate::node::LocalEtcd;
 use crate::repo::NoSnapshots;
@@ -79,6 +80,9 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
             restore::restore(Reading { expect, history, ..reading }, &job)
         })
         .await?;
+    if let (Some(repo), Some(_)) = (resolved.repo(), &restored.kept) {
+        repo.settings().evidence().add([resolved.evidence_of(Restored::Member)]).await;
+    }
     let mut warnings = local_etcd::warnings(&local, &request);
     if let (Ok(contents), false) = (&restored.checked.contents, args.names_peers()) {
         warnings.extend(local_etcd::default_address_warning(&request, &contents.members));

@@ -23,7 +23,7 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
 pub struct Args {
     /// Clear the record of lost snapshots, once you have seen it
     #[arg(long)]
-    acknowledge: bool,
+    pub acknowledge: bool,
     #[command(flatten)]
     pub layout: Layout,
 }

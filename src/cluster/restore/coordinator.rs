@@ -13,6 +13,7 @@ use super::link::{Link, Request};
 use super::verify::NotYet;
 use super::{Agent, Host, Phase, Plan, Progress, Ssh, State, Step, Survey};
 use crate::cluster::POLL;
+use crate::settings::Settings;
 use crate::sys::durable::{self, Lock};
 use crate::sys::{self, text};
 
@@ -55,6 +56,10 @@ impl Coordinator {
         let here =
             Node { name: agent.settings.node_name.to_string(), link: Link::Local(agent.clone()) };
         Ok(Self { agent, nodes: vec![here], ssh, timeout, _lock: lock })
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.agent.settings
     }
 
     /// Where the database waits until every node has it. etcd's own data is not encrypted either.

@@ -12,9 +12,6 @@ use crate::model::{ConsistencyCheck, JobName, Record, Status, StoreName};
 use crate::repo::index::{Index, SkippedCheck};
 use crate::settings::Settings;
 
-/// Beyond an idle log's own pace: for a restart, an election or a slow upload.
-const GRACE: Duration = Duration::from_mins(1);
-
 /// The health of the change log, in all of its stores.
 #[skip_serializing_none]
 #[derive(Debug, Serialize)]
@@ -69,11 +66,9 @@ impl LogHealth {
             });
             let lag = reached.map(|position| position.at).or(since);
             let lag = lag.map(|at| at.duration_until(now).try_into().unwrap_or(Duration::ZERO));
-            let allowed =
-                GRACE + options.flush + options.upload * if name.is_local() { 2 } else { 10 };
             let state = match (&error, lag) {
                 (Some(_), _) => State::Failing,
-                (None, Some(lag)) if lag <= allowed => State::Ok,
+                (None, Some(lag)) if lag <= options.allowed_lag(&name) => State::Ok,
                 (None, _) => State::Overdue,
             };
             let lag_revisions =

@@ -11,9 +11,6 @@ use crate::repo::index::{Index, PUT_ONLY, RecordedError};
 use crate::settings::{Job, Settings};
 use crate::sys::text;
 
-/// Even on the tightest schedule, a run needs a moment before it is late.
-const MIN_GRACE: Duration = Duration::from_secs(5);
-
 /// One job's snapshots in the index, to be judged store by store.
 pub struct Series<'a> {
     pub index: &'a Index,
@@ -147,13 +144,9 @@ impl Series<'_> {
                 self.index.newest_good(self.settings, self.name, &StoreName::local(), self.now);
             return !schedule.is_manual() || (local.is_some() && !self.index.is_put_only(store));
         };
-        let Some(slot) = schedule.next_slot(since.name.taken()) else { return false };
-        let gap = schedule.gap_after(slot);
-        let for_the_run =
-            gap.min(schedule.jitter_at(slot) + self.job.options.timeout).max(MIN_GRACE);
-        // An upload that moves has no time limit, so it gets until the next slot.
-        let grace = if store.is_local() { for_the_run } else { for_the_run.max(gap) };
-        self.now > slot && slot.duration_until(self.now).unsigned_abs() > grace
+        let taken = since.name.taken();
+        let age = Duration::try_from(taken.duration_until(self.now)).unwrap_or_default();
+        self.job.allowed_age(taken, store).is_some_and(|allowed| age > allowed)
     }
 
     fn warnings(&self, store: &StoreName, records: &[&Record]) -> Vec<String> {

@@ -43,7 +43,7 @@ pub async fn prune(
                     failed_range.write_to(store).await?;
                 }
             }
-            return Ok(remove::log(store, &there, &expired).await?.len());
+            return Ok(remove::log(pruner.repo, store, &there, &expired).await?.len());
         }
         Ok(expired.segments.len())
     };
@@ -105,6 +105,6 @@ impl Expiry for LogExpiry {
         };
         let expired =
             inventory.expired_log_between_runs(settings, (there, here), (now, Clock::read()));
-        Ok(remove::log(repo.store(name)?, there, &expired).await?)
+        Ok(remove::log(&repo, repo.store(name)?, there, &expired).await?)
     }
 }

@@ -10,6 +10,7 @@ use tracing::warn;
 
 use super::index::{Event, Inventory, Reconciled, RecordedError, Retention};
 use super::{Context, Repository, remove};
+use crate::evidence::Fact;
 use crate::model::{JobName, Origin, Record, StoreName};
 use crate::policy::retention::{Keep, Reason};
 use crate::store::{self, Store};
@@ -165,7 +166,14 @@ impl Pruner<'_> {
         let mut results = vec![Ok(()); going.len()];
         if let Some(context) = self.mode.context() {
             announce(&target.job, inventory, &staying, &copies);
-            results = remove::copies(context, (store, inventory), &copies).await;
+            let fact = |copy: &Record, reason: &Reason| Fact::Pruned {
+                snapshot: copy.name.clone(),
+                store: copy.store.clone(),
+                rule: format!("job {} ({}): {reason}", target.job, target.keep),
+                on_demand: matches!(self.mode, Mode::Command(_)),
+            };
+            let going: Vec<_> = going.iter().map(|(copy, why)| (*copy, fact(copy, why))).collect();
+            results = remove::copies(context, (store, inventory), &going).await;
         }
         let deleted = going.into_iter().zip(results).map(|((copy, reason), result)| {
             let verdict = match (result, &copy.held, self.mode) {

@@ -1,12 +1,11 @@
 //! `verify --all` for the change log: checks each segment's checksums, which needs no key.
 
-use std::collections::BTreeSet;
-
 use anyhow::Context;
 use futures::StreamExt;
 
 use super::{CopyState, Finding, OnDamage};
 use crate::changelog::{self, Broken, Gone, Listings, SegmentName, StoredLog};
+use crate::evidence::Fact;
 use crate::model::{Level, StoreName};
 use crate::repo::Repository;
 use crate::repo::index::Event;
@@ -43,7 +42,7 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         }
         let known =
             repo.index().await.stores.remove(store.name()).unwrap_or_default().damaged_segments;
-        let mut damaged = BTreeSet::new();
+        let (mut damaged, mut repaired) = (Vec::new(), 0);
         for (name, error) in problems {
             let (result, message) = match bad {
                 _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
@@ -56,11 +55,17 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
             if result == CopyState::Damaged
                 || (result == CopyState::Unread && known.contains(&name.key()))
             {
-                damaged.insert(name.key());
+                damaged.push(name);
             }
+            repaired += usize::from(result == CopyState::Repaired);
             findings.push(finding(log.listing.key_of(&name), store.name(), result, message));
         }
-        repo.record(Event::SegmentsVerified(store.name().clone(), damaged)).await;
+        let (name, keys) = (store.name(), damaged.iter().map(SegmentName::key).collect());
+        let repair = Fact::LogRepaired { store: name.clone(), segments: repaired };
+        // One after the other, since a repair ends all damage that was entered before it.
+        repo.add_evidence((repaired > 0).then_some(repair)).await;
+        repo.add_evidence(SegmentName::evidence_of_damage(&damaged, name)).await;
+        repo.record(Event::SegmentsVerified(name.clone(), keys)).await;
     }
     findings
 }

@@ -17,6 +17,7 @@ use tracing::{info, warn};
 
 use super::changelog::Changelog;
 use super::drills::Drills;
+use super::evidence::EvidenceSender;
 use super::exporter::Exporter;
 use super::index_reader::IndexReader;
 use super::job_queue::JobQueue;
@@ -102,6 +103,7 @@ struct Daemon {
     flight: SingleFlight,
     drills: Drills,
     changelog: Changelog,
+    evidence: EvidenceSender,
     loader: Loader,
     index: IndexReader,
     skips: Skips,
@@ -139,6 +141,7 @@ impl Daemon {
             flight: SingleFlight::new(),
             drills: Drills::default(),
             changelog: Changelog::start(Arc::clone(&settings)),
+            evidence: EvidenceSender::start(Arc::clone(&settings)),
             loader: Loader::new(config_path),
             index: IndexReader::start(Arc::clone(&settings), heartbeat),
             skips: Skips::default(),
@@ -171,6 +174,7 @@ impl Daemon {
         if timeout(STOP_TIMEOUT, all).await.is_err() {
             warn!("the run did not end in time; the next start will clear what it left");
         }
+        self.evidence.stop().await;
         info!("stopped");
     }
 

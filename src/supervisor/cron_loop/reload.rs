@@ -69,6 +69,7 @@ impl Daemon {
         self.housekeeping = Backoff::default();
         self.housekeeping.retry_at = Some(Instant::now());
         self.changelog.adopt(&settings);
+        self.evidence.adopt(&settings, index);
         // A run may have ended since `index` was read.
         self.index.refresh(&settings);
         self.settings = settings;

@@ -73,7 +73,7 @@ fn an_encrypted_log_resumes_without_a_key_and_the_drill_proves_it() {
     rig.stop();
     assert!(timelines(&rig.node) == 1 && rig.node.index()["proof"].is_null());
     let on_disk = tree(&rig.node.path("state")).into_iter().filter_map(|(_, bytes)| bytes);
-    for bytes in on_disk.chain(minio.keys().iter().map(|key| minio.get(key))) {
+    for bytes in on_disk.chain(minio.all_keys().iter().map(|key| minio.get(key))) {
         assert!(!bytes.windows(16).any(|window| window == &marker[..16]));
     }
 

@@ -6,6 +6,7 @@ use super::Cluster;
 use crate::discovery::write;
 use crate::lab::Version;
 use crate::lab::node::Ran;
+use crate::store_versions::locked_bucket;
 
 impl Cluster {
     fn write_plan(&self, arguments: &str) {
@@ -103,4 +104,21 @@ fn a_stale_or_edited_plan_is_refused_and_one_saved_by_another_editor_is_not() {
     );
     fs::remove_dir_all(cluster.nodes[0].path("state/cluster-restore")).unwrap();
     cluster.phase(0, "stage").exits(1).says("the plan has no member there");
+}
+
+#[test]
+fn a_plan_as_of_an_earlier_time_is_staged_from_that_time() {
+    let (cluster, minio) = (Cluster::backed_up(Version::V3_5, 1), locked_bucket());
+    let config = fs::read_to_string(cluster.nodes[0].path("config.toml")).unwrap();
+    cluster.nodes[0].write_config(config + &minio.store());
+    let name = cluster.run(0, "save --json").exits(0).name();
+    let before = jiff::Timestamp::now();
+    minio.delete(&name);
+    cluster.etcd.put("c", "3");
+
+    cluster.write_plan(&format!("--as-of {before}"));
+    for phase in ["stage", "stop", "swap", "start", "verify", "release"] {
+        cluster.phase(0, phase).exits(0);
+    }
+    cluster.assert_all_have("a,b");
 }

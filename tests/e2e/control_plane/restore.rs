@@ -48,6 +48,9 @@ fn one_command_restores_every_member_in_order_and_another_undoes_it() {
         assert_eq!(cluster.etcd.json("get a")["header"]["cluster_id"], old_id);
         assert_eq!(cluster.folders(1), ["member", "member.undone"]);
         cluster.restore("--resume").exits(1).says("was undone");
+        let evidence = |node| cluster.run(node, "report --since 2020-01-01").exits(0);
+        evidence(0).says("began to restore the cluster").says("restored the cluster from");
+        evidence(2).says("undid the restore");
         cluster.restore("--undo").exits(1).says("nothing to undo");
         cluster.restore("latest --yes").exits(1).says("from the restore that was undone");
         let named = format!("{} --dry-run", report["newSnapshot"].as_str().unwrap());

@@ -1,29 +1,15 @@
 //! No wall clock decides what is newest, or costs a snapshot.
 
-use std::fs;
-
 use super::{LOG, Offsite, alarms, job, put_offsite, run_job};
 use crate::changelog::{Recording, revision_at, segments};
 use crate::lab::{self, Etcd, Node};
 
 const HOUR: i64 = 3600;
 
-/// A node whose wall clock follows [`set_clock`].
 fn node_with_a_clock(name: &str, etcd: &Etcd, config: &str, offset: i64) -> Node {
-    let mut node = Node::named(name, etcd.url(), config);
-    node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
-    node.set_env("FAKETIME_TIMESTAMP_FILE", node.path("clock").to_str().unwrap());
-    for flag in ["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"] {
-        node.set_env(flag, "1");
-    }
-    set_clock(&node, offset);
+    let node = Node::named(name, etcd.url(), config).with_a_clock();
+    node.set_clock(offset);
     node
-}
-
-/// In seconds from the true time.
-fn set_clock(node: &Node, offset: i64) {
-    fs::write(node.path("clock.new"), format!("{offset:+}")).unwrap();
-    fs::rename(node.path("clock.new"), node.path("clock")).unwrap();
 }
 
 fn recording(config: &str, offset: i64) -> Recording {
@@ -43,12 +29,12 @@ fn latest_is_the_highest_revision_after_the_clock_is_set_back() {
     let node = node_with_a_clock("cp-1", &etcd, &config, 0);
     etcd.put("/key", "");
     run_job(&node);
-    set_clock(&node, -600);
+    node.set_clock(-600);
     etcd.fill(30, |_| Vec::new());
     run_job(&node);
     assert_eq!([&node, &blank(&config)].map(|node| revision_at(node, "latest")), [32, 32]);
 
-    set_clock(&node, 0);
+    node.set_clock(0);
     node.ok("prune");
     assert_eq!((revision_at(&node, "latest"), alarms(&node)), (32, vec![]));
 }
@@ -58,10 +44,10 @@ fn the_end_is_the_highest_revision_after_the_clock_was_ahead_for_a_moment() {
     let offsite = Offsite::new();
     let config = offsite.config(LOG);
     let mut rig = recording(&config, 0);
-    set_clock(&rig.node, 2 * HOUR);
+    rig.node.set_clock(2 * HOUR);
     put_offsite(&rig, "/key", "ahead");
     run_job(&rig.node);
-    set_clock(&rig.node, 0);
+    rig.node.set_clock(0);
     rig.etcd.fill(20, |_| Vec::new());
     let end = put_offsite(&rig, "/key", "right");
     lab::wait_until("a base for the log", || rig.node.run("status").code == Some(0));
@@ -99,14 +85,14 @@ fn a_year_ahead_costs_nothing(config: &str, stores: &[&str]) {
     // Small steps, so that no run waits for a second of its own.
     for number in 1..8 {
         revisions.push(rig.put("/key", "real"));
-        set_clock(&rig.node, number);
+        rig.node.set_clock(number);
         run_job(&rig.node);
     }
     let (real, log) = (rig.node.files(), segments(&rig.node));
     assert_eq!(real.len(), 8);
     rig.stop();
 
-    set_clock(&rig.node, 365 * 24 * HOUR);
+    rig.node.set_clock(365 * 24 * HOUR);
     rig.resume();
     rig.daemon().wait_for_log(" saved ", 1);
     rig.put("/key", "ahead");

@@ -33,7 +33,9 @@ pub struct Samples {
 }
 
 fn files_below(folder: &Path) -> Vec<String> {
-    let is_counted = |name: &String| name != ".pins" && !name.contains("changelog");
+    let is_counted = |name: &String| {
+        name != ".pins" && !name.contains("changelog") && !name.contains("evidence")
+    };
     let names = entries(folder).into_iter().filter(is_counted);
     names.flat_map(|name| [files_below(&folder.join(&name)), vec![name]].concat()).collect()
 }

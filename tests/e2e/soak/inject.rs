@@ -30,10 +30,11 @@ impl Hold {
     }
 }
 
-/// For what a run does at once, unless one of its timeouts has ended it first.
-fn happens_soon(condition: impl Fn() -> bool) -> bool {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(2) {
+/// For what a run does at once, unless one of its timeouts has ended it first. Each try since
+/// `first_try` waits longer, since on busy cores "at once" can take seconds.
+fn happens_soon(first_try: Instant, condition: impl Fn() -> bool) -> bool {
+    let (start, limit) = (Instant::now(), Duration::from_secs(2) + first_try.elapsed() / 2);
+    while start.elapsed() < limit {
         if condition() {
             return true;
         }
@@ -78,7 +79,8 @@ impl Lane<'_> {
                 break verdict;
             }
         };
-        if point == Point::MidStream && !happens_soon(|| !self.folder.temporary_files().is_empty())
+        if point == Point::MidStream
+            && !happens_soon(start, || !self.folder.temporary_files().is_empty())
         {
             return None;
         }
@@ -89,7 +91,7 @@ impl Lane<'_> {
         lock.lock().unwrap();
         drop(verdict);
         let hold = Hold::IndexLock(lock);
-        if happens_soon(|| self.folder.has_news()) {
+        if happens_soon(start, || self.folder.has_news()) {
             return Some(hold);
         }
         hold.release(None);

@@ -10,6 +10,7 @@ use crate::changelog::recorder::rollback::Rollback;
 use crate::changelog::{
     Broken, Gone, Listing, Place, SegmentName, StoreProgress, Timeline, subfolder,
 };
+use crate::evidence::Fact;
 use crate::store::{self, FaultKind};
 
 impl Maintenance<'_> {
@@ -151,6 +152,9 @@ impl Maintenance<'_> {
         there: &mut Listing,
     ) -> anyhow::Result<()> {
         let (store, new_place) = (self.sender.name(), self.sender.place_for_new());
+        let evidence = &self.sender.shared.settings.evidence;
+        let (missing, mut sent) = (lost.iter().map(|(_, stretch)| *stretch).collect::<Vec<_>>(), 0);
+        evidence.add(SegmentName::evidence_of_damage(&missing, store)).await;
         self.sender.describe(timeline).await?;
         if new_place == Place::Subfolder {
             self.sender.give_notice().await?;
@@ -161,6 +165,7 @@ impl Maintenance<'_> {
                     let place = there.places_of(&segment.name).next().unwrap_or(new_place);
                     self.sender.put(&segment, place).await?;
                     there.insert(segment.name, segment.size(), place);
+                    sent += 1;
                     info!(%store, "change log: store {store} lacked the segment {}, and has it now", segment.name);
                 }
                 Err(error) if error.is::<Gone>() => debug!("change log: {error:#}"),
@@ -168,6 +173,8 @@ impl Maintenance<'_> {
                 Err(error) => return Err(error),
             }
         }
+        let repair = Fact::LogRepaired { store: store.clone(), segments: sent };
+        evidence.add((sent == lost.len()).then_some(repair)).await;
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{Args, go_on, report};
+use super::{Args, go_on, note_the_beginning, report};
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::session::Session;
 use crate::cluster::restore::{self, Agent, Coordinator, Phase, Plan, Ssh, State};
@@ -62,6 +62,9 @@ pub async fn run(
             restore::check_all_are_restored(&plan, &agent.settings.etcd).await?;
         }
         _ => {}
+    }
+    if phase == Phase::Stop {
+        note_the_beginning(&agent.settings, &plan, before).await;
     }
     let outcome = coordinator.run(&plan, phase.steps()).await?;
     if phase == Phase::Release && before < State::Released {

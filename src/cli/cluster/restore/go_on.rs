@@ -11,6 +11,7 @@ use crate::cli::confirm::confirm;
 use crate::cli::exit::Exit;
 use crate::cli::session::Session;
 use crate::cluster::restore::{Agent, Coordinator, Plan, Progress, State, Step, Undo};
+use crate::evidence::Fact;
 use crate::sys::text;
 
 /// After this long, somebody may have started the services by hand, and clients may have written.
@@ -96,6 +97,8 @@ pub async fn undo(
     confirm(&lines.join("\n"), "Return to the old data?", args.yes || !has_served).await?;
     let undone = coordinator.undo(plan).await;
     undone.map_err(|error| anyhow!("{error:#}. Run --undo again once that is fixed"))?;
+    let fact = Fact::RestoreUndone { snapshot: plan.source.snapshot.clone() };
+    coordinator.settings().evidence().add([fact]).await;
     summary::undone(&nodes, &args.without, session)
 }
 

@@ -20,6 +20,7 @@ use crate::cli::confirm::confirm;
 use crate::cli::exit::{Exit, Usage};
 use crate::cli::session::Session;
 use crate::cluster::restore::{self, Agent, Coordinator, Draft, Outcome, Plan, State, Step};
+use crate::evidence::{Fact, Restored};
 use crate::restore::Purpose;
 use crate::settings::Settings;
 use crate::sys::signals;
@@ -113,9 +114,16 @@ async fn finish(
     skipped: &[String],
     session: &Session,
 ) -> anyhow::Result<Exit> {
+    note_the_beginning(coordinator.settings(), plan, reached).await;
     let outcome =
         coordinator.finish(plan, reached).await.map_err(|error| anyhow!("{error:#}. {GO_ON}"))?;
     report(coordinator, plan, &outcome, skipped, session).await
+}
+
+/// Before etcd is stopped, so that a restore that never ends is in the evidence record too.
+async fn note_the_beginning(settings: &Settings, plan: &Plan, reached: State) {
+    let fact = Fact::RestoreBegun { snapshot: plan.source.snapshot.clone() };
+    settings.evidence().add((reached == State::Staged).then_some(fact)).await;
 }
 
 /// Saves a snapshot, says what happened, and notes on each node that nothing is left to resume.
@@ -126,6 +134,9 @@ async fn report(
     skipped: &[String],
     session: &Session,
 ) -> anyhow::Result<Exit> {
+    let (snapshot, to_revision) = (plan.source.snapshot.clone(), plan.source.to_revision);
+    let fact = Fact::Restored { what: Restored::Cluster, snapshot, to_revision };
+    coordinator.settings().evidence().add([fact]).await;
     let exit = summary::restored(plan, outcome, skipped, session).await?;
     if let Err(error) = coordinator.run(plan, &[Step::Finish]).await {
         warn!("the restore is complete, but a node could not note that: {error:#}");

@@ -1,0 +1,2 @@
+#![no_main]
+etcd_snapshotd_fuzz::target!(evidence);
