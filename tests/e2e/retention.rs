@@ -283,6 +283,9 @@ fn delete_takes_exact_names_and_a_copy_deleted_on_purpose_stays_away() {
         node.ok(&format!("delete {} --store offsite --json", names[1])).json()[0]["deleted"],
         true
     );
+    // The ledger remembers that without the index.
+    fs::remove_file(node.path("state/index.json")).unwrap();
+    node.ok("list");
     // Nobody asked for this one to go.
     minio.delete(&names[2]);
     let newest = node.ok("save --json").says("something else removed").name();

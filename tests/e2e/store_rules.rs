@@ -154,6 +154,7 @@ fn put_only_keys_never_replace_another_clusters_snapshot_where_the_server_can_pr
         minio.put(&format!(".manifests/theirs-cp-1-{second}.zip.json"), b"theirs");
     }
     let refused = node.run("save --name theirs --json").exits(3).says("another snapshot").name();
+    std::fs::remove_file(node.path("state/index.json")).unwrap();
     node.run("save").says("another snapshot");
     assert_eq!(minio.get(&format!(".manifests/{refused}.json")), b"theirs");
     assert!(!minio.snapshots().contains(&refused));

@@ -40,23 +40,34 @@ struct Marks {
     bad_structure: BTreeSet<SnapshotName>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     damaged_segments: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    taken: BTreeSet<SnapshotName>,
 }
 
 impl From<&Index> for Ledger {
     fn from(index: &Index) -> Self {
         let marks = |(store, state): (&StoreName, &StoreState)| {
-            let StoreState { place, withdrawn, damaged, bad_structure, damaged_segments, .. } =
-                state;
+            let StoreState {
+                place,
+                withdrawn,
+                damaged,
+                bad_structure,
+                damaged_segments,
+                taken,
+                ..
+            } = state;
             let marks = || Marks {
                 place: place.clone(),
                 withdrawn: withdrawn.clone(),
                 damaged: damaged.clone(),
                 bad_structure: bad_structure.clone(),
                 damaged_segments: damaged_segments.clone(),
+                taken: taken.clone(),
             };
             // The place of `local` ties the failed runs to their folder.
             (store.is_local()
                 || !withdrawn.is_empty()
+                || !taken.is_empty()
                 || !damaged.is_empty()
                 || !damaged_segments.is_empty())
             .then(|| (store.clone(), marks()))
@@ -87,7 +98,8 @@ impl Ledger {
         let Self { failed_runs, jobs, stores, drills, log_check, skipped_check, losses, .. } = self;
         index.records.retain(|record| record.status != Status::Failed);
         index.records.extend(failed_runs);
-        for (store, Marks { place, withdrawn, damaged, bad_structure, damaged_segments }) in stores
+        for (store, Marks { place, withdrawn, damaged, bad_structure, damaged_segments, taken }) in
+            stores
         {
             let cached = index
                 .stores
@@ -96,7 +108,15 @@ impl Ledger {
                 .unwrap_or_default();
             index.stores.insert(
                 store,
-                StoreState { place, withdrawn, damaged, bad_structure, damaged_segments, ..cached },
+                StoreState {
+                    place,
+                    withdrawn,
+                    taken,
+                    damaged,
+                    bad_structure,
+                    damaged_segments,
+                    ..cached
+                },
             );
         }
         Index { jobs, drills, log_check, skipped_check, losses, ..index }

@@ -35,6 +35,14 @@ impl Index {
                 }
             }
         }
+        // These go by a listing, since the records of a lost index show nothing on the disk.
+        if let Some((_, Ok(local))) = scans.iter().find(|(store, _)| store.is_local()) {
+            let on_disk: BTreeSet<_> = local.records.iter().map(|copy| &copy.name).collect();
+            for state in self.stores.values_mut() {
+                state.withdrawn.retain(|name| on_disk.contains(name));
+                state.taken.retain(|name| on_disk.contains(name));
+            }
+        }
         self.note_losses(settings, &vanished, now);
         warnings
     }
@@ -119,9 +127,7 @@ impl Index {
             self.in_store(&local).map(|record| record.name.clone()).collect();
         for state in self.stores.values_mut() {
             state.bad_structure.retain(|name| state.damaged.contains_key(name));
-            state.withdrawn.retain(|name| on_disk.contains(name));
             state.unconfirmed.retain(|name| on_disk.contains(name));
-            state.taken.retain(|name| on_disk.contains(name));
         }
         // No listing will ever say that these are gone, so they would pile up.
         self.records.retain(|copy| {
