@@ -14,15 +14,11 @@ pub async fn read_all(store: &Store) -> Result<Pins, store::Error> {
     read_files(store, list(store).await?).await
 }
 
-/// It lists the folder only if the first file does not hold the snapshot, which is rare.
+/// It lists the folder only if there is a first file, which is rare.
 pub async fn read(store: &Store, name: &SnapshotName) -> Result<Option<Pin>, store::Error> {
-    match read_file(store, &Pin::key(name)).await? {
-        Some(first) if !first.holds() => {
-            let files = list_for(store, name).await?;
-            Ok(read_files(store, files).await?.remove(name).or(Some(first)))
-        }
-        first => Ok(first),
-    }
+    let Some(first) = read_file(store, &Pin::key(name)).await? else { return Ok(None) };
+    let all = read_files(store, list_for(store, name).await?).await?;
+    Ok(Some(all.get(name).map_or(first.clone(), |all| all.merge(&first))))
 }
 
 /// `known` is what the store had when it was last listed.

@@ -182,3 +182,32 @@ fn in_cluster_scope_an_unpin_reaches_the_node_that_pinned_even_after_the_prune()
     let newest = [a.save("--job j")];
     assert_eq!((a.files(), minio.snapshots()), (newest.to_vec(), newest.to_vec()));
 }
+
+#[test]
+fn a_pin_in_an_addendum_that_has_just_been_written_stops_a_deletion() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let proxy = Proxy::to(&minio);
+    let node = Node::new(etcd.url(), &proxy.store());
+    let names = node.save_times(2, "");
+    let pin = |suffix: &str, state: &str, day: u8| {
+        let json =
+            format!(r#"{{"version":1,"state":"{state}","changedAt":"2026-12-0{day}T00:00:00Z"}}"#);
+        minio.put(&format!(".pins/{}{suffix}.json", names[0]), json.as_bytes());
+    };
+    pin("", "pinned", 1);
+    pin(".0000000000000002", "unpinned", 2);
+    assert!(!node.ok("list").has("pinned"));
+
+    // The scan does not see the last one, as if another node wrote it just after that.
+    pin(".0000000000000003", "pinned", 3);
+    let is_first = std::sync::atomic::AtomicBool::new(true);
+    proxy.when(
+        move |request| {
+            request.uri.path().contains("0000000000000003")
+                && is_first.swap(false, std::sync::atomic::Ordering::SeqCst)
+        },
+        || Action::error(404, "NoSuchKey"),
+    );
+    node.ok("prune --job on-demand --keep 1").says("it has just been pinned");
+    assert_eq!(minio.snapshots(), names);
+}
