@@ -22,6 +22,8 @@ use tracing::warn;
 pub use self::entry::{Drill, Entry, Millis, Restored, SavedCopy};
 pub use self::fact::Fact;
 pub use self::file::{File, FileName};
+#[cfg(test)]
+pub use self::lookback::Lookback;
 use self::outbox::Outbox;
 pub use self::outbox::Seal;
 pub use self::read::Excerpt;

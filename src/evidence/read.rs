@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::lookback::Lookback;
 use super::{Entry, Evidence, FOLDER, File, FileName, Millis};
-use crate::model::{Fingerprint, NodeName, StoreName};
+use crate::model::{Fingerprint, NodeName, SnapshotName, StoreName};
 use crate::store::{self, Store};
 use crate::sys::durable::blocking;
 use crate::sys::text;
@@ -39,8 +39,15 @@ struct Aliases(BTreeMap<(Fingerprint, StoreName), Option<StoreName>>);
 
 impl Evidence {
     /// Reads from `stores`. With `local`, that includes the entries that are not sealed yet.
-    pub async fn read(&self, stores: &[&Store], period: RangeInclusive<Timestamp>) -> Excerpt {
-        let (mut excerpt, mut lookback) = (Excerpt::default(), Lookback::to(*period.start()));
+    /// `listed` are the snapshots that the remote stores have now.
+    pub async fn read(
+        &self,
+        stores: &[&Store],
+        period: RangeInclusive<Timestamp>,
+        listed: BTreeSet<SnapshotName>,
+    ) -> Excerpt {
+        let (mut excerpt, mut lookback) =
+            (Excerpt::default(), Lookback::to(*period.start(), listed));
         // First, so that entries which are sealed meanwhile are not missed.
         let own = self.read_waiting(stores, &mut excerpt).await;
         excerpt.entries.iter().rev().for_each(|entry| _ = lookback.wants(entry));

@@ -80,12 +80,13 @@ pub struct Copies<'a> {
     vanished: BTreeSet<CopyName<'a>>,
     /// Removed before the time in their names, which a wrong clock gave them.
     misdated: BTreeSet<CopyName<'a>>,
-    /// The time up to which each store's log has bad segments.
-    bad_logs: BTreeMap<&'a StoreName, Timestamp>,
+    /// The time up to which each store's log has bad segments, and whether `verify` found them. The
+    /// daemon finds and repairs only missing ones.
+    bad_logs: BTreeMap<(&'a StoreName, bool), Timestamp>,
 }
 
 impl<'a> Copies<'a> {
-    pub fn apply(&mut self, Entry { at, fact, .. }: &'a Entry) {
+    pub fn apply(&mut self, Entry { at, fact, user, .. }: &'a Entry) {
         match (fact, fact.copy()) {
             (Fact::Saved(copy), Some(name))
                 if copy.off_node && !copy.suspect && !self.misdated.contains(&name) =>
@@ -116,10 +117,13 @@ impl<'a> Copies<'a> {
                 self.set(name, true);
             }
             (Fact::LogDamaged { store, until, .. }, _) => {
-                let known = self.bad_logs.entry(store).or_insert(*until);
+                let known = self.bad_logs.entry((store, user.is_some())).or_insert(*until);
                 *known = (*until).max(*known);
             }
-            (Fact::LogRepaired { store, .. }, _) => _ = self.bad_logs.remove(store),
+            (Fact::LogRepaired { store, .. }, _) => {
+                self.bad_logs.remove(&(store, false));
+                self.bad_logs.remove(&(store, user.is_some()));
+            }
             _ => {}
         }
     }
@@ -146,7 +150,11 @@ impl<'a> Copies<'a> {
 
     /// A log is of use only while its store has a snapshot to replay it onto, after any bad segment.
     fn can_replay(&self, span: &LogSpan) -> bool {
-        let bad_until = self.bad_logs.get(&span.store);
+        let bad_until = [false, true]
+            .map(|by| self.bad_logs.get(&(&span.store, by)))
+            .into_iter()
+            .max()
+            .flatten();
         let mut bases = self.newest_first().take_while(|copy| Some(&copy.taken_at) >= bad_until);
         bases.any(|copy| copy.store == span.store && span.base.is_met_by(copy))
     }

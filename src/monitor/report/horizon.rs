@@ -24,9 +24,10 @@ pub struct Horizon<'a> {
 
 impl<'a> Horizon<'a> {
     pub fn of(excerpt: &'a Excerpt, now: Timestamp) -> Self {
-        // A daemon sends all that it has as it stops, and again soon after it starts.
+        // A daemon sends all that it has as it stops, and again soon after it starts. An entry
+        // in the future is from a wrong clock, and may well be older than the others.
         let mut is_working = BTreeMap::new();
-        for entry in excerpt.entries.iter().filter(|entry| !entry.is_manual()) {
+        for entry in excerpt.entries.iter().filter(|entry| !entry.is_manual() && entry.at <= now) {
             if let Fact::DaemonStarted | Fact::DaemonStopped | Fact::Saved(_) | Fact::Logged(_) =
                 entry.fact
             {

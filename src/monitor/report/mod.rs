@@ -43,7 +43,10 @@ pub async fn gather(
     let now = settings.as_of.unwrap_or_else(Timestamp::now);
     let period = since..=until.unwrap_or(now);
     let answering = repo.stores_named(found.listed());
-    let mut excerpt = settings.evidence().read(&answering, period.clone()).await;
+    let remote =
+        found.index.records.iter().filter(|it| !it.store.is_local() && it.status.has_file());
+    let names = remote.map(|copy| copy.name.clone()).collect();
+    let mut excerpt = settings.evidence().read(&answering, period.clone(), names).await;
     let unlisted = found.unlisted.iter().cloned().chain(excerpt.unlisted.drain(..)).collect();
     let Some(begins) = excerpt.entries.iter().map(Entry::since).min() else {
         return (None, unlisted);

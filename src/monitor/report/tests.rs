@@ -1,7 +1,9 @@
 //! Records whose figures can be worked out by hand. Times are in minutes.
 
+use std::collections::BTreeSet;
+
 use super::*;
-use crate::evidence::{Excerpt, Fact, LogBase, LogSpan, SavedCopy, User};
+use crate::evidence::{Excerpt, Fact, LogBase, LogSpan, Lookback, SavedCopy, User};
 use crate::model::SnapshotName;
 use crate::repo::fixtures::offsite;
 
@@ -207,4 +209,40 @@ fn two_clusters_in_one_folder_are_pointed_out_and_a_restore_is_not() {
         report((0..).zip(ids).map(of_cluster), 0, 10).warnings.len()
     };
     assert_eq!([warnings(&["a", "a", "b"]), warnings(&["a", "b", "a"])], [0, 1]);
+}
+
+#[test]
+fn a_stop_that_is_dated_in_the_future_does_not_end_a_nodes_record() {
+    let entries = [saved(0, 0), entry(5000, Fact::DaemonStopped)].into();
+    let ends = [("a".parse().unwrap(), at(10))].into();
+    assert_eq!(gaps(&report_with(&Excerpt { entries, ends, ..Excerpt::default() }, 0, 300)), []);
+}
+
+#[test]
+fn the_figures_of_any_period_need_only_what_the_lookback_wants() {
+    let damaged = |taken, minute| {
+        entry(
+            minute,
+            Fact::Damaged { snapshot: name(taken), store: offsite(), message: String::new() },
+        )
+    };
+    // A backlog that arrives newest first, and a fall back past a damaged copy to an old one.
+    let backlog = [saved(300, 300), saved(240, 301), saved(180, 302)];
+    let removals = [damaged(60, 100), deleted(180, 400), deleted(240, 400), deleted(300, 500)];
+    let all = [saved(0, 0), saved(60, 60)]
+        .into_iter()
+        .chain(backlog)
+        .chain(removals)
+        .collect::<BTreeSet<_>>();
+    for (since, until) in (1..12).map(|step| (step * 50, step * 50 + 120)) {
+        let mut lookback = Lookback::to(at(since), [name(0), name(60)].into());
+        let mut wanted = Vec::new();
+        for entry in all.iter().rev().filter(|entry| entry.at <= at(until)) {
+            wanted
+                .extend((!lookback.is_done_at(entry.at) && lookback.wants(entry)).then_some(entry));
+        }
+        let [some, whole] = [wanted, all.iter().collect()]
+            .map(|entries| report(entries.into_iter().cloned(), since, until));
+        assert_eq!((ages(&some), gaps(&some)), (ages(&whole), gaps(&whole)), "since {since}");
+    }
 }
