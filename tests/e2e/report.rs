@@ -290,10 +290,12 @@ fn what_a_hook_prints_stays_out_and_a_wrong_clock_is_named() {
 fn damage_to_the_change_log_and_its_repair_are_on_record() {
     let nas = Nas::new();
     let mut rig = Recording::start(&nas.store());
-    rig.node.wait_for_log_in("nas", rig.put("/key", ""));
+    let revision = rig.put("/key", "");
+    rig.node.wait_for_log_in("nas", revision);
     rig.stop();
-    let folder = nas.0.path().join("up/.changelog");
-    let segment = folder.join(entries(&folder).iter().find(|name| name.contains(".seg")).unwrap());
+    // One from after the snapshot, since retention does not miss the others.
+    let segment =
+        nas.0.path().join("up/.changelog").join(rig.segment(revision).file_name().unwrap());
     fs::write(&segment, vec![0; fs::read(&segment).unwrap().len()]).unwrap();
     rig.node.run("verify --all").exits(1);
     rig.node.ok("verify --all --repair");
