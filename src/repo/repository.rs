@@ -145,7 +145,8 @@ impl Repository {
 
     /// Adds to the evidence record. What is found out about the past says nothing of today's copies.
     pub async fn add_evidence(&self, facts: impl IntoIterator<Item = Fact>) {
-        if self.settings.as_of.is_none() {
+        let facts: Vec<_> = facts.into_iter().collect();
+        if self.settings.as_of.is_none() && !facts.is_empty() {
             self.settings.evidence().add(facts).await;
         }
     }

@@ -6,24 +6,18 @@ use std::fs;
 use jiff::Timestamp;
 
 use crate::lab::node::seconds;
-use crate::lab::{self, Daemon, Etcd, Node, Relay, wait_until};
+use crate::lab::{Daemon, Etcd, Node, Relay, wait_until};
 
 /// A node whose wall clock follows [`set_clock`].
 fn node_with_a_clock(etcd: &Etcd, config: &str, now: &str) -> Node {
-    let mut node = Node::new(etcd.url(), config);
-    node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
-    node.set_env("FAKETIME_TIMESTAMP_FILE", node.path("clock").to_str().unwrap());
-    node.set_env("FAKETIME_NO_CACHE", "1");
-    node.set_env("DONT_FAKE_MONOTONIC", "1");
-    node.set_env("NO_FAKE_STAT", "1");
+    let node = Node::new(etcd.url(), config).with_a_clock();
     set_clock(&node, now);
     node
 }
 
 fn set_clock(node: &Node, now: &str) {
     let offset = now.parse::<Timestamp>().unwrap().as_second() - Timestamp::now().as_second();
-    fs::write(node.path("clock.new"), format!("{offset:+}")).unwrap();
-    fs::rename(node.path("clock.new"), node.path("clock")).unwrap();
+    node.set_clock(offset);
 }
 
 /// When each local snapshot was taken, in UTC and to the minute.

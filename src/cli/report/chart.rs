@@ -60,7 +60,7 @@ fn round(position: f64) -> f64 {
 
 pub fn draw(report: &Report) -> Markup {
     let pieces = report.recovery_point.as_ref().map_or(&[][..], |points| &points.pieces);
-    let worst = pieces.iter().filter_map(|piece| piece.worst_until(piece.time.end)).max();
+    let worst = pieces.iter().filter_map(Piece::worst).max();
     let is_enough = |seconds: &u64| worst.is_none_or(|worst| worst.0 <= seconds * 1000);
     let highest = SCALE[2..].iter().copied().find(is_enough).unwrap_or(SCALE[SCALE.len() - 1]);
     let axes = Axes { time: report.since..report.until, highest };

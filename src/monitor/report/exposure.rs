@@ -37,6 +37,10 @@ impl Piece {
         }
     }
 
+    pub fn worst(&self) -> Option<Millis> {
+        self.worst_until(self.time.end)
+    }
+
     pub fn length(&self) -> Millis {
         Millis::between(self.time.start, self.time.end)
     }

@@ -31,7 +31,7 @@ pub struct Gap {
 pub fn find(pieces: &[Piece], entries: &[&Entry]) -> Vec<Gap> {
     let (mut gaps, end) = (Vec::<Gap>::new(), pieces.last().map(|piece| piece.time.end));
     for piece in pieces {
-        let (until, worst) = (piece.time.end, piece.worst_until(piece.time.end));
+        let (until, worst) = (piece.time.end, piece.worst());
         let from = match piece.age {
             Age::Growing { point, allowed: Some(allowed) } if worst > Some(allowed) => point,
             Age::Infinite => piece.time.start,

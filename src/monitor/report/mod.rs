@@ -62,17 +62,17 @@ pub async fn gather(
             && copy.info.is_of_cluster(settings.cluster_name.as_ref())
             && copy.standing.owner != Owner::OtherCluster
     };
+    let (known, mut unrecorded) = (listed::at_the_end(&excerpt.entries), Vec::new());
     for store in found.listed() {
         if settings.is_off_node(store).await {
             let listed =
                 Listed { store, copies: found.index.in_store(store).filter(is_good).collect() };
             // A period in the past lacks the entries of later removals.
-            excerpt
-                .flaws
-                .extend(listed.lacks_the_newest(&excerpt.entries).filter(|_| *period.end() >= now));
-            excerpt.entries.extend(listed.unrecorded(&excerpt.entries));
+            excerpt.flaws.extend(listed.lacks_the_newest(&known).filter(|_| *period.end() >= now));
+            unrecorded.extend(listed.unrecorded(&known, &excerpt.entries));
         }
     }
+    excerpt.entries.extend(unrecorded);
     let report = Report::new(&excerpt, period, begins..=now);
     let (cluster_name, store) = (settings.cluster_name.clone(), only.cloned());
     (Some(Report { cluster_name, store, ..report }), unlisted)

@@ -103,14 +103,13 @@ impl Report {
 
 impl RecoveryPoints {
     fn new(pieces: Vec<Piece>) -> Option<Self> {
-        let age = |piece: &Piece| piece.worst_until(piece.time.end);
-        let worst = pieces.iter().max_by_key(|piece| (age(piece).is_none(), age(piece)))?;
+        let peak = pieces.iter().max_by_key(|piece| (piece.worst().is_none(), piece.worst()))?;
         Some(Self {
             from: pieces.first()?.time.start,
             until: pieces.last()?.time.end,
             usual_seconds: exposure::median(&pieces).map(Seconds),
-            worst_seconds: age(worst).map(Seconds),
-            worst_at: if age(worst).is_some() { worst.time.end } else { worst.time.start },
+            worst_seconds: peak.worst().map(Seconds),
+            worst_at: if peak.worst().is_some() { peak.time.end } else { peak.time.start },
             pieces,
         })
     }

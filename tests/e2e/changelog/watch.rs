@@ -59,20 +59,9 @@ fn memory(rig: &Recording, field: &str) -> u64 {
 fn gated(fakes_monotonic_clock: bool) -> (Recording, Gate) {
     let etcd = Etcd::start();
     let gate = Gate::to(&etcd);
-    let mut node = Node::new(&gate.url, JOB);
-    node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
-    node.set_env("FAKETIME_TIMESTAMP_FILE", node.path("clock").to_str().unwrap());
-    node.set_env("FAKETIME_NO_CACHE", "1");
-    node.set_env("NO_FAKE_STAT", "1");
+    let mut node = Node::new(&gate.url, JOB).with_a_clock();
     node.set_env("DONT_FAKE_MONOTONIC", if fakes_monotonic_clock { "0" } else { "1" });
-    set_clock(&node, 0);
     (Recording::of(etcd, node), gate)
-}
-
-/// In seconds from the true time.
-fn set_clock(node: &Node, offset: i64) {
-    fs::write(node.path("clock.new"), format!("{offset:+}")).unwrap();
-    fs::rename(node.path("clock.new"), node.path("clock")).unwrap();
 }
 
 /// Waits until the daemon has dealt with the answer to a probe that it has yet to get.
@@ -141,7 +130,7 @@ fn a_watch_that_keeps_falling_silent_ends_in_a_new_timeline() {
         wait_until("the next watch", || {
             // The clocks go forward only as the probes do, so that no probe runs out of time.
             offset += 3;
-            set_clock(&rig.node, offset);
+            rig.node.set_clock(offset);
             wait_for_a_probe(&gate);
             gate.watches.calls() >= watches + count
         });
@@ -173,7 +162,7 @@ fn a_watch_that_keeps_falling_silent_ends_in_a_new_timeline() {
 fn a_clock_that_steps_forward_during_a_probe_leaves_no_gap() {
     let (rig, gate) = gated(false);
     gate.reads.hold_one();
-    set_clock(&rig.node, 120);
+    rig.node.set_clock(120);
     rig.put("/key", "after the step");
     gate.reads.release();
     wait_for_a_probe(&gate);
@@ -184,9 +173,9 @@ fn a_clock_that_steps_forward_during_a_probe_leaves_no_gap() {
 #[test]
 fn a_clock_that_was_ahead_and_returns_gives_one_new_timeline() {
     let (rig, _gate) = gated(false);
-    set_clock(&rig.node, 7200);
+    rig.node.set_clock(7200);
     rig.put("/key", "ahead");
-    set_clock(&rig.node, 0);
+    rig.node.set_clock(0);
     rig.daemon().wait_for_log("since the clock was set back", 1);
     rig.put("/key", "back");
     assert_eq!(causes(&rig.node), ["first", "clock-set-back"]);
@@ -236,7 +225,7 @@ fn a_time_at_which_the_watch_was_held_up_gives_a_warning() {
     rig.etcd.put("/key", "held up");
     // The probes go on, and etcd sends this revision as a live one.
     wait_for_a_probe(&gate);
-    set_clock(&rig.node, 20);
+    rig.node.set_clock(20);
     wait_for_a_probe(&gate);
     gate.watches.release();
     rig.put("/key", "after");

@@ -12,7 +12,7 @@ use super::disk::Disk;
 use super::trap::{Event, Trap};
 use super::{World, gateway, hooks, link};
 use crate::lab::node::assert_clean;
-use crate::lab::{self, Node, Process, minio};
+use crate::lab::{Node, Process, minio};
 
 pub struct Host {
     pub number: usize,
@@ -31,18 +31,12 @@ impl Host {
         let [to_etcd, to_store] = [(); 2].map(|()| Arc::new(Trap::new(events.clone())));
         let etcd = link::start(world.source.url(number), Arc::clone(&to_etcd));
         let store = gateway::start(number, Arc::clone(&world.bucket), Arc::clone(&to_store));
-        let mut node = Node::named(NODES[number], &etcd, "");
+        let node = Node::named(NODES[number], &etcd, "").with_a_clock();
         let disk = Disk::under(&node, if number == BULKY { 160 } else { 16 });
-        node.set_env("LD_PRELOAD", lab::libfaketime().to_str().unwrap());
-        node.set_env("FAKETIME_TIMESTAMP_FILE", node.path("clock").to_str().unwrap());
-        for flag in ["FAKETIME_NO_CACHE", "DONT_FAKE_MONOTONIC", "NO_FAKE_STAT"] {
-            node.set_env(flag, "1");
-        }
         let (hook, store) = (hooks::listen(events), minio::store("offsite", &store));
         let key = world.key.clone();
         let mut host =
             Self { number, to_etcd, to_store, disk, node, hook, store, key, generation: 0 };
-        host.set_clock(0);
         host.configure();
         host
     }
@@ -56,8 +50,7 @@ impl Host {
 
     /// In seconds from the true time.
     pub fn set_clock(&self, offset: i32) {
-        fs::write(self.node.path("clock.new"), format!("{offset:+}")).unwrap();
-        fs::rename(self.node.path("clock.new"), self.node.path("clock")).unwrap();
+        self.node.set_clock(offset.into());
     }
 
     pub fn start_daemon(&self) -> Daemon {
