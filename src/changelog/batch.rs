@@ -44,6 +44,17 @@ pub struct Lateness {
     pub after: Option<bool>,
 }
 
+/// What one segment has on record around a time. A record is a revision, or a probe's proof that
+/// nothing more had been written.
+#[derive(Debug, Clone, Copy)]
+pub struct Moment {
+    /// The last record until that time.
+    pub position: LogPosition,
+    /// The time of the record after that, if the segment has one.
+    pub next: Option<Timestamp>,
+    pub lateness: Lateness,
+}
+
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.revisions.is_empty() && self.ttls.is_empty()
@@ -79,9 +90,8 @@ impl Segment {
         Err(error.into())
     }
 
-    /// The last record until `time`, and whether the log was behind then. A record is a revision, or
-    /// a probe's proof that nothing more had been written.
-    pub fn moment(&self, time: Timestamp, keys: &Keys) -> anyhow::Result<(LogPosition, Lateness)> {
+    /// The records around `time`, and whether the log was behind then.
+    pub fn moment(&self, time: Timestamp, keys: &Keys) -> anyhow::Result<Moment> {
         let frames: Vec<_> = self.frames().collect::<Result<_, _>>()?;
         let has_earlier_record = |frame: &FrameAt| {
             let SegmentName { after, end, .. } = frame.header.covers;
@@ -106,12 +116,13 @@ impl Segment {
             }
             for (mark, is_late) in records {
                 if mark.at > time {
-                    return Ok((known, Lateness { before, after: Some(is_late) }));
+                    let lateness = Lateness { before, after: Some(is_late) };
+                    return Ok(Moment { position: known, next: Some(mark.at), lateness });
                 }
                 (known, before) = (mark, Some(is_late));
             }
         }
-        Ok((known, Lateness { before, after: None }))
+        Ok(Moment { position: known, next: None, lateness: Lateness { before, after: None } })
     }
 }
 

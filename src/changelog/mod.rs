@@ -5,6 +5,7 @@
 //! segments are *merged* into larger ones, whose *parts* are then deleted.
 
 mod batch;
+mod clock_error;
 mod coverage;
 mod digest;
 pub mod expiry;
@@ -41,7 +42,7 @@ pub use self::period::HistoryLog;
 pub use self::plan::RestorePlan;
 pub use self::range::LogRange;
 pub use self::reader::SegmentReader;
-pub use batch::{Batch, Lateness, OpenError};
+pub use batch::{Batch, Lateness, Moment, OpenError};
 pub use digest::{Digest, Digester};
 #[cfg(any(test, feature = "fuzzing"))]
 pub use listing::read_open;

@@ -5,7 +5,9 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 
 use super::coverage::{HistoryCoverage, position_of};
-use super::{Coverage, FailedRange, LogPosition, Overlap, Refusal, SegmentName, TimelineCoverage};
+use super::{
+    Coverage, FailedRange, LogPosition, Overlap, Refusal, SegmentName, TimelineCoverage, TimelineId,
+};
 use crate::lineage::{HistoryRef, Placement};
 use crate::model::{NodeName, Record, Target};
 
@@ -74,9 +76,11 @@ impl Coverage {
     }
 
     /// The segments that say which revision was current at `time`, one for each node that knows.
+    /// The clocks of the timelines that `skipped` that time jumped over it.
     pub fn segments_at(
         &self,
         time: Timestamp,
+        skipped: &[TimelineId],
     ) -> Result<Vec<(&TimelineCoverage, SegmentName)>, Refusal> {
         let target = Target::Time(time);
         let is_meant = |timeline: &&TimelineCoverage| {
@@ -87,11 +91,19 @@ impl Coverage {
             .timelines
             .iter()
             .filter(is_meant)
-            .filter(|timeline| timeline.spans(target))
+            .filter(|timeline| timeline.spans(target) && !skipped.contains(&timeline.info.id))
             .collect();
+        // A clock that was set back reaches this time again, and either reading may be the right one.
+        let repeated = timelines.iter().find_map(|timeline| {
+            let next = self.set_back_after(timeline).filter(|next| next.info.began.at <= time)?;
+            Some([*timeline, next])
+        });
+        if let Some(both) = repeated.filter(|_| !self.is_narrowed) {
+            let timelines = both.map(|timeline| timeline.describe(target)).into();
+            return Err(Refusal::Ambiguous { target, timelines });
+        }
         let usable =
             |timeline: &&&TimelineCoverage| !self.is_narrowed || !timeline.bases.is_empty();
-        // One node's clock shows a time twice after it was set back.
         let agrees = |a: &TimelineCoverage, b: &TimelineCoverage| {
             a.info.id == b.info.id
                 || (a.info.node_name != b.info.node_name
@@ -105,15 +117,9 @@ impl Coverage {
             let timelines = timelines.iter().map(|timeline| timeline.describe(target)).collect();
             return Err(Refusal::Ambiguous { target, timelines });
         }
-        let covering_segment = |timeline: &&'_ TimelineCoverage| {
-            let segments = timeline.segments.iter().rev();
-            // One that was recorded again after a rollback spans a time that it did not see.
-            let covering = segments.filter(|name| (name.after.at..=name.end.at).contains(&time));
-            covering.min_by_key(|name| (name.end.at == time, name.end.at)).copied()
-        };
         let placed = timelines.iter().filter(|timeline| timeline.placement.history().is_some());
         let found =
-            placed.filter_map(|timeline| Some((*timeline, covering_segment(timeline)?))).collect();
+            placed.filter_map(|timeline| Some((*timeline, timeline.segment_at(time)?))).collect();
         self.unless_empty(found, target, &timelines)
     }
 
@@ -251,6 +257,14 @@ impl TimelineCoverage {
         let ends =
             names.chunks(segments).filter_map(<[_]>::last).map(|name| name.end.revision.min(to));
         ends.map(|end| (std::mem::replace(&mut from, end), end)).collect()
+    }
+
+    /// The segment that has the records around `time`.
+    pub fn segment_at(&self, time: Timestamp) -> Option<SegmentName> {
+        let segments = self.segments.iter().rev();
+        // One that was recorded again after a rollback spans a time that it did not see.
+        let covering = segments.filter(|name| (name.after.at..=name.end.at).contains(&time));
+        covering.min_by_key(|name| (name.end.at == time, name.end.at)).copied()
     }
 
     pub(super) fn spans(&self, target: Target) -> bool {

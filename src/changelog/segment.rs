@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 
 use super::frame::{Frame, FrameError, HEADER_SIZE, Header, MAGIC};
 use super::{LogPosition, SegmentName};
@@ -155,6 +156,20 @@ impl Segment {
     pub(super) fn positions(&self) -> Result<BTreeSet<LogPosition>, ReadError> {
         let ends = self.frames().map(|frame| Ok(frame?.header.covers.end));
         ends.chain([Ok(self.name.after)]).collect()
+    }
+
+    /// The first and the last time of the frame that `time` lies in.
+    pub fn span_around(
+        &self,
+        time: Timestamp,
+    ) -> Result<Option<(Timestamp, Timestamp)>, ReadError> {
+        for frame in self.frames() {
+            let SegmentName { after, end, .. } = frame?.header.covers;
+            if after.at < time && time < end.at {
+                return Ok(Some((after.at, end.at)));
+            }
+        }
+        Ok(None)
     }
 
     /// Its frames that make up `name`, unless none start and end there.

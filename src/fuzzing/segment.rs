@@ -101,7 +101,7 @@ fn read(name: SegmentName, bytes: Bytes) -> Option<Vec<Revision>> {
             .map(|revision| revision.number)
             .eq(name.after.revision + 1..=name.end.revision)
     );
-    let (moment, _) = segment.moment(now(), &keys).unwrap();
+    let moment = segment.moment(now(), &keys).unwrap().position;
     assert!((name.after.revision..=name.end.revision).contains(&moment.revision));
     Some(revisions)
 }

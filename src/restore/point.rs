@@ -126,7 +126,7 @@ impl<'a> Finder<'a> {
             Target::Revision(revision) => coverage.plans_to(revision)?,
             Target::End => coverage.plans_to_the_end()?,
             Target::Time(time) => {
-                let segments_at = coverage.segments_at(time)?;
+                let segments_at = self.segments_at(points, time).await?;
                 let revision = self.revision_at(listings, &segments_at, time).await?;
                 coverage.plans_along(&segments_at, time, revision)?
             }

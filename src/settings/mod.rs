@@ -105,6 +105,11 @@ impl Settings {
         self.jobs.iter().find_map(|(name, job)| Some((name, job.changelog?)))
     }
 
+    /// The change log's options, or the defaults on a host that only reads it.
+    pub fn log_options(&self) -> changelog::Options {
+        self.changelog().map(|(_, options)| options).unwrap_or_default()
+    }
+
     /// This node, as [`crate::lineage`] needs to know it.
     pub fn viewpoint(&self) -> Viewpoint<'_> {
         let instance = Fingerprint::of(self.state_dir.as_os_str().as_encoded_bytes());

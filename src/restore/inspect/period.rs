@@ -300,8 +300,8 @@ async fn find_start(
         Point::Target(Target::Time(time)) if end.is_some_and(|end| *time <= end.at) => *time,
         Point::Target(_) => return Ok(end.map(|end| end.revision)),
     };
-    let mut segments = match points.coverage.segments_at(time) {
-        Err(Refusal::Unreachable { .. }) => Vec::new(),
+    let mut segments = match finder.segments_at(points, time).await {
+        Err(error) if is_unreachable(&error) => Vec::new(),
         segments => segments?,
     };
     segments.retain(|(timeline, _)| history.has(timeline));

@@ -1,7 +1,7 @@
 //! No wall clock decides what is newest, or costs a snapshot.
 
 use super::{LOG, Offsite, alarms, job, put_offsite, run_job};
-use crate::changelog::{Recording, revision_at, segments};
+use crate::changelog::{Recording, export, revision_at, segments};
 use crate::lab::{self, Etcd, Node};
 
 const HOUR: i64 = 3600;
@@ -57,6 +57,61 @@ fn the_end_is_the_highest_revision_after_the_clock_was_ahead_for_a_moment() {
         assert_eq!(revision_at(node, "latest --to-revision end"), end);
     }
     assert_eq!(alarms(&rig.node), [""; 0]);
+}
+
+/// A time at which etcd's newest revision was the one that this returns.
+fn put_and_look_at_the_clock(rig: &Recording) -> (u64, jiff::Timestamp) {
+    let revision = put_offsite(rig, "/key", "before");
+    let time = jiff::Timestamp::now();
+    put_offsite(rig, "/key", "after");
+    (revision, time)
+}
+
+#[test]
+fn a_time_that_the_clock_jumped_over_never_gives_the_revision_from_before_the_jump() {
+    let offsite = Offsite::new();
+    let (config, to) = (offsite.config(LOG), |time| format!("latest --to-time {time}"));
+    let (mut rig, spare) = (recording(&config, 0), blank(&config));
+    let before = put_and_look_at_the_clock(&rig);
+    rig.node.set_clock(2400 * HOUR);
+    let (_, unseen) = put_and_look_at_the_clock(&rig);
+    export(&spare, &to(unseen)).exits(1).says("cannot reach");
+
+    // Once that time has come, nothing shows that the clock was wrong.
+    let later = blank(&config).with_a_clock();
+    later.set_clock(2401 * HOUR);
+    export(&later, &to(unseen)).exits(0).says("its clock jumped");
+
+    rig.node.set_clock(0);
+    rig.etcd.put("/key", "right");
+    rig.daemon().wait_for_log(" saved ", 2);
+    let after = put_and_look_at_the_clock(&rig);
+    rig.daemon().wait_until_idle();
+    rig.stop();
+    for node in [&rig.node, &spare, &later] {
+        for (revision, time) in [before, after] {
+            assert_eq!(revision_at(node, &to(time)), revision);
+        }
+        export(node, &to(unseen)).exits(1).says("since the clock was set back");
+        export(node, &to(jiff::Timestamp::now())).exits(1).says("the change log ends before it");
+    }
+    let changes = spare.ok(&format!("changes --since {} --json", after.1));
+    assert!(!changes.has("does not reach back"));
+}
+
+#[test]
+fn a_time_that_the_clock_has_yet_to_show_again_is_ambiguous() {
+    let offsite = Offsite::new();
+    let mut rig = recording(&offsite.config(LOG), 0);
+    let (first, (revision, time)) = (rig.node.files().remove(0), put_and_look_at_the_clock(&rig));
+    rig.node.set_clock(-HOUR);
+    rig.etcd.put("/key", "set back");
+    rig.daemon().wait_for_log(" saved ", 2);
+    put_offsite(&rig, "/key", "later");
+    rig.stop();
+    let spare = blank(&offsite.config(LOG));
+    export(&spare, &format!("latest --to-time {time}")).exits(1).says("ambiguous").says(&first);
+    assert_eq!(revision_at(&spare, &format!("{first} --to-time {time}")), revision);
 }
 
 #[test]
