@@ -33,12 +33,15 @@ impl SegmentReader {
         Ok(Self { from, to, segments, keys: Arc::clone(keys) })
     }
 
-    /// When its last revision was received. Blocks, and fails if no key opens it.
+    /// When its last revision was received. Blocks, and fails if no key opens that or its first
+    /// one, since the recipients may have changed in between.
     pub fn time(&self) -> anyhow::Result<Option<Timestamp>> {
         let mut time = None;
-        let holds_it =
-            |part: &SegmentName| part.after.revision < self.to && self.to <= part.end.revision;
-        self.read_parts(holds_it, |revision| {
+        let holds_an_end = |part: &SegmentName| {
+            let revisions = part.after.revision + 1..=part.end.revision;
+            revisions.contains(&(self.from + 1)) || revisions.contains(&self.to)
+        };
+        self.read_parts(holds_an_end, |revision| {
             time = Some(revision.received_at());
             Ok(())
         })?;

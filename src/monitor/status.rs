@@ -1,6 +1,6 @@
 //! Gathers what `status` shows: it asks the stores and etcd, and has the answers judged.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -67,7 +67,8 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     }
     let index = &found.index;
     let mut logs = if index.has_log(settings) { list_logs(repo, index).await } else { Logs::new() };
-    let mut warnings = drop_damaged_segments(&mut logs, index);
+    let mut warnings = holes(&logs, settings);
+    warnings.extend(drop_damaged_segments(&mut logs, index));
     let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
     let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
     let mut health =
@@ -112,14 +113,34 @@ async fn quota_warning(settings: &Settings) -> Option<String> {
     quota.is_nearly_used().then(|| format!("{}; {}", quota.describe(), Quota::FIX))
 }
 
-/// Takes the segments that are known to be damaged for missing, and returns a warning for each store.
+/// A warning for each store whose log has lost revisions.
+fn holes(logs: &Logs, settings: &Settings) -> Vec<String> {
+    let warning = |(store, log): (&StoreName, &Result<Listing, String>)| {
+        let window = (settings.log_options().window, Timestamp::now());
+        let holes = log.as_ref().ok()?.holes(settings.cluster_name.as_ref(), window);
+        let (after, count) = (holes.first()?.after, text::count(holes.len(), "hole"));
+        Some(format!(
+            "the change log in store {store} has {count}, starting after {after}; run `etcd-snapshotd verify --all --repair`"
+        ))
+    };
+    logs.iter().filter_map(warning).collect()
+}
+
+/// Takes a segment for missing if it is known to be damaged, or is shorter than another copy.
+/// Returns a warning for each store.
 fn drop_damaged_segments(logs: &mut Logs, index: &Index) -> Vec<String> {
+    let mut full_sizes = BTreeMap::new();
+    for (name, size) in logs.values().flatten().flat_map(|listing| &listing.segments) {
+        let full = full_sizes.entry(*name).or_insert(1);
+        *full = u64::max(*full, *size);
+    }
     let drop = |(store, log): (&StoreName, &mut Result<Listing, String>)| {
         let (segments, known) = (&mut log.as_mut().ok()?.segments, index.stores.get(store));
         let is_known =
             |key: String| known.is_some_and(|known| known.damaged_segments.contains(&key));
-        let count =
-            segments.extract_if(.., |name, size| *size == 0 || is_known(name.key())).count();
+        let count = segments
+            .extract_if(.., |name, size| *size < full_sizes[name] || is_known(name.key()))
+            .count();
         (count > 0).then(|| {
             let segments = text::count(count, "damaged segment");
             format!("the change log in store {store} has {segments}; run `etcd-snapshotd verify --all --repair`")

@@ -58,7 +58,7 @@ impl Layout {
     }
 
     /// Aligned columns without borders. A column without a header is left out. The last one is
-    /// wrapped, and if that is not enough, the widest of the others get lines of their own.
+    /// wrapped, and if that is not enough, the first or the widest others get lines of their own.
     pub fn table<const N: usize>(
         self,
         header: [Option<&str>; N],
@@ -76,11 +76,14 @@ impl Layout {
         let start = |aligned: &[usize], indent: &str| {
             indent.len() + aligned.iter().map(|column| widths[*column] + GAP).sum::<usize>()
         };
+        let fits = |aligned: &[usize], indent: &str| {
+            start(aligned, indent) + widths[last].min(MIN_LAST_COLUMN) <= WIDTH
+        };
         while !self.wide
-            && start(&aligned, indent) + widths[last].min(MIN_LAST_COLUMN) > WIDTH
+            && !fits(&aligned, indent)
             && let Some(widest) = (0..aligned.len()).max_by_key(|at| widths[aligned[*at]])
         {
-            stacked.push(aligned.remove(widest));
+            stacked.push(aligned.remove(if fits(&aligned[1..], INDENT) { 0 } else { widest }));
             indent = INDENT;
         }
 

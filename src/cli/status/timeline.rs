@@ -1,11 +1,14 @@
 //! The part of `status` that draws what the change log can restore.
 
+use std::collections::BTreeSet;
+
 use console::Color;
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 
 use super::{Screen, colour, error, warning};
 use crate::changelog::LogRange;
 use crate::cli::output::Cell;
+use crate::model::NodeName;
 use crate::monitor::health::LogHealth;
 use crate::monitor::status::StoreRange;
 use crate::sys::text;
@@ -32,21 +35,25 @@ impl Screen {
                 [rounded_up(from.at).min(to.at), to.at].map(|at| text::time(at).into());
             [store.into(), node_name.into(), from, to, bar, restores]
         };
-        let has_several_nodes =
-            rows.iter().any(|row| row.range.node_name != rows[0].range.node_name);
-        let (node, scale) = (
-            (wide || has_several_nodes).then_some("NODE"),
-            format!("LAST {}", text::between(start, end)),
-        );
+        let scale = format!("LAST {}", text::between(start, end));
         let header = [
             Some("STORE"),
-            node,
+            wide.then_some("NODE"),
             Some("CHANGE LOG FROM"),
             Some("TO"),
             Some(&*scale),
             wide.then_some("RESTORES"),
         ];
-        Some(self.layout.table(header, rows.iter().map(row)))
+        let nodes: BTreeSet<_> = rows.iter().map(|row| &row.range.node_name).collect();
+        if wide || nodes.len() == 1 {
+            return Some(self.layout.table(header, rows.iter().map(row)));
+        }
+        // Eighty columns have no room for a node's name.
+        let table_of = |node: &NodeName| {
+            let own = rows.iter().filter(|row| row.range.node_name == *node).map(row);
+            format!("Recorded by {node}:\n{}", self.layout.table(header, own))
+        };
+        Some(nodes.into_iter().map(table_of).collect::<Vec<_>>().join("\n\n"))
     }
 
     /// The log's state in each store, its errors, and its last consistency check.

@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use futures::StreamExt;
+use jiff::Timestamp;
 
 use super::{CopyState, Finding, OnDamage};
 use crate::changelog::{self, Broken, Gone, Listings, SegmentName, StoredLog};
@@ -12,7 +13,7 @@ use crate::repo::index::Event;
 
 const READS_AT_ONCE: usize = 8;
 
-/// One finding for each bad segment, and one for all the good ones of a store.
+/// One finding for each bad segment or hole, and one for all the good ones of a store.
 pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> Vec<Finding> {
     let listings = repo.logs(&repo.settings().store_names()).await;
     let finding = |name: String, store: &StoreName, result, message: String| {
@@ -87,7 +88,13 @@ async fn read_all(
     let results: Vec<_> =
         futures::stream::iter(names).map(read).buffered(READS_AT_ONCE).collect().await;
     let good = results.iter().flatten().filter(|result| result.is_ok()).count();
-    (good, results.into_iter().flatten().filter_map(Result::err).collect())
+    let missing = |hole: SegmentName| {
+        let (first, last) = (hole.after.revision + 1, hole.end.revision);
+        (hole, Broken(format!("revisions {first} to {last} are missing")).into())
+    };
+    let holes = listing.holes(cluster, (repo.settings().log_options().window, Timestamp::now()));
+    let bad = results.into_iter().flatten().filter_map(Result::err);
+    (good, bad.chain(holes.into_iter().map(missing)).collect())
 }
 
 async fn repair(

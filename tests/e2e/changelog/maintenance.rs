@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{JOB, Recording, revision_at, segments};
+use super::{JOB, Recording, export, revision_at, segments};
 use crate::lab::{Action, Etcd, Minio, Node, Proxy, wait_until};
 
 fn lists_the_log(request: &http::request::Parts) -> bool {
@@ -93,6 +93,29 @@ fn new_recipients_get_a_snapshot_to_start_from() {
     });
     let end = rig.put("/key", "last");
     assert_eq!(revision_at(&rig.node, "latest --to-revision end --identity new.txt"), end);
+}
+
+#[test]
+fn another_nodes_log_stands_in_for_one_that_changed_its_key_later() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let [late, early] = ["cp-1", "cp-2"].map(|name| Node::named(name, etcd.url(), ""));
+    let [old, new] = ["old.txt", "new.txt"].map(|file| {
+        format!("{JOB}{}[encryption]\nrecipients = ['{}']", minio.store(), late.new_key(file))
+    });
+    late.configure(&old);
+    early.configure(&new);
+    let (rig, other) = (Recording::of(etcd, late), early.daemon());
+    other.wait_for_log(" saved ", 1);
+    let base = early.save("--job main");
+    rig.put("/key", "for the old key");
+    rig.node.configure(&new);
+    rig.daemon().reload();
+    rig.daemon().wait_for_log(" saved ", 2);
+    let end = rig.put("/key", "for the new key");
+    early.wait_for_log_in("offsite", end);
+    let found = export(&rig.node, &format!("{base} --to-revision {end} --identity new.txt"));
+    found.exits(0).says("used another node's change log instead");
+    rig.node.run("status").says("Recorded by cp-2:\nSTORE");
 }
 
 #[test]

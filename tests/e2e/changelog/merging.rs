@@ -311,6 +311,26 @@ fn a_damaged_part_is_left_out_and_a_damaged_merged_segment_is_repaired() {
 }
 
 #[test]
+fn a_lost_or_shortened_segment_is_noticed_and_repaired() {
+    let minio = Minio::start();
+    let aged = Aged::new(1, &minio.store());
+    aged.copy_to(&minio);
+    let [lost, cut] = [10, 20].map(|number| &aged.written[number]);
+    aged.node.ok("save --job main");
+    minio.delete(&key_of(&lost.0));
+    minio.put(&key_of(&cut.0), &fs::read(&cut.0).unwrap()[..60]);
+    let status = aged.node.run("status --wide");
+    status.says("store offsite has 1 hole").says("store offsite has 1 damaged segment");
+
+    let (spare, missing) = (blank(&minio.store()), format!("{0} to {0} are missing", lost.1));
+    spare.run("verify --all").exits(1).says(&missing);
+    aged.node.ok("verify --all --repair").says("repaired");
+    spare.ok("verify --all");
+    assert!(!aged.node.run("status --wide").has("--repair"));
+    assert_eq!(revision_at(&spare, &format!("latest --to-time {}", lost.2)), lost.1);
+}
+
+#[test]
 fn another_record_is_not_taken_for_a_part_of_a_merged_segment() {
     let share = tempfile::tempdir().unwrap();
     let store = format!("[stores.nas]\ntype = 'dir'\npath = '{}'\n", share.path().display());
