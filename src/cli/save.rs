@@ -15,6 +15,7 @@ use crate::model::{JobName, Record, Status, StoreName, check_metadata};
 use crate::monitor::metrics::View;
 use crate::repo::{Context, Repository, RunLock};
 use crate::settings::Settings;
+use crate::supervisor;
 use crate::sys::signals;
 
 #[derive(clap::Args, Default)]
@@ -121,8 +122,12 @@ async fn save<T>(
     drop(run_lock);
     hooks::after(&repo, &request, &outcome, &stop).await;
     // Without a daemon, nobody else would write it.
-    let view = View { settings, index: repo.index_state() };
-    if let Err(error) = view.write_textfile(Some(&repo)).await {
+    let write = async {
+        let is_daemon_running = supervisor::is_running(&settings.state_dir)?;
+        let view = View { settings, index: repo.index_state(), is_daemon_running };
+        view.write_textfile(Some(&repo)).await
+    };
+    if let Err(error) = write.await {
         warn!("{error:#}");
     }
     reported.map(Some)

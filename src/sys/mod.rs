@@ -4,6 +4,7 @@
 pub mod backoff;
 pub mod durable;
 pub mod heap;
+mod instance;
 pub mod net;
 pub mod pem;
 pub mod program;
@@ -16,6 +17,7 @@ pub mod text;
 pub mod text_file;
 pub mod yaml;
 
+pub use self::instance::{Instance, PROGRAM, UNIT};
 pub use self::progress::{Meter, Progress, Silent};
 pub use self::rate::Rate;
 pub use self::secret::Secret;

@@ -23,6 +23,7 @@ use crate::sys::durable::{self, IoContext, Staged, blocking};
 pub struct View {
     pub settings: Arc<Settings>,
     pub index: IndexState,
+    pub is_daemon_running: bool,
 }
 
 struct Sample {
@@ -38,7 +39,7 @@ impl View {
     async fn sample_of(&self, repo: &Repository) -> anyhow::Result<Sample> {
         let index = repo.with_local_listing().await;
         let report = Report::new(&index, self.index, &self.settings, Timestamp::now());
-        Ok(Sample { text: render::render(&report, &index, &self.settings)?, report })
+        Ok(Sample { text: render::render(&report, &index, self)?, report })
     }
 
     /// Does nothing unless one is configured. A repository that is open saves reading the index again.

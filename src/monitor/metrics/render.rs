@@ -2,31 +2,46 @@
 
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 
+use super::View;
 use crate::model::{DrillReport, Stage};
 use crate::monitor::health::{JobHealth, LogHealth, Report, State, StoreHealth};
 use crate::repo::index::Index;
 use crate::settings::Settings;
+use crate::sys::Instance;
 
 const JOB: &str = "backup_job";
 
-pub fn render(report: &Report, index: &Index, settings: &Settings) -> prometheus::Result<String> {
-    let metrics = Metrics(Registry::new_custom(Some("etcd_snapshotd".to_owned()), None)?);
+pub fn render(report: &Report, index: &Index, view: &View) -> prometheus::Result<String> {
+    // Two instances may share one node_exporter, which refuses a series that it gets twice.
+    let instance = Instance::current().map(|it| [("snapshotd_instance".into(), it.to_string())]);
+    let registry =
+        Registry::new_custom(Some("etcd_snapshotd".to_owned()), instance.map(Into::into));
+    let (metrics, settings) = (Metrics(registry?), &*view.settings);
+    let cluster = settings.cluster_name.as_ref().map(ToString::to_string).unwrap_or_default();
+    metrics
+        .gauge("node_info", "Always 1.", &["cluster_name", "node_name"])?
+        .with_label_values(&[cluster, settings.node_name.to_string()])
+        .set(1.0);
     metrics
         .gauge("build_info", "Always 1.", &["version"])?
         .with_label_values(&[env!("CARGO_PKG_VERSION")])
         .set(1.0);
     let healthy = metrics.gauge("healthy", "1 if the status command would exit 0.", &[])?;
     healthy.with_label_values::<&str>(&[]).set(u8::from(report.healthy).into());
-    let of_the_node = |name, help, value: usize| {
+    let of_the_node = |name, help, value: u64| {
         metrics
             .gauge(name, help, &[])
-            .map(|gauge| gauge.with_label_values::<&str>(&[]).set(number(value as u64)))
+            .map(|gauge| gauge.with_label_values::<&str>(&[]).set(number(value)))
     };
     of_the_node(
         "snapshots_lost",
         "Snapshots whose last copy was removed by something else. `status --acknowledge` resets it.",
-        index.losses.len(),
+        index.losses.len() as u64,
     )?;
+    let now = seconds(Some(jiff::Timestamp::now()));
+    of_the_node("sampled_timestamp_seconds", "When these values were read.", now)?;
+    let help = "0 if a command wrote the textfile while no daemon was running.";
+    of_the_node("daemon_running", help, view.is_daemon_running.into())?;
     let is_shared = index.lineage(settings, &[]).conflict().is_some();
     of_the_node(
         "folder_shared",

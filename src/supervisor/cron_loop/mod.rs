@@ -148,6 +148,7 @@ impl Daemon {
             timer: Timer::new().await?,
             systemd,
             exporter: Exporter::new(View {
+                is_daemon_running: true,
                 settings: Arc::clone(&settings),
                 index: IndexState::Saved,
             }),
@@ -282,7 +283,11 @@ impl Daemon {
     /// Whoever wrote the index, the status line follows it, and the work that it shows as pending gets done.
     async fn on_index(&mut self, index: &Index) {
         self.exporter
-            .refresh(View { settings: Arc::clone(&self.settings), index: self.index_state })
+            .refresh(View {
+                settings: Arc::clone(&self.settings),
+                index: self.index_state,
+                is_daemon_running: true,
+            })
             .await;
         self.has_snapshots = index
             .records
