@@ -3,6 +3,7 @@
 use super::coverage::position_of;
 use super::{Coverage, LogPosition, TimelineCoverage};
 use crate::model::{SnapshotName, Target};
+use crate::sys::PROGRAM;
 
 const NO_MANIFEST: &str = "no manifest gives that snapshot's revision; if it was copied here, copy its file in .manifests too";
 
@@ -89,7 +90,7 @@ impl Coverage {
             (Some(only), _) | (None, Some(only)) => {
                 format!("the nearest point that can be reached is {only}")
             }
-            (None, None) => "`etcd-snapshotd status` shows what can be reached".to_owned(),
+            (None, None) => format!("`{PROGRAM} status` shows what can be reached"),
         };
         let ranges = self.timelines.iter().flat_map(TimelineCoverage::ranges);
         let log_start = ranges.map(|(start, _)| start).min_by_key(rank).filter(|it| !is_before(it));

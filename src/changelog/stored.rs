@@ -9,6 +9,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use super::segment::ReadError;
 use super::{Data, Listing, Segment, SegmentName, parts};
 use crate::store::{self, Chunks, Fault, FaultKind, Store};
+use crate::sys::PROGRAM;
 use crate::sys::durable::{self, blocking, if_present};
 use crate::sys::space::{Cache, Reserve, Spool};
 
@@ -26,7 +27,7 @@ pub struct Broken(pub String);
 /// The cause of a [`Broken`] whose segment is no longer there.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "it was merged, pruned or lost; try again, and if it is still missing, run `etcd-snapshotd verify --all --repair`"
+    "it was merged, pruned or lost; try again, and if it is still missing, run `{PROGRAM} verify --all --repair`"
 )]
 pub struct Gone;
 

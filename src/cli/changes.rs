@@ -20,7 +20,7 @@ use super::session::Session;
 use crate::kubernetes::{Resource, Root};
 use crate::restore::inspect::activity::{Activity, By, Counts, KeyActivity, Only, Row};
 use crate::restore::inspect::bursts::{self, Removal};
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 const BAR_WIDTH: u64 = 20;
 const KINDS_NAMED: usize = 3;
@@ -179,7 +179,7 @@ impl Burst {
         words.extend(args.scope.selection.decoding_words());
         words.extend(session.words().into_iter().chain(args.view.snapshot.words()));
         format!(
-            "A burst of {} deletions{when}: {}{place}.\n  To see how to undo it, run `etcd-snapshotd recover {}`",
+            "A burst of {} deletions{when}: {}{place}.\n  To see how to undo it, run `{PROGRAM} recover {}`",
             self.deletions,
             parts.join(", "),
             text::shell(words),

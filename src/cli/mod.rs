@@ -44,6 +44,7 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use clap::parser::ValueSource;
 use clap::{FromArgMatches, Parser, Subcommand};
 
 use self::exit::Exit;
@@ -52,7 +53,7 @@ use self::output::{Layout, Output};
 use self::progress::Bars;
 use self::session::Session;
 use crate::model::PinState;
-use crate::sys::heap;
+use crate::sys::{Instance, heap};
 use crate::{config, supervisor};
 
 const GLOBAL: &str = "Global options";
@@ -64,6 +65,9 @@ struct Cli {
     #[arg(long, short, global = true, help_heading = GLOBAL, env = "ETCD_SNAPSHOTD_CONFIG", value_name = "FILE")]
     #[arg(help = format!("The configuration file [default: {}]", config::DEFAULT_PATH))]
     config: Option<PathBuf>,
+    /// Act for `etcd-snapshotd@NAME`, which backs up another etcd on this host
+    #[arg(long, global = true, help_heading = GLOBAL, value_name = "NAME")]
+    instance: Option<Instance>,
     /// Print the result as JSON
     #[arg(long, global = true, help_heading = GLOBAL)]
     json: bool,
@@ -173,8 +177,15 @@ impl Command {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     heap::tune();
-    let cli =
-        Cli::from_arg_matches(&help::grouped().get_matches()).unwrap_or_else(|error| error.exit());
+    let matches = help::grouped().get_matches();
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    if let Some(instance) = cli.instance.take() {
+        // A variable in the operator's shell names the plain service's file.
+        if matches.value_source("config") != Some(ValueSource::CommandLine) {
+            cli.config = Some(instance.config_path());
+        }
+        instance.make_current();
+    }
     let bars = Bars::default();
     logging::install(cli.audience(), cli.verbose, bars.clone());
 

@@ -1,6 +1,6 @@
 //! What every command starts from.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
@@ -13,7 +13,7 @@ use crate::evidence::Evidence;
 use crate::model::{JobName, StoreName};
 use crate::repo::Repository;
 use crate::settings::{Job, Settings};
-use crate::sys::text;
+use crate::sys::{Instance, text};
 
 /// The global flags, and the way to the configuration and the repository.
 pub struct Session {
@@ -33,10 +33,14 @@ impl Session {
 
     /// The arguments that give a suggested command the same configuration.
     pub fn words(&self) -> Vec<String> {
-        self.config_path
-            .iter()
-            .flat_map(|it| ["--config".into(), text::absolute_path(it)])
-            .collect()
+        let path = self.chosen_config().map(text::absolute_path);
+        path.into_iter().flat_map(|path| ["--config".into(), path]).collect()
+    }
+
+    /// The configuration file, unless that is the default one of this service or instance.
+    pub fn chosen_config(&self) -> Option<&Path> {
+        let usual = Instance::current().map(Instance::config_path);
+        self.config_path.as_deref().filter(|path| Some(*path) != usual.as_deref())
     }
 
     pub async fn repo(&self) -> anyhow::Result<Repository> {

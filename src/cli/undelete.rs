@@ -15,7 +15,7 @@ use crate::evidence::Fact;
 use crate::model::StoreName;
 use crate::repo::Repository;
 use crate::repo::undelete::{self, ChangedFile, Difference};
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 const MAX_ERRORS_SHOWN: usize = 10;
 
@@ -91,7 +91,7 @@ fn render(args: &Args, files: &[ChangedFile]) -> String {
             "Since {time}, store {store} has lost {count} ({size}).\nAdd --apply to put them back."
         ),
         (_, true, 0) => format!(
-            "Put back {count} ({size}).\nTo read them, run: etcd-snapshotd verify --all --from {store}"
+            "Put back {count} ({size}).\nTo read them, run: {PROGRAM} verify --all --from {store}"
         ),
         (_, true, _) => format!("Could not put back {failed} of {count}. You can run this again."),
     };

@@ -8,7 +8,7 @@ use super::session::{self, Session};
 use super::snapshot_arg::SnapshotArg;
 use crate::repo::Selector;
 use crate::repo::verify::{CopyState, Finding, OnDamage, Verifier};
-use crate::sys::signals;
+use crate::sys::{PROGRAM, signals};
 
 /// Every copy that `selector` matches.
 pub async fn run(
@@ -29,7 +29,7 @@ pub async fn run(
         error!("{error}; nothing there was checked");
     }
     if findings.is_empty() && unlisted.is_empty() {
-        anyhow::bail!("found no snapshot to check; `etcd-snapshotd list` shows what there is");
+        anyhow::bail!("found no snapshot to check; `{PROGRAM} list` shows what there is");
     }
     let has =
         |verdicts: &[CopyState]| findings.iter().any(|finding| verdicts.contains(&finding.result));

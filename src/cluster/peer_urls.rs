@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::quorum;
 use crate::etcd::{Health, MemberInfo, MemberList};
 use crate::model::PeerUrl;
+use crate::sys::PROGRAM;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -40,7 +41,7 @@ pub fn plan<'a>(
 ) -> anyhow::Result<&'a MemberInfo> {
     let member = match name {
         Some(name) => member_list.named(name).with_context(|| {
-            format!("no member is called {name}; `etcd-snapshotd cluster members` shows the names")
+            format!("no member is called {name}; `{PROGRAM} cluster members` shows the names")
         })?,
         None => member_list
             .own
@@ -55,7 +56,7 @@ pub fn plan<'a>(
     for other in member_list.members.iter().filter(|other| other.id != member.id) {
         if let Some(url) = urls.iter().find(|url| other.peer_urls.contains(url)) {
             bail!(
-                "member {other} already has the peer URL {url}; choose another, or check --name with `etcd-snapshotd cluster members`"
+                "member {other} already has the peer URL {url}; choose another, or check --name with `{PROGRAM} cluster members`"
             );
         }
     }

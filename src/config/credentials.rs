@@ -2,19 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-/// How people write the folder: as in a unit, as in a shell, or where it turns out to be.
-const PREFIXES: [&str; 4] = [
-    "%d/",
-    "$CREDENTIALS_DIRECTORY/",
-    "${CREDENTIALS_DIRECTORY}/",
-    "/run/credentials/etcd-snapshotd.service/",
-];
+use crate::sys::UNIT;
+
+/// How people write the folder: as in a unit, or as in a shell.
+const PREFIXES: [&str; 3] = ["%d/", "$CREDENTIALS_DIRECTORY/", "${CREDENTIALS_DIRECTORY}/"];
 /// Where `LoadCredential=NAME` finds them, and so where a command outside the service can.
 const STORES: [&str; 3] = ["/etc/credstore", "/run/credstore", "/usr/lib/credstore"];
 
 /// The file for the credential that `text` names, if it names one.
 pub fn resolve(text: &str) -> Option<PathBuf> {
-    let name = PREFIXES.iter().find_map(|prefix| text.strip_prefix(prefix))?;
+    let real = format!("/run/credentials/{UNIT}.service/");
+    let name = PREFIXES.iter().chain([&&*real]).find_map(|prefix| text.strip_prefix(prefix))?;
     let loaded = std::env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from);
     let mut files =
         loaded.into_iter().chain(STORES.map(PathBuf::from)).map(|folder| folder.join(name));

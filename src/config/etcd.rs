@@ -8,6 +8,7 @@ use super::{Error, Section};
 use crate::etcd::{Endpoint, Identity, Login, Options, Security};
 use crate::node::LocalEtcd;
 use crate::settings::EtcdOrigin;
+use crate::sys::Instance;
 
 pub const KEYS: [&str; 9] = [
     "endpoints",
@@ -44,6 +45,10 @@ pub fn read(section: &Section<'_>, local: &LocalEtcd) -> Result<(Options, EtcdOr
         options.endpoints = Endpoint::parse_all(&texts, security, section.folder())
             .map_err(|problem| section.error("endpoints", problem))?;
         return Ok((options, EtcdOrigin::Configured));
+    }
+    if Instance::current().is_some() {
+        let problem = "is required for an instance, which does not look for its etcd; write it like \"https://127.0.0.1:2382\"";
+        return Err(section.error("endpoints", problem));
     }
     let is_last_resort = local.endpoints == [Endpoint::loopback(Security::Plain)];
     options.endpoints =

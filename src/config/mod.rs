@@ -25,6 +25,7 @@ use crate::model::versioned::FormatError;
 use crate::model::{NodeName, StoreName};
 use crate::node::discover;
 use crate::settings::Settings;
+use crate::sys::Instance;
 use crate::sys::space::Reserve;
 
 pub const DEFAULT_PATH: &str = "/etc/etcd-snapshotd.toml";
@@ -50,7 +51,7 @@ impl Config {
 
     /// Validates `document`, and discovers the local etcd anew.
     pub fn from_document(document: Document) -> Result<Self, Error> {
-        Ok(Self { settings: settings(Section::root(&document))?, document })
+        Ok(Self { settings: settings(Section::root(&document), document.path())?, document })
     }
 
     pub fn path(&self) -> &Path {
@@ -58,12 +59,15 @@ impl Config {
     }
 }
 
-fn settings(mut root: Section<'_>) -> Result<Settings, Error> {
+fn settings(mut root: Section<'_>, path: &Path) -> Result<Settings, Error> {
     // The version comes first, since a newer format explains whatever keys are unknown.
     root.with("version", check_version)?;
     root.remove("version");
     root.allow(&TOP_LEVEL_KEYS)?;
-    let state_dir = root.path("state_dir")?.unwrap_or_else(|| PathBuf::from(DEFAULT_STATE_DIR));
+    let state_dir = match root.path("state_dir")? {
+        Some(folder) => folder,
+        None => default_state_dir(path).map_err(|problem| root.error("state_dir", problem))?,
+    };
     let cluster_name = root.parsed("cluster_name")?;
     let snapshot_dir = root.path("snapshot_dir")?.unwrap_or_else(|| state_dir.join("snapshots"));
     let min_free_space = root.parsed("min_free_space")?.unwrap_or(DEFAULT_RESERVE);
@@ -126,9 +130,25 @@ fn check_version(text: &str) -> Result<(), String> {
     }
 }
 
+/// Refuses an instance's file without `--instance`, which would use the plain service's state.
+fn default_state_dir(config: &Path) -> Result<PathBuf, String> {
+    if let Some(instance) = Instance::current() {
+        return Ok(instance.state_dir());
+    }
+    let named = config.file_stem().and_then(|stem| stem.to_str()?.parse::<Instance>().ok());
+    match named.filter(|it| it.config_path() == config && it.state_dir().exists()) {
+        Some(instance) => Err(format!(
+            "this file is that of etcd-snapshotd@{instance}, which has its own state; give --instance {instance} instead of --config"
+        )),
+        None => Ok(DEFAULT_STATE_DIR.into()),
+    }
+}
+
+/// An instance's name is part of it, so that each instance has series of its own.
 fn host_name() -> Result<NodeName, String> {
     let system = rustix::system::uname();
-    let name = system.nodename().to_string_lossy();
+    let host = system.nodename().to_string_lossy();
+    let name = Instance::current().map_or(host.to_string(), |it| format!("{host}-{it}"));
     name.parse()
         .map_err(|error| format!("must be set, since the host name cannot be used: {error}"))
 }

@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use super::{Config, Error};
 use crate::etcd::{Identity, Login};
 use crate::settings::{Job, read_heartbeat_url, read_metadata_file};
-use crate::sys::{pem, text};
+use crate::sys::{UNIT, pem, text};
 
 impl Config {
     /// Reads every certificate, key and secret that the settings name.
@@ -82,7 +82,7 @@ impl Config {
         let create = if existing == folder { "" } else { "create the folder, " };
         Err(self.document.error(key, format!(
             "the unit's sandbox keeps the service from writing in {shown}; {create}run `systemctl edit \
-             etcd-snapshotd`, add this line under [Service], and restart: {remedy}"
+             {UNIT}`, add this line under [Service], and restart: {remedy}"
         )))
     }
 

@@ -3,7 +3,7 @@
 use super::Check;
 use crate::etcd::{self, Freshness, PickError, Quota, SnapshotStream};
 use crate::settings::Settings;
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 /// What etcd told, for the other checks.
 #[derive(Default)]
@@ -36,8 +36,10 @@ pub async fn examine(settings: &Settings) -> (Vec<Check>, EtcdInfo) {
     });
     checks.push(match (&member.freshness, etcd::pick(&settings.etcd, Freshness::Proven).await) {
         (_, Ok(_)) => Check::new("etcd quorum", "a linearizable read works"),
-        (Err(cause), _) => Check::new("etcd quorum", cause).failed(BRING_BACK),
-        (Ok(_), Err(refusal)) => Check::new("etcd quorum", refusal.to_string()).failed(BRING_BACK),
+        (Err(cause), _) => Check::new("etcd quorum", cause).failed(bring_back()),
+        (Ok(_), Err(refusal)) => {
+            Check::new("etcd quorum", refusal.to_string()).failed(bring_back())
+        }
     });
     checks.push(match member.alarms().collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => Check::new("etcd alarms", "none"),
@@ -47,20 +49,23 @@ pub async fn examine(settings: &Settings) -> (Vec<Check>, EtcdInfo) {
     });
     checks.extend(Quota::of(&member.endpoint, &settings.etcd).await.map(|quota| {
         let check = Check::new("etcd quota", quota.describe());
-        if quota.is_nearly_used() { check.warning(Quota::FIX) } else { check }
+        if quota.is_nearly_used() { check.warning(Quota::fix()) } else { check }
     }));
     (checks, EtcdInfo { database_size: size.ok(), cluster_id: Some(member.cluster_id()) })
 }
 
 const ROOT_ROLE: &str = "set username and password in [etcd] to a user with the root role, or use a certificate in such a user's name";
-const BRING_BACK: &str = "bring the other members back; `etcd-snapshotd cluster health` shows them";
+
+fn bring_back() -> String {
+    format!("bring the other members back; `{PROGRAM} cluster health` shows them")
+}
 
 fn refused(refusal: &PickError, origin: &str) -> Check {
     let message = format!("{refusal}{origin}");
     match refusal {
         PickError::Denied(_) => Check::new("etcd rights", message).failed(ROOT_ROLE),
         PickError::OnlyLearners => Check::new("etcd", message)
-            .failed("run `etcd-snapshotd cluster join --wait`, or add a voter to `endpoints`"),
+            .failed(format!("run `{PROGRAM} cluster join --wait`, or add a voter to `endpoints`")),
         _ => Check::new("etcd", message)
             .failed("start etcd, or set endpoints, ca_file, cert_file and key_file in [etcd]"),
     }

@@ -58,7 +58,7 @@ pub async fn examine(repo: &Repository) -> Vec<Check> {
     let probes = stores::examine(repo).await;
     let found = repo.reconcile_unless_changed(&settings.store_names()).await;
     let wrong = wrong_cluster::check(settings, &found.index).await;
-    checks.extend(wrong.map(|sign| Check::new("etcd cluster", sign).failed(wrong_cluster::FIX)));
+    checks.extend(wrong.map(|sign| Check::new("etcd cluster", sign).failed(wrong_cluster::fix())));
     let other_manifests = settings.local_etcd.other_manifests_warning();
     checks.extend(other_manifests.map(|what| {
         Check::new("etcd manifest", what)

@@ -6,6 +6,7 @@ use crate::model::{DrillDetails, JobName, Record, Status, StoreName, Target};
 use crate::repo::index::Index;
 use crate::repo::{Filter, Repository, Selector};
 use crate::settings::Settings;
+use crate::sys::PROGRAM;
 
 /// The file or stored copy that a drill restores.
 pub enum Subject {
@@ -75,7 +76,7 @@ impl Wanted {
         );
         let unseen = unlisted.map_or(String::new(), |error| format!(" ({error})"));
         Err(NothingToDrill(format!(
-            "found no such snapshot to drill{unseen}; `etcd-snapshotd list` shows what there is, and `--from local` takes the copy on this disk"
+            "found no such snapshot to drill{unseen}; `{PROGRAM} list` shows what there is, and `--from local` takes the copy on this disk"
         ))
         .into())
     }

@@ -12,6 +12,7 @@ use super::connect::{CallError, call};
 use super::probe::{Replies, advertised, alarm, ask};
 use super::{Endpoint, Health, MemberInfo, MemberList, MemberStatus, Options};
 use crate::model::{MemberId, PeerUrl};
+use crate::sys::PROGRAM;
 
 /// How long a change is retried. etcd refuses one until its members have been connected for 5 s.
 const RETRY_TIME: Duration = Duration::from_secs(15);
@@ -104,7 +105,7 @@ impl Admin {
                     tokio::time::sleep(RETRY_INTERVAL).await;
                 }
                 Err(error) => bail!(
-                    "etcd did not confirm the change: {error}; `etcd-snapshotd cluster members` shows the current members"
+                    "etcd did not confirm the change: {error}; `{PROGRAM} cluster members` shows the current members"
                 ),
             }
         }

@@ -11,7 +11,7 @@ use tracing::debug;
 
 use super::dial::dial_http1;
 use super::{Endpoint, Options};
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 /// Nothing depends on the answer, so nothing waits long for it.
 const DEADLINE: Duration = Duration::from_secs(2);
@@ -26,7 +26,11 @@ pub struct Quota {
 }
 
 impl Quota {
-    pub const FIX: &str = "`etcd-snapshotd keys latest --depth 2` and `etcd-snapshotd changes --by key` show what fills it; compact and defragment etcd, or raise --quota-backend-bytes";
+    pub fn fix() -> String {
+        format!(
+            "`{PROGRAM} keys latest --depth 2` and `{PROGRAM} changes --by key` show what fills it; compact and defragment etcd, or raise --quota-backend-bytes"
+        )
+    }
 
     /// It is read from the member's metrics, since only etcd 3.6 and later have it in their status.
     /// `None` if the member has no quota, or does not tell.

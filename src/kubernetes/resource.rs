@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::{Object, ObjectKey, schema};
+use crate::sys::PROGRAM;
 
 const SHORT_NAMES: [(&str, &str); 27] = [
     ("cj", "cronjobs"),
@@ -150,7 +151,9 @@ impl Resources {
                 let near =
                     self.0.keys().min_by_key(distance).filter(|it| distance(it) <= name.len() / 4);
                 let advice = near.map_or(
-                    "`etcd-snapshotd keys latest --prefix /registry/ --depth 2` shows what there is".to_owned(),
+                    format!(
+                        "`{PROGRAM} keys latest --prefix /registry/ --depth 2` shows what there is"
+                    ),
                     |near| format!("did you mean {near}?"),
                 );
                 Err(format!("the backup has no kind {kind:?}; {advice}"))

@@ -2,6 +2,7 @@
 
 use super::{HistoryRef, Lineage};
 use crate::model::Record;
+use crate::sys::PROGRAM;
 
 impl Lineage<'_> {
     /// The history that `latest` is about: the one that `id` names, or else the current one of this
@@ -85,7 +86,7 @@ impl Lineage<'_> {
         };
         let abandoned = self[self.history_of(own)?].snapshots.iter().rfind(is_abandoned)?;
         Some(format!(
-            "this node's disk was probably rolled back: {} is older than {} but has a higher revision, so `latest` may be abandoned data; `etcd-snapshotd save` records which data is current",
+            "this node's disk was probably rolled back: {} is older than {} but has a higher revision, so `latest` may be abandoned data; `{PROGRAM} save` records which data is current",
             abandoned.name, own.name
         ))
     }
@@ -108,7 +109,7 @@ impl Lineage<'_> {
                 all.join(", and ")
             ),
             format!(
-                "give each cluster its own cluster_name and folder; once the other writes elsewhere or is gone, `etcd-snapshotd delete --cluster-id {other} --all --yes` deletes its snapshots here"
+                "give each cluster its own cluster_name and folder; once the other writes elsewhere or is gone, `{PROGRAM} delete --cluster-id {other} --all --yes` deletes its snapshots here"
             ),
         ))
     }

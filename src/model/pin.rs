@@ -9,6 +9,7 @@ use serde_with::skip_serializing_none;
 
 use super::versioned::{self, FormatError};
 use super::{Fingerprint, Head, HistoryId, Owner, SnapshotName};
+use crate::sys::PROGRAM;
 
 const VERSION: u64 = 1;
 /// By then every node has seen that a pin was lifted, even one that was away.
@@ -190,18 +191,18 @@ impl Pin {
             self.at.map_or(what.starts_with("etcd's keys fell"), |at| at.keys_gone_by.is_some());
         let remedy = if were_deleted {
             format!(
-                "if data was lost, `etcd-snapshotd recover --snapshot {name} --prefix= --apply` puts the missing keys back"
+                "if data was lost, `{PROGRAM} recover --snapshot {name} --prefix= --apply` puts the missing keys back"
             )
         } else if self.at.is_some_and(|at| at.is_recovery) {
             "it has far fewer keys than what came after it".to_owned()
         } else {
             format!(
-                "if data was lost, `etcd-snapshotd restore {name} --to-revision end --dry-run` shows how to restore it"
+                "if data was lost, `{PROGRAM} restore {name} --to-revision end --dry-run` shows how to restore it"
             )
         };
         let before = if self.was_pinned { "; it had been pinned by hand before" } else { "" };
         Some(format!(
-            "{name} is pinned, since {}; {remedy}{before}; to end this warning{condition}, keep it with `etcd-snapshotd pin {name}` or release it with `etcd-snapshotd unpin {name}`",
+            "{name} is pinned, since {}; {remedy}{before}; to end this warning{condition}, keep it with `{PROGRAM} pin {name}` or release it with `{PROGRAM} unpin {name}`",
             crate::sys::text::one_line(what)
         ))
     }

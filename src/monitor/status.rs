@@ -17,7 +17,7 @@ use crate::repo::Repository;
 use crate::repo::index::{Event, Index};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 /// Monitoring calls this, and must get an answer even from behind a store that hangs.
 const STORE_DEADLINE: Duration = Duration::from_secs(8);
@@ -75,7 +75,7 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
         health::Report::with_answers(index, repo.index_state(), settings, &answers, now);
     if let Some(sign) = wrong_cluster::check(settings, index).await {
         health.healthy = false;
-        health.errors.push(format!("{sign}; {}", wrong_cluster::FIX));
+        health.errors.push(format!("{sign}; {}", wrong_cluster::fix()));
     }
     let is_judged = |store: &StoreName| {
         health.changelog.iter().flat_map(|log| &log.stores).any(|own| own.name == *store)
@@ -110,7 +110,7 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
 
 async fn quota_warning(settings: &Settings) -> Option<String> {
     let quota = Quota::of(settings.etcd.endpoints.first()?, &settings.etcd).await?;
-    quota.is_nearly_used().then(|| format!("{}; {}", quota.describe(), Quota::FIX))
+    quota.is_nearly_used().then(|| format!("{}; {}", quota.describe(), Quota::fix()))
 }
 
 /// A warning for each store whose log has lost revisions.
@@ -120,7 +120,7 @@ fn holes(logs: &Logs, settings: &Settings) -> Vec<String> {
         let holes = log.as_ref().ok()?.holes(settings.cluster_name.as_ref(), window);
         let (after, count) = (holes.first()?.after, text::count(holes.len(), "hole"));
         Some(format!(
-            "the change log in store {store} has {count}, starting after {after}; run `etcd-snapshotd verify --all --repair`"
+            "the change log in store {store} has {count}, starting after {after}; run `{PROGRAM} verify --all --repair`"
         ))
     };
     logs.iter().filter_map(warning).collect()
@@ -143,7 +143,7 @@ fn drop_damaged_segments(logs: &mut Logs, index: &Index) -> Vec<String> {
             .count();
         (count > 0).then(|| {
             let segments = text::count(count, "damaged segment");
-            format!("the change log in store {store} has {segments}; run `etcd-snapshotd verify --all --repair`")
+            format!("the change log in store {store} has {segments}; run `{PROGRAM} verify --all --repair`")
         })
     };
     logs.iter_mut().filter_map(drop).collect()
@@ -187,7 +187,7 @@ fn for_a_blank_host(index: &Index, settings: &Settings) -> Option<String> {
     let names: BTreeSet<_> = copies.clone().map(|copy| &copy.name).collect();
     (!names.is_empty() && !copies.clone().any(is_own)).then(|| {
         format!(
-            "this node has no snapshot, but other nodes have {}; `etcd-snapshotd list` shows them",
+            "this node has no snapshot, but other nodes have {}; `{PROGRAM} list` shows them",
             names.len()
         )
     })

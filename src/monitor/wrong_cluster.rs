@@ -12,11 +12,16 @@ use crate::etcd::{self, Freshness};
 use crate::model::{Owner, Record, Status};
 use crate::repo::index::Index;
 use crate::settings::Settings;
+use crate::sys::PROGRAM;
 
 /// etcd may well be down, which other checks report.
 const DEADLINE: Duration = Duration::from_secs(3);
 
-pub const FIX: &str = "if this member started empty, stop it and run `etcd-snapshotd cluster join --replace` with --endpoints of another member; if you restored or replaced the cluster on purpose, take a snapshot, and then `pin` or `unpin` the one that `status` names";
+pub fn fix() -> String {
+    format!(
+        "if this member started empty, stop it and run `{PROGRAM} cluster join --replace` with --endpoints of another member; if you restored or replaced the cluster on purpose, take a snapshot, and then `pin` or `unpin` the one that `status` names"
+    )
+}
 
 /// What this node's etcd says of its cluster.
 struct Live {

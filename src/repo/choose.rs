@@ -8,14 +8,13 @@ use crate::changelog::{Coverage, Listing};
 use crate::lineage::{LiveEtcd, Viewpoint};
 use crate::model::{Pin, Record, SnapshotName, Status, StoreName};
 use crate::settings::Settings;
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
-const SEE_LIST: &str = "`etcd-snapshotd list` shows what there is";
 const MAX_FILES_NAMED: usize = 5;
 
 /// A complete listing found nothing at all that could be this cluster's, not even an unusable file.
 #[derive(Debug, thiserror::Error)]
-#[error("found no successful snapshot of this cluster; {SEE_LIST}")]
+#[error("found no successful snapshot of this cluster; `{PROGRAM} list` shows what there is")]
 pub struct NoSnapshots;
 
 /// All that a choice is made from.
@@ -77,7 +76,9 @@ impl<'a> Chooser<'a> {
         else {
             let unlisted = self.found.unlisted.first().map(|error| error.clone().into());
             return Err(unlisted.unwrap_or_else(|| {
-                anyhow!("found no snapshot or file called {name}; {SEE_LIST}")
+                anyhow!(
+                    "found no snapshot or file called {name}; `{PROGRAM} list` shows what there is"
+                )
             }));
         };
         if let Some(other) = self.found.index.namesake_of(best).filter(|_| self.from.is_none()) {
@@ -201,7 +202,7 @@ impl<'a> Chooser<'a> {
         }
         if self.files().any(|copy| copy.info.other_cluster(cluster).is_none()) {
             return anyhow!(
-                "this cluster has snapshots, but none that --job, --node or --from allows; `etcd-snapshotd list` shows them"
+                "this cluster has snapshots, but none that --job, --node or --from allows; `{PROGRAM} list` shows them"
             );
         }
         let files = self.found.unknown_files.iter().take(MAX_FILES_NAMED);

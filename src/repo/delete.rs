@@ -12,6 +12,7 @@ use crate::model::{JobName, NodeName, Origin, Owner, Record, SnapshotName, Store
 use crate::repo;
 use crate::settings::Settings;
 use crate::store::{self, Store};
+use crate::sys::PROGRAM;
 
 /// The snapshots that `delete` was asked to remove.
 pub enum Selection {
@@ -42,7 +43,7 @@ pub async fn delete(
     found.unlisted.retain(|error| stores.contains(&error.store));
     let chosen = selection.choose(&found, stores, context.repo.settings())?;
     if let Some(Record { name, .. }) = chosen.iter().find(|copy| copy.pinned) {
-        bail!("deleted nothing: {name} is pinned; run `etcd-snapshotd unpin {name}` first");
+        bail!("deleted nothing: {name} is pinned; run `{PROGRAM} unpin {name}` first");
     }
     // A newer manifest may say that the copy is another cluster's, or has more files than we know.
     for copy in chosen.iter().filter(|copy| copy.info.origin == Origin::NoManifest) {
@@ -197,7 +198,7 @@ impl Selection {
                         "deleted nothing: {missing} belongs to cluster {theirs}; delete it with that cluster_name"
                     ),
                     None => bail!(
-                        "deleted nothing: found no snapshot called {missing}{unseen}; `etcd-snapshotd list` shows the names"
+                        "deleted nothing: found no snapshot called {missing}{unseen}; `{PROGRAM} list` shows the names"
                     ),
                 }
             }

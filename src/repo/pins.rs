@@ -12,6 +12,7 @@ use super::{Context, Repository, pin_files, remove};
 use crate::evidence::Fact;
 use crate::model::{Owner, Pin, PinState, Record, SnapshotName, StoreName};
 use crate::store::{self, Store};
+use crate::sys::PROGRAM;
 
 /// For a delete that another node had sent just before the pin arrived.
 const LAST_DELETE: Duration = Duration::from_secs(3);
@@ -37,7 +38,7 @@ pub async fn set(
     ensure!(
         copy.is_some()
             || (state == PinState::Unpinned && index.pins.get(name).is_some_and(Pin::holds)),
-        "found no snapshot called {name}{unseen}; `etcd-snapshotd list` shows the names"
+        "found no snapshot called {name}{unseen}; `{PROGRAM} list` shows the names"
     );
     if let Some(theirs) =
         copy.and_then(|copy| copy.info.other_cluster(settings.cluster_name.as_ref()))

@@ -16,7 +16,7 @@ use crate::model::{
 };
 use crate::settings::Settings;
 use crate::store::{self, Depth, FaultKind, FileHistory, Object, Store};
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 const MANIFESTS_AT_ONCE: usize = 16;
 const UNREADABLE: &str = "its manifest may not be read with these credentials";
@@ -75,7 +75,7 @@ pub async fn describe_deleted(store: &Store) -> Option<String> {
     let (last, name) = (text::time(*times.iter().max()?), store.name());
     Some(format!(
         "store {name} still has old versions of {}, the last of which was deleted at {last}; \
-         add `--as-of TIME` with a time before the deletions began, or run `etcd-snapshotd undelete --store {name} --as-of TIME`",
+         add `--as-of TIME` with a time before the deletions began, or run `{PROGRAM} undelete --store {name} --as-of TIME`",
         text::count(times.len(), "snapshot")
     ))
 }

@@ -6,6 +6,7 @@ use super::Reading;
 use super::new_cluster::Bump;
 use crate::db::data_dir::{DataDir, Kept, Owner, Replace, StagingDir};
 use crate::db::{self, Checked, Member, Membership, Reset};
+use crate::sys::PROGRAM;
 
 /// Which member to restore, and into which data directory.
 #[derive(Clone)]
@@ -39,7 +40,7 @@ pub fn restore(reading: Reading, request: &Request) -> anyhow::Result<Restored> 
     let members = checked.contents.as_ref().map_or(1, |contents| contents.members.len());
     ensure!(
         !request.unattended || members <= 1,
-        "--if-empty is for one-member clusters, and this snapshot is of {members} members; bring this one back with `etcd-snapshotd cluster join`"
+        "--if-empty is for one-member clusters, and this snapshot is of {members} members; bring this one back with `{PROGRAM} cluster join`"
     );
 
     let bump = request.bump.for_snapshot(&checked);

@@ -59,7 +59,7 @@ impl Finder<'_> {
         let (mut vague, mut failure) = (None, None);
         let idle = SignedDuration::try_from(self.repo.settings().log_options().upload)?;
         let is_in_a_pause = |Moment { position, next, .. }: Moment| {
-            position.at.duration_until(time) > NEGLIGIBLE
+            position.at < time
                 && next.is_some_and(|next| position.at.duration_until(next) > idle + LONG_PAUSE)
         };
         for (timeline, name) in segments_at {

@@ -11,8 +11,8 @@ use crate::changelog::{
 };
 use crate::model::{Record, StoreName, Target};
 use crate::repo::{Repository, Selector};
-use crate::sys::Progress;
 use crate::sys::durable::blocking;
+use crate::sys::{PROGRAM, Progress};
 
 /// Finds the snapshot and the segments that lead to a target.
 pub struct Finder<'a> {
@@ -196,7 +196,7 @@ pub(super) fn caution(coverage: &Coverage, plan: &RestorePlan<'_>, target: Targe
         coverage.newest_saved_revision().filter(|newer| target == Target::End && plan.to < *newer)
     {
         warn!(
-            "this ends at revision {}, but a snapshot that is left out here has revision {newer}; `etcd-snapshotd list` shows it",
+            "this ends at revision {}, but a snapshot that is left out here has revision {newer}; `{PROGRAM} list` shows it",
             plan.to
         );
     }

@@ -17,6 +17,7 @@ use super::{Reading, ReplayMismatch, Suspect, fail_if_stopped};
 use crate::changelog::SegmentName;
 use crate::db::bolt::ReadPages;
 use crate::db::{Appender, Compaction, KeyFilter, KeyStates};
+use crate::sys::PROGRAM;
 use crate::sys::space::Growth;
 
 /// Which old versions of its keys a database must keep.
@@ -113,7 +114,7 @@ impl<'a> Replay<'a> {
         }
         ensure!(
             states.revision() >= end,
-            "the change log ends at revision {}, before revision {end}; run `etcd-snapshotd verify --all`",
+            "the change log ends at revision {}, before revision {end}; run `{PROGRAM} verify --all`",
             states.revision()
         );
         if let Some(mismatch) = states.mismatch() {

@@ -7,7 +7,7 @@ use crate::monitor::health::Report;
 use crate::repo::IndexState;
 use crate::repo::index::Index;
 use crate::settings::Settings;
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 /// The part that follows from the index: the last snapshot, and the first thing that is wrong.
 pub fn summarise(index: &Index, settings: &Settings, now: Timestamp) -> String {
@@ -27,7 +27,7 @@ pub fn summarise(index: &Index, settings: &Settings, now: Timestamp) -> String {
     match problem {
         Some((job, error)) => format!("job {} is failing: {}; {last}", job.name, error.message),
         None if report.jobs.iter().any(|job| !job.alarms.is_empty()) => {
-            format!("etcd may have lost data, see `etcd-snapshotd status`; {last}")
+            format!("etcd may have lost data, see `{PROGRAM} status`; {last}")
         }
         None => last,
     }

@@ -24,6 +24,7 @@ mod histories;
 mod hooks;
 mod index;
 mod inspect;
+mod instances;
 mod kubernetes;
 mod layers;
 mod local_etcd;

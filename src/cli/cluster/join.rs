@@ -41,7 +41,7 @@ pub struct Args {
     /// Do it all: stop etcd and the API server, move old data aside, edit etcd's settings, start
     /// etcd, make it a voter, and start the API server
     #[arg(long, conflicts_with = "format")]
-    apply: bool,
+    pub apply: bool,
     /// Move old data aside; with --apply, replace even a member that still answers
     #[arg(long)]
     replace: bool,

@@ -19,7 +19,7 @@ use crate::etcd::Endpoint;
 use crate::monitor::wrong_cluster;
 use crate::repo::Repository;
 use crate::settings::Settings;
-use crate::sys::text;
+use crate::sys::{Instance, PROGRAM, text};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,6 +59,13 @@ impl Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let controls_etcd =
+        args.may_restore() || matches!(&args.command, Command::Join(it) if it.apply);
+    if controls_etcd && Instance::current().is_some() {
+        return Err(Usage(format!(
+            "this would stop and start the host's main etcd, and not the instance's; stop that one yourself, and use `{PROGRAM} restore` or `cluster join` without --apply"
+        )).into());
+    }
     let config = session.config()?;
     // A blank machine has no certificates yet.
     if !matches!(args.command, Command::Rebuild(_)) {
@@ -102,5 +109,5 @@ async fn check_the_cluster(settings: Settings) -> Option<String> {
     let repo =
         repo.inspect_err(|error| warn!("cannot compare etcd with its backups: {error:#}")).ok()?;
     let sign = wrong_cluster::check(repo.settings(), &repo.with_local_listing().await).await?;
-    Some(format!("{sign}; {}", wrong_cluster::FIX))
+    Some(format!("{sign}; {}", wrong_cluster::fix()))
 }

@@ -10,7 +10,7 @@ use crate::cli::output::table;
 use crate::cli::session::Session;
 use crate::model::Sha256;
 use crate::restore::recover::{Action, Dependency, Item, Plan};
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 const NOTES: [(Action, &str); 12] = [
     (Action::Created, "created"),
@@ -136,11 +136,12 @@ impl Report {
             });
         }
         if let Some(file) = self.replaced.as_deref().map(text::absolute_path) {
-            let words =
-                ["etcd-snapshotd", "recover", "--snapshot", &file, "--prefix=", "--overwrite"];
+            let words = ["recover", "--snapshot", &file, "--prefix=", "--overwrite"];
             let command =
                 text::shell(words.into_iter().chain(self.undo_flags.iter().map(String::as_str)));
-            lines.push(format!("To put the replaced values back, run `{command} --apply`"));
+            lines.push(format!(
+                "To put the replaced values back, run `{PROGRAM} {command} --apply`"
+            ));
         }
         lines
     }

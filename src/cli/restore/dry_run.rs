@@ -16,7 +16,7 @@ use crate::node::LocalEtcd;
 use crate::restore::Dropped;
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{Reading, new_cluster};
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 const USUAL_DATA_DIR: &str = "/var/lib/etcd";
 
@@ -210,11 +210,7 @@ impl Command<'_> {
         let options = [
             (
                 "--config",
-                self.session
-                    .config_path
-                    .as_deref()
-                    .filter(|_| self.resolved.record().is_some())
-                    .map(path),
+                self.session.chosen_config().filter(|_| self.resolved.record().is_some()).map(path),
             ),
             ("--from", self.from.map(ToString::to_string)),
             ("--as-of", self.args.snapshot.as_of.map(|time| time.to_string())),
@@ -240,8 +236,7 @@ impl Command<'_> {
             ("--compact", self.args.compact),
             ("--replace", self.replace),
         ];
-        let mut words =
-            vec!["etcd-snapshotd".to_owned(), "restore".to_owned(), self.resolved.argument()];
+        let mut words = vec!["restore".to_owned(), self.resolved.argument()];
         // A pipe is gone once it has been read.
         let identities = self.args.snapshot.identity.iter().map(|file| {
             ("--identity", Some(if file.is_file() { path(file) } else { "KEY_FILE".to_owned() }))
@@ -256,6 +251,6 @@ impl Command<'_> {
         words.extend(
             flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.to_owned()),
         );
-        text::shell(words)
+        format!("{PROGRAM} {}", text::shell(words))
     }
 }

@@ -19,6 +19,7 @@ use crate::node::LocalEtcd;
 use crate::repo::NoSnapshots;
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{self, OldRevisions, Purpose, Reading, Request, local_etcd, new_cluster};
+use crate::sys::{Instance, PROGRAM};
 
 pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
     let local = crate::node::discover();
@@ -30,6 +31,11 @@ pub async fn run(mut args: Args, session: &Session) -> anyhow::Result<Exit> {
         .as_deref()
         .map(|path| DataDir::new(path, args.wal_dir.as_deref()))
         .transpose()?;
+    if target.is_none() && Instance::current().is_some() {
+        let advice =
+            "an instance does not look for its etcd; give --data-dir the folder that it uses";
+        return Err(Usage(advice.to_owned()).into());
+    }
     if args.dry_run {
         let resolved = resolve(&args, point, session).await?;
         let token = args.initial_cluster_token.clone().unwrap_or_else(new_cluster::fresh_token);
@@ -101,8 +107,10 @@ async fn request(
     let member = args.member(&membership)?;
     if membership.members().len() > 1 {
         if args.if_empty {
-            let advice = "--if-empty is for one-member clusters; bring a member of a larger one back with `etcd-snapshotd cluster join`";
-            return Err(Usage(advice.to_owned()).into());
+            let advice = format!(
+                "--if-empty is for one-member clusters; bring a member of a larger one back with `{PROGRAM} cluster join`"
+            );
+            return Err(Usage(advice).into());
         }
         let may_differ =
             args.snapshot.is_latest() || matches!(point, Some(Target::Time(_) | Target::End));

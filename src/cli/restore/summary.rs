@@ -13,7 +13,7 @@ use crate::db::data_dir::{Kept, Owner};
 use crate::model::PeerUrl;
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{Request, Restored, new_cluster};
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 const DEFAULT_QUOTA: u64 = 2 << 30;
 
@@ -124,7 +124,7 @@ fn left_out(checked: &Checked, request: &Request) -> Option<String> {
     let (then, now) =
         (checked.contents.as_ref().ok()?.members.len(), request.membership.members().len());
     (then > now).then(|| {
-        format!("The snapshot's cluster had {then} members, and this one has {now}. Do not restore or start the others: add them with `etcd-snapshotd cluster join`.")
+        format!("The snapshot's cluster had {then} members, and this one has {now}. Do not restore or start the others: add them with `{PROGRAM} cluster join`.")
     })
 }
 

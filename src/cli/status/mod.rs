@@ -14,7 +14,7 @@ use crate::monitor::RecoveryPoint;
 use crate::monitor::health::State;
 use crate::monitor::status::{self, OnLoss};
 use crate::supervisor;
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 /// How far another node's clock may be ahead before its backup counts as dated in the future.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(1);
@@ -116,8 +116,7 @@ impl Screen {
         if !warnings.is_empty() {
             let target =
                 if *uses_log { format!(" --to-revision {revision}") } else { String::new() };
-            let command =
-                format!("etcd-snapshotd restore {snapshot} --from {store}{target} --dry-run");
+            let command = format!("{PROGRAM} restore {snapshot} --from {store}{target} --dry-run");
             lines.push(
                 format!(
                     "To get that revision, do not rely on `latest`, but start with `{command}`."

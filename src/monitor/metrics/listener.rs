@@ -15,6 +15,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tracing::debug;
 
 use super::{Sample, View};
+use crate::sys::PROGRAM;
 
 /// Far below the limit on open files, which a run needs too.
 const MAX_CONNECTIONS: usize = 64;
@@ -79,7 +80,7 @@ async fn answer(
             Ok(sample) if sample.report.healthy => (StatusCode::OK, "ok\n".to_owned()),
             _ => (
                 StatusCode::SERVICE_UNAVAILABLE,
-                "unhealthy; `etcd-snapshotd status` says why\n".to_owned(),
+                format!("unhealthy; `{PROGRAM} status` says why\n"),
             ),
         }
     };

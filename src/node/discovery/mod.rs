@@ -11,7 +11,7 @@ use super::services::Component;
 use super::{LocalEtcd, MANIFEST_FOLDERS, MANIFESTS, Manager, api_server, entries, member_process};
 use crate::etcd::{DEFAULT_PORT, Endpoint, Identity, Security};
 use crate::sys::net::Certificate;
-use crate::sys::{text_file, yaml};
+use crate::sys::{Instance, text_file, yaml};
 
 const KUBEADM_PKI: &str = "/etc/kubernetes/pki/etcd";
 /// Each distribution, and the service that runs its server.
@@ -22,7 +22,12 @@ const ENVIRONMENT_FILES: [&str; 4] =
 const SERVICE_FOLDER: &str = "/etc/etcd";
 
 /// Finds the local etcd's settings, or falls back to plain loopback. Unreadable files are noted.
+/// An instance finds nothing, since it would find the host's main etcd and not its own.
 pub fn discover() -> LocalEtcd {
+    if Instance::current().is_some() {
+        return Flags::default()
+            .into_local_etcd("the defaults, since an instance looks for no etcd");
+    }
     find(Search::default())
 }
 

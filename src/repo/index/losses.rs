@@ -10,7 +10,7 @@ use crate::lineage::Lineage;
 use crate::model::{Record, Sha256, SnapshotName, Status, StoreName};
 use crate::policy::retention::{self, Reason};
 use crate::settings::Settings;
-use crate::sys::text;
+use crate::sys::{PROGRAM, text};
 
 /// The snapshots that were lost. Each stays until it is acknowledged, or a copy comes back.
 pub type Losses = BTreeMap<SnapshotName, Loss>;
@@ -71,7 +71,7 @@ impl Index {
             others => format!("{newest} and {others} more are"),
         };
         Some(format!(
-            "{what} lost: something else removed the last copy from store {store}, as was noticed at {}; find out what did, and then run `etcd-snapshotd status --acknowledge`",
+            "{what} lost: something else removed the last copy from store {store}, as was noticed at {}; find out what did, and then run `{PROGRAM} status --acknowledge`",
             text::time(*at)
         ))
     }

@@ -15,7 +15,7 @@ use crate::model::{
 use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
 use crate::sys::durable::blocking;
-use crate::sys::{space, text};
+use crate::sys::{PROGRAM, space, text};
 
 #[derive(Debug, thiserror::Error)]
 pub enum UploadError {
@@ -169,7 +169,7 @@ async fn claim_name(
     }
     match owner {
         Owner::Peer(node) => Err(Fault::other(format!(
-            "another snapshot of that name is there, which node {node} took of this cluster in the same second; `etcd-snapshotd delete {} --store local` deletes this node's one",
+            "another snapshot of that name is there, which node {node} took of this cluster in the same second; `{PROGRAM} delete {} --store local` deletes this node's one",
             manifest.name
         ))),
         Owner::Other(why) => {

@@ -13,6 +13,7 @@ use crate::changelog::merge::{LONGEST_PERIOD, Levels, Merge};
 use crate::changelog::recorder::sender::{Put, Sent};
 use crate::changelog::{Broken, FOLDER, Gone, Listing, Place, Segment, SegmentName, Timeline};
 use crate::store::FaultKind;
+use crate::sys::PROGRAM;
 use crate::sys::durable::{Staged, blocking};
 use crate::sys::space::{Cache, Disk, Spool};
 
@@ -175,7 +176,7 @@ impl Maintenance<'_> {
                 Err(error) if error.is::<Gone>() => there.forget(part),
                 Err(error) if error.is::<Broken>() => {
                     warn!(
-                        "change log: {error}, so it is not merged; run `etcd-snapshotd verify --all --repair`"
+                        "change log: {error}, so it is not merged; run `{PROGRAM} verify --all --repair`"
                     );
                     self.unreadable.insert(*part);
                 }
