@@ -1,3 +1,5 @@
+# The labels job, instance and snapshotd_instance tell one daemon from another, and so does cluster
+# where one server holds the metrics of several.
 groups:
   - name: etcd-snapshotd
     rules:
@@ -30,7 +32,8 @@ groups:
       - alert: EtcdSnapshotdUnhealthy
         expr: >-
           etcd_snapshotd_healthy == 0
-          unless on (instance) (etcd_snapshotd_failing == 1 or etcd_snapshotd_overdue == 1
+          unless on (cluster, job, instance, snapshotd_instance) (
+            etcd_snapshotd_failing == 1 or etcd_snapshotd_overdue == 1
             or etcd_snapshotd_changelog_failing == 1 or etcd_snapshotd_changelog_proof_failing == 1
             or etcd_snapshotd_snapshots_lost > 0 or etcd_snapshotd_folder_shared == 1
             or ALERTS{alertname="EtcdChangeLogUnproved", alertstate="firing"})
@@ -40,21 +43,46 @@ groups:
         annotations:
           summary: The status of etcd-snapshotd on {{ $labels.instance }} shows an error.
 
-      # A textfile keeps its last values when the daemon is gone, so this goes by the clock.
+      # A textfile keeps its last values when the daemon is gone. This looks for a time that stands
+      # still, so a node's wrong clock does not matter. The last part is for daemons that do not
+      # report that time. With a `for` below 10m, Prometheus would forget the alert as it restarts.
       - alert: EtcdSnapshotdStopped
-        expr: time() - etcd_snapshotd_next_run_timestamp_seconds > 600
-        labels:
-          severity: critical
-        annotations:
-          summary: The slot of job {{ $labels.backup_job }} has passed, and the daemon is not running.
-
-      - alert: EtcdSnapshotdMissing
-        expr: max_over_time(etcd_snapshotd_healthy[1d]) unless etcd_snapshotd_healthy
+        expr: >-
+          (etcd_snapshotd_sampled_timestamp_seconds and changes(etcd_snapshotd_sampled_timestamp_seconds[5m]) == 0)
+          or etcd_snapshotd_daemon_running == 0
+          or (time() - min without (backup_job) (etcd_snapshotd_next_run_timestamp_seconds) > 300
+            unless etcd_snapshotd_sampled_timestamp_seconds)
         for: 10m
         labels:
           severity: critical
         annotations:
-          summary: The metrics of etcd-snapshotd on {{ $labels.instance }} have gone.
+          summary: >-
+            etcd-snapshotd{{ with $labels.snapshotd_instance }}@{{ . }}{{ end }} on {{ $labels.instance }}
+            is not running, or cannot write its textfile.
+
+      # Each daemon that has reported, for as long as its target is scraped. The rule renews its own
+      # result, so that never ages, and last_over_time carries it over an outage of Prometheus.
+      - record: etcd_snapshotd:expected
+        expr: >-
+          (etcd_snapshotd_node_info
+            or on (cluster, job, instance, snapshotd_instance) etcd_snapshotd_healthy * 0 + 1
+            or on (cluster, job, instance, snapshotd_instance) etcd_snapshotd:expected
+            or on (cluster, job, instance, snapshotd_instance) last_over_time(etcd_snapshotd:expected[1d]))
+          and on (cluster, job, instance) up
+          unless on (cluster, job, instance, snapshotd_instance) retired_etcd_snapshotd
+
+      # The name of the scrape job also reveals a daemon that has never reported.
+      - alert: EtcdSnapshotdMissing
+        expr: >-
+          (etcd_snapshotd:expected or on (cluster, job, instance) up{job="etcd-snapshotd"} == 0)
+          unless on (cluster, job, instance, snapshotd_instance) etcd_snapshotd_healthy
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            The metrics of etcd-snapshotd{{ with $labels.snapshotd_instance }}@{{ . }}{{ end }} on
+            {{ $labels.instance }} have gone.
 
       - alert: EtcdDataLossSuspected
         expr: etcd_snapshotd_data_loss_suspected == 1

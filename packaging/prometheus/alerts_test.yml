@@ -43,28 +43,117 @@ tests:
           - exp_labels: { severity: warning, backup_job: j }
             exp_annotations: { summary: "At the last snapshot of job j, etcd had used 95% of its quota." }
 
-  - name: a textfile that nobody writes any more alerts
+  - name: a failure of one daemon does not hide the trouble of another on the same host
     input_series:
-      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{backup_job="stale"}', values: 600x30 }
-      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{backup_job="live"}', values: 600+60x30 }
+      - { series: 'etcd_snapshotd_failing{instance="cp-1", snapshotd_instance="events"}', values: 1x30 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1", snapshotd_instance="events"}', values: 0x30 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 0x30 }
     alert_rule_test:
-      - { eval_time: 15m, alertname: EtcdSnapshotdStopped }
-      - eval_time: 25m
+      - eval_time: 20m
+        alertname: EtcdSnapshotdUnhealthy
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: cp-1 }
+            exp_annotations: { summary: The status of etcd-snapshotd on cp-1 shows an error. }
+
+  - name: a textfile that nobody writes alerts long before the next slot, and until it is no longer scraped
+    input_series:
+      # The daemon dies after ten minutes. Its neighbour lives, with a clock that is a day behind.
+      - { series: 'etcd_snapshotd_sampled_timestamp_seconds{instance="cp-1", snapshotd_instance="events"}', values: 0+60x10 600x100 stale }
+      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{instance="cp-1", snapshotd_instance="events", backup_job="j"}', values: 86400x111 stale }
+      - { series: 'etcd_snapshotd_sampled_timestamp_seconds{instance="cp-1"}', values: -86400+60x120 }
+      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{instance="cp-1", backup_job="j"}', values: -86000+60x120 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: EtcdSnapshotdStopped }
+      - eval_time: 26m
+        alertname: EtcdSnapshotdStopped
+        exp_alerts: &stopped
+          - exp_labels: { severity: critical, instance: cp-1, snapshotd_instance: events }
+            exp_annotations: { summary: "etcd-snapshotd@events on cp-1 is not running, or cannot write its textfile." }
+      - { eval_time: 111m, alertname: EtcdSnapshotdStopped, exp_alerts: *stopped }
+      - { eval_time: 112m, alertname: EtcdSnapshotdStopped }
+
+  - name: a save by hand does not end that alert, but the daemon's start does
+    input_series:
+      - { series: 'etcd_snapshotd_sampled_timestamp_seconds{instance="cp-1", snapshotd_instance="events"}', values: 0x19 1200x9 1800+60x5 }
+      - { series: 'etcd_snapshotd_daemon_running{instance="cp-1", snapshotd_instance="events"}', values: 1x19 0x9 1x5 }
+    alert_rule_test:
+      - { eval_time: 21m, alertname: EtcdSnapshotdStopped, exp_alerts: *stopped }
+      - { eval_time: 29m, alertname: EtcdSnapshotdStopped, exp_alerts: *stopped }
+      - { eval_time: 30m, alertname: EtcdSnapshotdStopped }
+
+  - name: the textfile of a daemon that does not say when it wrote it alerts once a slot has passed
+    input_series:
+      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{instance="stale", backup_job="j"}', values: 600x30 }
+      - { series: 'etcd_snapshotd_next_run_timestamp_seconds{instance="live", backup_job="j"}', values: 600+60x30 }
+    alert_rule_test:
+      - { eval_time: 20m, alertname: EtcdSnapshotdStopped }
+      - eval_time: 26m
         alertname: EtcdSnapshotdStopped
         exp_alerts:
-          - exp_labels: { severity: critical, backup_job: stale }
-            exp_annotations: { summary: "The slot of job stale has passed, and the daemon is not running." }
+          - exp_labels: { severity: critical, instance: stale }
+            exp_annotations: { summary: "etcd-snapshotd on stale is not running, or cannot write its textfile." }
 
-  - name: one node that vanishes alerts while the others report
+  - name: a dead listener alerts for over a day, and until its node is retired
+    interval: 2m
     input_series:
-      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 1x40 }
-      - { series: 'etcd_snapshotd_healthy{instance="cp-2"}', values: 1x5 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 1x820 }
+      - { series: 'up{instance="cp-1"}', values: 1x820 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-2"}', values: 1x5 stale }
+      - { series: 'etcd_snapshotd_node_info{instance="cp-2", cluster_name="prod", node_name="two"}', values: 1x5 stale }
+      - { series: 'up{instance="cp-2"}', values: 1x5 0x804 stale }
+      - { series: 'up{instance="something-else"}', values: 0x820 }
     alert_rule_test:
-      - eval_time: 30m
+      - { eval_time: 20m, alertname: EtcdSnapshotdMissing }
+      - eval_time: 22m
+        alertname: EtcdSnapshotdMissing
+        exp_alerts: &missing
+          - exp_labels: { severity: critical, instance: cp-2, cluster_name: prod, node_name: two }
+            exp_annotations: { summary: The metrics of etcd-snapshotd on cp-2 have gone. }
+      - { eval_time: 27h, alertname: EtcdSnapshotdMissing, exp_alerts: *missing }
+      - { eval_time: 27h2m, alertname: EtcdSnapshotdMissing }
+
+  - name: a dead daemon is remembered over hours in which nothing was scraped
+    input_series:
+      - { series: 'etcd_snapshotd_node_info{instance="cp-2", cluster_name="prod", node_name="two"}', values: 1x5 stale }
+      - { series: 'up{instance="cp-2"}', values: 1x5 0x10 _x180 0x20 }
+    alert_rule_test:
+      - { eval_time: 210m, alertname: EtcdSnapshotdMissing, exp_alerts: *missing }
+
+  - name: one of two textfiles that vanishes alerts until that daemon is declared retired
+    input_series:
+      - { series: 'up{instance="cp-1"}', values: 1x120 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1"}', values: 1x120 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-1", snapshotd_instance="events"}', values: 1x5 stale }
+      - { series: 'retired_etcd_snapshotd{instance="cp-1", snapshotd_instance="events"}', values: _x101 1x19 }
+    alert_rule_test:
+      - eval_time: 100m
         alertname: EtcdSnapshotdMissing
         exp_alerts:
-          - exp_labels: { severity: critical, instance: cp-2 }
-            exp_annotations: { summary: The metrics of etcd-snapshotd on cp-2 have gone. }
+          - exp_labels: { severity: critical, instance: cp-1, snapshotd_instance: events }
+            exp_annotations: { summary: The metrics of etcd-snapshotd@events on cp-1 have gone. }
+      - { eval_time: 101m, alertname: EtcdSnapshotdMissing }
+
+  - name: a renamed node is not missing, and alerts once when it dies
+    input_series:
+      - { series: 'up{instance="cp-2"}', values: 1x30 0x20 }
+      - { series: 'etcd_snapshotd_healthy{instance="cp-2"}', values: 1x30 stale }
+      - { series: 'etcd_snapshotd_node_info{instance="cp-2", cluster_name="prod", node_name="old"}', values: 1x5 stale }
+      - { series: 'etcd_snapshotd_node_info{instance="cp-2", cluster_name="prod", node_name="two"}', values: _x6 1x24 stale }
+    alert_rule_test:
+      - { eval_time: 25m, alertname: EtcdSnapshotdMissing }
+      - { eval_time: 45m, alertname: EtcdSnapshotdMissing, exp_alerts: *missing }
+
+  - name: a daemon that never reported alerts by its scrape job, though another cluster has the same address
+    input_series:
+      - { series: 'up{cluster="a", job="etcd-snapshotd", instance="cp-1"}', values: 0x20 }
+      - { series: 'up{cluster="b", job="etcd-snapshotd", instance="cp-1"}', values: 1x20 }
+      - { series: 'etcd_snapshotd_healthy{cluster="b", job="etcd-snapshotd", instance="cp-1"}', values: 1x20 }
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: EtcdSnapshotdMissing
+        exp_alerts:
+          - exp_labels: { severity: critical, cluster: a, job: etcd-snapshotd, instance: cp-1 }
+            exp_annotations: { summary: The metrics of etcd-snapshotd on cp-1 have gone. }
 
   - name: suspected data loss alerts at once
     input_series:
