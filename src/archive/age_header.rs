@@ -13,15 +13,16 @@ const MAX_LINES: usize = 2048;
 
 /// Refuses a header that is too long, and rewinds `file`. age checks that it is well-formed.
 pub fn check(mut file: impl BufRead + Seek) -> Result<(), UnpackError> {
+    let unreadable = |error| UnpackError::reading("age", error);
     let (mut header, mut line) = (file.by_ref().take(MAX_SIZE), Vec::new());
     for _ in 0..MAX_LINES {
         line.clear();
-        header.read_until(b'\n', &mut line)?;
+        header.read_until(b'\n', &mut line).map_err(unreadable)?;
         if header.limit() == 0 {
             break;
         }
         if line.is_empty() || line.starts_with(b"---") {
-            return Ok(file.rewind()?);
+            return file.rewind().map_err(unreadable);
         }
     }
     let cause = format!("its header is longer than {} KiB or {MAX_LINES} lines", MAX_SIZE >> 10);

@@ -1,91 +1,94 @@
 //! Unpacks a file by what it starts with, whatever it is called.
 
-use std::fmt;
 use std::io::{self, BufReader, Read, Seek};
 
-use serde::Serialize;
+use age::armor::ArmoredReader;
 
-use super::{Keys, UnpackError, zip_reader};
+use super::format::{self, Format};
+use super::{Keys, UnpackError, tar_reader, zip_reader};
 
 const BLOCK_SIZE: usize = 256 << 10;
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
+const ARMOR_MAGIC: &[u8] = b"-----BEGIN AGE ENCRYPTED FILE-----";
+/// Twice what `xz -9` needs.
+const MAX_XZ_MEMORY_KIB: u32 = 130 << 10;
 
-/// The container that a file's first bytes show.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Format {
-    Zip,
-    Zstd,
-    Gzip,
-    Raw,
-}
+pub trait Input: Read + Seek {}
+impl<T: Read + Seek> Input for T {}
 
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Zip => "zip",
-            Self::Zstd => "zstd",
-            Self::Gzip => "gzip",
-            Self::Raw => "raw",
-        })
-    }
-}
-
-fn first_bytes(mut file: impl Read + Seek, length: u64) -> io::Result<Vec<u8>> {
-    let mut magic = Vec::new();
+fn first_bytes(mut file: impl Read + Seek) -> io::Result<Vec<u8>> {
     file.rewind()?;
-    file.by_ref().take(length).read_to_end(&mut magic)?;
-    file.rewind().map(|()| magic)
+    let head = format::head(&mut file)?;
+    file.rewind().map(|()| head)
 }
 
 pub fn is_encrypted(file: impl Read + Seek) -> io::Result<bool> {
-    Ok(first_bytes(file, AGE_MAGIC.len() as u64)? == AGE_MAGIC)
+    let head = first_bytes(file)?;
+    Ok(head.starts_with(AGE_MAGIC) || head.starts_with(ARMOR_MAGIC))
 }
 
-trait Input: Read + Seek {}
-impl<T: Read + Seek> Input for T {}
+/// Reads the header of an encrypted file, and returns a reader that decrypts the rest.
+pub fn decrypt<'a>(
+    mut file: impl Read + Seek + 'a,
+    keys: &Keys,
+) -> Result<Box<dyn Input + 'a>, UnpackError> {
+    // That reader takes binary files too, but reads all of one to find its end.
+    Ok(if first_bytes(&mut file)?.starts_with(ARMOR_MAGIC) {
+        Box::new(keys.open(ArmoredReader::new(file))?)
+    } else {
+        Box::new(keys.open(BufReader::new(file))?)
+    })
+}
 
-/// Hands the decrypted and unpacked contents of `file` to `sink`, block by block.
+/// Hands the decrypted and unpacked snapshot in `file` to `sink`, block by block.
 pub fn unpack<E: From<UnpackError> + From<io::Error>>(
     mut file: impl Read + Seek,
     keys: &Keys,
     sink: impl FnMut(Vec<u8>) -> Result<(), E>,
 ) -> Result<Format, E> {
     if is_encrypted(&mut file)? {
-        decompress(&mut keys.open(BufReader::new(file))?, sink)
+        decompress(&mut decrypt(file, keys)?, sink)
     } else {
         decompress(&mut file, sink)
     }
 }
 
+/// Takes off one layer of compression, and a tar below that. More layers could multiply the work.
 fn decompress<E: From<UnpackError> + From<io::Error>>(
     mut file: &mut dyn Input,
     mut sink: impl FnMut(Vec<u8>) -> Result<(), E>,
 ) -> Result<Format, E> {
-    let magic = first_bytes(&mut file, 4).map_err(|error| UnpackError::reading("age", error))?;
-    let format = match magic.as_slice() {
-        [b'P', b'K', ..] => Format::Zip,
-        // The second form is a skippable frame, which pzstd puts first.
-        [0x28, 0xB5, 0x2F, 0xFD] | [0x50..=0x5F, 0x2A, 0x4D, 0x18] => Format::Zstd,
-        [0x1F, 0x8B, ..] => Format::Gzip,
-        _ => Format::Raw,
-    };
+    let head = first_bytes(&mut file).map_err(|error| UnpackError::reading("age", error))?;
+    let format = Format::of(&head);
     let unreadable = |error| UnpackError::reading(format, error);
-    let mut drain = |contents: &mut dyn Read| loop {
+    let mut drain = |snapshot: &mut dyn Read| loop {
         let mut block = vec![0; BLOCK_SIZE];
-        let length = contents.read(&mut block).map_err(unreadable)?;
+        let length = snapshot.read(&mut block).map_err(unreadable)?;
         if length == 0 {
-            return Ok(format);
+            return Ok(());
         }
         block.truncate(length);
         sink(block)?;
     };
+    let mut open = |contents: &mut dyn Read| -> Result<(), E> {
+        let head = format::head(contents).map_err(unreadable)?;
+        let mut whole = head.as_slice().chain(contents);
+        match Format::of(&head) {
+            Format::Raw => drain(&mut whole),
+            Format::Tar => tar_reader::with_only_snapshot(&mut whole, format, &mut drain),
+            inner => Err(UnpackError::Nested { outer: format, inner }.into()),
+        }
+    };
 
     let mut file = BufReader::with_capacity(BLOCK_SIZE, file);
     match format {
-        Format::Raw => drain(&mut file),
-        Format::Gzip => drain(&mut flate2::bufread::MultiGzDecoder::new(file)),
-        Format::Zstd => drain(&mut zstd::Decoder::with_buffer(file)?),
-        Format::Zip => zip_reader::with_only_file(file, drain),
-    }
+        Format::Raw | Format::Tar => open(&mut file),
+        Format::Gzip => open(&mut flate2::bufread::MultiGzDecoder::new(file)),
+        Format::Zlib => open(&mut flate2::bufread::ZlibDecoder::new(file)),
+        Format::Bzip2 => open(&mut bzip2::bufread::MultiBzDecoder::new(file)),
+        Format::Xz => open(&mut lzma_rust2::XzReader::new_mem_limit(file, true, MAX_XZ_MEMORY_KIB)),
+        Format::Zstd => open(&mut zstd::Decoder::with_buffer(file)?),
+        Format::Zip => zip_reader::with_only_snapshot(file, open),
+    }?;
+    Ok(format)
 }

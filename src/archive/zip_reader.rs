@@ -1,4 +1,4 @@
-//! Finds the one file in a zip, within a bound on the work.
+//! Finds the one snapshot in a zip, within a bound on the work.
 //!
 //! The `zip` crate holds every entry of the directory, and seeks wherever one points.
 
@@ -9,6 +9,7 @@ use zip::ZipArchive;
 use zip::result::ZipError;
 
 use super::UnpackError;
+use super::format::{self, Format};
 
 /// The bytes that listing may read. A snapshot's directory takes 200, and finding it up to 10%.
 const ALLOWANCE: u64 = 1 << 20;
@@ -16,8 +17,8 @@ const ALLOWANCE: u64 = 1 << 20;
 const SEEK_COST: u64 = 1 << 10;
 const MIN_ENTRY_SIZE: u64 = 46;
 
-/// Calls `read` on the contents of the zip's one file.
-pub fn with_only_file<T, E: From<UnpackError>>(
+/// Calls `read` on the zip's one file, or if it has several, on the one that is a snapshot.
+pub fn with_only_snapshot<T, E: From<UnpackError>>(
     mut file: impl Read + Seek,
     read: impl FnOnce(&mut dyn Read) -> Result<T, E>,
 ) -> Result<T, E> {
@@ -36,8 +37,32 @@ pub fn with_only_file<T, E: From<UnpackError>>(
         return Err(UnpackError::LongDirectory.into());
     }
     let (mut archive, files) = listed.map_err(unreadable)?;
-    let [only] = files[..] else { return Err(UnpackError::NotOneEntry(files.len()).into()) };
+    let only = if let [only] = files[..] { only } else { find_snapshot(&mut archive, &files)? };
     read(&mut archive.by_index(only).map_err(unreadable)?)
+}
+
+fn find_snapshot(
+    archive: &mut ZipArchive<impl Read + Seek>,
+    files: &[usize],
+) -> Result<usize, UnpackError> {
+    let unreadable = |error| UnpackError::reading("zip", error);
+    let mut found = None::<(usize, String)>;
+    for &index in files {
+        let mut file = archive.by_index(index).map_err(|error| unreadable(error.into()))?;
+        if format::is_a_database(&format::head(&mut file).map_err(unreadable)?) {
+            let name = String::from_utf8_lossy(file.name_raw()).into_owned();
+            if let Some((_, first)) = found.replace((index, name.clone())) {
+                return Err(UnpackError::several(Format::Zip, [&first, &name]));
+            }
+        }
+    }
+    found.map(|(index, _)| index).ok_or(UnpackError::NoSnapshot(Format::Zip))
+}
+
+/// Takes `cost` from what is `left`, and fails once that is used up.
+pub fn spend(left: &Cell<u64>, cost: u64) -> io::Result<()> {
+    left.set(left.get().saturating_sub(cost));
+    if left.get() == 0 { Err(io::ErrorKind::QuotaExceeded.into()) } else { Ok(()) }
 }
 
 struct BudgetedReader<'a, R> {
@@ -46,17 +71,10 @@ struct BudgetedReader<'a, R> {
     left: &'a Cell<u64>,
 }
 
-impl<R> BudgetedReader<'_, R> {
-    fn spend(&self, cost: u64) -> io::Result<()> {
-        self.left.set(self.left.get().saturating_sub(cost));
-        if self.left.get() == 0 { Err(io::ErrorKind::QuotaExceeded.into()) } else { Ok(()) }
-    }
-}
-
 impl<R: Read> Read for BudgetedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.file.read(buffer)?;
-        self.spend(length as u64).map(|()| length)
+        spend(self.left, length as u64).map(|()| length)
     }
 }
 
@@ -76,14 +94,14 @@ impl<R: Read + Seek> BudgetedReader<'_, R> {
 
 impl<R: Read + Seek> Seek for BudgetedReader<'_, R> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.spend(SEEK_COST)?;
+        spend(self.left, SEEK_COST)?;
         // The system refuses the largest offsets, and its error would pass for one of the disk.
         if matches!(to, SeekFrom::Start(offset) if offset > self.length) {
             return Err(io::Error::other("an offset lies past the end of the file"));
         }
         let position = self.file.seek(to)?;
         let announced = self.announced()?;
-        self.spend(announced).map(|()| position)
+        spend(self.left, announced).map(|()| position)
     }
 
     fn stream_position(&mut self) -> io::Result<u64> {
@@ -104,7 +122,7 @@ mod tests {
         let options = SimpleFileOptions::default();
         (0..folders).for_each(|name| zip.add_directory(name.to_string(), options).unwrap());
         zip.start_file("snapshot", options).unwrap();
-        with_only_file(zip.finish().unwrap(), |_| Ok(()))
+        with_only_snapshot(zip.finish().unwrap(), |_| Ok(()))
     }
 
     #[test]
@@ -129,7 +147,7 @@ mod tests {
             &[0; 2],
         ];
         let zip = Cursor::new([vec![0; at], parts.concat()].concat());
-        assert!(matches!(with_only_file(zip, |_| Ok(())), Err(UnpackError::LongDirectory)));
+        assert!(matches!(with_only_snapshot(zip, |_| Ok(())), Err(UnpackError::LongDirectory)));
     }
 
     #[test]

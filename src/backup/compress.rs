@@ -1,9 +1,6 @@
 //! Stage 2: check, compress and encrypt the stream as it arrives, into the local folder.
 
-use std::io::{self, Write};
-
 use anyhow::{Context as _, anyhow};
-use sha2::Digest;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -11,11 +8,12 @@ use super::Request;
 use super::publish::{Written, publish};
 use super::report::Stopped;
 use super::snapshot::SnapshotSource;
-use crate::archive::{self, Encryptor, Entry, Packer, Recipients, Threads};
-use crate::db::{Checked, Checker, HashCheck};
+use crate::archive::{Entry, Recipients};
+use crate::db::HashError;
 use crate::etcd::SnapshotStream;
-use crate::model::{Compression, Record, Sha256, SnapshotInfo};
+use crate::model::{Record, SnapshotInfo};
 use crate::repo::Context;
+use crate::repo::packing::{Packed, Packing};
 use crate::sys::durable::{Staged, blocking};
 use crate::sys::space::{Cache, Spool};
 use crate::sys::{Meter, text};
@@ -47,7 +45,8 @@ pub async fn store_locally(
     let write = blocking(move || {
         let file = Staged::new(&target)?;
         let spool = Spool::new(file.file(), &folder, reserve, Cache::Drop)?;
-        anyhow::Ok((file, pack(spool, options, recipients.as_ref(), threads, entry, blocks)?))
+        let packing = Packing::new(spool, (options, threads), recipients.as_ref(), entry)?;
+        anyhow::Ok((file, pack(packing, blocks)?))
     });
     let read = async {
         let too_slow =
@@ -91,57 +90,15 @@ async fn pump(
     Ok(())
 }
 
-struct Packed {
-    /// Of the stored file.
-    size: u64,
-    /// Of the stored file.
-    sha256: Sha256,
-    checked: Checked,
-}
-
-fn pack(
-    spool: Spool,
-    options: archive::Options,
-    recipients: Option<&Recipients>,
-    threads: Threads,
-    entry: Entry,
-    mut blocks: mpsc::Receiver<Message>,
-) -> anyhow::Result<Packed> {
-    let is_plain = options.compression() == Compression::None;
-    if is_plain {
-        spool.admit(entry.size)?;
-    }
-    let hasher = (!is_plain || recipients.is_some()).then(sha2::Sha256::new);
-    let output = Encryptor::new(Output { spool, hasher }, recipients)?;
-    let mut checker = Checker::default();
-    let mut packer = Packer::new(output, options, threads, entry)?;
+fn pack(mut packing: Packing, mut blocks: mpsc::Receiver<Message>) -> anyhow::Result<Packed> {
     while let Message::Block(block) = blocks.blocking_recv().context("the stream was cut")? {
-        checker.feed(&block);
-        packer.write(block)?;
+        packing.write(block)?;
     }
-    let checked =
-        checker.finish(HashCheck::Required).context("discarded the snapshot that etcd sent")?;
-    let Output { spool, hasher } = packer.finish()?.finish()?;
-    Ok(Packed { size: spool.written(), sha256: hasher.map_or(checked.sha256, Into::into), checked })
-}
-
-/// The stored file while it is written.
-struct Output {
-    spool: Spool,
-    /// A plain file needs none: the checker hashes the same bytes.
-    hasher: Option<sha2::Sha256>,
-}
-
-impl Write for Output {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.spool.write_all(bytes)?;
-        if let Some(hasher) = &mut self.hasher {
-            hasher.update(bytes);
+    packing.finish().map_err(|error| {
+        if error.is::<HashError>() {
+            error.context("discarded the snapshot that etcd sent")
+        } else {
+            error
         }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.spool.flush()
-    }
+    })
 }

@@ -72,11 +72,10 @@ impl Request {
     pub(super) async fn read_metadata(&self) -> Metadata {
         let mut metadata = self.options.metadata.clone();
         if let Some(path) = self.options.metadata_file.clone() {
-            match blocking(move || read_metadata_file(&path)).await {
-                Ok(from_file) => metadata.extend(from_file),
-                Err(error) => {
-                    warn!("job {}: continuing without its metadata_file: {error:#}", self.job);
-                }
+            let (from_file, problem) = blocking(move || read_metadata_file(&path)).await;
+            metadata.extend(from_file);
+            if let Some(problem) = problem {
+                warn!("job {}: {problem}", self.job);
             }
         }
         metadata.extend(self.metadata.clone());

@@ -5,7 +5,7 @@ use super::{Coverage, LogPosition, TimelineCoverage};
 use crate::model::{SnapshotName, Target};
 use crate::sys::PROGRAM;
 
-const NO_MANIFEST: &str = "no manifest gives that snapshot's revision; if it was copied here, copy its file in .manifests too";
+const NO_MANIFEST: &str = "no manifest gives that snapshot's revision; an imported one has no change log, and for one that was copied here, copy its file in .manifests too";
 
 /// Why there is no restore plan for a target.
 #[derive(Debug, thiserror::Error)]

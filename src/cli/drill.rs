@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::exit::{Exit, Usage};
+use super::hash_arg::HashArg;
 use super::output::cell;
 use super::session::Session;
 use super::snapshot_arg::{SnapshotArg, SnapshotRef};
@@ -18,6 +19,8 @@ pub struct Args {
     snapshot: SnapshotArg,
     #[command(flatten)]
     target: TargetArg,
+    #[command(flatten)]
+    hash: HashArg,
     /// The etcd to boot [default: the configured one, the one on the PATH, or the running member's]
     #[arg(long, value_name = "PATH")]
     etcd_binary: Option<PathBuf>,
@@ -26,13 +29,14 @@ pub struct Args {
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let repo = args.snapshot.repo(session).await?;
     let target = args.target.target()?;
+    let hash = args.hash.only_for_a_path(&args.snapshot)?;
     let subject = match args.snapshot.reference()? {
         SnapshotRef::File(_) if target.is_some() => {
             let advice =
                 "a path has no change log to follow; give a snapshot's name, or \"latest\"";
             return Err(Usage(advice.to_owned()).into());
         }
-        SnapshotRef::File(path) => Subject::File(path),
+        SnapshotRef::File(path) => Subject::File(path, hash),
         SnapshotRef::Stored(selector) => {
             Subject::stored(selector, args.snapshot.from.clone(), target)
         }

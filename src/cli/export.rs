@@ -7,11 +7,12 @@ use serde_json::json;
 use tracing::warn;
 
 use super::exit::Exit;
+use super::hash_arg::HashArg;
 use super::session::Session;
 use super::snapshot_arg::SnapshotArg;
 use super::target_arg::TargetArg;
 use crate::archive;
-use crate::db::{HASH_SIZE, HashCheck};
+use crate::db::HASH_SIZE;
 use crate::node::control_plane;
 use crate::repo::included;
 use crate::restore::{OldRevisions, Purpose, Reading};
@@ -24,6 +25,8 @@ pub struct Args {
     snapshot: SnapshotArg,
     #[command(flatten)]
     target: TargetArg,
+    #[command(flatten)]
+    hash: HashArg,
     /// Keep only the live keys, without their history
     #[arg(long)]
     compact: bool,
@@ -80,7 +83,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let history = if args.compact { OldRevisions::Drop } else { OldRevisions::Keep };
     let export = move |reading: Reading| Reading { history, ..reading }.export(&args.output);
     let checked = resolved
-        .read(&session.bars, "export", HashCheck::Required, args.allow_suspect, export)
+        .read(&session.bars, "export", args.hash.check(), args.allow_suspect, export)
         .await?;
 
     let size = checked.database_size + HASH_SIZE as u64;

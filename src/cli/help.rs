@@ -5,8 +5,8 @@ use clap::{Command, CommandFactory};
 use super::Cli;
 
 const GROUPS: [(&str, &[&str]); 6] = [
-    ("Back up", &["run", "save"]),
-    ("Check", &["status", "list", "doctor", "check-config", "verify", "drill", "report"]),
+    ("Back up", &["run", "save", "import"]),
+    ("Check", &["status", "list", "doctor", "check-config", "verify", "drill", "report", "fleet"]),
     ("Restore", &["restore", "recover", "export"]),
     ("Look inside a backup", &["get", "keys", "diff", "changes", "history"]),
     ("Keep or delete snapshots", &["pin", "unpin", "prune", "delete", "undelete"]),
@@ -18,6 +18,8 @@ const EXAMPLES: &[(&str, &str)] = &[
     ("Run in the foreground, with another configuration", "run --config ./test.toml"),
     ("Before an upgrade; this snapshot is never pruned", "save --name before-upgrade"),
     ("Run a configured job now, with its retention", "save --job hourly"),
+    ("See how a cron job's snapshots would be dated", "import /backup/etcd-*.db.gz --dry-run"),
+    ("Copy them into the series \"imported\"", "import /backup/etcd-*.db.gz"),
     ("Are the backups working?", "status"),
     ("With exact times, revisions and retention policies", "status --wide"),
     ("Every copy, on disk and in each store", "list"),
@@ -33,6 +35,8 @@ const EXAMPLES: &[(&str, &str)] = &[
         "A page for the auditor, of October to December",
         "report --since 2026-10-01 --until 2027-01-01 --html q4.html",
     ),
+    ("Every cluster in the bucket", "fleet --root /"),
+    ("Which of these would lose over an hour?", "fleet --root prod --max-age 1h"),
     ("Print the command for each member, and change nothing", "restore latest --dry-run"),
     ("Restore a one-member cluster; stop etcd first", "restore latest --replace"),
     ("Plan a point-in-time recovery", "restore latest --to-time '10m ago' --dry-run"),

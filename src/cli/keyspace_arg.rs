@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::hash_arg::HashArg;
 use super::output::Output;
 use super::session::Session;
 use super::snapshot_arg::SnapshotArg;
@@ -19,6 +20,8 @@ pub struct KeyspaceArg {
     /// Take a snapshot that is marked suspect, or fails the structure check
     #[arg(long)]
     pub allow_suspect: bool,
+    #[command(flatten)]
+    hash: HashArg,
 }
 
 impl KeyspaceArg {
@@ -39,7 +42,13 @@ impl KeyspaceArg {
     ) -> anyhow::Result<OpenKeyspace> {
         let history = OldRevisions::only_of(keys);
         let resolved = self.snapshot.resolve_at(target, Purpose::Look, session).await?;
-        OpenKeyspace::new(resolved, (target, history), self.allow_suspect, &session.bars).await
+        OpenKeyspace::new(
+            resolved,
+            (target, history),
+            (self.hash.check(), self.allow_suspect),
+            &session.bars,
+        )
+        .await
     }
 }
 

@@ -11,9 +11,12 @@ mod drill;
 mod exec_child;
 mod exit;
 mod export;
+mod fleet;
 mod get;
+mod hash_arg;
 mod help;
 mod history;
+mod import;
 mod keys;
 mod keyspace_arg;
 mod list;
@@ -84,6 +87,8 @@ enum Command {
     Run,
     /// Take one snapshot now
     Save(save::Args),
+    /// Check older snapshots of any name, and copy them into a series
+    Import(import::Args),
     /// Show what you would lose now; exit 1 if a backup is failing
     Status(status::Args),
     /// List the snapshots on disk and in every store
@@ -98,6 +103,8 @@ enum Command {
     Drill(drill::Args),
     /// Sum up a period: recovery points, drills, and who did what
     Report(report::Args),
+    /// Show every cluster in a store; exit 1 if one is stale
+    Fleet(fleet::Args),
     /// Write an etcd data directory, from a snapshot or a point in time
     Restore(Box<restore::Args>),
     /// Put deleted or overwritten keys back into the running cluster
@@ -146,6 +153,7 @@ impl Cli {
             | Command::List(list::Args { layout, .. })
             | Command::Prune(prune::Args { layout, .. })
             | Command::Report(report::Args { layout, .. })
+            | Command::Fleet(fleet::Args { layout, .. })
             | Command::Diff(diff::Args { layout, .. })
             | Command::Doctor(layout) => *layout,
             _ => Layout::WIDE,
@@ -159,6 +167,7 @@ impl Command {
         match self {
             Self::Status(args) => args.acknowledge,
             Self::Verify(args) => args.repair,
+            Self::Import(args) => !args.dry_run,
             Self::Cluster(args) => args.may_restore(),
             Self::Save(_)
             | Self::Drill(_)
@@ -212,6 +221,8 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
             supervisor::supervise(session.config_path.clone()).await.map(|()| Exit::Done)
         }
         Command::Save(args) => save::run(args, session).await,
+        Command::Import(args) => Box::pin(import::run(args, session)).await,
+        Command::Fleet(args) => Box::pin(fleet::run(args, session)).await,
         Command::List(args) => list::run(args, session).await,
         Command::Prune(args) => prune::run(args, session).await,
         Command::Delete(args) => delete::run(args, session).await,

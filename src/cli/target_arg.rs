@@ -5,7 +5,7 @@ use tracing::info;
 
 use super::exit::Usage;
 use crate::model::Target;
-use crate::sys::text;
+use crate::sys::{text, time};
 
 #[derive(clap::Args)]
 pub struct TargetArg {
@@ -32,23 +32,18 @@ impl TargetArg {
 /// Reads a time, and logs how it was understood.
 pub fn time(written: &str) -> Result<Target, Usage> {
     let now = ZonedDateTime::now();
-    let target = Target::time(written, &now).map_err(Usage)?;
-    if let Target::Time(at) = target {
-        let local = at.to_zoned_datetime(now.time_zone().clone());
-        let side = if at > now.timestamp() { "from now" } else { "ago" };
-        let distance = text::between(at, now.timestamp());
-        info!(
-            "{written:?} means {} here, which is {target}, {distance} {side}",
-            local.strftime("%F %T %Z")
-        );
-    }
+    let at = time::parse(written, &now).map_err(Usage)?;
+    let (target, local) = (Target::Time(at), at.to_zoned_datetime(now.time_zone().clone()));
+    let side = if at > now.timestamp() { "from now" } else { "ago" };
+    let distance = text::between(at, now.timestamp());
+    info!(
+        "{written:?} means {} here, which is {target}, {distance} {side}",
+        local.strftime("%F %T %Z")
+    );
     Ok(target)
 }
 
 /// Reads a time while the arguments are parsed, so that "10m ago" means one time throughout.
 pub fn timestamp(written: &str) -> Result<Timestamp, String> {
-    match Target::time(written, &ZonedDateTime::now())? {
-        Target::Time(at) => Ok(at),
-        _ => Err(format!("{written:?} is not a time")),
-    }
+    time::parse(written, &ZonedDateTime::now())
 }

@@ -7,10 +7,12 @@ use serde_with::skip_serializing_none;
 use tracing::warn;
 
 use super::exit::{Exit, Usage};
+use super::hash_arg::HashArg;
 use super::session::Session;
 use super::snapshot_arg::{SnapshotArg, SnapshotRef};
 use super::verify_all;
 use crate::archive::Format;
+use crate::db::TrailingHash;
 use crate::model::{Level, Sha256, SnapshotInfo, SnapshotName, StoreName};
 use crate::repo::source::ReadError;
 use crate::repo::verify::OnDamage;
@@ -21,6 +23,8 @@ use crate::sys::text;
 pub struct Args {
     #[command(flatten)]
     snapshot: SnapshotArg,
+    #[command(flatten)]
+    hash: HashArg,
     /// Read every copy again; --from, --job and --node narrow that
     #[arg(long)]
     all: bool,
@@ -41,11 +45,14 @@ struct Report<'a> {
     size: u64,
     sha256: Sha256,
     database_size: u64,
+    message: Option<&'a str>,
 }
 
+const NO_HASH: &str = "its structure is right, but it has no hash to show that its data is";
 const HASH_ONLY: &str = "the stored file's hash is right, and that is all that was checked";
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
+    let hash = args.hash.only_for_a_path(&args.snapshot)?;
     if args.all || args.repair {
         let bad = if args.repair { OnDamage::Repair } else { OnDamage::Report };
         return match args.snapshot.reference()? {
@@ -59,7 +66,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         };
     }
     let resolved = args.snapshot.resolve(session).await?;
-    let verified = match resolved.open(&session.bars).await?.verify(&session.bars).await {
+    let verified = match resolved.open(&session.bars).await?.verify_with(hash, &session.bars).await
+    {
         Err(ReadError::Locked(lock)) => {
             let copy = resolved.record().filter(|_| lock.hash_is_right && resolved.keys.is_empty());
             let copy = copy.with_context(|| format!("cannot verify {resolved}: {lock}"))?;
@@ -97,10 +105,12 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         size: verified.size,
         sha256: verified.sha256,
         database_size: verified.checked.database_size,
+        message: (verified.checked.hash == TrailingHash::Missing).then_some(NO_HASH),
     };
     session.output.print(&report, || {
         format!(
-            "{resolved}: hash and structure are right\nrevision  {revision}\ndatabase  {}\nfile      {}, {}\nsha256    {}",
+            "{resolved}: {}\nrevision  {revision}\ndatabase  {}\nfile      {}, {}\nsha256    {}",
+            report.message.unwrap_or("hash and structure are right"),
             text::bytes(report.database_size),
             text::bytes(report.size),
             report.format,

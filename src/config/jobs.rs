@@ -115,14 +115,16 @@ fn hooks(section: &Section<'_>, default_timeout: Duration) -> Result<Hooks, Erro
 }
 
 fn schedule(section: &Section<'_>) -> Result<Schedule, Error> {
-    let zone = section.with("timezone", |name| {
-        TimeZone::get(name).map_err(|_| format!("{name:?} is not in the time zone database; write it like \"Europe/Berlin\" or \"UTC\""))
-    })?;
-    let zone = zone.unwrap_or_else(|| TimeZone::try_system().unwrap_or(TimeZone::UTC));
+    let chosen = section.with("timezone", Schedule::zone_named)?;
+    let zone = chosen.clone().unwrap_or_else(|| TimeZone::try_system().unwrap_or(TimeZone::UTC));
     let jitter = section.duration("jitter")?.unwrap_or(DEFAULT_JITTER);
     let text = section.text("schedule")?;
-    Schedule::new(text.as_deref().unwrap_or(DEFAULT_SCHEDULE), zone, jitter)
-        .map_err(|problem| section.error("schedule", problem))
+    let schedule = Schedule::new(text.as_deref().unwrap_or(DEFAULT_SCHEDULE), zone, jitter)
+        .map_err(|problem| section.error("schedule", problem))?;
+    if chosen.is_some_and(|zone| zone.iana_name() != schedule.zone().iana_name()) {
+        return Err(section.error("timezone", "differs from the zone in `schedule`; remove one"));
+    }
+    Ok(schedule)
 }
 
 fn archive(section: &Section<'_>, default: archive::Options) -> Result<archive::Options, Error> {

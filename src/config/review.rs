@@ -102,8 +102,10 @@ impl Config {
                     (&job.schedule, job.deepest_keep(), text::duration(reach));
                 warnings.push(format!("job {name}: with schedule \"{schedule}\" and {keep}, history would span as little as {reach}"));
             }
-            if let Some(Err(error)) = job.options.metadata_file.as_deref().map(read_metadata_file) {
-                warnings.push(format!("job {name}: metadata_file will be left out: {error:#}"));
+            if let Some((_, Some(problem))) =
+                job.options.metadata_file.as_deref().map(read_metadata_file)
+            {
+                warnings.push(format!("job {name}: {problem}"));
             }
         }
         warnings.extend(self.store_warnings());

@@ -22,14 +22,21 @@ pub enum HashCheck {
     Skipped,
 }
 
+/// The SHA-256 that etcd appends. It is right, unless the check was [`HashCheck::Skipped`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TrailingHash {
+    Right,
+    Missing,
+    Wrong,
+}
+
 /// A snapshot whose hash is right, so it is what etcd sent.
 #[derive(Debug)]
 pub struct Checked {
     pub database_size: u64,
     /// The digest of the whole snapshot, etcd's hash included.
     pub sha256: model::Sha256,
-    /// True if the hash does not match, which is possible only with [`HashCheck::Skipped`].
-    pub hash_is_wrong: bool,
+    pub hash: TrailingHash,
     /// The result of the structure check. An error may be etcd's disk, or a mistake in our reader.
     pub contents: Result<Contents, StructureError>,
 }
@@ -50,7 +57,7 @@ pub enum HashError {
     Cut { found: u64, expected: u64 },
     #[error(
         "it has no SHA-256 at its end: it was cut short, or copied from member/snap/db instead of \
-         saved as a snapshot (`restore --skip-hash-check` takes such a copy)"
+         saved as a snapshot (--skip-hash-check takes such a copy)"
     )]
     Missing,
     #[error(
@@ -100,6 +107,11 @@ impl Checker {
         }
     }
 
+    /// What is wrong with the meta pages, once that is known.
+    pub fn header_error(&self) -> Option<String> {
+        self.scanner.declared_size()?.err().map(ToString::to_string)
+    }
+
     pub fn finish(mut self, hash: HashCheck) -> Result<Checked, HashError> {
         let has_hash = self.length % SECTOR_SIZE == HASH_SIZE as u64 && self.length > SECTOR_SIZE;
         let sha256 = self.hasher.clone().chain_update(&self.tail).into();
@@ -111,7 +123,11 @@ impl Checker {
         let checked = |buckets: Result<_, bolt::Error>| Checked {
             database_size,
             sha256,
-            hash_is_wrong: has_hash && !hash_is_right,
+            hash: match (has_hash, hash_is_right) {
+                (false, _) => TrailingHash::Missing,
+                (true, true) => TrailingHash::Right,
+                (true, false) => TrailingHash::Wrong,
+            },
             contents: buckets.map_err(Into::into).and_then(records::contents),
         };
         match self.scanner.finish() {

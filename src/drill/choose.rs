@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::db::HashCheck;
 use crate::model::{DrillDetails, JobName, Record, Status, StoreName, Target};
 use crate::repo::index::Index;
 use crate::repo::{Filter, Repository, Selector};
@@ -10,7 +11,7 @@ use crate::sys::PROGRAM;
 
 /// The file or stored copy that a drill restores.
 pub enum Subject {
-    File(PathBuf),
+    File(PathBuf, HashCheck),
     Stored(Wanted),
 }
 

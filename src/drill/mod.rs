@@ -22,6 +22,7 @@ use self::rehearse::Ending;
 pub use self::scratch::sweep;
 use crate::archive::Keys;
 use crate::changelog::SegmentReader;
+use crate::db::HashCheck;
 use crate::kubernetes::encryption::AtRestKeys;
 use crate::model::{Damage, DrillDetails, DrillReport, DrillResult, Record, Status};
 use crate::repo::index::Event;
@@ -97,8 +98,9 @@ impl Drill<'_> {
                 .map(|keys| at_rest = keys),
             None => Ok(()),
         };
+        let hash = if let Subject::File(_, hash) = subject { *hash } else { HashCheck::Required };
         let ending =
-            self.rehearse((source.with_keys(&self.keys), at_rest), log_reader, details).await;
+            self.rehearse((source.with_keys(&self.keys), hash, at_rest), log_reader, details).await;
         let Some(copy) = copy else { return ending };
         let is_damage = |error: &&anyhow::Error| {
             matches!(error.downcast_ref(), Some(ReadError::Corrupt(_)))
@@ -112,7 +114,9 @@ impl Drill<'_> {
         let ending = ending?;
         included?;
         // An older snapshot may well be from before the files were included.
-        if matches!(subject, Subject::Stored(Wanted { selector: Selector::Latest(_), .. })) {
+        if matches!(subject, Subject::Stored(Wanted { selector: Selector::Latest(_), .. }))
+            && copy.info.imported.is_none()
+        {
             included::check_it_can_rebuild(self.repo, &copy, &self.keys).await?;
         }
         if matches!(subject, Subject::Stored(wanted) if wanted.target.is_none()) {
@@ -127,7 +131,7 @@ impl Drill<'_> {
         details: &mut DrillDetails,
     ) -> anyhow::Result<Fetched> {
         let wanted = match subject {
-            Subject::File(path) => return open(path, details),
+            Subject::File(path, _) => return open(path, details),
             Subject::Stored(wanted) => wanted,
         };
         let mut attempts = 1..=ATTEMPTS;

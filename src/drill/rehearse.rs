@@ -15,7 +15,7 @@ use super::server::{self, Server};
 use super::{Drill, NotRun};
 use crate::changelog::SegmentReader;
 use crate::db::data_dir::{DataDir, Replace};
-use crate::db::{self, Expected, Keyspace, Membership};
+use crate::db::{self, Expected, HashCheck, HashError, Keyspace, Membership, TrailingHash};
 use crate::etcd::Trial;
 use crate::kubernetes::encryption::AtRestKeys;
 use crate::model::{DrillDetails, Level, PeerUrl};
@@ -32,7 +32,7 @@ pub enum Ending {
 impl Drill<'_> {
     pub(super) async fn rehearse(
         &self,
-        (source, at_rest): (Source, AtRestKeys),
+        (source, hash, at_rest): (Source, HashCheck, AtRestKeys),
         log_reader: Option<Arc<SegmentReader>>,
         details: &mut DrillDetails,
     ) -> anyhow::Result<Ending> {
@@ -50,14 +50,14 @@ impl Drill<'_> {
         };
         let folder = self.repo.settings().scratch_dir.clone();
         let scratch = blocking(move || Scratch::new(&folder)).await?;
-        let ending = self.in_scratch((source, at_rest), log_reader, &scratch, details).await;
+        let ending = self.in_scratch((source, hash, at_rest), log_reader, &scratch, details).await;
         let removed = blocking(move || scratch.remove()).await;
         ending.and_then(|ending| Ok(removed.map(|()| ending)?))
     }
 
     async fn in_scratch(
         &self,
-        (source, at_rest): (Source, AtRestKeys),
+        (source, hash, at_rest): (Source, HashCheck, AtRestKeys),
         log_reader: Option<Arc<SegmentReader>>,
         scratch: &Scratch,
         details: &mut DrillDetails,
@@ -68,7 +68,8 @@ impl Drill<'_> {
         let reserve = settings.min_free_space.plus(scratch.disk()?, spared);
         let (meter, stop) = (source.meter("restore", self.progress), self.stop.clone());
         let history = OldRevisions::DropIfReplayed;
-        let reading = Reading { log_reader, history, ..Reading::new(source, reserve, meter, stop) };
+        let reading =
+            Reading { log_reader, history, hash, ..Reading::new(source, reserve, meter, stop) };
 
         let (start, data_dir) = (Instant::now(), scratch.path().join(server::DATA_DIR));
         let target = data_dir.clone();
@@ -77,6 +78,7 @@ impl Drill<'_> {
             details.level = Some(Level::Hash);
         }
         let Restored { checked, .. } = restored?;
+        ensure!(checked.hash != TrailingHash::Wrong, HashError::Wrong);
         details.restore_seconds = Some(start.elapsed().as_secs_f64());
         (details.level, details.revision) = (Some(Level::Structure), checked.revision());
         let contents = checked.contents?;

@@ -83,6 +83,10 @@ impl Endpoint {
 }
 
 fn tcp(authority: &str) -> Result<Address, String> {
+    // Go takes brackets around any host, and Kubernetes's own docs have used them.
+    let bracketed = authority.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    let plain = bracketed.filter(|(host, _)| !host.contains(':'));
+    let authority = plain.map_or(authority.to_owned(), |(host, port)| format!("{host}{port}"));
     // A scheme without a default port, so that an explicit :80 or :443 is kept.
     let url = net::parse_server_url(&format!("etcd://{authority}"))?;
     if !url.path().trim_matches('/').is_empty() {
@@ -121,6 +125,7 @@ mod tests {
     fn addresses_are_read_as_people_type_them() {
         for (text, endpoint) in [
             (" HTTP://10.0.0.1:2379/ ", "http://10.0.0.1:2379"),
+            ("https://[127.0.0.1]:2379", "https://127.0.0.1:2379"),
             ("etcd.example", "https://etcd.example:2379"),
             ("https://[::1]:443", "https://[::1]:443"),
             ("unix:///run/etcd.sock", "unix:///run/etcd.sock"),

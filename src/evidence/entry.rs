@@ -96,7 +96,8 @@ impl Entry {
                 Fact::Saved(SavedCopy { on_demand, .. }) | Fact::Pruned { on_demand, .. } => {
                     *on_demand
                 }
-                Fact::Deleted { .. }
+                Fact::Imported { .. }
+                | Fact::Deleted { .. }
                 | Fact::Repaired { .. }
                 | Fact::LogRepaired { .. }
                 | Fact::LossAcknowledged { .. }

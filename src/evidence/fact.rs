@@ -21,6 +21,10 @@ pub enum Fact {
         allowed: Millis,
     },
     Saved(SavedCopy),
+    /// `import` copied a snapshot that another tool took. It counts for no recovery point.
+    Imported {
+        snapshot: SnapshotName,
+    },
     RunFailed {
         job: JobName,
         message: String,

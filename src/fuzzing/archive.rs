@@ -13,6 +13,7 @@ use crate::archive::{
 use crate::model::Compression;
 
 const K3S_ZIP: &[u8] = include_bytes!("../../tests/data/etcd-snapshot-cp-1-1798174800.zip");
+const XZ: &str = "fd377a585a000004e6d6b446020021010c0000008f98419ce0002b00125d00308808865474af15e2aefcf1392c84680000000000fe29bc915de105f800012e2ce4d059191fb6f37d010000000004595a";
 /// The real reader stops at the size that the database declares.
 const MAX_UNPACKED: usize = 4 << 20;
 
@@ -37,7 +38,23 @@ pub fn seeds() -> Vec<Vec<u8>> {
     zip64.start_file("folder/snapshot", options).unwrap();
     zip64.write_all(contents).unwrap();
     let (zip, zstd) = (pack(contents, Compression::Zip), pack(contents, Compression::Zstd));
+    let mut tar = tar::Builder::new(Vec::new());
+    let database = &include_bytes!("../../tests/data/etcd-3.6.db")[..600];
+    for (name, bytes) in [("x".repeat(120), &contents[..]), ("snapshot".to_owned(), database)] {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.len() as u64);
+        tar.append_data(&mut header, name, bytes).unwrap();
+    }
+    let (mut bzip2, mut zlib) = (
+        bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast()),
+        flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast()),
+    );
+    bzip2.write_all(contents).and_then(|()| zlib.write_all(contents)).unwrap();
     let seeds = [
+        (AS_IT_IS, tar.into_inner().unwrap()),
+        (AS_IT_IS, bzip2.finish().unwrap()),
+        (AS_IT_IS, zlib.finish().unwrap()),
+        (AS_IT_IS, hex::decode(XZ).unwrap()),
         (AS_IT_IS, K3S_ZIP.to_vec()),
         (AS_IT_IS, zip64.finish().unwrap().into_inner()),
         (AS_IT_IS, gzip.finish().unwrap().repeat(2)),
@@ -54,12 +71,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
 pub fn check(input: &[u8]) {
     let Some((&mode, file)) = input.split_first() else { return };
     let comes_back = |compression, format| {
-        assert_eq!(unpack(&pack(file, compression)), Some((format, file.to_vec())));
+        if Format::of(&file[..file.len().min(512)]) == Format::Raw {
+            assert_eq!(unpack(&pack(file, compression)), Some((format, file.to_vec())));
+        }
     };
     match mode {
         AS_ZIP => comes_back(Compression::Zip, Format::Zip),
         AS_ZSTD => comes_back(Compression::Zstd, Format::Zstd),
-        ALSO_SEALED if !file.starts_with(b"age-") => {
+        ALSO_SEALED if !archive::is_encrypted(io::Cursor::new(file)).unwrap() => {
             assert_eq!(unpack(&encrypt(file)), unpack(file));
         }
         _ => drop(unpack(file)),

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 use super::support::{assert_one_line, now, texts};
 use crate::model::Target;
 use crate::sys::space::Reserve;
-use crate::sys::{Rate, text};
+use crate::sys::{Rate, text, time};
 
 pub fn seeds() -> Vec<Vec<u8>> {
     texts(&[
@@ -27,6 +27,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         "2026-12-25T14:02:30.5Z",
         "2026-12-25 14:02:30 +0100 UTC",
         "end",
+        "Fri Dec 25 02:02:03 PM CET 2026",
+        "etcd-2026-12-02_14-02-03+01:00.db",
     ])
 }
 
@@ -39,9 +41,10 @@ pub fn check(input: &[u8]) {
         assert!(Instant::now().checked_add(duration).is_some());
     }
     let here = now().to_zoned_datetime(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap());
+    time::in_name(&written, here.time_zone(), now());
     drop(Target::revision(&written).inspect_err(assert_one_line));
-    if let Ok(Target::Time(at)) = Target::time(&written, &here).inspect_err(assert_one_line) {
-        assert_eq!(Target::time(&at.to_string(), &here), Ok(Target::Time(at)));
+    if let Ok(at) = time::parse(&written, &here).inspect_err(assert_one_line) {
+        assert_eq!(time::parse(&at.to_string(), &here), Ok(at));
         assert_one_line(&text::time_and_age(at, now()));
     }
     if let Ok(reserve) = written.parse::<Reserve>().inspect_err(assert_one_line) {

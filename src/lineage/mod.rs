@@ -277,9 +277,11 @@ impl<'a> Lineage<'a> {
     }
 
     /// A file that no history holds counts as newest, so that nothing passes over it silently.
+    /// An imported one counts as oldest, so that it pushes out no other.
     pub fn standing(&self, copy: &Record) -> Standing {
         match self.history_of(copy) {
             Some(history) => Standing { rank: self.rank(history), owner: self.owner(history) },
+            None if copy.info.imported.is_some() => Standing::default(),
             None => Standing {
                 rank: self.current.map_or(0, |current| self.rank(current)),
                 owner: Owner::ThisCluster,

@@ -141,15 +141,20 @@ impl fmt::Display for Level {
     }
 }
 
+impl fmt::Display for DrillResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Passed => "passed",
+            Self::NotBooted => "not booted",
+            Self::Failed => "failed",
+        })
+    }
+}
+
 /// One line that stands alone.
 impl fmt::Display for DrillReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let details = &self.details;
-        let result = match self.result {
-            DrillResult::Passed => "passed",
-            DrillResult::NotBooted => "not booted",
-            DrillResult::Failed => "failed",
-        };
         let time = details.restore_seconds.map(|seconds| format!(" in {seconds:.1}s"));
         let proved = details.level.map(|level| match level {
             Level::Hash => "its hash is right".to_owned(),
@@ -159,7 +164,8 @@ impl fmt::Display for DrillReport {
             }
         });
         let findings: Vec<_> = proved.into_iter().chain(details.message.clone()).collect();
-        let mut parts = vec![format!("drill {result}"), details.subject(), findings.join("; ")];
+        let mut parts =
+            vec![format!("drill {}", self.result), details.subject(), findings.join("; ")];
         parts.retain(|part| !part.is_empty());
         f.write_str(&crate::sys::text::one_line(&parts.join(": ")))
     }

@@ -3,6 +3,7 @@
 mod clock;
 mod consistency;
 mod drill;
+mod imported;
 mod manifest;
 mod member;
 mod names;
@@ -17,6 +18,7 @@ pub mod versioned;
 pub use self::consistency::ConsistencyCheck;
 pub use clock::Clock;
 pub use drill::{DrillDetails, DrillReport, DrillResult, Level};
+pub use imported::{DatedBy, Imported};
 pub use manifest::{Manifest, ManifestError};
 pub use member::{MemberId, PeerUrl};
 pub use names::{ClusterName, Compression, JobName, NodeName, SnapshotName, StoreName};

@@ -192,6 +192,11 @@ impl SnapshotName {
         self.taken == other.taken && self.has_same_series(other)
     }
 
+    /// `<job>-<node>`
+    pub fn series(&self) -> &str {
+        &self.series
+    }
+
     pub fn has_same_series(&self, other: &Self) -> bool {
         self.series == other.series
     }

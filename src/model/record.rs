@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Clock, ClusterName, HashKv, JobName, Manifest, NodeName, Provenance, SnapshotName, Standing,
-    StoreName,
+    Clock, ClusterName, HashKv, Imported, JobName, Manifest, NodeName, Provenance, SnapshotName,
+    Standing, StoreName,
 };
 
 /// The operator's labels on a snapshot.
@@ -206,6 +206,8 @@ pub struct SnapshotInfo {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub recipients: Vec<String>,
     pub included: Option<Included>,
+    /// Set if another tool took it. It is then on no history, and shows nothing about the present.
+    pub imported: Option<Imported>,
     #[serde(skip_serializing_if = "Metadata::is_empty")]
     pub metadata: Metadata,
 }
@@ -329,6 +331,11 @@ impl Record {
     pub fn with_message(mut self, message: impl Into<String>) -> Self {
         self.message = Some(message.into());
         self
+    }
+
+    /// Whether it is good, and shows that backups were being taken at its time.
+    pub fn is_a_good_run(&self) -> bool {
+        self.status == Status::Successful && self.info.imported.is_none()
     }
 
     pub fn is_of_job(&self, job: &JobName) -> bool {

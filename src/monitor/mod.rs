@@ -1,6 +1,8 @@
 //! Whether the backups are in order, and the metrics that say so.
 
+pub mod fleet;
 pub mod health;
+mod idle_series;
 pub mod metrics;
 mod recovery_point;
 pub mod report;

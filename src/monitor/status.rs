@@ -9,7 +9,7 @@ use serde::Serialize;
 use tracing::info;
 
 use super::health::{self, Answers, Logs};
-use super::{RecoveryPoint, wrong_cluster};
+use super::{RecoveryPoint, idle_series, wrong_cluster};
 use crate::changelog::{Coverage, Listing, LogRange};
 use crate::etcd::Quota;
 use crate::model::{Record, Status, StoreName};
@@ -96,6 +96,7 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     warnings.extend(index.damaged(settings).filter(|copy| !is_shown(copy)).map(|copy| {
         format!("{} in store {} is damaged; see `verify --all --repair`", copy.name, copy.store)
     }));
+    warnings.extend(idle_series::warnings(index, settings, now));
     warnings.extend(for_a_blank_host(index, settings).into_iter().chain(quota));
     let on_this_disk = stores_on_this_disk(settings, found.listed()).await;
     let recovery = RecoveryPoint::find(settings, &found, (&answers, &on_this_disk), now);

@@ -38,11 +38,24 @@ impl Schedule {
         if text.len() > MAX_LENGTH {
             return Err(format!("a schedule may be at most {MAX_LENGTH} bytes long"));
         }
-        let schedule = Self { rule: Rule::parse(&text)?, text, zone, jitter };
+        // As in Kubernetes's CronJobs and in cronie.
+        let zoned =
+            ["CRON_TZ=", "TZ="].iter().find_map(|it| text.strip_prefix(it)?.split_once(' '));
+        let (zone, rule) = match zoned {
+            Some((name, rule)) => (Self::zone_named(name)?, rule),
+            None => (zone, text.as_str()),
+        };
+        let schedule = Self { rule: Rule::parse(rule)?, text, zone, jitter };
         if !schedule.is_manual() && schedule.next_slot(Timestamp::UNIX_EPOCH).is_none() {
             return Err(format!("{:?} never fires: no such date exists", schedule.text));
         }
         Ok(schedule)
+    }
+
+    pub fn zone_named(name: &str) -> Result<TimeZone, String> {
+        TimeZone::get(name).map_err(|_| {
+            format!("{name:?} is not in the time zone database; write it like \"Europe/Berlin\" or \"UTC\"")
+        })
     }
 
     pub fn is_manual(&self) -> bool {
@@ -146,6 +159,8 @@ mod tests {
             ("0 */12 * * *", "2027-01-01T12:00:00Z"),
             ("*/20 * * * * *", "2027-01-01T00:00:20Z"),
             ("0  0/6 * * *", "2027-01-01T06:00:00Z"),
+            ("CRON_TZ=Europe/Rome 0 2 * * *", "2027-01-01T01:00:00Z"),
+            ("TZ=Asia/Tokyo @daily", "2027-01-01T15:00:00Z"),
             ("@Hourly", "2027-01-01T01:00:00Z"),
             ("@weekly", "2027-01-03T00:00:00Z"),
             ("@every 7m", "2027-01-01T00:02:00Z"),

@@ -117,7 +117,9 @@ impl<'a> Chooser<'a> {
         );
         let subject =
             lineage.requested(filter.cluster_id.as_deref()).map_err(anyhow::Error::msg)?;
-        let history_of = |copy: &Record| lineage.history_of(copy).or(subject);
+        let history_of = |copy: &Record| {
+            lineage.history_of(copy).or(subject.filter(|_| copy.info.imported.is_none()))
+        };
         let is_related = |copy: &&Record| {
             copy.info.other_cluster(cluster).is_none() && lineage.leads_to(copy, subject)
         };
@@ -152,9 +154,18 @@ impl<'a> Chooser<'a> {
 
         let mut warnings =
             Vec::from_iter(passed_over.map(|newer| format!("`latest` skips {newer}")));
+        if copy.info.imported.is_some() && subject.is_none() {
+            warnings.push(format!(
+                "{} was imported, so only its date says that it is the latest",
+                copy.name
+            ));
+        }
         if history_of(copy) != subject {
             let is_narrowed = filter.job.is_some() || filter.node.is_some() || self.from.is_some();
-            let what = format!("{} is from before etcd was last restored or replaced", copy.name);
+            let what = match copy.info.imported {
+                Some(_) => format!("{} was imported", copy.name),
+                None => format!("{} is from before etcd was last restored or replaced", copy.name),
+            };
             anyhow::ensure!(
                 is_narrowed,
                 "found no good snapshot of the current history; {what}, so name it if you want it"

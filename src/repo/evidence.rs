@@ -16,7 +16,7 @@ pub async fn of_event(event: &Event, settings: &Settings) -> Vec<Fact> {
         Event::RunFailed(job, message) => {
             Fact::RunFailed { job: job.clone(), message: message.clone() }
         }
-        Event::RunEnded(_, copy) | Event::Uploaded(copy, _) => {
+        Event::RunEnded(_, copy) | Event::Uploaded(copy, _) if copy.info.imported.is_none() => {
             let allowed = settings.allowed_age(copy.started()).map(Into::into);
             Fact::Saved(SavedCopy::new(copy, settings.is_off_node(&copy.store).await, allowed))
         }

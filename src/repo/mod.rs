@@ -9,10 +9,12 @@ mod evidence;
 #[cfg(test)]
 pub mod fixtures;
 pub mod housekeeping;
+pub mod import;
 pub mod included;
 pub mod index;
 mod lock;
-mod pin_files;
+pub mod packing;
+pub mod pin_files;
 pub mod pins;
 pub mod prune;
 mod remove;
@@ -30,5 +32,5 @@ pub use self::lock::{Preemption, RunLock};
 pub use self::repository::{IndexState, Repository};
 #[cfg(test)]
 pub use self::scan::{FileFingerprint, Scan};
-pub use self::scan::{read_manifest, refuse_newer_manifest};
+pub use self::scan::{read_manifest, record_of_file, refuse_newer_manifest};
 pub use self::select::{Filter, Selector};

@@ -229,13 +229,17 @@ fn record_of(
     size: u64,
     manifest: Option<Result<Manifest, ManifestError>>,
 ) -> Record {
-    let manifest = match manifest {
-        Some(Ok(manifest)) => manifest,
-        Some(Err(error)) => return foreign(store, settings, name, size, &error.to_string()),
-        None => return foreign(store, settings, name, size, NO_MANIFEST),
-    };
-    let mut record =
-        Record::from_manifest(manifest, store.name().clone(), store.location(&name.to_string()));
+    match manifest {
+        Some(Ok(manifest)) => record_of_file(store, manifest, size),
+        Some(Err(error)) => foreign(store, settings, name, size, &error.to_string()),
+        None => foreign(store, settings, name, size, NO_MANIFEST),
+    }
+}
+
+/// The record of a listed file, which is damaged unless it has the size that its manifest gives.
+pub fn record_of_file(store: &Store, manifest: Manifest, size: u64) -> Record {
+    let location = store.location(&manifest.name.to_string());
+    let mut record = Record::from_manifest(manifest, store.name().clone(), location);
     if let Some(written) = record.info.size.filter(|written| *written != size) {
         record.status = Status::Damaged;
         record.message = Some(format!("it has {size} bytes, but was written with {written}"));

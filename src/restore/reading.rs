@@ -15,7 +15,7 @@ use super::fail_if_stopped;
 use super::replay::{OldRevisions, Replay};
 use super::size_estimate::SizeEstimate;
 use crate::changelog::SegmentReader;
-use crate::db::{Checked, Checker, HashCheck, Keyspace};
+use crate::db::{Checked, Checker, HashCheck, Keyspace, TrailingHash};
 use crate::model::Sha256;
 use crate::repo::source::{Source, Verified};
 use crate::sys::Meter;
@@ -106,9 +106,9 @@ impl Reading {
 
     /// Writes the snapshot as `etcdctl snapshot save` would have.
     pub fn export(self, output: &Path) -> anyhow::Result<Checked> {
-        let (staged, is_rewritten) = (Staged::new(output)?, self.is_rewritten());
+        let staged = Staged::new(output)?;
         let checked = self.unpack_into(staged.file(), durable::parent(output))?;
-        if is_rewritten {
+        if checked.hash == TrailingHash::Missing {
             let hash = checked.sha256.bytes();
             staged.file().write_all_at(hash, checked.database_size).cannot("write", output)?;
         }
@@ -187,7 +187,7 @@ impl Reading {
                 fail_if_stopped(&self.stop)?;
                 sink(block, to_come)
             })?;
-        if checked.hash_is_wrong {
+        if checked.hash == TrailingHash::Wrong {
             warn!("continuing although its SHA-256 is wrong, so some of its data has changed");
         }
         if let Err(error) = &checked.contents {

@@ -7,10 +7,11 @@ pub mod dir;
 mod folder;
 mod options;
 mod rules;
+mod subfolder;
 mod versions;
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -47,7 +48,7 @@ impl Error {
 /// One store, for the length of one run or command. Opening it again re-reads its credentials.
 pub struct Store {
     name: StoreName,
-    backend: Box<dyn Backend>,
+    backend: Arc<dyn Backend>,
     /// The first timeout. Later calls fail with it at once, so a dead store costs a run only one.
     stalled: OnceLock<Fault>,
 }
@@ -61,11 +62,11 @@ impl Store {
     /// Sets a store up, without I/O. Unfinished uploads are noted in `journal_dir`.
     pub fn open(name: StoreName, options: &Options, journal_dir: &Path) -> Self {
         let journal_dir = journal_dir.join(name.to_string());
-        let backend: Box<dyn Backend> = match options {
-            Options::Folder(path) => Box::new(folder::Folder { root: path.clone() }),
-            Options::Cloud(options) => Box::new(cloud::Cloud::new(options, journal_dir)),
-            Options::Dir(options) => Box::new(dir::Dir::new(options, &journal_dir)),
-            Options::Command(options) => Box::new(command::Command::new(options, name.clone())),
+        let backend: Arc<dyn Backend> = match options {
+            Options::Folder(path) => Arc::new(folder::Folder { root: path.clone() }),
+            Options::Cloud(options) => Arc::new(cloud::Cloud::new(options, journal_dir)),
+            Options::Dir(options) => Arc::new(dir::Dir::new(options, &journal_dir)),
+            Options::Command(options) => Arc::new(command::Command::new(options, name.clone())),
         };
         Self { name, backend, stalled: OnceLock::new() }
     }
@@ -73,7 +74,14 @@ impl Store {
     /// The store as it was at `time`, for reading. One that cannot keep versions is empty.
     pub fn open_as_of(name: StoreName, options: &Options, time: Timestamp) -> Self {
         let bucket = options.cloud().filter(|_| options.may_keep_versions());
-        Self { name, backend: Box::new(cloud::Past::new(bucket, time)), stalled: OnceLock::new() }
+        Self { name, backend: Arc::new(cloud::Past::new(bucket, time)), stalled: OnceLock::new() }
+    }
+
+    /// One of its folders as a store of its own, for reading. A timeout there stays there.
+    pub fn subfolder(&self, folder: &str) -> Self {
+        let (whole, folder) = (Arc::clone(&self.backend), folder.to_owned());
+        let backend = Arc::new(subfolder::Subfolder { whole, folder });
+        Self { name: self.name.clone(), backend, stalled: OnceLock::new() }
     }
 
     pub fn name(&self) -> &StoreName {

@@ -53,6 +53,15 @@ impl Options {
         }
     }
 
+    /// The same bucket or share with another `folder`. `None` for a kind that has no such setting.
+    pub fn with_folder(&self, folder: cloud::Prefix) -> Option<Self> {
+        match self.clone() {
+            Self::Cloud(cloud) => Some(Self::Cloud(Box::new(cloud::Options { folder, ..*cloud }))),
+            Self::Dir(dir) => Some(Self::Dir(dir::Options { folder, ..dir })),
+            Self::Folder(_) | Self::Command(_) => None,
+        }
+    }
+
     pub fn ca_file(&self) -> Option<&Path> {
         self.cloud()?.ca_file.as_deref()
     }

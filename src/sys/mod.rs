@@ -15,6 +15,7 @@ pub mod signals;
 pub mod space;
 pub mod text;
 pub mod text_file;
+pub mod time;
 pub mod yaml;
 
 pub use self::instance::{Instance, PROGRAM, UNIT};

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::histories::{advised, paste};
 use crate::lab::node::Ran;
 use crate::lab::{Etcd, Node};
 
@@ -65,4 +66,20 @@ fn an_instance_never_falls_back_on_the_hosts_main_etcd() {
     for command in ["restore latest --yes", "rebuild", "join --apply"] {
         run(events, &format!("events cluster {command}")).says("the host's main etcd");
     }
+}
+
+#[test]
+fn status_names_the_series_that_a_host_left_behind_under_other_names() {
+    let etcd = Etcd::start();
+    let mut node = Node::new(etcd.url(), "");
+    for name in ["pod-a", "pod-b", "pod-c"] {
+        node.name = name.to_owned();
+        node.configure("[jobs.main]");
+        assert!(!node.run("status").has("is idle"));
+        node.save("--job main");
+    }
+    let status =
+        node.ok("status --wide").says("is idle on pod-a, pod-b, so nothing prunes 2 snapshots");
+    paste(&node, &(advised(&status.stdout, "delete") + " --yes")).exits(0);
+    node.ok("status").says("is idle on pod-b, so");
 }

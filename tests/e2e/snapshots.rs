@@ -92,7 +92,10 @@ fn a_record_says_what_was_saved() {
     assert!(record["etcdVersion"].as_str().unwrap().starts_with("3.5."));
 
     fs::write(node.path("labels.json"), "password = hunter2").unwrap();
-    node.ok("save --job j").says("continuing without its metadata_file");
+    node.ok("save --job j").says("its metadata_file is left out");
+    fs::write(node.path("labels.json"), r#"{"build": 7, "team": "db", "gone": null}"#).unwrap();
+    let saved = node.ok("save --job j --json").says(r#""build", "gone" is left out"#);
+    assert_eq!(saved.json()["metadata"], json!({"env": "prod", "over": "job", "team": "db"}));
 }
 
 #[test]

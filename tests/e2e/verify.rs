@@ -49,7 +49,7 @@ fn a_damaged_cut_or_foreign_file_gets_a_clear_error() {
         (flipped(raw(), 30_000), "does not match its contents"),
         (k3s_zip()[..3000].to_vec(), "zip data is damaged or cut short"),
         (flipped(k3s_zip(), 2000), "zip data is damaged"),
-        (two_files.finish().unwrap().into_inner(), "holds 2 files"),
+        (two_files.finish().unwrap().into_inner(), "the zip holds no etcd snapshot"),
         (zstd()[..1000].to_vec(), "zstd data is damaged or cut short"),
         (gzip()[..1000].to_vec(), "gzip data is damaged or cut short"),
     ] {

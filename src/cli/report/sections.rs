@@ -147,6 +147,7 @@ fn single(fact: &Fact) -> String {
             let (files, time) = (text::count(*files, "file"), text::time(*as_of));
             format!("put back {files} in store {store}, as of {time}")
         }
+        Fact::Imported { snapshot } => format!("imported {snapshot}"),
         Fact::Pinned { snapshot } => format!("pinned {snapshot}"),
         Fact::Unpinned { snapshot } => format!("unpinned {snapshot}"),
         Fact::Alarm { snapshot, message } => format!("{snapshot} was pinned, since {message}"),

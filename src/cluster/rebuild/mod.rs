@@ -19,6 +19,7 @@ use self::config::Config;
 use self::files::Files;
 use self::manifests::OldManifests;
 use super::restore::{self, Peer};
+use crate::db::HashCheck;
 use crate::db::data_dir::{Contents, DataDir, Replace, StagingDir};
 use crate::db::{self, Membership};
 use crate::kubernetes::encryption;
@@ -90,7 +91,8 @@ impl Rebuild {
             format!("cannot read the CAs of {resolved}, which include_control_plane saves")
         })?;
         let point = (None, OldRevisions::DropIfReplayed);
-        let backup = OpenKeyspace::new(resolved, point, options.allow_suspect, progress).await?;
+        let checks = (HashCheck::Required, options.allow_suspect);
+        let backup = OpenKeyspace::new(resolved, point, checks, progress).await?;
         let included = archive::bundled_files(&tar)?;
         let manifests = OldManifests::among(&included);
         let mut config = Config::new(&backup, options)?;

@@ -25,7 +25,10 @@ impl Series<'_> {
         let records: Vec<_> = self.index.series(self.settings, self.name, &store).collect();
         let count = |status| records.iter().filter(|record| record.status == status).count();
         let newest = self.index.newest_good(self.settings, self.name, &store, self.now);
-        let first_pending = records.iter().copied().find(|record| record.status == Status::Pending);
+        let first_pending = records
+            .iter()
+            .copied()
+            .find(|record| record.status == Status::Pending && record.info.imported.is_none());
         let errors = self.errors(&store, &records);
         // In cluster scope, other nodes may take every snapshot.
         let is_expected = self.job.scope == Scope::Node || !store.is_local();
@@ -73,7 +76,8 @@ impl Series<'_> {
 
     /// Whether two of its slots have gone by without a drill that passed.
     pub fn is_drill_overdue(&self) -> bool {
-        let first = self.index.records.iter().find(|record| record.is_of_job(self.name));
+        let is_a_run = |copy: &&Record| copy.is_of_job(self.name) && copy.info.imported.is_none();
+        let first = self.index.records.iter().find(is_a_run);
         let since = self
             .index
             .drills_of(self.name)

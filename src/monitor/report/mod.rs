@@ -16,7 +16,7 @@ pub use self::gaps::Gap;
 use self::listed::Listed;
 pub use self::summary::Report;
 use crate::evidence::{Entry, Millis};
-use crate::model::{Owner, Record, Status, StoreName};
+use crate::model::{Owner, Record, StoreName};
 use crate::repo::Repository;
 use crate::store;
 
@@ -58,7 +58,7 @@ pub async fn gather(
         excerpt.entries = excerpt.entries.into_iter().filter_map(concerns).collect();
     }
     let is_good = |copy: &&Record| {
-        copy.status == Status::Successful
+        copy.is_a_good_run()
             && copy.info.is_of_cluster(settings.cluster_name.as_ref())
             && copy.standing.owner != Owner::OtherCluster
     };

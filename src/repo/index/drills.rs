@@ -16,16 +16,20 @@ use crate::store::{self, Store};
 /// Enough to bring back the last good drill after the index was lost.
 const REPORTS_READ: usize = 20;
 
+/// The file names of a store's reports, without those that are dated after `now`.
+pub async fn newest_first(store: &Store, now: Timestamp) -> Result<Vec<String>, store::Error> {
+    let files = store.list(DrillReport::FOLDER).await?.into_iter();
+    let dated = files.filter_map(|file| Some((DrillReport::time_of(&file.name)?, file.name)));
+    let dated: BTreeSet<_> = dated.filter(|(at, _)| *at <= now).collect();
+    Ok(dated.into_iter().rev().map(|(_, name)| name).collect())
+}
+
 /// The file names of a store's newest reports, and the reports that were not `seen` before.
 pub async fn read_new(
     store: &Store,
     seen: Option<&BTreeSet<String>>,
 ) -> Result<(BTreeSet<String>, Vec<DrillReport>), store::Error> {
-    let files = store.list(DrillReport::FOLDER).await?.into_iter();
-    let now = Timestamp::now();
-    let dated = files.filter_map(|file| Some((DrillReport::time_of(&file.name)?, file.name)));
-    let dated: BTreeSet<_> = dated.filter(|(at, _)| *at <= now).collect();
-    let newest = dated.into_iter().rev().take(REPORTS_READ).map(|(_, name)| name);
+    let newest = newest_first(store, Timestamp::now()).await?.into_iter().take(REPORTS_READ);
     let (mut names, unseen): (BTreeSet<_>, BTreeSet<_>) =
         newest.partition(|name| seen.is_some_and(|seen| seen.contains(name)));
     let (mut reports, mut problem) = (Vec::new(), None);

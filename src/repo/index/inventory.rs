@@ -97,7 +97,7 @@ impl<'a> Inventory<'a> {
         (now, clock): (Timestamp, Option<Clock>),
     ) -> Expired {
         let is_of_the_job = |copy: &&Record| {
-            copy.status == Status::Successful
+            copy.is_a_good_run()
                 && settings.changelog().is_some_and(|(job, _)| settings.is_in_series(copy, job))
         };
         let last = self.index.records.iter().filter(is_of_the_job).max_by_key(|copy| copy.order());
@@ -168,6 +168,7 @@ impl Index {
     /// In cluster scope it may have none from before the jump, so the others' older ones follow.
     fn clock_readings(&self, settings: &Settings, present: SnapshotTime) -> Vec<SnapshotTime> {
         let mut copies: Vec<_> = self.records.iter().filter(|it| it.status.has_file()).collect();
+        copies.retain(|copy| copy.info.imported.is_none());
         copies.sort_by(|a, b| b.order().cmp(&a.order()));
         let oldest = copies.iter().rposition(|copy| settings.owns(&copy.info));
         let is_shared = |copy: &Record| {

@@ -2,7 +2,7 @@
 //! what no listing can bring back, which `ledger.json` keeps.
 
 pub(super) mod cache;
-pub(super) mod drills;
+pub mod drills;
 mod event;
 mod file;
 mod inventory;

@@ -219,7 +219,7 @@ impl Index {
             let of_job = || own().filter(|record| record.is_of_job(job));
             // This is what brings the last success back after the index was lost.
             let newest = of_job()
-                .filter(|record| record.status == Status::Successful && record.name.taken() <= now)
+                .filter(|record| record.is_a_good_run() && record.name.taken() <= now)
                 .max_by_key(|record| record.order());
             if let Some(newest) =
                 newest.filter(|newest| Some(newest.name.taken()) > state.last_success)

@@ -134,7 +134,7 @@ impl Index {
         self.in_store(store).filter(|record| settings.is_in_series(record, job))
     }
 
-    /// The newest copy of a series that is successful and not dated in the future.
+    /// The newest copy of a series that a run made, and that is good and not dated in the future.
     pub fn newest_good(
         &self,
         settings: &Settings,
@@ -143,7 +143,7 @@ impl Index {
         now: Timestamp,
     ) -> Option<&Record> {
         self.series(settings, job, store)
-            .filter(|record| record.status == Status::Successful && record.name.taken() <= now)
+            .filter(|record| record.is_a_good_run() && record.name.taken() <= now)
             .max_by_key(|record| record.order())
     }
 

@@ -8,13 +8,16 @@ use sha2::Digest;
 
 use super::Source;
 use crate::archive::{self, Format, UnpackError};
-use crate::db::{Checked, Checker, HASH_SIZE, HashCheck};
+use crate::db::{Checked, Checker, HASH_SIZE, HashCheck, HashError, TrailingHash};
 use crate::model::Sha256;
 use crate::sys::durable::blocking;
 use crate::sys::{Meter, Progress, text};
 
 /// etcd suggests at most 8 GiB.
 const MAX_DATABASE_SIZE: u64 = 256 << 30;
+/// How far a file without a manifest may expand, once that is beyond [`ALWAYS_PLAUSIBLE`].
+const MAX_RATIO: u64 = 1000;
+const ALWAYS_PLAUSIBLE: u64 = 16 << 30;
 /// A copied `member/snap/db` is longer than its database, because etcd grows it in steps.
 const MAX_SLACK: u64 = 1 << 30;
 
@@ -53,8 +56,21 @@ pub struct Locked {
 
 impl Source {
     pub async fn verify(self, progress: &dyn Progress) -> Result<Verified, ReadError> {
+        self.verify_with(HashCheck::Required, progress).await
+    }
+
+    /// Whatever `hash` says, a hash that is there must be right.
+    pub async fn verify_with(
+        self,
+        hash: HashCheck,
+        progress: &dyn Progress,
+    ) -> Result<Verified, ReadError> {
         let meter = self.meter("verify", progress);
-        blocking(move || self.read(HashCheck::Required, meter, |_, _| Ok(()))).await
+        let verified = blocking(move || self.read(hash, meter, |_, _| Ok(()))).await?;
+        if verified.checked.hash == TrailingHash::Wrong {
+            return Err(ReadError::corrupt(HashError::Wrong));
+        }
+        Ok(verified)
     }
 
     pub fn meter(&self, label: &str, progress: &dyn Progress) -> Meter {
@@ -114,6 +130,13 @@ impl Source {
             let to_come = declared.unwrap_or(0).saturating_sub(unpacked).max(block.len() as u64);
             unpacked += block.len() as u64;
             self.check_size(declared, unpacked)?;
+            // Nothing else would limit its size. A plain file's other meta page may still be good.
+            let is_unbounded = self.expected.database_size.is_none() && unpacked > self.size;
+            if let Some(error) = checker.header_error().filter(|_| is_unbounded) {
+                return Err(ReadError::corrupt(format!(
+                    "its database has no readable header: {error}; if this is all there is, unpack it, and restore that with --allow-suspect"
+                )));
+            }
             sink(&block, to_come)?;
         }
         Ok(checker)
@@ -122,9 +145,14 @@ impl Source {
     /// Stops an archive that would expand for ever, as soon as that shows.
     fn check_size(&self, declared: Option<u64>, unpacked: u64) -> Result<(), ReadError> {
         let size = declared.unwrap_or(0).max(unpacked.saturating_sub(HASH_SIZE as u64));
+        let plausible = Some(self.size.saturating_mul(MAX_RATIO).max(ALWAYS_PLAUSIBLE));
         let limits = [
             (self.expected.database_size, "that its manifest gives"),
             (Some(MAX_DATABASE_SIZE), "that a database may have"),
+            (
+                plausible.filter(|_| self.expected.database_size.is_none()),
+                "that so small a file may hold",
+            ),
             (declared.map(|size| size + MAX_SLACK), "that its database could fill"),
         ];
         match limits
@@ -144,7 +172,7 @@ impl Source {
         if !archive::is_encrypted(&self.file)? {
             return Ok(());
         }
-        match self.keys.open(BufReader::new(&self.file)) {
+        match archive::decrypt(&self.file, &self.keys) {
             Err(UnpackError::Locked) => {
                 // A damaged header looks like a wrong key.
                 self.compare(self.hash()?)?;

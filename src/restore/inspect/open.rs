@@ -21,7 +21,7 @@ impl OpenKeyspace {
     pub async fn new(
         resolved: ResolvedSnapshot,
         (target, history): (Option<Target>, OldRevisions),
-        allow_suspect: bool,
+        (hash, allow_suspect): (HashCheck, bool),
         progress: &dyn Progress,
     ) -> anyhow::Result<Self> {
         let folder = resolved
@@ -32,7 +32,7 @@ impl OpenKeyspace {
             Ok((keyspace.oldest_revision()?, db::revision_of(&keyspace.0)?, keyspace))
         };
         let (oldest, newest, keyspace) =
-            resolved.read(progress, "read", HashCheck::Required, allow_suspect, unpack).await?;
+            resolved.read(progress, "read", hash, allow_suspect, unpack).await?;
         let revision =
             if let Some(Target::Revision(revision)) = target { revision } else { newest };
         ensure!(

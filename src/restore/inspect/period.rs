@@ -11,6 +11,7 @@ use tracing::warn;
 use super::{Decoder, Objects, OpenKeyspace};
 use crate::archive::Keys;
 use crate::changelog::{HistoryLog, Refusal, RestorePlan, SegmentReader, TimelineId};
+use crate::db::HashCheck;
 use crate::db::KeyFilter;
 use crate::model::{KeyValue, NodeName, Record, StoreName, Target};
 use crate::repo::{Repository, Selector};
@@ -229,7 +230,8 @@ impl Period {
             log.finder(progress).base_for(&named, target, Purpose::Restore).await?;
         let (resolved, history) =
             (log.resolved(base, after_base).await?, OldRevisions::only_of(spared));
-        let opened = OpenKeyspace::new(resolved, (None, history), log.allow_suspect, progress);
+        let checks = (HashCheck::Required, log.allow_suspect);
+        let opened = OpenKeyspace::new(resolved, (None, history), checks, progress);
         Ok(Objects::new(opened.await?, log.encryption_config.as_deref()).await?.into())
     }
 

@@ -84,7 +84,9 @@ fn a_time_that_the_clock_jumped_over_never_gives_the_revision_from_before_the_ju
 
     rig.node.set_clock(0);
     rig.etcd.put("/key", "right");
-    rig.daemon().wait_for_log(" saved ", 2);
+    rig.daemon().wait_for_log("since the clock was set back", 1);
+    put_offsite(&rig, "/key", "on the new timeline");
+    lab::wait_until("a base for the log", || rig.node.run("status").code == Some(0));
     let after = put_and_look_at_the_clock(&rig);
     rig.daemon().wait_until_idle();
     rig.stop();

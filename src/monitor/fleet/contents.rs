@@ -1,0 +1,119 @@
+//! Reads the few files of a folder that show how its clusters are doing.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use crate::changelog::{self, Listing};
+use crate::model::{DrillReport, Origin, Pin, Record, SnapshotName};
+use crate::repo::{self, pin_files};
+use crate::store::{self, Entries, Object, Store};
+
+const READS_AT_ONCE: usize = 8;
+/// How far a series is searched for a good snapshot, and the drills for one of each cluster.
+const MAX_TRIES: usize = 5;
+
+pub struct Contents {
+    /// Of each series, the newest snapshots down to the first good one.
+    pub records: Vec<Record>,
+    pub log: Listing,
+    pub pins: BTreeMap<SnapshotName, Pin>,
+    /// Newest first.
+    pub drills: Vec<DrillReport>,
+}
+
+impl Contents {
+    /// `entries` are those of the folder, and spare the requests for subfolders that it lacks.
+    pub async fn read(
+        store: &Store,
+        entries: Entries,
+        now: Timestamp,
+    ) -> Result<Self, store::Error> {
+        let has = |folder: &str| entries.folders.iter().any(|name| name == folder);
+        let log = async {
+            if has(changelog::FOLDER) { Listing::list(store).await } else { Ok(Listing::default()) }
+        };
+        let pins = async {
+            if has(Pin::FOLDER) { pin_files::read_all(store).await } else { Ok(BTreeMap::new()) }
+        };
+        let (records, log, pins) = tokio::try_join!(newest(store, &entries.files), log, pins)?;
+        let drills =
+            if has(DrillReport::FOLDER) { drills(store, &records, now).await? } else { Vec::new() };
+        Ok(Self { records, log, pins, drills })
+    }
+}
+
+/// Whether a restore can use it, and it shows that the cluster is being backed up.
+pub fn is_good(copy: &Record) -> bool {
+    copy.is_a_good_run() && !copy.archived
+}
+
+/// When it was taken at the latest. A snapshot cannot be younger than its copy.
+pub fn taken(name: &SnapshotName, stored_at: Option<Timestamp>) -> Timestamp {
+    stored_at.map_or(name.taken(), |stored| stored.min(name.taken()))
+}
+
+fn stored_at(file: &Object) -> Option<Timestamp> {
+    Some(file.modified).filter(|at| *at > Timestamp::UNIX_EPOCH)
+}
+
+async fn newest(store: &Store, files: &[Object]) -> Result<Vec<Record>, store::Error> {
+    let mut named: Vec<(SnapshotName, _)> =
+        files.iter().filter_map(|file| Some((file.name.parse().ok()?, file))).collect();
+    named.sort_by_key(|(name, file)| Reverse((taken(name, stored_at(file)), name.taken())));
+    let mut series = BTreeMap::<_, Vec<_>>::new();
+    for (name, file) in named {
+        series.entry(name.series().to_owned()).or_default().push((name, file));
+    }
+    let reads: Vec<_> =
+        series.into_values().map(|files| down_to_a_good_one(store, files)).collect();
+    stream::iter(reads).buffered(READS_AT_ONCE).try_concat().await
+}
+
+async fn down_to_a_good_one(
+    store: &Store,
+    newest_first: Vec<(SnapshotName, &Object)>,
+) -> Result<Vec<Record>, store::Error> {
+    let mut records = Vec::new();
+    for (name, file) in newest_first.into_iter().take(MAX_TRIES) {
+        let manifest = match repo::read_manifest(store, &name).await {
+            Err(error) if error.fault.kind == store::FaultKind::Archived => continue,
+            Ok(Some(Ok(manifest))) => manifest,
+            Ok(_) => continue,
+            Err(error) => return Err(error),
+        };
+        let mut copy = repo::record_of_file(store, manifest, file.size);
+        (copy.archived, copy.stored_at) = (file.is_archived, stored_at(file));
+        let is_last = is_good(&copy)
+            || (copy.info.imported.is_some() && copy.info.origin == Origin::OnDemand);
+        records.push(copy);
+        if is_last {
+            break;
+        }
+    }
+    Ok(records)
+}
+
+/// The newest reports, until each cluster of `records` has one.
+async fn drills(
+    store: &Store,
+    records: &[Record],
+    now: Timestamp,
+) -> Result<Vec<DrillReport>, store::Error> {
+    let mut waiting: BTreeSet<_> = records.iter().map(|it| it.info.cluster_name.clone()).collect();
+    let (mut reports, tries) = (Vec::new(), MAX_TRIES * waiting.len());
+    for name in repo::index::drills::newest_first(store, now).await?.into_iter().take(tries) {
+        let key = format!("{}/{name}", DrillReport::FOLDER);
+        let json = store.read(&key, DrillReport::MAX_SIZE).await?;
+        if let Some(Ok(report)) = json.map(|json| DrillReport::from_json(&json)) {
+            waiting.remove(&report.details.cluster_name);
+            reports.push(report);
+        }
+        if waiting.is_empty() {
+            break;
+        }
+    }
+    Ok(reports)
+}

@@ -1,0 +1,102 @@
+//! `fleet`, on a bucket that many clusters share.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::changelog::Recording;
+use crate::lab::node::tree;
+use crate::lab::{Action, Etcd, Minio, Node, Proxy, Version, wait_until};
+
+fn node_of(cluster: &str, etcd: &Etcd, store: &str) -> Node {
+    let mut node = Node::named(&format!("{cluster}-1"), etcd.url(), "");
+    node.top = node.top.replace("prod", cluster);
+    node.configure(&format!("[jobs.main]\n{store}"));
+    node
+}
+
+fn states(lines: &Value) -> Vec<String> {
+    let text = |line: &Value, name| line[name].as_str().unwrap_or("-").to_owned();
+    let line = |line| ["folder", "clusterName", "state"].map(|name| text(line, name)).join(" ");
+    lines.as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn each_cluster_gets_its_own_line_from_read_only_keys() {
+    let minio = Minio::start();
+    let (proxy, at) = (Proxy::to(&minio), |it: &str| format!("{}folder = '{it}'\n", minio.store()));
+    let mut rig = Recording::start(&at("eu/prod"));
+    let end = rig.etcd.put("/key", "logged");
+    rig.node.wait_for_log_in("offsite", end);
+    wait_until("the snapshot", || !rig.node.indexed("offsite", "successful").is_empty());
+    rig.node.ok(&format!("drill --etcd-binary {}", Version::V3_5.binary()));
+    rig.stop();
+
+    let etcd = Etcd::start();
+    etcd.fill(20, |_| Vec::new());
+    let [wiped, cut, denied, neighbour] =
+        [("wiped", "eu/wiped"), ("cut", "us"), ("denied", "denied"), ("next", "us")]
+            .map(|(name, folder)| node_of(name, &etcd, &at(folder)));
+    let secret = format!("[encryption]\nrecipients = ['{}']", neighbour.new_key("key.txt"));
+    neighbour.configure(&format!("[jobs.main]\n{}{secret}", at("us")));
+    let saved = [&wiped, &cut, &denied, &neighbour].map(|node| node.save("--job main"));
+    minio.put(&format!("us/{}", saved[1]), b"short");
+    etcd.ctl("del --prefix /");
+    wiped.save("--job main");
+    proxy.when(|it| it.uri.path().contains("/denied/"), || Action::error(403, "AccessDenied"));
+
+    let watcher = Node::without_etcd(&format!("{}folder = 'eu'", proxy.store()));
+    let all = watcher.run("fleet --root / --json").exits(1).json();
+    let expected = [
+        "denied - unreadable",
+        "eu/prod prod ok",
+        "eu/wiped wiped alarm",
+        "us cut stale",
+        "us next ok",
+    ];
+    assert_eq!(states(&all), expected);
+    assert_eq!(all[1]["changelog"]["revision"], end);
+    assert_eq!(all[1]["lastDrill"]["result"], "passed");
+    watcher.run("fleet --root /").says("is pinned, since etcd's keys fell").says("it has 5 bytes");
+    watcher.run("fleet --root denied").exits(3).says("AccessDenied");
+    watcher.ok("fleet").says("1 of 2 clusters ok");
+    watcher.run("fleet --max-age 1ms").exits(1).says("stale");
+    watcher
+        .run("fleet --root typo")
+        .exits(1)
+        .says("found no cluster's backups below s3://backups/typo");
+    assert!(proxy.take_requests().iter().all(|request| request.starts_with("GET ")));
+    assert!(!watcher.path("state").exists());
+}
+
+#[test]
+fn a_cluster_costs_a_few_requests_however_many_snapshots_it_has() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let (node, proxy) = (node_of("prod", &etcd, ""), Proxy::to(&minio));
+    node.plant(&node.save("--job main"), -3..0);
+    let folder = node.snapshot("");
+    for number in 0..30 {
+        for (path, bytes) in tree(&folder) {
+            let key = format!("c{number}/{}", path.strip_prefix(&folder).unwrap().display());
+            bytes.iter().for_each(|bytes| minio.put(&key, bytes));
+        }
+    }
+    Node::without_etcd(&proxy.store()).ok("fleet").says("30 of 30 clusters ok");
+    assert_eq!(proxy.take_requests().len(), 1 + 30 * 2);
+}
+
+#[test]
+fn a_clock_that_was_ahead_does_not_keep_a_dead_cluster_fresh() {
+    let (etcd, share) = (Etcd::start(), tempfile::tempdir().unwrap());
+    let store = format!("[stores.nas]\ntype = 'dir'\npath = '{}'\n", share.path().display());
+    let node = node_of("prod", &etcd, &format!("{store}folder = 'prod'")).with_a_clock();
+    node.set_clock(100 * 86_400);
+    let name = node.save("--job main");
+    let watcher = Node::without_etcd(&store).with_a_clock();
+    watcher.ok("fleet");
+    watcher.set_clock(2 * 86_400);
+    assert_eq!(states(&watcher.run("fleet --json").exits(1).json()), ["prod prod stale"]);
+
+    fs::remove_file(share.path().join("prod").join(name)).unwrap();
+    assert_eq!(states(&watcher.run("fleet --json").exits(1).json()), ["prod - stale"]);
+}

@@ -1,0 +1,91 @@
+//! `import` copies old snapshots into a series, and they never pass for the cluster's present.
+
+use std::fs::{self, File};
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use crate::changelog::revision_at;
+use crate::lab::node::tree;
+use crate::lab::samples::{NEWER, gzip, raw};
+use crate::lab::{Action, Etcd, Minio, Node, Proxy};
+
+fn field<'a>(lines: &'a Value, name: &str) -> Vec<&'a str> {
+    lines.as_array().unwrap().iter().map(|line| line[name].as_str().unwrap_or("-")).collect()
+}
+
+fn write(node: &Node, name: &str, bytes: &[u8], modified: Option<u64>) {
+    fs::create_dir_all(node.path("old")).unwrap();
+    let path = node.path("old").join(name);
+    fs::write(&path, bytes).unwrap();
+    if let Some(seconds) = modified {
+        File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+    }
+}
+
+#[test]
+fn files_are_checked_dated_encrypted_and_uploaded_once() {
+    let minio = Minio::start();
+    let (proxy, node) = (Proxy::to(&minio), Node::without_etcd(""));
+    let recipient = node.new_key("key.txt");
+    node.configure(&format!("{}[encryption]\nrecipients = ['{recipient}']", proxy.store()));
+    write(&node, "a-20231114-221320.db.gz", &gzip(), None);
+    write(&node, "b.db", b"<html>403</html>", None);
+    write(&node, "c.db", &NEWER[1].bytes(), Some(1_700_000_000));
+    write(&node, "d.db", &raw(), None);
+    let before = tree(&node.path("old"));
+    let import = |flags: &str| {
+        let ran = node.shell(&format!("\"$0\" import --json {flags}")).output().unwrap();
+        crate::lab::node::Ran::from(ran)
+    };
+    let [first, second] = [0, 1].map(|step| format!("imported-cp-1-170000000{step}.zip.age"));
+
+    let plan =
+        import("old/* --dry-run").exits(1).says("cannot import old/b.db: it is not an").json();
+    assert_eq!(field(&plan, "name"), [&first, "-", &second, &first]);
+    assert_eq!(field(&plan, "datedBy"), ["name", "-", "file-time", "-"]);
+    assert!(node.files().is_empty() && minio.all_keys().is_empty());
+
+    proxy.when(|request| request.method == "PUT", || Action::error(403, "AccessDenied"));
+    let done = import("old/[acd]*").exits(3).json();
+    assert_eq!(field(&done, "result"), ["imported", "imported", "already-imported"]);
+    proxy.heal();
+    assert_eq!(field(&import("old/[acd]*").exits(0).json(), "result"), ["already-imported"; 3]);
+    assert_eq!([node.files(), minio.snapshots()], [[&*first, &*second]; 2]);
+    assert!(tree(&node.path("old")) == before);
+
+    let spare = Node::named("spare", "unix://none", &minio.store());
+    let key = node.path("key.txt");
+    spare.ok(&format!("export {first} -i {} --output a.db", key.display()));
+    assert!(fs::read(spare.path("a.db")).unwrap() == raw());
+    spare.ok(&format!("verify --all -i {}", key.display()));
+    spare.ok("list --wide").says(" 204 ");
+    node.run("report --since 2026-01-01 --wide").says(&format!("imported {first}"));
+    node.ok("prune --job imported --keep 1");
+    assert_eq!(minio.snapshots(), [second]);
+}
+
+#[test]
+fn an_import_with_a_higher_revision_and_todays_date_is_neither_latest_nor_a_success() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = Node::new(etcd.url(), &format!("[jobs.main]\nkeep = 2\n{}", minio.store()));
+    write(&node, "a.db", &raw(), None);
+    write(&node, "b.db", &NEWER[1].bytes(), None);
+    let imported = node.ok("import old/a.db --job main --json").says("prunes these too").json();
+    assert_eq!(node.health_in("offsite")["state"], "overdue");
+    assert!(node.status()["recoveryPoint"].is_null());
+    assert_eq!(node.run("fleet --json").exits(1).json()[0]["state"], "stale");
+    node.ok("verify latest").says("was imported");
+
+    let own = (etcd.put("/key", "now"), node.save("--job main"));
+    node.ok("import old/b.db");
+    let spare = Node::named("spare", "unix://none", &minio.store());
+    assert_eq!([&node, &spare].map(|node| revision_at(node, "latest")), [own.0; 2]);
+    assert_eq!(revision_at(&node, "latest --job imported"), NEWER[1].revision);
+    assert!(!node.ok("status").has("pinned"));
+
+    // It is the first of its job's series to go.
+    node.save("--job main");
+    assert!(node.files().contains(&own.1) && node.files().len() == 3);
+    assert!(!minio.snapshots().iter().any(|name| name == field(&imported, "name")[0]));
+}
