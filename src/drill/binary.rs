@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::fs::{File, Permissions};
-use std::io;
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -18,7 +18,7 @@ use crate::sys::program::Program;
 
 /// What to say when [`find`] gives nothing.
 pub const NOT_FOUND: &str = "found no etcd on the PATH or as the running member; install one, or set \
-    etcd_binary. If etcd runs in a container, `systemctl reload etcd-snapshotd` while it is up";
+    etcd_binary. If etcd runs in a container, the service copies it within ten minutes while it is up";
 const VERSION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A release of etcd, such as 3.5. Its patches all read the same databases.
@@ -47,7 +47,7 @@ pub fn too_old(path: &Path, found: Option<Release>, needed: Option<Release>) -> 
     Some(format!(
         "the snapshot is of etcd {needed}, but {} is etcd {found}, which is older; install etcd \
          {needed} or later, or set etcd_binary to one. After an upgrade of etcd in a container, \
-         `systemctl reload etcd-snapshotd` while it is up",
+         the service copies the new one within ten minutes while it is up",
         path.display()
     ))
 }
@@ -77,7 +77,8 @@ pub async fn find(
     candidates.into_iter().next()
 }
 
-/// The unit's sandbox hides other processes, so this runs outside it, as the service starts.
+/// The unit's sandbox hides other processes, so this runs outside it: as the service starts or
+/// reloads, and from a timer. A copy that is still the same is left alone.
 pub fn keep_the_members(settings: &Settings) -> io::Result<()> {
     let is_needed = settings.etcd_binary.is_none()
         && settings.jobs.values().any(|job| job.drill_schedule.is_some());
@@ -88,11 +89,33 @@ pub fn keep_the_members(settings: &Settings) -> io::Result<()> {
     };
     let (mut original, target) =
         (File::open(&running).cannot("read", &running)?, kept_copy(settings));
+    if can_run(&target) && is_copy_of(&original, &target).cannot("compare", &target)? {
+        return Ok(());
+    }
+    original.rewind()?;
     let mut copy = Staged::new(&target)?;
     settings.min_free_space.admit(copy.file(), &settings.state_dir, original.metadata()?.len())?;
     io::copy(&mut original, &mut copy)?;
     copy.file().set_permissions(Permissions::from_mode(0o700)).cannot("write", &target)?;
     copy.publish()
+}
+
+/// Goes by the contents, since container images often give every file the same time.
+fn is_copy_of(original: &File, copy: &Path) -> io::Result<bool> {
+    let (mut original, mut copy) = (BufReader::new(original), File::open(copy)?);
+    if original.get_ref().metadata()?.len() != copy.metadata()?.len() {
+        return Ok(false);
+    }
+    let mut copied = Vec::new();
+    while let block @ [_, ..] = original.fill_buf()? {
+        copied.resize(block.len(), 0);
+        copy.read_exact(&mut copied)?;
+        if block != copied {
+            return Ok(false);
+        }
+        original.consume(copied.len());
+    }
+    Ok(true)
 }
 
 fn kept_copy(settings: &Settings) -> PathBuf {

@@ -1,7 +1,7 @@
 //! The etcd that a drill boots: where it comes from, and how it is contained.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use crate::lab::node::{entries, tree};
 use crate::lab::{Etcd, Node, Process, Version, samples, wait_for, wait_until};
@@ -45,6 +45,26 @@ fn it_is_found_on_the_path_or_as_the_running_member_and_else_nothing_is_booted()
         node.run("drill").exits(3).says("not booted").says("its hash and structure are right");
     assert!(!ran.stdout.contains("passed"));
     node.run("drill --etcd-binary ./absent").exits(2).says("not a program");
+}
+
+#[test]
+fn the_kept_copy_is_replaced_only_when_it_differs_from_the_members() {
+    let etcd = Etcd::cluster(Version::V3_5, 1);
+    let node = Node::new(etcd.url(), "[jobs.j]\ndrill_schedule = '@weekly'");
+    let (kept, real) = (node.path("state/drill-etcd"), fs::read(Version::V3_5.binary()).unwrap());
+    let keep = || {
+        node.ok("keep-etcd");
+        assert!(fs::read(&kept).unwrap() == real);
+        kept.metadata().unwrap().ino()
+    };
+    assert_eq!(keep(), keep());
+
+    let mut of_the_same_size = real.clone();
+    *of_the_same_size.last_mut().unwrap() ^= 1;
+    for stale in [of_the_same_size, [&real[..], b"longer"].concat()] {
+        fs::write(&kept, stale).unwrap();
+        keep();
+    }
 }
 
 #[test]
