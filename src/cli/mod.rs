@@ -139,6 +139,9 @@ enum Command {
     /// Keep a copy of the running member's executable for drills, if they need one
     #[command(hide = true)]
     KeepEtcd,
+    /// Tell the unit's daemon to reload, and fail if it refuses
+    #[command(hide = true)]
+    AskToReload { pid: i32 },
     #[command(hide = true, alias = "tether")]
     ExecChild(exec_child::Args),
 }
@@ -233,6 +236,7 @@ async fn dispatch(command: Command, session: &Session) -> anyhow::Result<Exit> {
         Command::Drill(args) => Box::pin(drill::run(args, session)).await,
         Command::Report(args) => Box::pin(report::run(args, session)).await,
         Command::KeepEtcd => drill::keep_etcd(session),
+        Command::AskToReload { pid } => supervisor::ask_to_reload(pid).await.map(|()| Exit::Done),
         Command::ExecChild(args) => exec_child::run(&args),
         Command::Status(args) => status::run(args, session).await,
         Command::CheckConfig => check_config::run(session),

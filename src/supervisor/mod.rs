@@ -8,6 +8,7 @@ mod exporter;
 mod index_reader;
 mod job_queue;
 mod loader;
+mod reload_answer;
 mod single_flight;
 mod skips;
 mod status_line;
@@ -15,3 +16,4 @@ mod systemd;
 mod timer;
 
 pub use cron_loop::{is_running, supervise};
+pub use reload_answer::ask_to_reload;

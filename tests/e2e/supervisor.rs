@@ -86,6 +86,24 @@ fn a_bad_reload_is_refused_loudly_and_the_old_schedule_goes_on() {
 }
 
 #[test]
+fn the_units_reload_command_ends_as_the_reload_did() {
+    let mut node = Node::without_etcd("");
+    node.set_env("RELOAD_SOCKET", node.path("reload").display().to_string());
+    let daemon = node.daemon();
+    let ask = format!("ask-to-reload {}", daemon.pid());
+    node.configure("[jobs.j]\nkep = 3");
+    node.run(&ask).exits(1).says("refused the configuration");
+    assert_eq!(daemon.count("did you mean `keep`?"), 1);
+
+    // Nobody hears the answer to this one, and it must not be taken for the next.
+    daemon.reload();
+    daemon.wait_until_idle();
+    node.configure("[jobs.j]\nkeep = 3");
+    node.ok(&ask);
+    assert_eq!(daemon.count("reloaded the configuration"), 1);
+}
+
+#[test]
 fn a_reload_keeps_unchanged_timers_starts_new_jobs_and_deletes_nothing() {
     let etcd = Etcd::start();
     // With so much jitter, a timer that was planned again would not land on the same second.

@@ -91,6 +91,10 @@ impl Daemon {
         });
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.child.id()
+    }
+
     fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process.child), signal).unwrap();
     }

@@ -10,8 +10,8 @@ use super::Daemon;
 use crate::model::StoreName;
 use crate::repo::index::Index;
 use crate::settings::Settings;
-use crate::supervisor::job_queue;
 use crate::supervisor::loader::{Loaded, Prepared};
+use crate::supervisor::{job_queue, reload_answer};
 use crate::sys::backoff::Backoff;
 
 impl Daemon {
@@ -28,11 +28,13 @@ impl Daemon {
                 self.refused_reload = None;
                 info!("reloaded the configuration");
                 self.systemd.ready();
+                reload_answer::send(true);
             }
             Loaded::Reload(Err(error)) => {
                 error!("refused to reload, and keeping the old configuration: {error:#}");
                 self.refused_reload = Some(format!("{error:#}"));
                 self.systemd.ready();
+                reload_answer::send(false);
             }
             Loaded::Rediscovery(Ok(Some(prepared))) => self.adopt(prepared).await,
             Loaded::Rediscovery(Ok(None)) => {}
