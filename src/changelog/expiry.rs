@@ -157,7 +157,7 @@ impl Policy<'_> {
 
     fn expired_in(&self, timeline: &TimelineCoverage, horizon: Timestamp) -> Vec<SegmentName> {
         let is_current = self.current == Some(timeline.info.id);
-        let first = self.first_base(timeline, horizon);
+        let first = first_base(timeline, horizon, self.window);
         let is_needed = |name: &SegmentName| match first {
             _ if timeline.end().at < horizon => false,
             Some(base) => name.end.revision > base.revision || name.end.at >= base.at,
@@ -170,29 +170,51 @@ impl Policy<'_> {
         };
         timeline.segments.iter().take_while(|name| !stays(name)).copied().collect()
     }
+}
 
-    /// The window's first moment is restored from the last good snapshot before it. One that is kept
-    /// from long ago, such as a pinned one, does not hold the log, or that would grow for ever.
-    fn first_base(&self, timeline: &TimelineCoverage, horizon: Timestamp) -> Option<LogPosition> {
-        let is_good = |base: &&Record| base.status == Status::Successful;
-        let is_routine = |base: &&Record| base.info.origin == Origin::Job && !base.pinned;
-        // On a schedule that is slower than the window, these two are all that it has.
-        let good = || timeline.bases.iter().rev().filter(is_good);
-        let newest: Vec<_> = good().filter(is_routine).take(2).chain(good().take(1)).collect();
-        // By the log's own clock, since the snapshot may be from a node whose clock is wrong.
-        let time = |base: &Record| timeline.time_of(base);
-        let is_near = |base: &Record| {
-            time(base)
-                .duration_until(horizon)
-                .try_into()
-                .is_ok_and(|before: Duration| before <= self.window)
-        };
-        let counts =
-            |base: &&Record| time(base) > horizon || is_near(base) || newest.contains(base);
-        let bases = || timeline.bases.iter().filter(counts);
-        let before = bases().filter(is_good).rfind(|base| time(base) <= horizon);
-        before
-            .or_else(|| bases().next())
-            .map(|base| LogPosition { at: time(base), ..position_of(base) })
+/// What is missing in the middle of a timeline though retention would keep it, as the segments that
+/// would fill it. Retention leaves holes of its own behind a pin. `coverage` is of one store.
+pub fn holes(coverage: &Coverage, window: Duration, now: Timestamp) -> Vec<SegmentName> {
+    let newest =
+        coverage.timelines.iter().map(|timeline| timeline.end().at).fold(Timestamp::MIN, Ord::max);
+    let horizon = newest.min(now).checked_sub(window).unwrap_or(Timestamp::MIN);
+    let mut holes = Vec::new();
+    for timeline in coverage.timelines.iter().filter(|timeline| timeline.end().at >= horizon) {
+        let Some(base) = first_base(timeline, horizon, window) else { continue };
+        for pair in timeline.contiguous.windows(2).filter(|it| it[1].0.revision > base.revision) {
+            let (after, end) = (pair[0].1, pair[1].0);
+            let before = timeline.segments.iter().find(|name| name.end == after);
+            let next = timeline.segments.iter().find(|name| name.after == end);
+            // Once encryption is on, what is not encrypted is no longer uploaded.
+            let before =
+                before.filter(|it| it.is_encrypted || next.is_some_and(|it| !it.is_encrypted));
+            holes.extend(before.map(|before| SegmentName { after, end, ..*before }));
+        }
     }
+    holes
+}
+
+/// The window's first moment is restored from the last good snapshot before it. One that is kept
+/// from long ago, such as a pinned one, does not hold the log, or that would grow for ever.
+fn first_base(
+    timeline: &TimelineCoverage,
+    horizon: Timestamp,
+    window: Duration,
+) -> Option<LogPosition> {
+    let is_good = |base: &&Record| base.status == Status::Successful;
+    let is_routine = |base: &&Record| base.info.origin == Origin::Job && !base.pinned;
+    // On a schedule that is slower than the window, these two are all that it has.
+    let good = || timeline.bases.iter().rev().filter(is_good);
+    let newest: Vec<_> = good().filter(is_routine).take(2).chain(good().take(1)).collect();
+    // By the log's own clock, since the snapshot may be from a node whose clock is wrong.
+    let time = |base: &Record| timeline.time_of(base);
+    let is_near = |base: &Record| {
+        time(base).duration_until(horizon).try_into().is_ok_and(|before: Duration| before <= window)
+    };
+    let counts = |base: &&Record| time(base) > horizon || is_near(base) || newest.contains(base);
+    let bases = || timeline.bases.iter().filter(counts);
+    let before = bases().filter(is_good).rfind(|base| time(base) <= horizon);
+    before
+        .or_else(|| bases().next())
+        .map(|base| LogPosition { at: time(base), ..position_of(base) })
 }

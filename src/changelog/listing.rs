@@ -1,11 +1,9 @@
 //! What one store holds of the change log.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
 
 use super::frame::{Frame, FrameError, MAGIC, Scan, scan};
 use super::subfolder::{self, Subfolder};
@@ -215,27 +213,6 @@ impl Listing {
     /// Like [`Self::runs_of`], for the complete segments. A lost one without revisions is a hole too.
     pub(super) fn exact_runs_of(&self, timeline: TimelineId) -> Vec<(LogPosition, LogPosition)> {
         runs(self.segments_of(timeline), |end, next| next <= end)
-    }
-
-    /// What is missing in the middle of the cluster's timelines, as the segments that would fill it.
-    /// Retention leaves holes of its own behind a pin, so only those within the `window` count.
-    pub fn holes(
-        &self,
-        cluster: Option<&ClusterName>,
-        (window, now): (Duration, Timestamp),
-    ) -> Vec<SegmentName> {
-        let newest = self.names().map(|name| name.end.at).max().unwrap_or(now).min(now);
-        let horizon = newest.checked_sub(window).unwrap_or(Timestamp::MIN);
-        let mut holes = Vec::new();
-        for timeline in self.timelines_of(cluster) {
-            for pair in self.runs_of(timeline.id).windows(2) {
-                let (after, end) = (pair[0].1, pair[1].0);
-                let before = self.segments_of(timeline.id).find(|name| name.end == after);
-                holes.extend(before.map(|before| SegmentName { after, end, ..*before }));
-            }
-        }
-        holes.retain(|hole| hole.after.at >= horizon);
-        holes
     }
 
     /// The failed ranges that `other` lacks, and that concern a segment there or `coming`.

@@ -208,3 +208,19 @@ fn two_records_of_a_revision_stay_as_long_as_the_log_after_them() {
     let expired = expired(&listing, &snapshots(&[20]), Duration::from_secs(4), position(24).at);
     assert_eq!(expired.iter().map(|name| name.end.revision).collect::<Vec<_>>(), [10]);
 }
+
+#[test]
+fn a_hole_counts_just_when_retention_would_keep_it() {
+    let holes = |listing: &Listing, bases: &[u64]| {
+        let coverage = coverage(listing, &snapshots(bases));
+        super::expiry::holes(&coverage, Duration::from_secs(48), position(100).at)
+    };
+    let mut listing = listing_of(&[(1, 10), (70, 100)]);
+    assert_eq!(holes(&listing, &[5, 90]), names(&[(10, 70)]), "it starts before the window");
+    assert_eq!(holes(&listing, &[75, 90]), [], "no snapshot here comes before it");
+    assert_eq!(holes(&listing_of(&[(1, 10), (40, 100)]), &[5, 45]), [], "it is outside the window");
+
+    let (last, size) = listing.segments.pop_last().unwrap();
+    listing.segments.insert(SegmentName { is_encrypted: true, ..last }, size);
+    assert_eq!(holes(&listing, &[5, 90]), [], "encryption was turned on while the store was down");
+}

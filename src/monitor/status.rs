@@ -67,7 +67,7 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     }
     let index = &found.index;
     let mut logs = if index.has_log(settings) { list_logs(repo, index).await } else { Logs::new() };
-    let mut warnings = holes(&logs, settings);
+    let mut warnings = holes(&logs, index, settings);
     warnings.extend(drop_damaged_segments(&mut logs, index));
     let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
     let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
@@ -115,10 +115,9 @@ async fn quota_warning(settings: &Settings) -> Option<String> {
 }
 
 /// A warning for each store whose log has lost revisions.
-fn holes(logs: &Logs, settings: &Settings) -> Vec<String> {
+fn holes(logs: &Logs, index: &Index, settings: &Settings) -> Vec<String> {
     let warning = |(store, log): (&StoreName, &Result<Listing, String>)| {
-        let window = (settings.log_options().window, Timestamp::now());
-        let holes = log.as_ref().ok()?.holes(settings.cluster_name.as_ref(), window);
+        let holes = index.holes_in(settings, (store, log.as_ref().ok()?), Timestamp::now());
         let (after, count) = (holes.first()?.after, text::count(holes.len(), "hole"));
         Some(format!(
             "the change log in store {store} has {count}, starting after {after}; run `{PROGRAM} verify --all --repair`"

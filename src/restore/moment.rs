@@ -16,8 +16,9 @@ use crate::sys::text;
 
 /// A time this soon after the log was last up to date cannot fall far short.
 const NEGLIGIBLE: SignedDuration = SignedDuration::from_secs(1);
-/// A log without a record for this much longer than an idle one gets a warning.
-const LONG_PAUSE: SignedDuration = SignedDuration::from_mins(10);
+/// A log without a record for this much longer than an idle one was not being written, or its
+/// clock jumped.
+const LONG_PAUSE: SignedDuration = SignedDuration::from_secs(10);
 
 impl Finder<'_> {
     /// The segments that say which revision was current at `time`, one for each node that knows.

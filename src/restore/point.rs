@@ -12,7 +12,7 @@ use crate::changelog::{
 use crate::model::{Record, StoreName, Target};
 use crate::repo::{Repository, Selector};
 use crate::sys::durable::blocking;
-use crate::sys::{PROGRAM, Progress};
+use crate::sys::{PROGRAM, Progress, Silent};
 
 /// Finds the snapshot and the segments that lead to a target.
 pub struct Finder<'a> {
@@ -152,6 +152,32 @@ impl<'a> Finder<'a> {
             }
         }
         Err(failure.context("found no snapshot and change log that lead to the target")?)
+    }
+
+    /// The first plan whose log the keys open after `since` and at its end, or else the first. While
+    /// recipients change from node to node, they may open only some.
+    pub(super) async fn first_that_opens<'p>(
+        &self,
+        points: &RestorePoints<'_>,
+        plans: &'p [RestorePlan<'p>],
+        since: u64,
+    ) -> Option<&'p RestorePlan<'p>> {
+        let opens = async |timeline, after: u64| {
+            let way = (timeline, after, after + 1);
+            let log = SegmentReader::fetch(&points.listings, way, self.keys, &Silent).await?;
+            blocking(move || log.time()).await
+        };
+        if plans.len() > 1 && plans[0].is_log_encrypted() {
+            for plan in plans.iter().filter(|plan| since < plan.to) {
+                if let Some(timeline) = plan.timeline
+                    && opens(timeline, since.max(plan.from())).await.is_ok()
+                    && opens(timeline, plan.to - 1).await.is_ok()
+                {
+                    return Some(plan);
+                }
+            }
+        }
+        plans.first()
     }
 
     pub(super) async fn follow(

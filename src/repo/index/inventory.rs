@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Index;
-use crate::changelog::expiry::{Expired, Policy};
+use crate::changelog::expiry::{self, Expired, Policy};
 use crate::changelog::{Coverage, Listing, SegmentName};
 use crate::model::{Clock, JobName, Record, SnapshotName, Status, StoreName};
 use crate::policy::retention::clock::{self, SnapshotTime};
@@ -156,12 +156,23 @@ impl Index {
             viewpoint: settings.viewpoint(),
             local,
             current: options.and(newest).map(|timeline| timeline.id),
-            window: options.unwrap_or_default().window,
+            window: settings.log_options().window,
             now,
             clock_error: Duration::ZERO,
             pins: &self.pins,
             is_pending: &|_| false,
         }
+    }
+
+    /// The revisions that the store's log has lost. See [`expiry::holes`].
+    pub fn holes_in(
+        &self,
+        settings: &Settings,
+        (store, listing): (&StoreName, &Listing),
+        now: Timestamp,
+    ) -> Vec<SegmentName> {
+        let coverage = self.coverage_for_expiry(settings, listing, |copy| copy.store == *store);
+        expiry::holes(&coverage, settings.log_options().window, now)
     }
 
     /// What shows whether this node's clock has jumped: the present, and its snapshots, newest first.

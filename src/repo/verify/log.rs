@@ -48,7 +48,7 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
             let (result, message) = match bad {
                 _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
                 OnDamage::Report => (CopyState::Damaged, error.to_string()),
-                OnDamage::Repair => match repair(&listings, log, name).await {
+                OnDamage::Repair => match repair(repo, &listings, log, name).await {
                     Ok(()) => (CopyState::Repaired, error.to_string()),
                     Err(why) => (CopyState::Damaged, format!("{error}; not repaired: {why:#}")),
                 },
@@ -92,16 +92,23 @@ async fn read_all(
         let (first, last) = (hole.after.revision + 1, hole.end.revision);
         (hole, Broken(format!("revisions {first} to {last} are missing")).into())
     };
-    let holes = listing.holes(cluster, (repo.settings().log_options().window, Timestamp::now()));
+    let holes =
+        repo.index().await.holes_in(repo.settings(), (log.store.name(), listing), Timestamp::now());
     let bad = results.into_iter().flatten().filter_map(Result::err);
     (good, bad.chain(holes.into_iter().map(missing)).collect())
 }
 
 async fn repair(
+    repo: &Repository,
     listings: &Listings<'_>,
     log: StoredLog<'_>,
     name: SegmentName,
 ) -> anyhow::Result<()> {
+    let may_go_there = name.is_encrypted
+        || repo.settings().encryption.is_none()
+        || log.store.name().is_local()
+        || log.listing.segments.contains_key(&name);
+    anyhow::ensure!(may_go_there, "they are not encrypted, and so no longer leave this machine");
     let key = log.listing.key_of(&name);
     // Its first bytes are enough, since they hold the version.
     let own = log.store.read(&key, 0).await?.unwrap_or_default();

@@ -129,8 +129,8 @@ impl Period {
         let mut plans = history.plans_across(asked.unwrap_or(0), until);
         let node = log.node.as_ref().unwrap_or(&log.settings.node_name);
         RestorePlan::prefer_the_log_of(node, &mut plans);
-        let Some((plan, timeline)) = plans.first().and_then(|plan| Some((plan, plan.timeline?)))
-        else {
+        let plan = finder.first_that_opens(&points, &plans, asked.unwrap_or(0)).await;
+        let Some((plan, timeline)) = plan.and_then(|plan| Some((plan, plan.timeline?))) else {
             return Ok(None);
         };
         let source = "the unbroken change log";

@@ -115,6 +115,7 @@ fn another_nodes_log_stands_in_for_one_that_changed_its_key_later() {
     early.wait_for_log_in("offsite", end);
     let found = export(&rig.node, &format!("{base} --to-revision {end} --identity new.txt"));
     found.exits(0).says("used another node's change log instead");
+    rig.node.ok(&format!("changes --since {base} --by key --identity new.txt")).says("/key");
     rig.node.run("status").says("Recorded by cp-2:\nSTORE");
 }
 

@@ -324,6 +324,12 @@ fn a_lost_or_shortened_segment_is_noticed_and_repaired() {
 
     let (spare, missing) = (blank(&minio.store()), format!("{0} to {0} are missing", lost.1));
     spare.run("verify --all").exits(1).says(&missing);
+    let recipient = aged.node.new_key("key.txt");
+    aged.node
+        .configure(&format!("{JOB}{}[encryption]\nrecipients = ['{recipient}']", minio.store()));
+    aged.node.run("verify --all --repair").exits(1).says("they are not encrypted");
+    assert!(!minio.keys().contains(&key_of(&lost.0)));
+    aged.node.configure(&format!("{JOB}{}", minio.store()));
     aged.node.ok("verify --all --repair").says("repaired");
     spare.ok("verify --all");
     assert!(!aged.node.run("status --wide").has("--repair"));

@@ -102,6 +102,22 @@ fn a_time_that_the_clock_jumped_over_never_gives_the_revision_from_before_the_ju
 }
 
 #[test]
+fn a_small_jump_of_one_nodes_clock_gives_way_to_another_nodes_log() {
+    let offsite = Offsite::new();
+    let config = offsite.config(LOG);
+    let rig = recording(&config, 0);
+    let other = Node::named("cp-2", rig.etcd.url(), &config);
+    let daemon = other.daemon();
+    daemon.wait_for_log(" saved ", 1);
+    rig.node.set_clock(45);
+    let ahead = rig.etcd.put("/key", "ahead");
+    other.wait_for_log_in("offsite", ahead);
+    let time = jiff::Timestamp::now();
+    other.wait_for_log_in("offsite", put_offsite(&rig, "/key", "later"));
+    assert_eq!(revision_at(&rig.node, &format!("latest --to-time {time}")), ahead);
+}
+
+#[test]
 fn a_time_that_the_clock_has_yet_to_show_again_is_ambiguous() {
     let offsite = Offsite::new();
     let mut rig = recording(&offsite.config(LOG), 0);
