@@ -8,6 +8,7 @@ mod lab;
 
 mod busy;
 mod changelog;
+mod fleet;
 mod floor;
 mod growth;
 mod idle;
@@ -69,6 +70,7 @@ enum Section {
     Inspect,
     Growth,
     Listing,
+    Fleet,
 }
 
 fn main() {
@@ -107,6 +109,7 @@ fn main() {
                 growth::run(args.size.0, args.seed, args.rounds);
             }
             Section::Listing => listing::run(args.rounds),
+            Section::Fleet => fleet::run(args.rounds),
         }
     }
 }

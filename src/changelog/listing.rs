@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 
 use super::frame::{Frame, FrameError, MAGIC, Scan, scan};
 use super::subfolder::{self, Subfolder};
 use super::{FOLDER, FailedRange, LogPosition, Segment, SegmentName, Timeline, TimelineId};
 use crate::model::{ClusterName, NodeName};
-use crate::store::{self, Fault, Store};
+use crate::store::{self, Fault, Object, Store};
 
 const REQUESTS_AT_ONCE: usize = 8;
 /// Looked at in an open segment that is damaged, so that the search stays linear.
@@ -27,6 +28,8 @@ pub struct Listing {
     pub failed_ranges: BTreeSet<FailedRange>,
     /// Those of `segments` that must be retrieved from an archive before they can be read.
     pub archived: BTreeSet<SegmentName>,
+    /// When the store got each timeline's last segment, by its own clock, if it tells.
+    pub last_written: BTreeMap<TimelineId, Timestamp>,
     /// Those of `segments` that lie in their subfolder.
     nested: BTreeMap<SegmentName, Nested>,
     /// The subfolders that were not listed, since merged segments cover their time.
@@ -79,7 +82,7 @@ impl Listing {
                 listing.notice_files += 1;
             } else if let Ok(name) = file.name.parse::<SegmentName>() {
                 listing.segments.insert(name, file.size);
-                listing.archived.extend(file.is_archived.then_some(name));
+                listing.note(name, &file);
             } else if let Ok(failed_range) = file.name.parse::<FailedRange>() {
                 listing.failed_ranges.insert(failed_range);
             } else if let Some(Ok(id)) = file.name.strip_suffix(".json").map(str::parse) {
@@ -94,6 +97,14 @@ impl Listing {
         let uncovered = listing.uncovered();
         listing.add_subfolders(store, |folder| uncovered.contains(folder)).await?;
         Ok(listing)
+    }
+
+    fn note(&mut self, name: SegmentName, file: &Object) {
+        self.archived.extend(file.is_archived.then_some(name));
+        if file.modified > Timestamp::UNIX_EPOCH {
+            let last = self.last_written.entry(name.timeline).or_insert(file.modified);
+            *last = file.modified.max(*last);
+        }
     }
 
     fn uncovered(&self) -> BTreeSet<Subfolder> {
@@ -121,7 +132,7 @@ impl Listing {
                 let name = file.name.parse().ok().filter(|name| Subfolder::of(name) == folder);
                 if let Some(name) = name {
                     self.insert(name, file.size, Place::Subfolder);
-                    self.archived.extend(file.is_archived.then_some(name));
+                    self.note(name, &file);
                 }
             }
         }

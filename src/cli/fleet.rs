@@ -85,7 +85,7 @@ fn render(clusters: &[Cluster], layout: Layout) -> String {
         };
         [
             folder(cluster).into(),
-            cell(cluster.cluster_name.as_ref()).into(),
+            cell(cluster.name.as_ref()).into(),
             Cell::coloured(&format!("{:?}", cluster.state).to_lowercase(), colour),
             cell(cluster.snapshot.as_ref().map(|it| when(it.created_at))).into(),
             cell(cluster.changelog.map(|it| when(it.at))).into(),
@@ -94,7 +94,7 @@ fn render(clusters: &[Cluster], layout: Layout) -> String {
     };
     let header = ["FOLDER", "CLUSTER", "STATE", "SNAPSHOT", "LOG", "DRILL"].map(Some);
     let notes = clusters.iter().flat_map(|cluster| {
-        let name = cluster.cluster_name.as_ref().map_or(folder(cluster), ToString::to_string);
+        let name = cluster.name.as_ref().map_or(folder(cluster), ToString::to_string);
         let notes = cluster.error.iter().chain(&cluster.alarms);
         notes.map(move |note| layout.paragraph(format!("{name}: {note}")) + "\n")
     });

@@ -12,7 +12,7 @@ use crate::model;
 
 pub const HASH_SIZE: usize = 32;
 /// A database's size is a multiple of this, which is how etcd's tools tell that a hash follows it.
-const SECTOR_SIZE: u64 = 512;
+pub const SECTOR_SIZE: u64 = 512;
 
 /// Whether a snapshot must end with etcd's SHA-256.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

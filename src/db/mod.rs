@@ -18,7 +18,9 @@ mod snap;
 mod wal;
 
 pub use self::append::Appender;
-pub use self::check::{Checked, Checker, HASH_SIZE, HashCheck, HashError, TrailingHash};
+pub use self::check::{
+    Checked, Checker, HASH_SIZE, HashCheck, HashError, SECTOR_SIZE, TrailingHash,
+};
 pub use self::compact::Compaction;
 pub use self::excerpt::write_excerpt;
 pub use self::expected::{Expected, switch_off_auth};

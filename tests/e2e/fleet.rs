@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::changelog::Recording;
+use crate::changelog::{JOB, Recording};
 use crate::lab::node::tree;
 use crate::lab::{Action, Etcd, Minio, Node, Proxy, Version, wait_until};
 
@@ -78,7 +78,9 @@ fn a_cluster_costs_a_few_requests_however_many_snapshots_it_has() {
     for number in 0..30 {
         for (path, bytes) in tree(&folder) {
             let key = format!("c{number}/{}", path.strip_prefix(&folder).unwrap().display());
-            bytes.iter().for_each(|bytes| minio.put(&key, bytes));
+            if let Some(bytes) = bytes {
+                minio.put(&key, &bytes);
+            }
         }
     }
     Node::without_etcd(&proxy.store()).ok("fleet").says("30 of 30 clusters ok");
@@ -89,14 +91,45 @@ fn a_cluster_costs_a_few_requests_however_many_snapshots_it_has() {
 fn a_clock_that_was_ahead_does_not_keep_a_dead_cluster_fresh() {
     let (etcd, share) = (Etcd::start(), tempfile::tempdir().unwrap());
     let store = format!("[stores.nas]\ntype = 'dir'\npath = '{}'\n", share.path().display());
-    let node = node_of("prod", &etcd, &format!("{store}folder = 'prod'")).with_a_clock();
-    node.set_clock(100 * 86_400);
-    let name = node.save("--job main");
-    let watcher = Node::without_etcd(&store).with_a_clock();
+    let node = Node::new(etcd.url(), &format!("{JOB}{store}folder = 'prod'")).with_a_clock();
+    node.set_clock(3 * 86_400);
+    let mut rig = Recording::of(etcd, node);
+    rig.node.wait_for_log_in("nas", rig.etcd.put("/key", ""));
+    rig.daemon().wait_until_idle();
+    rig.stop();
+    let (name, watcher) = (rig.node.files().remove(0), Node::without_etcd(&store).with_a_clock());
     watcher.ok("fleet");
-    watcher.set_clock(2 * 86_400);
+    watcher.set_clock(3 * 86_400 + 3600);
     assert_eq!(states(&watcher.run("fleet --json").exits(1).json()), ["prod prod stale"]);
 
     fs::remove_file(share.path().join("prod").join(name)).unwrap();
     assert_eq!(states(&watcher.run("fleet --json").exits(1).json()), ["prod - stale"]);
+}
+
+#[test]
+fn neither_imports_nor_other_drills_hide_how_a_job_is_doing() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = node_of("prod", &etcd, &minio.store()).with_a_clock();
+    node.set_clock(-120);
+    let own = node.save("--job main");
+    node.set_clock(0);
+    for number in 0..6 {
+        etcd.put("/key", number.to_string());
+        etcd.ctl(&format!("snapshot save {}", node.path("cron.db").display()));
+        node.ok("import cron.db --job main");
+    }
+    assert_eq!(node.ok("fleet --json").json()[0]["snapshot"]["name"], own);
+
+    minio.damage(&own);
+    let drill =
+        |what: &str| node.run(&format!("drill {what} --etcd-binary {}", Version::V3_5.binary()));
+    drill(&format!("{own} --from offsite")).exits(1);
+    node.ok("import cron.db");
+    drill("--job imported --from offsite").exits(0);
+    let line = node.run("fleet --json").exits(1).json()[0].take();
+    assert_eq!(line["lastDrill"]["snapshot"], own);
+
+    let other = node.save("");
+    drill(&format!("{other} --from offsite")).exits(0);
+    assert_eq!(states(&node.ok("fleet --json").json()), [" prod alarm"]);
 }

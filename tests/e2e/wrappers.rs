@@ -140,6 +140,8 @@ fn every_command_takes_a_members_own_database_when_told_to() {
     }
     node.run("verify latest --skip-hash-check").exits(2).says("is for a path");
 
+    fs::write(node.path("twice.db"), raw().repeat(2)).unwrap();
+    node.run("import twice.db --skip-hash-check").exits(1).says("has more appended");
     let mut wrong = raw();
     *wrong.last_mut().unwrap() ^= 1;
     fs::write(node.path("wrong.db"), wrong).unwrap();

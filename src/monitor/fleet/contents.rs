@@ -12,8 +12,10 @@ use crate::repo::{self, pin_files};
 use crate::store::{self, Entries, Object, Store};
 
 const READS_AT_ONCE: usize = 8;
-/// How far a series is searched for a good snapshot, and the drills for one of each cluster.
+/// How far a series is searched for a good snapshot.
 const MAX_TRIES: usize = 5;
+/// The most drill reports that are read for each cluster.
+const MAX_DRILLS: usize = 20;
 
 pub struct Contents {
     /// Of each series, the newest snapshots down to the first good one.
@@ -77,7 +79,11 @@ async fn down_to_a_good_one(
     newest_first: Vec<(SnapshotName, &Object)>,
 ) -> Result<Vec<Record>, store::Error> {
     let mut records = Vec::new();
-    for (name, file) in newest_first.into_iter().take(MAX_TRIES) {
+    let mut imported = 0;
+    for (tried, (name, file)) in newest_first.into_iter().enumerate() {
+        if tried - imported == MAX_TRIES {
+            break;
+        }
         let manifest = match repo::read_manifest(store, &name).await {
             Err(error) if error.fault.kind == store::FaultKind::Archived => continue,
             Ok(Some(Ok(manifest))) => manifest,
@@ -88,6 +94,7 @@ async fn down_to_a_good_one(
         (copy.archived, copy.stored_at) = (file.is_archived, stored_at(file));
         let is_last = is_good(&copy)
             || (copy.info.imported.is_some() && copy.info.origin == Origin::OnDemand);
+        imported += usize::from(copy.info.imported.is_some());
         records.push(copy);
         if is_last {
             break;
@@ -96,24 +103,43 @@ async fn down_to_a_good_one(
     Ok(records)
 }
 
-/// The newest reports, until each cluster of `records` has one.
+/// The newest reports: one for each cluster, and all that may be about a job's newest snapshot.
 async fn drills(
     store: &Store,
     records: &[Record],
     now: Timestamp,
 ) -> Result<Vec<DrillReport>, store::Error> {
+    let mut newest = BTreeMap::new();
+    for copy in records.iter().filter(|copy| is_good(copy) && copy.info.origin != Origin::OnDemand)
+    {
+        let at = newest.entry((&copy.info.cluster_name, &copy.info.job)).or_insert(Timestamp::MIN);
+        *at = taken(&copy.name, copy.stored_at).max(*at);
+    }
+    let since = newest.values().min().copied();
     let mut waiting: BTreeSet<_> = records.iter().map(|it| it.info.cluster_name.clone()).collect();
-    let (mut reports, tries) = (Vec::new(), MAX_TRIES * waiting.len());
+    let (mut reports, tries) = (Vec::new(), MAX_DRILLS * waiting.len());
     for name in repo::index::drills::newest_first(store, now).await?.into_iter().take(tries) {
+        if waiting.is_empty() && since.is_none_or(|since| DrillReport::time_of(&name) < Some(since))
+        {
+            break;
+        }
         let key = format!("{}/{name}", DrillReport::FOLDER);
         let json = store.read(&key, DrillReport::MAX_SIZE).await?;
-        if let Some(Ok(report)) = json.map(|json| DrillReport::from_json(&json)) {
+        let report = json.and_then(|json| DrillReport::from_json(&json).ok());
+        if let Some(report) = report.filter(|report| !is_of_an_import(report, records)) {
             waiting.remove(&report.details.cluster_name);
             reports.push(report);
         }
-        if waiting.is_empty() {
-            break;
-        }
     }
     Ok(reports)
+}
+
+/// Such a drill shows nothing about the cluster's own backups.
+fn is_of_an_import(report: &DrillReport, records: &[Record]) -> bool {
+    let Some(name) = report.details.name() else { return false };
+    let mut imports = records.iter().filter(|copy| copy.info.imported.is_some());
+    imports.any(|copy| {
+        copy.name == name
+            || (copy.info.origin == Origin::OnDemand && copy.name.has_same_series(&name))
+    })
 }

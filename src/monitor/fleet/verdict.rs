@@ -17,6 +17,7 @@ use crate::sys::text;
 
 /// A time may be this far ahead of this machine's clock, and still count.
 const SKEW: Duration = Duration::from_mins(5);
+const NO_SNAPSHOT: &str = "found no good snapshot with a manifest that a run took";
 
 /// What a store holds of one cluster.
 #[skip_serializing_none]
@@ -25,7 +26,8 @@ const SKEW: Duration = Duration::from_mins(5);
 pub struct Cluster {
     /// Below the root.
     pub folder: String,
-    pub cluster_name: Option<ClusterName>,
+    #[serde(rename = "clusterName")]
+    pub name: Option<ClusterName>,
     pub state: State,
     pub snapshot: Option<Snapshot>,
     /// How far a restore gets with the change log.
@@ -59,7 +61,7 @@ impl Cluster {
     fn empty(folder: &str, state: State) -> Self {
         Self {
             folder: folder.to_owned(),
-            cluster_name: None,
+            name: None,
             state,
             snapshot: None,
             changelog: None,
@@ -83,11 +85,12 @@ pub fn clusters(
     let names: BTreeSet<_> =
         contents.records.iter().map(|it| it.info.cluster_name.as_ref()).collect();
     if names.is_empty() {
-        return vec![Cluster::empty(folder, State::Stale)];
+        let alarms = vec![NO_SNAPSHOT.to_owned()];
+        return vec![Cluster { alarms, ..Cluster::empty(folder, State::Stale) }];
     }
     let line = |name: Option<&ClusterName>| {
         let viewpoint = Viewpoint { cluster: name, ..settings.viewpoint() };
-        let mut line = Cluster { cluster_name: name.cloned(), ..Cluster::empty(folder, State::Ok) };
+        let mut line = Cluster { name: name.cloned(), ..Cluster::empty(folder, State::Ok) };
         line.describe(contents, viewpoint, now);
         let times =
             line.snapshot.iter().map(|it| it.created_at).chain(line.changelog.map(|it| it.at));
@@ -112,22 +115,27 @@ impl Cluster {
     fn describe(&mut self, contents: &Contents, viewpoint: Viewpoint<'_>, now: Timestamp) {
         let is_ours = |copy: &&Record| copy.info.cluster_name.as_ref() == viewpoint.cluster;
         let records: Vec<_> = contents.records.iter().filter(is_ours).collect();
-        let mut drills = contents.drills.iter();
-        self.last_drill =
-            drills.find(|it| it.details.cluster_name.as_ref() == viewpoint.cluster).cloned();
-        let failed = self.last_drill.as_ref().filter(|it| it.result == DrillResult::Failed);
-        let damaged = failed.filter(|it| it.details.damaged).and_then(|it| it.details.name());
-        self.alarms.extend(failed.map(ToString::to_string));
+        let is_own =
+            |report: &&DrillReport| report.details.cluster_name.as_ref() == viewpoint.cluster;
+        let drills: Vec<_> = contents.drills.iter().filter(is_own).collect();
+        self.last_drill = drills.first().copied().cloned();
+        let failed = failed_drills(&drills);
+        let damaged: Vec<_> = failed
+            .iter()
+            .filter(|it| it.details.damaged)
+            .filter_map(|it| it.details.name())
+            .collect();
+        self.alarms.extend(failed.iter().map(ToString::to_string));
         self.alarms.extend(pin_alarms(contents, &records));
         let bad = records.iter().filter_map(|copy| Some((&copy.name, copy.message.as_ref()?)));
         self.alarms.extend(bad.map(|(name, why)| format!("{name} is not good: {why}")));
 
         let lineage = changelog::lineage(&[&contents.log], records.iter().copied(), viewpoint);
         self.alarms.extend(lineage.conflict().map(|(what, _)| what));
-        let is_usable = |copy: &Record| is_good(copy) && Some(&copy.name) != damaged.as_ref();
+        let is_usable = |copy: &Record| is_good(copy) && !damaged.contains(&copy.name);
         let Some(newest) = newest(&lineage, records.iter().copied().filter(|it| is_usable(it)))
         else {
-            return;
+            return self.alarms.push(NO_SNAPSHOT.to_owned());
         };
         self.snapshot = Some(Snapshot {
             name: newest.name.clone(),
@@ -141,12 +149,34 @@ impl Cluster {
         }
         match coverage.plans_to_the_end().as_deref() {
             Ok([plan, ..]) => match why_it_cannot_be_used(plan) {
-                None => self.changelog = Some(coverage.end_of(plan, now)),
+                None => {
+                    // A clock that was ahead must not keep a log fresh after its last upload.
+                    let (end, written) = (coverage.end_of(plan, now), &contents.log.last_written);
+                    let own = coverage.timelines.iter().filter_map(|it| written.get(&it.info.id));
+                    let at = own.max().map_or(end.at, |written| end.at.min(*written));
+                    self.changelog = Some(LogPosition { at, ..end });
+                }
                 Some(why) => self.alarms.push(why),
             },
             other => self.alarms.extend(other.err().map(ToString::to_string)),
         }
     }
+}
+
+/// Those that no later drill has made up for, by passing on that snapshot or a later one of its series.
+fn failed_drills<'a>(newest_first: &[&'a DrillReport]) -> Vec<&'a DrillReport> {
+    let makes_up = |later: &DrillReport, failed: &DrillReport| {
+        let is_no_older = match later.details.name().zip(failed.details.name()) {
+            Some((later, failed)) => later.has_same_series(&failed) && later >= failed,
+            None => later.details.job == failed.details.job,
+        };
+        later.has_passed() && is_no_older
+    };
+    let stands = |(place, report): &(usize, &&DrillReport)| {
+        report.result == DrillResult::Failed
+            && !newest_first[..*place].iter().any(|later| makes_up(later, report))
+    };
+    newest_first.iter().enumerate().filter(stands).map(|(_, report)| *report).collect()
 }
 
 /// The highest revision of the newest history. Among equals, the one that was taken last.
@@ -173,7 +203,10 @@ fn pin_alarms(contents: &Contents, own: &[&Record]) -> Vec<String> {
         contents.pins.iter().filter(|(name, it)| it.state == PinState::Alarm && is_ours(name));
     alarms
         .filter_map(|(name, pin)| {
-            Some(format!("{name} is pinned, since {}", pin.suspected_loss.as_ref()?))
+            Some(format!(
+                "{name} is pinned, since {}; `status` on one of its nodes says what to do",
+                pin.suspected_loss.as_ref()?
+            ))
         })
         .collect()
 }

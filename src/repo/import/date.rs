@@ -31,7 +31,7 @@ mod tests {
 
     #[test]
     fn the_name_counts_unless_the_files_time_agrees_and_says_more() {
-        let [modified, now] = ["2026-12-02T03:04:05Z", "2026-12-25T00:00:00Z"].map(|it| it.parse());
+        let [modified, now] = ["2026-12-02T03:04:05Z", "2026-12-25T00:00:00Z"].map(str::parse);
         let (modified, now) = (modified.unwrap(), now.unwrap());
         for (name, time, by) in [
             ("etcd-20261202-0300.db", "2026-12-02T03:00:00Z", DatedBy::Name),

@@ -8,7 +8,7 @@ use sha2::Digest;
 
 use super::Source;
 use crate::archive::{self, Format, UnpackError};
-use crate::db::{Checked, Checker, HASH_SIZE, HashCheck, HashError, TrailingHash};
+use crate::db::{Checked, Checker, HASH_SIZE, HashCheck, HashError, SECTOR_SIZE, TrailingHash};
 use crate::model::Sha256;
 use crate::sys::durable::blocking;
 use crate::sys::{Meter, Progress, text};
@@ -67,10 +67,15 @@ impl Source {
     ) -> Result<Verified, ReadError> {
         let meter = self.meter("verify", progress);
         let verified = blocking(move || self.read(hash, meter, |_, _| Ok(()))).await?;
-        if verified.checked.hash == TrailingHash::Wrong {
-            return Err(ReadError::corrupt(HashError::Wrong));
+        match verified.checked.hash {
+            TrailingHash::Wrong => Err(ReadError::corrupt(HashError::Wrong)),
+            TrailingHash::Missing
+                if !verified.checked.database_size.is_multiple_of(SECTOR_SIZE) =>
+            {
+                Err(ReadError::corrupt("it ends within a page, so it was cut or has more appended"))
+            }
+            _ => Ok(verified),
         }
-        Ok(verified)
     }
 
     pub fn meter(&self, label: &str, progress: &dyn Progress) -> Meter {

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 
-use super::times_shown;
+use super::{MONTHS, times_shown};
 
 /// From 2013, when etcd began, to 2100.
 const UNIX_SECONDS: RangeInclusive<i64> = 1_356_998_400..=4_102_444_800;
+const SEPARATORS: [char; 7] = ['-', '_', '.', ':', 'T', 't', ' '];
 
 /// What a name says of its file's age.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,10 +42,28 @@ pub fn in_name(name: &str, zone: &TimeZone, now: Timestamp) -> Option<InName> {
     };
     let starts_a_number = |at: &usize| !name[..*at].ends_with(|c: char| c.is_ascii_digit());
     let digits = name.match_indices(|c: char| c.is_ascii_digit()).map(|(at, _)| at);
-    digits.filter(starts_a_number).find_map(|at| {
-        let date = date_first(&name[at..], zone).map(|(found, _)| found).filter(is_past);
-        date.or_else(|| unix(split_number(&name[at..]).0).map(InName::Time).filter(is_past))
-    })
+    let numbers: Vec<_> = digits.filter(starts_a_number).map(|at| name.split_at(at)).collect();
+    let date = |(before, text): &(&str, &str)| {
+        // In 29-12-2026_03-15, the hour and the minute would pass for a month and a day.
+        let is_clear =
+            |found: &InName| matches!(found, InName::Time(_)) || !ends_with_a_day(before);
+        date_first(text, zone).map(|(found, _)| found).filter(is_clear).filter(is_past)
+    };
+    // The last, since a revision may come before it.
+    let seconds =
+        |(_, text): &(_, &str)| unix(split_number(text).0).map(InName::Time).filter(is_past);
+    numbers.iter().find_map(date).or_else(|| numbers.iter().rev().find_map(seconds))
+}
+
+/// Whether it ends like a day and a month, in either order.
+fn ends_with_a_day(text: &str) -> bool {
+    let text = text.to_uppercase();
+    let mut words = text.rsplit(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    let is_number =
+        |word: &str| word.len() <= 2 && word.parse().is_ok_and(|it: u8| (1..=31).contains(&it));
+    let is_month = |word: &str| MONTHS.contains(&word.trim_matches(|c: char| c.is_ascii_digit()));
+    let (last, before) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    is_month(last) || (is_number(last) && (is_number(before) || is_month(before)))
 }
 
 fn split_number(text: &str) -> (&str, &str) {
@@ -66,22 +85,51 @@ fn date_first<'a>(text: &'a str, zone: &TimeZone) -> Option<(InName, &'a str)> {
         if let Some(local) = local.filter(|it| is_whole && (2013..2100).contains(&it.year())) {
             best = Some((local, digits.len() > 8, after));
         }
-        let Some(next) = after.strip_prefix(['-', '_', '.', ':', 'T', 't', ' ']) else { break };
+        let Some(next) = after.strip_prefix(SEPARATORS) else { break };
         rest = next;
     }
     let (local, has_time, rest) = best?;
-    if !has_time {
+    let clock = &text[..text.len() - rest.len()];
+    let fraction = rest.strip_prefix('.').map(split_number).filter(|(it, _)| !it.is_empty());
+    let is_an_address = fraction.is_some() && clock.contains('.');
+    if !has_time || is_an_address {
         return Some((InName::Day(local.date()), rest));
     }
+    let (at, rest) = in_its_zone(local, clock, fraction.map_or(rest, |(_, rest)| rest), zone)?;
+    Some((InName::Time(at), rest))
+}
+
+/// Applies what follows a time that was written as `clock`: AM or PM, and UTC or an offset.
+fn in_its_zone<'a>(
+    mut local: DateTime,
+    clock: &str,
+    mut rest: &'a str,
+    zone: &TimeZone,
+) -> Option<(Timestamp, &'a str)> {
+    let word = |text: &'a str, word: &str| {
+        let (first, rest) =
+            text.trim_start_matches(['-', '_', ' ']).split_at_checked(word.len())?;
+        (first.eq_ignore_ascii_case(word) && !rest.starts_with(char::is_alphanumeric))
+            .then_some(rest)
+    };
+    for (half, hours) in [("AM", 0), ("PM", 12)] {
+        if let Some(after) = word(rest, half) {
+            (local, rest) = (local.with().hour(local.hour() % 12 + hours).build().ok()?, after);
+        }
+    }
+    let utc = ["Z", "UTC", "GMT"].into_iter().find_map(|name| word(rest, name));
     let with_offset = |length| {
         let (offset, rest) = rest.split_at_checked(length)?;
-        // A hyphen and four digits could be anything.
-        let is_offset = offset == "Z" || offset.starts_with('+') || offset.contains(':');
-        Some((format!("{local}{offset}").parse().ok().filter(|_| is_offset)?, rest))
+        // After a time that is joined by hyphens, one more hyphen and a number could be anything.
+        let is_offset = offset.starts_with('+') || (length > 3 && clock.contains([':', 'T']));
+        let at = format!("{local}{offset}").parse().ok();
+        Some((at.filter(|_| is_offset && !rest.starts_with(char::is_alphanumeric))?, rest))
     };
-    let in_zone = || Some((*times_shown(local, zone).first()?, rest));
-    let (at, rest) = [6, 5, 1].into_iter().find_map(with_offset).or_else(in_zone)?;
-    Some((InName::Time(at), rest))
+    let shown = |zone, rest| Some((*times_shown(local, zone).first()?, rest));
+    match utc {
+        Some(rest) => shown(&TimeZone::UTC, rest),
+        None => [6, 5, 3].into_iter().find_map(with_offset).or_else(|| shown(zone, rest)),
+    }
 }
 
 #[cfg(test)]
@@ -111,6 +159,14 @@ mod tests {
             ("20261202T140203+0530.db", "2026-12-02T08:32:03Z"),
             ("etcd-snapshot-cp-1-1796220123.zip", "2026-12-02T14:02:03Z"),
             ("Full-00000000-00048213-1796220123.gz", "2026-12-02T14:02:03Z"),
+            ("Full-0-1500000000-1796220123.gz", "2026-12-02T14:02:03Z"),
+            ("2026-12-02T14:02:03.123456Z.db", "2026-12-02T14:02:03Z"),
+            ("2026-12-02T14:02:03.123+03.db", "2026-12-02T11:02:03Z"),
+            ("2026-12-02T14:02:03-0800.db", "2026-12-02T22:02:03Z"),
+            ("20261202-140203-0800.db", "2026-12-02T13:02:03Z"),
+            ("2026-12-02_02-02-03_PM_UTC.db", "2026-12-02T14:02:03Z"),
+            ("etcd-20261202-10.20.30.40.db", "2026-12-02"),
+            ("cp-01-2026-12-02.db", "2026-12-02"),
             ("1796220123456", "2026-12-02T14:02:03Z"),
         ] {
             assert_eq!(read(name), meant, "{name}");
@@ -119,8 +175,17 @@ mod tests {
 
     #[test]
     fn a_date_that_is_ambiguous_impossible_or_yet_to_come_is_none() {
-        for name in ["snapshot.db", "02-12-2026.db", "20261302.db", "20270101.db", "é2379-3.5.16"]
-        {
+        for name in [
+            "snapshot.db",
+            "02-12-2026.db",
+            "29-12-2026_03-15-00.db",
+            "12-02-2026-03-04",
+            "29Dec2026_0315",
+            "Dec-29-2026-03-15",
+            "20261302.db",
+            "20270101.db",
+            "é2379-3.5.16",
+        ] {
             assert_eq!(read(name), "", "{name}");
         }
     }

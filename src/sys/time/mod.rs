@@ -10,6 +10,9 @@ use jiff::{Timestamp, ZonedDateTime};
 pub use self::file_name::{InName, in_name};
 use super::text;
 
+const MONTHS: [&str; 12] =
+    ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"];
+
 /// Reads a time. One without an offset is in the zone of `now`.
 pub fn parse(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
     let written = text.trim();

@@ -4,17 +4,15 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 
-use super::{in_zone, times_shown};
+use super::{MONTHS, in_zone, times_shown};
 
 const DAYS: [&str; 7] = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"];
-const NOT_ZONES: [&str; 14] = [
-    "JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC", "AM", "PM",
-];
 /// What is left without the weekday and the zone.
-const FORMATS: [&str; 7] = [
+const FORMATS: [&str; 8] = [
     "%Y-%m-%d %H:%M:%S%.f",
     "%Y-%m-%d %H:%M",
     "%b %d %H:%M:%S%.f %Y",
+    "%b %d %H:%M %Y",
     "%b %d %I:%M:%S %p %Y",
     "%d %b %H:%M:%S %Y",
     "%d %b %Y %H:%M:%S",
@@ -30,7 +28,11 @@ pub fn parse(text: &str, now: &ZonedDateTime) -> Option<Result<Timestamp, String
     let mut take = |is_it: fn(&str) -> bool| words.extract_if(.., |word| is_it(word)).next();
     let weekday = take(|word| DAYS.contains(&word));
     let offset = take(|word| word.starts_with(['+', '-']));
-    let zone = take(|word| word.chars().all(char::is_alphabetic) && !NOT_ZONES.contains(&word));
+    let zone = take(|word| {
+        word.chars().all(char::is_alphabetic)
+            && !MONTHS.contains(&word)
+            && !matches!(word, "AM" | "PM")
+    });
     // Go repeats the offset where a zone has no name.
     words.retain(|word| offset.is_none_or(|offset| word.len() < 3 || !offset.starts_with(word)));
 
