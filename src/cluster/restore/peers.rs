@@ -5,12 +5,16 @@ use std::time::Duration;
 
 use anyhow::bail;
 use tokio::net::TcpStream;
+use tokio::time::Instant;
 
 use super::plan::{Peer, Plan};
 use super::verify;
+use crate::cluster::POLL;
 use crate::etcd::{self, Admin};
 
 const CONNECT_TIME: Duration = Duration::from_secs(3);
+/// A cluster that has just started may change its leader once more.
+const ELECTION_TIME: Duration = Duration::from_secs(10);
 const OVERRIDE: &str = "if you are sure, add --skip-peer-check";
 
 /// Whether something listens at a member's peer URL. `None` if its host does not say.
@@ -39,6 +43,16 @@ pub async fn check_all_have_stopped(plan: &Plan) -> anyhow::Result<()> {
 
 /// Verifies every member, at the address that it advertises to clients.
 pub async fn check_all_are_restored(plan: &Plan, options: &etcd::Options) -> anyhow::Result<()> {
+    let deadline = Instant::now() + ELECTION_TIME;
+    loop {
+        match verify_each(plan, options).await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(POLL).await,
+            result => return result,
+        }
+    }
+}
+
+async fn verify_each(plan: &Plan, options: &etcd::Options) -> anyhow::Result<()> {
     let listed = Admin::connect(options).await?.member_list;
     for planned in plan.membership()?.members() {
         let endpoints = listed.member(planned.id).map(|member| options.advertised_by(member));

@@ -24,7 +24,7 @@ impl Cluster {
 fn each_phase_can_be_repeated_and_none_can_come_too_early() {
     let cluster = Cluster::backed_up(Version::V3_5, 3);
     let twice = |node: usize, phase: &str| {
-        assert_ne!(cluster.phase(node, phase).exits(0).json()["changed"], false);
+        assert_eq!(cluster.phase(node, phase).exits(0).json()["changed"], true);
         assert_eq!(cluster.phase(node, phase).exits(0).json()["changed"], false);
     };
     cluster.write_plan("--data $HOSTS/data");

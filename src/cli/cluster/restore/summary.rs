@@ -43,6 +43,7 @@ pub async fn restored(
     );
     let report = json!({
         "restored": true,
+        "changed": true,
         "snapshot": plan.source.snapshot,
         "clusterId": cluster_id,
         "revision": plan.revision(),
