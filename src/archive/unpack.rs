@@ -62,12 +62,11 @@ fn decompress<E: From<UnpackError> + From<io::Error>>(
     let format = Format::of(&head);
     let unreadable = |error| UnpackError::reading(format, error);
     let mut drain = |snapshot: &mut dyn Read| loop {
-        let mut block = vec![0; BLOCK_SIZE];
-        let length = snapshot.read(&mut block).map_err(unreadable)?;
-        if length == 0 {
+        // Whole blocks, so that the first has the meta pages, which give the size to check space for.
+        let mut block = Vec::with_capacity(BLOCK_SIZE);
+        if snapshot.take(BLOCK_SIZE as u64).read_to_end(&mut block).map_err(unreadable)? == 0 {
             return Ok(());
         }
-        block.truncate(length);
         sink(block)?;
     };
     let mut open = |contents: &mut dyn Read| -> Result<(), E> {
