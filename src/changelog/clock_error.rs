@@ -13,7 +13,7 @@ pub struct ClockError {
     /// The timeline's last time.
     from: Timestamp,
     /// The time that the clock showed afterwards.
-    pub back_to: Timestamp,
+    back_to: Timestamp,
 }
 
 impl ClockError {

@@ -101,9 +101,9 @@ impl Listing {
 
     fn note(&mut self, name: SegmentName, file: &Object) {
         self.archived.extend(file.is_archived.then_some(name));
-        if file.modified > Timestamp::UNIX_EPOCH {
-            let last = self.last_written.entry(name.timeline).or_insert(file.modified);
-            *last = file.modified.max(*last);
+        if let Some(at) = file.stored_at() {
+            let last = self.last_written.entry(name.timeline).or_insert(at);
+            *last = at.max(*last);
         }
     }
 

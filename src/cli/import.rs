@@ -7,11 +7,10 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 use tracing::{error, info, warn};
 
-use super::exit::{Exit, Usage};
+use super::exit::Exit;
 use super::hash_arg::HashArg;
 use super::output::{cell, table};
-use super::session::Session;
-use crate::archive::Keys;
+use super::session::{self, Session};
 use crate::model::{DatedBy, JobName, Sha256, SnapshotName, Status, StoreName};
 use crate::repo::import::{Importer, Original};
 use crate::repo::index::Index;
@@ -63,8 +62,7 @@ enum Outcome {
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let repo = session.repo().await?;
-    let keys = Keys::load(&args.identity, repo.settings().identity_files());
-    let keys = keys.map_err(|error| Usage(format!("{error:#}")))?.into();
+    let keys = session::keys(&args.identity, Some(&repo))?;
     let (job, hash) = (args.job.clone(), args.hash.check());
     let importer = Importer { repo: &repo, job, keys, hash, progress: &session.bars };
     let (stores, stop) = (importer.options().stores, signals::cancel_on_termination()?);

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::exit::Usage;
 use super::output::Output;
 use super::progress::Bars;
+use crate::archive::Keys;
 use crate::config::{self, Config};
 use crate::evidence::Evidence;
 use crate::model::{JobName, StoreName};
@@ -95,6 +96,12 @@ pub fn chosen_stores(
             )))
         }
     }
+}
+
+/// The private keys in the files of `--identity`, and in those that the configuration names.
+pub fn keys(given: &[PathBuf], repo: Option<&Repository>) -> Result<Arc<Keys>, Usage> {
+    let configured = repo.map_or(&[][..], |repo| repo.settings().identity_files());
+    Keys::load(given, configured).map(Arc::new).map_err(|error| Usage(format!("{error:#}")))
 }
 
 fn sentence(text: String) -> String {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tracing::warn;
 
 use super::exit::Usage;
-use super::session::Session;
+use super::session::{self, Session};
 use super::target_arg;
 use crate::archive::Keys;
 use crate::config;
@@ -135,10 +135,8 @@ impl SnapshotArg {
         if let Some(keys) = self.keys.get() {
             return Ok(Arc::clone(keys));
         }
-        let configured = repo.map_or(&[][..], |repo| repo.settings().identity_files());
-        let keys =
-            Keys::load(&self.identity, configured).map_err(|error| Usage(format!("{error:#}")))?;
-        Ok(Arc::clone(self.keys.get_or_init(|| keys.into())))
+        let keys = session::keys(&self.identity, repo)?;
+        Ok(Arc::clone(self.keys.get_or_init(|| keys)))
     }
 
     /// The stores, as they are or as `--as-of` asks. It fails if `--from` names none of them.

@@ -34,6 +34,11 @@ impl Object {
     pub fn new(name: String, size: u64, modified: Timestamp) -> Self {
         Self { name, size, modified, is_archived: false }
     }
+
+    /// When the store got it, by that store's clock, if it tells.
+    pub fn stored_at(&self) -> Option<Timestamp> {
+        Some(self.modified).filter(|at| *at > Timestamp::UNIX_EPOCH)
+    }
 }
 
 /// What lies directly in a folder.

@@ -17,8 +17,6 @@ static CURRENT: OnceLock<Instance> = OnceLock::new();
 pub struct Instance(String);
 
 impl Instance {
-    pub const CONFIG_FOLDER: &str = "/etc/etcd-snapshotd";
-
     /// `None` for the plain service.
     pub fn current() -> Option<&'static Self> {
         CURRENT.get()
@@ -30,7 +28,7 @@ impl Instance {
     }
 
     pub fn config_path(&self) -> PathBuf {
-        format!("{}/{self}.toml", Self::CONFIG_FOLDER).into()
+        format!("/etc/etcd-snapshotd/{self}.toml").into()
     }
 
     pub fn state_dir(&self) -> PathBuf {

@@ -57,14 +57,10 @@ pub fn taken(name: &SnapshotName, stored_at: Option<Timestamp>) -> Timestamp {
     stored_at.map_or(name.taken(), |stored| stored.min(name.taken()))
 }
 
-fn stored_at(file: &Object) -> Option<Timestamp> {
-    Some(file.modified).filter(|at| *at > Timestamp::UNIX_EPOCH)
-}
-
 async fn newest(store: &Store, files: &[Object]) -> Result<Vec<Record>, store::Error> {
     let mut named: Vec<(SnapshotName, _)> =
         files.iter().filter_map(|file| Some((file.name.parse().ok()?, file))).collect();
-    named.sort_by_key(|(name, file)| Reverse((taken(name, stored_at(file)), name.taken())));
+    named.sort_by_key(|(name, file)| Reverse((taken(name, file.stored_at()), name.taken())));
     let mut series = BTreeMap::<_, Vec<_>>::new();
     for (name, file) in named {
         series.entry(name.series().to_owned()).or_default().push((name, file));
@@ -91,7 +87,7 @@ async fn down_to_a_good_one(
             Err(error) => return Err(error),
         };
         let mut copy = repo::record_of_file(store, manifest, file.size);
-        (copy.archived, copy.stored_at) = (file.is_archived, stored_at(file));
+        (copy.archived, copy.stored_at) = (file.is_archived, file.stored_at());
         let is_last = is_good(&copy)
             || (copy.info.imported.is_some() && copy.info.origin == Origin::OnDemand);
         imported += usize::from(copy.info.imported.is_some());

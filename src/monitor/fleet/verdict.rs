@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::contents::{Contents, is_good, taken};
-use crate::changelog::{self, Coverage, LogPosition, RestorePlan};
+use crate::changelog::{self, Coverage, Listing, LogPosition};
 use crate::lineage::{Lineage, Viewpoint};
 use crate::model::{ClusterName, DrillReport, DrillResult, PinState, Record, SnapshotName};
 use crate::settings::Settings;
@@ -147,20 +147,32 @@ impl Cluster {
         if coverage.timelines.is_empty() {
             return;
         }
-        match coverage.plans_to_the_end().as_deref() {
-            Ok([plan, ..]) => match why_it_cannot_be_used(plan) {
-                None => {
-                    // A clock that was ahead must not keep a log fresh after its last upload.
-                    let (end, written) = (coverage.end_of(plan, now), &contents.log.last_written);
-                    let own = coverage.timelines.iter().filter_map(|it| written.get(&it.info.id));
-                    let at = own.max().map_or(end.at, |written| end.at.min(*written));
-                    self.changelog = Some(LogPosition { at, ..end });
-                }
-                Some(why) => self.alarms.push(why),
-            },
-            other => self.alarms.extend(other.err().map(ToString::to_string)),
+        match end_of_the_log(&coverage, &contents.log, now) {
+            Ok(end) => self.changelog = end,
+            Err(why) => self.alarms.push(why),
         }
     }
+}
+
+/// How far a restore gets with the log, or why it would be refused.
+fn end_of_the_log(
+    coverage: &Coverage,
+    log: &Listing,
+    now: Timestamp,
+) -> Result<Option<LogPosition>, String> {
+    let plans = coverage.plans_to_the_end().map_err(|refusal| refusal.to_string())?;
+    let Some(plan) = plans.first() else { return Ok(None) };
+    if let Some(range) = plan.failed_range() {
+        return Err(range.to_string());
+    }
+    if let Some(first) = plan.recorded_twice() {
+        return Err(format!("the revisions from {first} on were recorded twice, and may differ"));
+    }
+    // A clock that was ahead must not keep a log fresh after its last upload.
+    let end = coverage.end_of(plan, now);
+    let written = coverage.timelines.iter().filter_map(|it| log.last_written.get(&it.info.id));
+    let at = written.max().map_or(end.at, |written| end.at.min(*written));
+    Ok(Some(LogPosition { at, ..end }))
 }
 
 /// Those that no later drill has made up for, by passing on that snapshot or a later one of its series.
@@ -185,12 +197,6 @@ fn newest<'a>(
     records: impl Iterator<Item = &'a Record>,
 ) -> Option<&'a Record> {
     records.max_by_key(|copy| (lineage.standing(copy).rank, copy.order()))
-}
-
-fn why_it_cannot_be_used(plan: &RestorePlan<'_>) -> Option<String> {
-    let twice =
-        |first| format!("the revisions from {first} on were recorded twice, and may differ");
-    plan.failed_range().map(|range| range.to_string()).or_else(|| plan.recorded_twice().map(twice))
 }
 
 /// The automatic pins that nobody has looked at. One on a series of no other cluster is shown with each.

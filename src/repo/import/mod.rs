@@ -38,10 +38,9 @@ pub struct Importer<'a> {
 /// A file that has been checked and dated.
 pub struct Original<'a> {
     path: &'a Path,
-    pub taken: Timestamp,
+    taken: Timestamp,
     pub imported: Imported,
     database_size: u64,
-    has_hash: bool,
 }
 
 impl Importer<'_> {
@@ -67,7 +66,6 @@ impl Importer<'_> {
             taken,
             imported: Imported { from, dated_by, revision, contents_sha256: checked.sha256 },
             database_size: checked.database_size,
-            has_hash: checked.hash == TrailingHash::Right,
         })
     }
 
@@ -122,7 +120,6 @@ impl Importer<'_> {
             meter: source.meter("import", self.progress),
             source,
             expected: original.imported.contents_sha256,
-            has_hash: original.has_hash,
             stop: context.stop.clone(),
         };
         let size = original.database_size + HASH_SIZE as u64;
@@ -153,7 +150,6 @@ struct Copying {
     source: Source,
     /// What the first pass found.
     expected: Sha256,
-    has_hash: bool,
     meter: Meter,
     stop: CancellationToken,
 }
@@ -171,7 +167,7 @@ impl Copying {
             read.checked.sha256 == self.expected,
             "it changed while it was being read; try again"
         );
-        if !self.has_hash {
+        if read.checked.hash == TrailingHash::Missing {
             packing.write(self.expected.bytes().to_vec())?;
         }
         packing.finish()

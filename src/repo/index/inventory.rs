@@ -150,12 +150,11 @@ impl Index {
         local: &'a Listing,
         now: Timestamp,
     ) -> Policy<'a> {
-        let options = settings.changelog().map(|(_, options)| options);
         let newest = local.newest(&settings.node_name, settings.cluster_name.as_ref());
         Policy {
             viewpoint: settings.viewpoint(),
             local,
-            current: options.and(newest).map(|timeline| timeline.id),
+            current: settings.changelog().and(newest).map(|timeline| timeline.id),
             window: settings.log_options().window,
             now,
             clock_error: Duration::ZERO,
