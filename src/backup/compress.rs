@@ -14,8 +14,9 @@ use crate::etcd::SnapshotStream;
 use crate::model::{Record, SnapshotInfo};
 use crate::repo::Context;
 use crate::repo::packing::{Packed, Packing};
-use crate::sys::durable::{Staged, blocking};
+use crate::sys::durable::Staged;
 use crate::sys::space::{Cache, Spool};
+use crate::sys::task::blocking;
 use crate::sys::{Meter, text};
 
 /// Between the network and the checker. A few absorb the jitter of both.
@@ -26,7 +27,7 @@ pub async fn store_locally(
     request: &Request,
     source: SnapshotSource,
 ) -> Result<Record, Stopped> {
-    let SnapshotSource { name, info, member, evidence, stream } = source;
+    let SnapshotSource { name, info, member, baseline, stream } = source;
     let settings = context.repo.settings();
     let folder = settings.snapshot_dir.clone();
     let target = folder.join(name.to_string());
@@ -37,7 +38,7 @@ pub async fn store_locally(
     let (reserve, threads) = (settings.min_free_space, settings.compression_threads);
     let (options, timeout) = (request.options.archive, request.options.timeout);
 
-    let recipients = settings.encryption.as_ref().map(|encryption| encryption.recipients.clone());
+    let recipients = settings.recipients().cloned();
     let info = SnapshotInfo {
         recipients: recipients.iter().flat_map(Recipients::texts).collect(),
         ..info
@@ -63,8 +64,8 @@ pub async fn store_locally(
     read.ok_or(Stopped::Interrupted)??;
     let (file, Packed { size, sha256, checked }) = written?;
     let mut info = SnapshotInfo { size: Some(size), sha256: Some(sha256), ..info };
-    evidence.describe(&mut info, &checked, &member, settings);
-    Ok(publish(context, request, Written { name, info, member, file, checked }).await?)
+    baseline.describe(&mut info, &checked, &member, settings);
+    Ok(Box::pin(publish(context, request, Written { name, info, member, file, checked })).await?)
 }
 
 enum Message {

@@ -1,20 +1,17 @@
 //! Notes etcd's hash with a snapshot, and checks the change log against it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::{error, info, warn};
 
 use super::Request;
-use crate::archive::Keys;
 use crate::changelog::LogProgress;
 use crate::etcd::Member;
 use crate::model::{HashKv, JobName, Record, StoreName};
 use crate::repo::Context;
 use crate::repo::index::{Event, RecordedError, SkippedCheck};
 use crate::restore::{Finder, Inconclusive};
-use crate::sys::durable::blocking;
-use crate::sys::text;
+use crate::sys::task::{blocking, within};
 
 /// etcd reads its whole database for it.
 const HASH_TIMEOUT: Duration = Duration::from_mins(2);
@@ -28,11 +25,8 @@ pub async fn live_hash(
     revision: u64,
 ) -> Option<HashKv> {
     let (job, _) = context.repo.settings().changelog().filter(|(job, _)| **job == request.job)?;
-    let hash = tokio::time::timeout(HASH_TIMEOUT, member.hash_at(revision));
-    let hash = context.stop.run_until_cancelled(hash).await?.map_or_else(
-        |_| Err(format!("no answer within {}", text::duration(HASH_TIMEOUT))),
-        |hash| hash.map_err(|error| error.to_string()),
-    );
+    let hash = async { anyhow::Ok(within(HASH_TIMEOUT, member.hash_at(revision)).await??) };
+    let hash = context.stop.run_until_cancelled(hash).await?;
     if let Err(why) = &hash {
         skip(context, job, &Inconclusive(format!("etcd did not give its HashKV: {why}")).into())
             .await;
@@ -53,21 +47,20 @@ pub async fn after_run(context: Context<'_>, snapshot: &Record) {
     // The replay runs on another thread, which must end when this yields.
     let _stop_with_us = stop.clone().drop_guard();
     let check_consistency = async {
-        let files = settings.identity_files().to_vec();
-        let keys = Arc::new(blocking(move || Keys::load(&[], &files)).await?);
+        let keys = settings.keys().await?;
         // Then that is left to the drill.
         if (snapshot.name.is_encrypted() || settings.encryption.is_some()) && keys.is_empty() {
             return Ok(None);
         }
-        let patience = options.flush * 2 + Duration::from_secs(1);
-        if tokio::time::timeout(patience, recorded(context, snapshot)).await.is_err() {
+        let limit = options.flush * 2 + Duration::from_secs(1);
+        if tokio::time::timeout(limit, recorded(context, snapshot)).await.is_err() {
             anyhow::bail!(Inconclusive("it has not reached the snapshot's revision".to_owned()));
         }
         let finder = Finder { repo, keys: &keys, from: None, progress: context.progress };
         finder.check_consistency(snapshot, &stop).await
     };
-    let proved = context.run_lock.unless_preempted(Box::pin(check_consistency));
-    match context.stop.run_until_cancelled(proved).await {
+    let checked = context.run_lock.unless_preempted(Box::pin(check_consistency));
+    match context.stop.run_until_cancelled(checked).await {
         None | Some(Some(Ok(None))) => {}
         Some(None) => {
             skip(context, job, &Inconclusive("another run was waiting".to_owned()).into()).await;
@@ -99,7 +92,7 @@ async fn recorded(context: Context<'_>, snapshot: &Record) {
     loop {
         let state_dir = context.repo.settings().state_dir.clone();
         let mut progress = blocking(move || LogProgress::load(&state_dir)).await;
-        if progress.of(&StoreName::local()).reached.map(|mark| mark.revision)
+        if progress.of(&StoreName::local()).reached.map(|position| position.revision)
             >= snapshot.info.revision
         {
             return;

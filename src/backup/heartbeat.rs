@@ -8,9 +8,9 @@ use http::{Request, Uri};
 use http_body_util::Empty;
 
 use crate::settings::read_heartbeat_url;
-use crate::sys::durable::blocking;
+use crate::sys::Secret;
 use crate::sys::net::{self, Client, Trust};
-use crate::sys::{Secret, text};
+use crate::sys::task::{blocking, within};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A heartbeat that is lost raises a false alarm.
@@ -33,9 +33,7 @@ pub(super) async fn call(url: &Secret) -> anyhow::Result<()> {
 }
 
 async fn get(client: &Client<Empty<Bytes>>, url: &Uri) -> anyhow::Result<()> {
-    let answer = tokio::time::timeout(TIMEOUT, client.send(Request::get(url).body(Empty::new())?));
-    let answer =
-        answer.await.map_err(|_| anyhow!("no answer within {}", text::duration(TIMEOUT)))?;
+    let answer = within(TIMEOUT, client.send(Request::get(url).body(Empty::new())?)).await?;
     let status = answer.map_err(|error| anyhow!(net::root_cause(&error)))?.status();
     ensure!(!status.is_redirection(), "HTTP {status}; configure the address that it points to");
     ensure!(status.is_success(), "HTTP {status}");

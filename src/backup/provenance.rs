@@ -21,7 +21,7 @@ const LISTING_DEADLINE: Duration = Duration::from_secs(3);
 
 /// What was on record, and where etcd stood afterwards. In that order, etcd is behind the record
 /// only if it has been restored.
-pub struct Evidence {
+pub struct Baseline {
     pub index: Index,
     /// This node's own comes first.
     logs: Vec<Listing>,
@@ -29,7 +29,7 @@ pub struct Evidence {
     peers: Option<Fingerprint>,
 }
 
-impl Evidence {
+impl Baseline {
     pub async fn gather(
         context: Context<'_>,
         request: &Request,

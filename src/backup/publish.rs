@@ -8,8 +8,9 @@ use crate::etcd::Member;
 use crate::model::{Included, Manifest, Record, SnapshotInfo, SnapshotName};
 use crate::repo::index::Event;
 use crate::repo::{Context, included};
-use crate::sys::durable::{self, Staged, blocking};
+use crate::sys::durable::{self, Staged};
 use crate::sys::space;
+use crate::sys::task::blocking;
 
 /// A whole snapshot, still under its temporary name.
 pub struct Written {

@@ -12,7 +12,7 @@ use crate::etcd::{Freshness, PickError};
 use crate::model::{JobName, Metadata, Origin, Record, SnapshotInfo, SnapshotName};
 use crate::repo::Repository;
 use crate::settings::{BackupOptions, Job, Settings, read_metadata_file};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 const NAME_POLL: Duration = Duration::from_millis(50);
 
@@ -57,14 +57,9 @@ impl Request {
     /// What is known before etcd has been asked.
     pub(super) fn info(&self, settings: &Settings) -> SnapshotInfo {
         SnapshotInfo {
-            job: Some(self.job.clone()),
-            node_name: Some(settings.node_name.clone()),
-            cluster_name: settings.cluster_name.clone(),
-            scope: settings.scope_of(&self.job),
             slot_end: self.slot.filter(|_| self.base_for.is_none()).map(|slot| slot.end),
             for_log: self.base_for.is_some(),
-            origin: self.origin,
-            ..SnapshotInfo::default()
+            ..settings.info_for(&self.job, self.origin)
         }
     }
 
@@ -93,13 +88,7 @@ impl Request {
         let give_up =
             tokio::time::Instant::now() + self.options.timeout.max(Duration::from_secs(2));
         loop {
-            let name = SnapshotName::new(
-                &self.job,
-                &repo.settings().name_in_series(&self.job),
-                Timestamp::now(),
-                compression,
-            );
-            let name = if repo.settings().encryption.is_some() { name.encrypted() } else { name };
+            let name = repo.settings().snapshot_name(&self.job, Timestamp::now(), compression);
             let is_recorded = index
                 .records
                 .iter()

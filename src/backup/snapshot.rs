@@ -4,7 +4,7 @@
 use anyhow::Context as _;
 use jiff::Timestamp;
 
-use super::provenance::Evidence;
+use super::provenance::Baseline;
 use super::report::Stopped;
 use super::{Request, hooks};
 use crate::etcd::{self, Member, PickError, Quota, SnapshotStream};
@@ -16,7 +16,7 @@ pub struct SnapshotSource {
     pub name: SnapshotName,
     pub info: SnapshotInfo,
     pub member: Member,
-    pub evidence: Evidence,
+    pub baseline: Baseline,
     pub stream: SnapshotStream,
 }
 
@@ -37,7 +37,7 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<SnapshotSou
             Err(refusal) => return Err(Stopped::Failed(refusal.into())),
         };
         let peers = member.peers().await;
-        let evidence = Evidence::gather(context, request, &member, peers.addresses).await;
+        let baseline = Baseline::gather(context, request, &member, peers.addresses).await;
         let mut info = SnapshotInfo {
             etcd_version: Some(member.version.clone()),
             cluster_id: Some(member.cluster_id()),
@@ -48,13 +48,13 @@ pub async fn open(context: Context<'_>, request: &Request) -> Result<SnapshotSou
             ..request.info(settings)
         };
         let name = request.fresh_name(context.repo, |_| true).await?;
-        info.taken_after = evidence.index.dated_after(settings, &request.job, name.taken());
+        info.taken_after = baseline.index.dated_after(settings, &request.job, name.taken());
         info.started_at = settings.changelog().map(|_| Timestamp::now());
         info.clock = Clock::read();
         let stream = SnapshotStream::open(&member).await;
         let stream =
             stream.with_context(|| format!("cannot get a snapshot from {}", member.endpoint))?;
-        Ok(SnapshotSource { name, info, member, evidence, stream })
+        Ok(SnapshotSource { name, info, member, baseline, stream })
     };
     context.stop.run_until_cancelled(Box::pin(open)).await.unwrap_or(Err(Stopped::Interrupted))
 }

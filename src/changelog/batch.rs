@@ -111,15 +111,15 @@ impl Segment {
                 })
                 .collect();
             // Only a probe moves a frame's end past its last revision.
-            if end.at > records.last().map_or(known, |(mark, _)| *mark).at {
+            if end.at > records.last().map_or(known, |(position, _)| *position).at {
                 records.push((end, false));
             }
-            for (mark, is_late) in records {
-                if mark.at > time {
+            for (position, is_late) in records {
+                if position.at > time {
                     let lateness = Lateness { before, after: Some(is_late) };
-                    return Ok(Moment { position: known, next: Some(mark.at), lateness });
+                    return Ok(Moment { position: known, next: Some(position.at), lateness });
                 }
-                (known, before) = (mark, Some(is_late));
+                (known, before) = (position, Some(is_late));
             }
         }
         Ok(Moment { position: known, next: None, lateness: Lateness { before, after: None } })

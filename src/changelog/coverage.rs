@@ -99,12 +99,12 @@ impl Coverage {
         });
         bases.dedup_by(|later, first| later.is_copy_of(first));
         for copy in bases {
-            if let Some(extent) =
+            if let Some(covered) =
                 lineage.history_of(copy).and_then(|history| histories.get_mut(&history))
             {
                 let mut base = (*copy).clone();
                 base.standing = lineage.standing(copy);
-                extent.snapshots.push(base);
+                covered.snapshots.push(base);
             }
         }
 
@@ -143,29 +143,29 @@ impl Coverage {
 
     /// Makes it about the history of `snapshot`, and drops what is another cluster's.
     pub fn about(mut self, snapshot: &Record, is_narrowed: bool) -> Self {
-        let holds = |extent: &HistoryCoverage| {
-            extent.snapshots.iter().any(|copy| copy.is_copy_of(snapshot))
+        let holds = |covered: &HistoryCoverage| {
+            covered.snapshots.iter().any(|copy| copy.is_copy_of(snapshot))
         };
         self.subject =
-            self.histories.iter().find(|(_, extent)| holds(extent)).map(|(history, _)| *history);
+            self.histories.iter().find(|(_, covered)| holds(covered)).map(|(history, _)| *history);
         self.is_narrowed = is_narrowed;
         self.about_this_cluster()
     }
 
     /// Drops what is of another cluster than the one that it is about.
     pub fn about_this_cluster(mut self) -> Self {
-        let is_related = |(history, extent): &(&HistoryRef, &HistoryCoverage)| {
+        let is_related = |(history, covered): &(&HistoryRef, &HistoryCoverage)| {
             self.subject.is_some_and(|subject| {
                 **history == subject
                     || self.histories[&subject].ancestors.contains(history)
-                    || (self.is_narrowed && extent.ancestors.contains(&subject))
+                    || (self.is_narrowed && covered.ancestors.contains(&subject))
             })
         };
         let related: BTreeSet<_> =
             self.histories.iter().filter(is_related).map(|(history, _)| *history).collect();
         self.histories.retain(|history, _| related.contains(history));
         let cluster_ids: BTreeSet<_> =
-            self.histories.values().filter_map(|extent| extent.cluster_id.as_ref()).collect();
+            self.histories.values().filter_map(|covered| covered.cluster_id.as_ref()).collect();
         // One without a snapshot is ours if it is of our etcd, or next to one of ours on its node.
         let is_ours = |timeline: &TimelineCoverage| match timeline.placement.history() {
             Some(history) => related.contains(&history),
@@ -206,7 +206,8 @@ impl Coverage {
     /// Whether the snapshot is of an earlier history than the one that is asked about.
     pub fn is_of_an_earlier_history(&self, snapshot: &Record) -> bool {
         let subject = self.subject.map(|subject| &self.histories[&subject]);
-        subject.is_some_and(|extent| extent.snapshots.iter().all(|copy| !copy.is_copy_of(snapshot)))
+        subject
+            .is_some_and(|covered| covered.snapshots.iter().all(|copy| !copy.is_copy_of(snapshot)))
     }
 
     /// The newest snapshot of the history that is asked about.
@@ -226,7 +227,7 @@ impl Coverage {
     ) -> impl Iterator<Item = &HistoryCoverage> {
         let possible =
             self.histories.iter().filter(|(history, _)| timeline.placement.allows(**history));
-        possible.map(|(_, extent)| extent)
+        possible.map(|(_, covered)| covered)
     }
 
     pub(super) fn owner(&self, timeline: &TimelineCoverage) -> Option<Owner> {

@@ -115,7 +115,9 @@ impl Policy<'_> {
         let is_dead = |timeline: &&TimelineCoverage| {
             timeline.bases.is_empty()
                 && timeline.end().at < horizon(self.now)
-                && coverage.histories_of(timeline).all(|extent| extent.owner == Owner::ThisCluster)
+                && coverage
+                    .histories_of(timeline)
+                    .all(|covered| covered.owner == Owner::ThisCluster)
         };
         let dead = others
             .into_iter()
@@ -133,7 +135,7 @@ impl Policy<'_> {
     /// The revisions that lead from a snapshot with an automatic pin to the break after it.
     fn held(&self, coverage: &Coverage, timeline: &TimelineCoverage) -> Vec<(u64, u64)> {
         let mut held = Vec::new();
-        for all_snapshots in coverage.histories_of(timeline).map(|extent| &extent.all_snapshots) {
+        for all_snapshots in coverage.histories_of(timeline).map(|covered| &covered.all_snapshots) {
             for (number, (name, revision)) in all_snapshots.iter().enumerate() {
                 let pin =
                     self.pins.get(name).filter(|pin| pin.holds() && pin.suspected_loss.is_some());

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::archive::Keys;
 use crate::sys::Progress;
-use crate::sys::durable::blocking;
 use crate::sys::space::Spool;
+use crate::sys::task::blocking;
 
 /// So many segments are read from files of their own. A process may have only 1,024 open.
 const MAX_OPEN_FILES: usize = 256;

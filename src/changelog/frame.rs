@@ -61,9 +61,9 @@ impl<'a> Frame<'a> {
         bytes.put_u16(is_encrypted.into());
         bytes.put_u32(self.body.len().try_into().unwrap_or(u32::MAX));
         bytes.put_slice(&timeline.0);
-        for mark in [after, end] {
-            bytes.put_u64(mark.revision);
-            bytes.put_i64(mark.at.as_microsecond());
+        for position in [after, end] {
+            bytes.put_u64(position.revision);
+            bytes.put_i64(position.at.as_microsecond());
         }
         let Digest { whole, puts } = self.digest.unwrap_or_default();
         bytes.put_u64(whole);
@@ -105,14 +105,14 @@ impl Header {
         }
         let (is_encrypted, body_size) = (header.get_u16() == 1, header.get_u32() as usize);
         let timeline = TimelineId(header.get_u64().to_be_bytes());
-        let mut mark = || {
+        let mut position = || {
             let (revision, at) = (header.get_i64(), header.get_i64());
             let at = Timestamp::from_microsecond(at).ok().filter(|_| at >= 0);
-            let mark =
+            let position =
                 at.zip(revision.try_into().ok()).map(|(at, revision)| LogPosition { revision, at });
-            mark.ok_or(FrameError::Damaged)
+            position.ok_or(FrameError::Damaged)
         };
-        let covers = SegmentName { timeline, after: mark()?, end: mark()?, is_encrypted };
+        let covers = SegmentName { timeline, after: position()?, end: position()?, is_encrypted };
         let digest = Digest { whole: header.get_u64(), puts: header.get_u64() };
         if !covers.is_in_order() {
             return Err(FrameError::Damaged);

@@ -79,14 +79,14 @@ impl SegmentName {
         let [timeline, after, end, from, until] = stem.split('-').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let mark = |revision: &str, at: &str| {
+        let position = |revision: &str, at: &str| {
             let at = Timestamp::from_microsecond(at.parse().ok()?).ok()?;
             Some(LogPosition { revision: revision.parse::<i64>().ok()?.unsigned_abs(), at })
         };
         let name = Self {
             timeline: timeline.parse().ok()?,
-            after: mark(after, from)?,
-            end: mark(end, until)?,
+            after: position(after, from)?,
+            end: position(end, until)?,
             is_encrypted: suffix == "seg.enc",
         };
         (name.is_in_order() && name.to_string() == text).then_some(name)

@@ -14,7 +14,7 @@ use super::segment::FrameAt;
 use super::{Broken, Gone, Listings, LogPosition, Segment, SegmentName, parts};
 use crate::archive::Keys;
 use crate::model::Fingerprint;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// Segments of one timeline that share revisions, in order.
 #[derive(Debug, PartialEq)]

@@ -19,7 +19,7 @@ impl Coverage {
         let (history, _) = self
             .histories
             .iter()
-            .find(|(_, extent)| extent.snapshots.iter().any(|copy| copy.is_copy_of(snapshot)))?;
+            .find(|(_, covered)| covered.snapshots.iter().any(|copy| copy.is_copy_of(snapshot)))?;
         Some(HistoryLog { coverage: self, history: *history })
     }
 }

@@ -38,14 +38,14 @@ impl Coverage {
         let (Some(subject), Some(newest)) = (self.subject, self.newest_snapshot()) else {
             return Err(self.unreachable(Target::End, &[]));
         };
-        let extent = &self.histories[&subject];
+        let covered = &self.histories[&subject];
         let is_unplaced = |timeline: &&TimelineCoverage| timeline.placement.history().is_none();
         // The first release wrote down too little for raft to tell, so then the clocks must.
-        let is_released = |timeline: &TimelineCoverage| {
+        let is_of_the_first_release = |timeline: &TimelineCoverage| {
             newest.info.history.is_none() || timeline.info.position.is_none()
         };
         let is_left_over = |timeline: &TimelineCoverage| {
-            is_released(timeline) && timeline.end().at < extent.dates.0
+            is_of_the_first_release(timeline) && timeline.end().at < covered.dates.0
         };
         let is_relevant =
             |timeline: &&TimelineCoverage| !is_unplaced(timeline) || !is_left_over(timeline);
@@ -53,7 +53,7 @@ impl Coverage {
         let is_later_history = |timeline: &&TimelineCoverage| {
             !timeline.placement.allows(subject)
                 && self.after(timeline).is_none()
-                && ((is_released(timeline) && timeline.end().at > extent.dates.1)
+                && ((is_of_the_first_release(timeline) && timeline.end().at > covered.dates.1)
                     || self.goes_back_to(timeline, subject))
         };
         let later: Vec<_> =
@@ -63,7 +63,7 @@ impl Coverage {
         }
         let end = timelines.iter().map(|timeline| timeline.end().revision).max();
         let known = end.max(newest.info.revision).unwrap_or(0);
-        if let Some((revision, snapshot)) = extent.furthest_alias.clone()
+        if let Some((revision, snapshot)) = covered.furthest_alias.clone()
             && revision > known
         {
             return Err(Refusal::UncertainEnd { known, revision, snapshot });
@@ -149,7 +149,7 @@ impl Coverage {
     }
 
     pub(super) fn snapshots(&self) -> impl Iterator<Item = &Record> {
-        self.histories.values().flat_map(|extent| &extent.snapshots)
+        self.histories.values().flat_map(|covered| &covered.snapshots)
     }
 
     /// Those that are on the history, or may be.
@@ -176,9 +176,9 @@ impl Coverage {
         }
         let target = Target::Revision(revision);
         // A timeline without a snapshot may show that a history got further than its snapshots do.
-        let has_it = |(history, extent): &(&HistoryRef, &HistoryCoverage)| {
+        let has_it = |(history, covered): &(&HistoryRef, &HistoryCoverage)| {
             let ends = self.timelines_of(Some(**history)).map(|timeline| timeline.end().revision);
-            (extent.revisions.0..=ends.fold(extent.revisions.1, u64::max)).contains(&revision)
+            (covered.revisions.0..=ends.fold(covered.revisions.1, u64::max)).contains(&revision)
         };
         let holders: Vec<_> = self.histories.iter().filter(has_it).collect();
         let is_another = |timeline: &&TimelineCoverage| {
@@ -189,15 +189,15 @@ impl Coverage {
         if holders.is_empty() || (holders.len() == 1 && unplaced.is_empty()) {
             return Ok(holders.first().map(|(history, _)| **history));
         }
-        let describe = |(_, extent): &(_, &HistoryCoverage)| {
-            let base = extent.snapshots.iter().rfind(|base| base.info.revision <= Some(revision));
+        let describe = |(_, covered): &(_, &HistoryCoverage)| {
+            let base = covered.snapshots.iter().rfind(|base| base.info.revision <= Some(revision));
             let base = base
-                .or(extent.snapshots.first())
+                .or(covered.snapshots.first())
                 .map_or("no snapshot".to_owned(), |base| base.name.to_string());
             format!(
                 "revisions {} to {}, with {base}",
-                extent.revisions.0.max(1),
-                extent.revisions.1
+                covered.revisions.0.max(1),
+                covered.revisions.1
             )
         };
         let timelines = holders
@@ -301,6 +301,16 @@ impl<'a> RestorePlan<'a> {
             .iter()
             .copied()
             .find(|failed_range| failed_range.touches(self.from(), self.to))
+    }
+
+    /// Why the log of this plan may give wrong data, if that is known.
+    pub fn flaw(&self) -> Option<String> {
+        let twice = |first| {
+            format!(
+                "the revisions from {first} on were recorded twice, and may differ; the snapshots are still good, and so is the log of a later timeline"
+            )
+        };
+        self.recorded_twice().map(twice).or(self.failed_range().map(|range| range.to_string()))
     }
 
     /// The first revision up to the target that may have been recorded twice, with other contents.

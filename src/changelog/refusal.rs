@@ -33,13 +33,15 @@ impl Coverage {
     /// `timelines` are those on which the target lies.
     pub(super) fn unreachable(&self, target: Target, timelines: &[&TimelineCoverage]) -> Refusal {
         // The order in which the target counts.
-        let rank = |mark: &LogPosition| match target {
-            Target::Revision(_) => (i128::from(mark.revision), mark.at.as_nanosecond()),
-            Target::Time(_) | Target::End => (mark.at.as_nanosecond(), mark.revision.into()),
+        let rank = |position: &LogPosition| match target {
+            Target::Revision(_) => (i128::from(position.revision), position.at.as_nanosecond()),
+            Target::Time(_) | Target::End => {
+                (position.at.as_nanosecond(), position.revision.into())
+            }
         };
-        let is_before = |mark: &LogPosition| match target {
-            Target::Revision(revision) => mark.revision < revision,
-            Target::Time(time) => mark.at <= time,
+        let is_before = |position: &LogPosition| match target {
+            Target::Revision(revision) => position.revision < revision,
+            Target::Time(time) => position.at <= time,
             Target::End => true,
         };
         let ranges = self

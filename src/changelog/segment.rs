@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use super::frame::{Frame, FrameError, HEADER_SIZE, Header, MAGIC};
 use super::{LogPosition, SegmentName};
 use crate::store::{Chunks, Fault};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 const CHUNK_SIZE: usize = 256 << 10;
 const SEARCH_SIZE: usize = 4 << 10;

@@ -10,8 +10,9 @@ use super::segment::ReadError;
 use super::{Data, Listing, Segment, SegmentName, parts};
 use crate::store::{self, Chunks, Fault, FaultKind, Store};
 use crate::sys::PROGRAM;
-use crate::sys::durable::{self, blocking, if_present};
+use crate::sys::durable::{self, if_present};
 use crate::sys::space::{Cache, Reserve, Spool};
+use crate::sys::task::blocking;
 
 /// A larger download goes to a scratch file.
 const MAX_IN_MEMORY: u64 = 1 << 20;

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::ensure;
 
 use super::exit::Usage;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// Shows `plan` on stderr, and fails unless the operator agrees, or has `agreed` with `--yes`.
 pub async fn confirm(plan: &str, question: &str, agreed: bool) -> anyhow::Result<()> {

@@ -21,7 +21,7 @@ use crate::model::Target;
 use crate::restore::inspect::diff::{self, Difference, Kind};
 use crate::restore::inspect::patch::{Patch, Secrets};
 use crate::restore::inspect::{BadValue, Objects};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 #[derive(clap::Args)]

@@ -35,7 +35,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let settings = session.config()?.settings;
     let (name, options) = args.store(&settings)?;
     let store = Store::open(name, &options, &settings.state_dir);
-    let clusters = fleet::survey(&store, &settings, args.max_age).await?;
+    let clusters = fleet::scan(&store, &settings, args.max_age).await?;
     ensure!(
         !clusters.is_empty(),
         "found no cluster's backups below {}; give --root another folder",

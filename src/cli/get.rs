@@ -18,7 +18,7 @@ use crate::kubernetes::{Extent, Object, ObjectKey, Resource, Wanted};
 use crate::model::Target;
 use crate::restore::inspect::deletions::{self, Deletions, Events};
 use crate::restore::inspect::{Objects, Scope};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 #[derive(clap::Args)]

@@ -13,7 +13,7 @@ pub struct HashArg {
 
 impl HashArg {
     pub fn check(self) -> HashCheck {
-        if self.skip_hash_check { HashCheck::Skipped } else { HashCheck::Required }
+        HashCheck::unless(self.skip_hash_check)
     }
 
     /// For a command whose verdict is relied on. A stored snapshot always has a hash to check.

@@ -17,7 +17,7 @@ use crate::changelog::TimelineId;
 use crate::restore::Finder;
 use crate::restore::inspect::OpenKeyspace;
 use crate::restore::inspect::history::{Change, KeyHistory};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 #[derive(clap::Args)]

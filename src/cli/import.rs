@@ -11,10 +11,9 @@ use super::exit::Exit;
 use super::hash_arg::HashArg;
 use super::output::{cell, table};
 use super::session::{self, Session};
-use crate::model::{DatedBy, JobName, Sha256, SnapshotName, Status, StoreName};
-use crate::repo::import::{Importer, Original};
-use crate::repo::index::Index;
-use crate::repo::{Context, upload};
+use crate::model::{DatedBy, JobName, SnapshotName, Status, StoreName};
+use crate::repo::Context;
+use crate::repo::import::{Importer, Original, Planned};
 use crate::sys::{PROGRAM, signals, text};
 
 #[derive(clap::Args)]
@@ -47,8 +46,6 @@ struct Line {
     dated_by: Option<DatedBy>,
     revision: Option<u64>,
     message: Option<String>,
-    #[serde(skip)]
-    contents: Option<Sha256>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -73,18 +70,18 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         warn!("{error}; a file that only this store has already is imported again");
     }
 
-    let mut lines = Vec::new();
+    let (mut lines, mut done) = (Vec::new(), Vec::new());
     for path in args.files.iter().take_while(|_| !stop.is_cancelled()) {
         let import = async {
             let original = signals::unless_stopped(&stop, importer.check(path)).await?;
-            let outcome = if args.dry_run {
-                plan(&importer, &original, &found.index, &lines)?
+            let planned = if args.dry_run {
+                importer.plan(&original, &found.index, &done)?
             } else {
                 // The lock is taken for each file, so that scheduled runs go on in between.
-                let copy = async |context: Context<'_>| copy(&importer, &original, context).await;
-                repo.with_run_lock(&session.bars, copy).await?
+                let import = async |context: Context<'_>| importer.import(context, &original).await;
+                repo.with_run_lock(&session.bars, import).await?
             };
-            anyhow::Ok(Line::new(path, &original, outcome))
+            anyhow::Ok(Line::new(path, &original, done.push_mut(planned), &args))
         };
         let line = Box::pin(import).await.unwrap_or_else(|error| Line::refused(path, &error));
         lines.push(line);
@@ -109,63 +106,22 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     Ok(Exit::after_problem_in(pending.map(|copy| &copy.store)))
 }
 
-/// What [`copy`] would do, after the files of the `earlier` lines.
-fn plan(
-    importer: &Importer<'_>,
-    original: &Original<'_>,
-    index: &Index,
-    earlier: &[Line],
-) -> anyhow::Result<(Outcome, SnapshotName)> {
-    let twin = earlier.iter().find(|it| it.contents == Some(original.imported.contents_sha256));
-    let known = importer.earlier(index, original).map(|copy| &copy.name);
-    if let Some(name) = known.or_else(|| twin?.name.as_ref()) {
-        return Ok((Outcome::AlreadyImported, name.clone()));
-    }
-    let used =
-        index.records.iter().map(|it| &it.name).chain(earlier.iter().flat_map(|it| &it.name));
-    let is_taken = |name: &SnapshotName| used.clone().any(|other| other.has_same_stem(name));
-    Ok((Outcome::WouldImport, importer.free_name(original, is_taken)?))
-}
-
-/// Copies the file unless that has been done, and makes the uploads that are still pending.
-async fn copy(
-    importer: &Importer<'_>,
-    original: &Original<'_>,
-    context: Context<'_>,
-) -> anyhow::Result<(Outcome, SnapshotName)> {
-    let (repo, local) = (context.repo, StoreName::local());
-    let index = repo.reconcile(std::slice::from_ref(&local)).await.index;
-    let (outcome, name) = match plan(importer, original, &index, &[])? {
-        (Outcome::WouldImport, name) => {
-            (Outcome::Imported, importer.copy(context, original, name).await?.name)
-        }
-        known => known,
-    };
-    let index = repo.index().await;
-    let copies = index.records.iter().filter(|copy| copy.name == name);
-    let Some(own) = copies.clone().find(|copy| copy.store == local) else {
-        return Ok((outcome, name));
-    };
-    for pending in copies.filter(|copy| copy.status == Status::Pending) {
-        if let Err(error) = upload::to_one(context, repo.store(&pending.store)?, own).await.result {
-            error!("{error}; the daemon, or this command, will try again");
-        }
-    }
-    Ok((outcome, name))
-}
-
 impl Line {
-    fn new(path: &Path, original: &Original<'_>, (result, name): (Outcome, SnapshotName)) -> Self {
-        let imported = &original.imported;
+    fn new(path: &Path, original: &Original<'_>, planned: &Planned, args: &Args) -> Self {
+        let (imported, name) = (&original.imported, planned.name.clone());
+        let result = match (planned.is_new, args.dry_run) {
+            (false, _) => Outcome::AlreadyImported,
+            (true, true) => Outcome::WouldImport,
+            (true, false) => Outcome::Imported,
+        };
         Self {
             file: path.display().to_string(),
             result,
             created_at: Some(name.taken()),
             name: Some(name),
-            dated_by: (result != Outcome::AlreadyImported).then_some(imported.dated_by),
+            dated_by: planned.is_new.then_some(imported.dated_by),
             revision: Some(imported.revision),
             message: None,
-            contents: Some(imported.contents_sha256),
         }
     }
 
@@ -178,7 +134,6 @@ impl Line {
             dated_by: None,
             revision: None,
             message: Some(text::one_line(&format!("{error:#}"))),
-            contents: None,
         }
     }
 }

@@ -11,7 +11,7 @@ use super::output::{Cell, Layout, cell};
 use super::session::{self, Session};
 use super::target_arg;
 use crate::model::{ClusterName, JobName, Origin, Owner, Record, Status, StoreName};
-use crate::repo::{Repository, index};
+use crate::repo::index;
 use crate::sys::text;
 
 #[derive(clap::Args)]
@@ -30,8 +30,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
-    let repo =
-        Repository::open(session.settings_as_of(args.as_of, args.store.as_ref())?.into()).await?;
+    let repo = session.repo_as_of(args.as_of, args.store.as_ref()).await?;
     let stores = session::chosen_stores(repo.settings(), args.store.as_ref())?;
     // The pending uploads follow from the local folder.
     let found =

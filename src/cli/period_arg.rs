@@ -14,7 +14,7 @@ use crate::repo::Repository;
 use crate::restore::inspect::deletions::{Deletions, Events, Which};
 use crate::restore::inspect::period::{Log, Period, Point, Since};
 use crate::restore::inspect::{Objects, Scope};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// What a command was told about where to look, and for what.
 pub struct PeriodArg<'a> {

@@ -7,6 +7,7 @@ use super::exit::Exit;
 use super::session::Session;
 use crate::model::{PinState, SnapshotName};
 use crate::repo::pins;
+use crate::sys::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +22,7 @@ pub async fn run(Args { name }: Args, state: PinState, session: &Session) -> any
 
     let pinned = state == PinState::Pinned;
     session.output.print(&json!({"name": name, "pinned": pinned, "stores": written}), || {
-        let stores = written.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let stores = text::list(&written);
         if pinned {
             format!("Pinned {name} in {stores}. It stays until it is unpinned.")
         } else {

@@ -48,6 +48,15 @@ impl Session {
         Repository::open(Arc::new(self.config()?.settings)).await
     }
 
+    /// The repository with the settings of [`Self::settings_as_of`].
+    pub async fn repo_as_of(
+        &self,
+        as_of: Option<Timestamp>,
+        chosen: Option<&StoreName>,
+    ) -> anyhow::Result<Repository> {
+        Repository::open(Arc::new(self.settings_as_of(as_of, chosen)?)).await
+    }
+
     /// The settings for reading the `chosen` store, or all, as they are or as they were at `as_of`.
     pub fn settings_as_of(
         &self,

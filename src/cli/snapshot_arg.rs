@@ -141,7 +141,7 @@ impl SnapshotArg {
 
     /// The stores, as they are or as `--as-of` asks. It fails if `--from` names none of them.
     pub async fn repo(&self, session: &Session) -> anyhow::Result<Repository> {
-        Repository::open(Arc::new(session.settings_as_of(self.as_of, self.from.as_ref())?)).await
+        session.repo_as_of(self.as_of, self.from.as_ref()).await
     }
 
     pub async fn resolve(&self, session: &Session) -> anyhow::Result<ResolvedSnapshot> {

@@ -1,7 +1,6 @@
 //! `undelete`
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -13,7 +12,6 @@ use super::session::Session;
 use super::target_arg;
 use crate::evidence::Fact;
 use crate::model::StoreName;
-use crate::repo::Repository;
 use crate::repo::undelete::{self, ChangedFile, Difference};
 use crate::sys::{PROGRAM, text};
 
@@ -33,8 +31,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
-    let past = session.settings_as_of(Some(args.as_of), Some(&args.store))?;
-    let (past, repo) = (Repository::open(Arc::new(past)).await?, session.repo().await?);
+    let past = session.repo_as_of(Some(args.as_of), Some(&args.store)).await?;
+    let repo = session.repo().await?;
     let (past, store) = (past.store(&args.store)?, repo.store(&args.store)?);
     let mut files = undelete::plan(past, store, args.as_of).await?;
     if args.apply {

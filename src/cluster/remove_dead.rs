@@ -61,7 +61,7 @@ pub async fn remove(
     grace: Duration,
 ) -> anyhow::Result<Vec<MemberInfo>> {
     if !dead.is_empty() {
-        let names = dead.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let names = text::list(&dead);
         info!("waiting {} to see whether these come back: {names}", text::duration(grace));
     }
     let (end_of_grace, mut removed) = (Instant::now() + grace, Vec::new());

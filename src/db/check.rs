@@ -22,6 +22,13 @@ pub enum HashCheck {
     Skipped,
 }
 
+impl HashCheck {
+    /// What the flag `--skip-hash-check` asks for.
+    pub fn unless(is_skipped: bool) -> Self {
+        if is_skipped { Self::Skipped } else { Self::Required }
+    }
+}
+
 /// The SHA-256 that etcd appends. It is right, unless the check was [`HashCheck::Skipped`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TrailingHash {

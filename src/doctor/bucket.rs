@@ -22,7 +22,7 @@ pub fn examine(store: &StoreName, rules: &BucketRules, is_pruned: bool) -> Vec<C
         Some(Some((mode, days))) => {
             format!(
                 "new files are locked for {} in {} mode",
-                self::days(*days),
+                text::count(*days, "day"),
                 text::one_line(mode)
             )
         }
@@ -41,8 +41,9 @@ pub fn examine(store: &StoreName, rules: &BucketRules, is_pruned: bool) -> Vec<C
 }
 
 fn grade(name: &str, rule: &LifecycleRule, is_pruned: bool) -> Check {
-    let when =
-        rule.days.map_or("on a fixed date".to_owned(), |count| format!("after {}", days(count)));
+    let when = rule.days.map_or("on a fixed date".to_owned(), |count| {
+        format!("after {}", text::count(count, "day"))
+    });
     let finding = |verb| Check::new(name, format!("the rule {:?} {verb} files {when}", rule.id));
     match rule.action {
         LifecycleAction::Archive => finding("archives").warning(
@@ -72,8 +73,4 @@ pub fn archived(index: &Index, logs: &Listings<'_>) -> Vec<Check> {
         Some(Check::new(format!("store {store}: archive"), finding).warning(fix))
     };
     by_store.into_iter().filter_map(warn).collect()
-}
-
-fn days(count: u32) -> String {
-    text::count(count as usize, "day")
 }

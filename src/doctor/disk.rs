@@ -28,7 +28,7 @@ pub fn examine(settings: &Settings, index: &Index, database_size: Option<u64>) -
         Ok(disk) => disk,
         Err(error) => return vec![unreadable(folder, &error)],
     };
-    let BaseNeeded { next, growth } = BaseNeeded::of(settings, index, database_size.unwrap_or(0));
+    let SpaceNeeded { next, growth } = SpaceNeeded::of(settings, index, database_size.unwrap_or(0));
     let left = disk.free.saturating_sub(growth);
     let reserve = settings.min_free_space.on(disk);
     let space = Check::new(
@@ -110,14 +110,14 @@ fn eviction_threshold(disk: Disk) -> u64 {
     KUBELET_THRESHOLDS.into_iter().map(threshold).max().unwrap_or(0)
 }
 
-struct BaseNeeded {
+struct SpaceNeeded {
     /// The largest single snapshot, which must fit before anything is pruned.
     next: u64,
     /// Until every job has its `keep`, with one more being written.
     growth: u64,
 }
 
-impl BaseNeeded {
+impl SpaceNeeded {
     fn of(settings: &Settings, index: &Index, database_size: u64) -> Self {
         let (mut next, mut missing) = (0, 0u64);
         for (name, job) in &settings.jobs {

@@ -38,12 +38,14 @@ fn clusters(lineage: &Lineage<'_>, live: Option<&str>) -> Check {
     if let Some((what, fix)) = lineage.conflict() {
         return Check::new(NAME, what).failed(fix);
     }
-    let Some(home) = lineage.current() else { return Check::new(NAME, "there is no snapshot yet") };
-    let current = lineage.describe_history(home);
-    match live.filter(|live| lineage[home].cluster_id().is_some_and(|known| known != *live)) {
-        Some(live) => Check::new(NAME, format!("etcd has cluster ID {live}, but the newest snapshots are of {current}"))
+    let Some(current) = lineage.current() else {
+        return Check::new(NAME, "there is no snapshot yet");
+    };
+    let described = lineage.describe_history(current);
+    match live.filter(|live| lineage[current].cluster_id().is_some_and(|known| known != *live)) {
+        Some(live) => Check::new(NAME, format!("etcd has cluster ID {live}, but the newest snapshots are of {described}"))
             .warning("after a restore, take a snapshot; if that is another cluster, give this one its own cluster_name and folder"),
-        None => Check::new(NAME, format!("the current one is {current}")),
+        None => Check::new(NAME, format!("the current one is {described}")),
     }
 }
 

@@ -77,8 +77,7 @@ impl Probe<'_> {
         if !is_blind && let Some(rules) = store.rules().await {
             checks.extend(bucket::examine(store.name(), &rules, self.may_prune()));
         }
-        let modified = listed.ok().flatten().map(|object| object.modified);
-        let modified = modified.filter(|at| self.remote.is_some() && *at != Timestamp::UNIX_EPOCH);
+        let modified = listed.ok().flatten().and_then(|file| self.remote.and(file.stored_at()));
         checks
             .extend(modified.map(|theirs| clock::compare(self.name("clock"), written_at, theirs)));
         checks

@@ -13,8 +13,9 @@ use tokio::io::AsyncReadExt;
 
 use crate::node::member_process;
 use crate::settings::Settings;
-use crate::sys::durable::{IoContext, Staged, blocking};
+use crate::sys::durable::{IoContext, Staged};
 use crate::sys::program::Program;
+use crate::sys::task::blocking;
 
 /// What to say when [`find`] gives nothing.
 pub const NOT_FOUND: &str = "found no etcd on the PATH or as the running member; install one, or set \

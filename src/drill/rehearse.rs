@@ -21,7 +21,9 @@ use crate::kubernetes::encryption::AtRestKeys;
 use crate::model::{DrillDetails, Level, PeerUrl};
 use crate::repo::source::{ReadError, Source};
 use crate::restore::{self, BadStructure, OldRevisions, Reading, Restored, new_cluster};
-use crate::sys::durable::{IoContext, blocking};
+use crate::sys::durable::IoContext;
+use crate::sys::signals::fail_if_stopped;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 pub enum Ending {
@@ -153,8 +155,7 @@ fn check_secrets(database: &Path, keys: &AtRestKeys) -> anyhow::Result<()> {
 
 fn prepare(path: &Path, stop: &CancellationToken) -> io::Result<Expected> {
     let file = OpenOptions::new().read(true).write(true).open(path).cannot("open", path)?;
-    let expected =
-        Expected::of(&file, None, || restore::fail_if_stopped(stop)).cannot("read", path)?;
+    let expected = Expected::of(&file, None, || fail_if_stopped(stop)).cannot("read", path)?;
     db::switch_off_auth(&file).cannot("write", path)?;
     Ok(expected)
 }

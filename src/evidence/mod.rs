@@ -31,8 +31,8 @@ pub use self::span::{LogBase, LogSpan};
 pub use self::user::{Actor, User};
 use crate::model::{ClusterName, NodeName, StoreName};
 use crate::store::{self, FaultKind, Store};
-use crate::sys::durable::{self, blocking};
-use crate::sys::text;
+use crate::sys::task::blocking;
+use crate::sys::{durable, text};
 
 pub const FOLDER: &str = ".evidence";
 /// Routine entries are sealed this often, so that a node writes four files a day.
@@ -86,9 +86,7 @@ impl Evidence {
     pub async fn seal(&self, when: Seal) -> std::io::Result<()> {
         let (outbox, cluster) = (self.outbox(), self.cluster.clone());
         let stores: Vec<_> = self.stores.iter().map(|(name, _)| name.clone()).collect();
-        blocking(move || outbox.seal(when, cluster.as_ref(), &stores, Timestamp::now()))
-            .await
-            .map(drop)
+        blocking(move || outbox.seal(when, cluster.as_ref(), &stores, Timestamp::now())).await
     }
 
     /// Sends each store the sealed files that it lacks. Returns why some still wait.

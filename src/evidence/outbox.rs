@@ -67,15 +67,14 @@ impl Outbox {
         Ok((entries, paths))
     }
 
-    /// Returns whether it sealed anything. After a crash the same entries are sealed again, and a
-    /// reader drops those that it has twice.
+    /// After a crash the same entries are sealed again, and a reader drops those that it has twice.
     pub fn seal(
         &self,
         when: Seal,
         cluster: Option<&ClusterName>,
         stores: &[StoreName],
         now: Timestamp,
-    ) -> io::Result<bool> {
+    ) -> io::Result<()> {
         let open = files_in(&self.0.join("open"))?;
         // Either way round, since the clock may have been set back.
         let is_due =
@@ -83,7 +82,7 @@ impl Outbox {
         let has_manual = open.iter().any(|path| path.extension().is_some_and(|it| it == MANUAL));
         if open.is_empty() || !(when == Seal::Now || has_manual || self.last()?.is_none_or(is_due))
         {
-            return Ok(false);
+            return Ok(());
         }
         let _lock = Lock::wait(&self.0.join("lock"))?;
         let (entries, paths) = self.waiting()?;
@@ -100,7 +99,7 @@ impl Outbox {
         for folder in unsent.chain([self.0.join("open"), self.0.clone()]) {
             durable::sweep(&folder)?;
         }
-        Ok(!entries.is_empty())
+        Ok(())
     }
 
     /// The sealed files that `store` lacks, oldest first.
@@ -150,7 +149,8 @@ mod tests {
             let at = Timestamp::from_second(1_800_000_000 + hour * 3602).unwrap();
             let fact = Fact::RestoreUndone { snapshot: String::new() };
             outbox.add(&[Entry { at, node: "a".parse().unwrap(), user, fact }]).unwrap();
-            outbox.seal(Seal::IfDue, None, &stores, at).unwrap()
+            outbox.seal(Seal::IfDue, None, &stores, at).unwrap();
+            outbox.waiting().unwrap().0.is_empty()
         };
         let sealed_at: Vec<_> = (0..24).filter(|hour| seals(*hour, None)).collect();
         assert_eq!(sealed_at, [0, 6, 12, 18]);

@@ -11,7 +11,7 @@ use super::lookback::Lookback;
 use super::{Entry, Evidence, FOLDER, File, FileName, Millis};
 use crate::model::{Fingerprint, NodeName, SnapshotName, StoreName};
 use crate::store::{self, Store};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 const FILES_AT_ONCE: usize = 16;
@@ -122,7 +122,7 @@ async fn list<'a>(
             holders.entry(name).or_default().push(store);
             let skew = Millis::between(file.modified, name.until).duration();
             let concerns = period.contains(&file.modified) || period.contains(&name.until);
-            let is_ahead = skew > MAX_SKEW && file.modified > Timestamp::UNIX_EPOCH && concerns;
+            let is_ahead = skew > MAX_SKEW && file.stored_at().is_some() && concerns;
             ahead = ahead.max(is_ahead.then_some((skew, file.modified)));
         }
         excerpt.flaws.extend(ahead.filter(|_| !store.name().is_local()).map(|(skew, at)| {
@@ -190,7 +190,7 @@ fn missing(
         let is_in_period =
             next.since >= *period.start() && before.is_none_or(|it| it.until <= *period.end());
         (count > 0 && is_in_period).then(|| {
-            let files = text::count(count.try_into().unwrap_or(usize::MAX), "file");
+            let files = text::count(count, "file");
             format!("the record of node {node} lacks {files} before {}", text::time(next.since))
         })
     };

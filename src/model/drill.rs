@@ -89,6 +89,11 @@ impl DrillDetails {
         self.snapshot.iter().cloned().chain(store).collect::<Vec<_>>().join(" ")
     }
 
+    /// Whether this drill got past the level at which the `failed` one stopped.
+    pub fn gets_past(&self, failed: &Self) -> bool {
+        self.level > failed.level || self.level == Some(Level::Booted)
+    }
+
     pub fn damage(&self) -> Option<Damage> {
         let is_hash_right = self.level >= Some(Level::Hash);
         self.damaged.then_some(if is_hash_right { Damage::Structure } else { Damage::Bytes })

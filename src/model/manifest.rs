@@ -37,14 +37,14 @@ impl Manifest {
     /// Far above any real manifest, and small enough to read without thought.
     pub const MAX_SIZE: usize = 1 << 20;
 
-    /// A snapshot with a `failed_range` is suspect.
-    pub fn new(name: SnapshotName, info: SnapshotInfo, failed_range: Option<String>) -> Self {
+    /// A snapshot with a `suspect_reason` is suspect.
+    pub fn new(name: SnapshotName, info: SnapshotInfo, suspect_reason: Option<String>) -> Self {
         Self {
             version: VERSION,
             created_at: name.taken(),
             name,
-            status: if failed_range.is_some() { Status::Suspect } else { Status::Successful },
-            message: failed_range,
+            status: if suspect_reason.is_some() { Status::Suspect } else { Status::Successful },
+            message: suspect_reason,
             info,
         }
     }

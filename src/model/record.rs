@@ -181,7 +181,7 @@ pub struct SnapshotInfo {
     /// The size at which its member would have refused writes.
     pub quota: Option<u64>,
     pub revision: Option<u64>,
-    /// The live cluster's at that revision, if a change log is to be proved against it.
+    /// The live cluster's at that revision, if a change log is to be checked against it.
     pub hash_kv: Option<HashKv>,
     /// Finer than the time in its name, to tell which of a change log's timelines it is on.
     pub started_at: Option<Timestamp>,

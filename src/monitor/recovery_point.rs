@@ -68,9 +68,7 @@ impl RecoveryPoint {
         let Choice { copy: newest, mut warnings } = chooser.choose(&latest).ok()?;
         let coverage = chooser.coverage(&latest, newest);
         let plans = coverage.plans_to_the_end().unwrap_or_default();
-        let plan = plans
-            .first()
-            .filter(|plan| plan.failed_range().is_none() && plan.recorded_twice().is_none());
+        let plan = plans.first().filter(|plan| plan.flaw().is_none());
         let (base, LogPosition { revision, at }) = match plan {
             Some(plan) => (plan.base, coverage.end_of(plan, now)),
             None => (newest, LogPosition { revision: newest.info.revision?, at: newest.started() }),

@@ -13,7 +13,8 @@ use crate::model::{
 };
 use crate::repo;
 use crate::store::{self, Store};
-use crate::sys::durable::{self, blocking};
+use crate::sys::durable;
+use crate::sys::task::blocking;
 
 /// Whether housekeeping finished, or yielded to another run.
 pub enum Ending {

@@ -16,9 +16,8 @@ use crate::changelog::Listings;
 use crate::evidence::Fact;
 use crate::model::StoreName;
 use crate::settings::Settings;
-use crate::store::{self, Fault, Store};
-use crate::sys::durable::blocking;
-use crate::sys::text;
+use crate::store::{self, Store};
+use crate::sys::task::blocking;
 
 const PRESENT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -251,13 +250,7 @@ impl Repository {
             let scan = scan(store, &self.settings, known);
             let result = match deadline.filter(|_| !store.name().is_local()) {
                 None => scan.await,
-                Some(deadline) => tokio::time::timeout(deadline, scan).await.unwrap_or_else(|_| {
-                    let fault = Fault::stalled(format!(
-                        "it did not answer within {}",
-                        text::duration(deadline)
-                    ));
-                    Err(store.error("list", &store.location(""), fault))
-                }),
+                Some(deadline) => store.within(deadline, "list", scan).await,
             };
             (store.name().clone(), result)
         };

@@ -11,7 +11,8 @@ use crate::changelog::{Broken, Coverage, FailedRange, OpenError, RestorePlan, Ti
 use crate::db::Expected;
 use crate::model::{ConsistencyCheck, Record, Status, StoreName};
 use crate::repo::source::Source;
-use crate::sys::durable::blocking;
+use crate::sys::signals::fail_if_stopped;
+use crate::sys::task::blocking;
 
 #[derive(Debug, thiserror::Error)]
 #[error("replaying it does not give etcd's own hash (HashKV gave {0})")]
@@ -24,7 +25,7 @@ pub struct Inconclusive(pub String);
 
 impl Finder<'_> {
     /// Up to `snapshot`, or if the log does not reach that yet, up to the last before it. `None` if
-    /// there is nothing to prove. An error says nothing about the log. The log is the one in the
+    /// there is nothing to check. An error says nothing about the log. The log is the one in the
     /// finder's store, or else on this disk.
     pub async fn check_consistency(
         &self,
@@ -65,7 +66,7 @@ impl Finder<'_> {
             {
                 let failed_range =
                     FailedRange { timeline: timeline.info.id, from: plan.from(), to: plan.to };
-                self.mark(failed_range, goal).await;
+                self.record_failure(failed_range, goal).await;
             }
             // A restore would notice these by itself, and a repair may fix them.
             (Some(error), _)
@@ -77,7 +78,7 @@ impl Finder<'_> {
         Ok(Some(ConsistencyCheck { at: Timestamp::now(), from: plan.from(), to: plan.to, failure }))
     }
 
-    async fn mark(&self, failed_range: FailedRange, goal: &Record) {
+    async fn record_failure(&self, failed_range: FailedRange, goal: &Record) {
         let stores = goal.info.job.as_ref().map(|job| self.repo.settings().stores_of(job));
         for store in self.repo.stores_named(&stores.unwrap_or_default()) {
             if let Err(error) = failed_range.write_to(store).await {
@@ -96,7 +97,7 @@ impl Finder<'_> {
         let (settings, live) = (self.repo.settings(), goal.info.hash_kv.context("it has no hash")?);
         let log_reader = self.follow(points, plan).await?.log_reader;
         let source = Source::fetch(self.repo, plan.base, self.progress).await?.with_keys(self.keys);
-        let (folder, meter) = (settings.scratch_dir.clone(), source.meter("prove", self.progress));
+        let (folder, meter) = (settings.scratch_dir.clone(), source.meter("check", self.progress));
         let reading = Reading {
             log_reader,
             // etcd's hash leaves out what it has compacted.
@@ -118,7 +119,7 @@ impl Finder<'_> {
                 )
             );
             let expected =
-                Expected::of(&database.0, live.compact_revision, || super::fail_if_stopped(&stop))?;
+                Expected::of(&database.0, live.compact_revision, || fail_if_stopped(&stop))?;
             // Without live keys, the hash covers whatever the last compaction happened to leave.
             ensure!(
                 expected.keys > 0 || live.compact_revision.is_none(),

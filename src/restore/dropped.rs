@@ -29,7 +29,7 @@ impl Dropped {
     pub fn describe(self, snapshot: &str) -> String {
         format!(
             "This drops {} that the change log has, up to {}: {} of changes. To keep them, restore {snapshot} with --to-revision end.",
-            text::count(usize::try_from(self.revisions).unwrap_or(usize::MAX), "revision"),
+            text::count(self.revisions, "revision"),
             self.end,
             text::duration(Duration::from_secs(self.seconds))
         )

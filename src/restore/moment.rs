@@ -11,7 +11,7 @@ use super::point::RestorePoints;
 use crate::changelog::{
     Lateness, Listings, LogPosition, Moment, Segment, SegmentName, TimelineCoverage,
 };
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 /// A time this soon after the log was last up to date cannot fall far short.

@@ -11,7 +11,7 @@ use crate::changelog::{
 };
 use crate::model::{Record, StoreName, Target};
 use crate::repo::{Repository, Selector};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::{PROGRAM, Progress, Silent};
 
 /// Finds the snapshot and the segments that lead to a target.

@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::digest::{self, DataDigest};
-use super::fail_if_stopped;
 use super::replay::{OldRevisions, Replay};
 use super::size_estimate::SizeEstimate;
 use crate::changelog::SegmentReader;
@@ -20,6 +19,7 @@ use crate::model::Sha256;
 use crate::repo::source::{Source, Verified};
 use crate::sys::Meter;
 use crate::sys::durable::{self, IoContext, Staged};
+use crate::sys::signals::fail_if_stopped;
 use crate::sys::space::{Cache, Reserve, Spool};
 
 /// Whether a snapshot that fails the structure check may be used.
@@ -29,18 +29,18 @@ pub enum Suspect {
     Allow,
 }
 
+/// The error for a snapshot that fails the structure check.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "its structure check failed: {0}; use an older snapshot, or if this is all there is, restore with --allow-suspect"
 )]
-/// The error for a snapshot that fails the structure check.
 pub struct BadStructure(String);
 
+/// The error for a change log that does not fit the snapshot that it is replayed onto.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the change log does not belong to this snapshot's history: {0}; name another snapshot, or if this is all there is, add --allow-suspect"
 )]
-/// The error for a change log that does not fit the snapshot that it is replayed onto.
 pub struct ReplayMismatch(pub(super) String);
 
 /// One pass over a snapshot, with any log to replay onto it. Its methods block.

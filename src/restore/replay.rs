@@ -13,11 +13,12 @@ use prost::Message;
 use tracing::warn;
 
 use super::digest::DataDigest;
-use super::{Reading, ReplayMismatch, Suspect, fail_if_stopped};
+use super::{Reading, ReplayMismatch, Suspect};
 use crate::changelog::SegmentName;
 use crate::db::bolt::ReadPages;
 use crate::db::{Appender, Compaction, KeyFilter, KeyStates};
 use crate::sys::PROGRAM;
+use crate::sys::signals::fail_if_stopped;
 use crate::sys::space::Growth;
 
 /// Which old versions of its keys a database must keep.

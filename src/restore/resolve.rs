@@ -18,8 +18,8 @@ use crate::model::{Damage, Manifest, Owner, Record, SnapshotName, Status, StoreN
 use crate::repo::index::Event;
 use crate::repo::source::{ReadError, Source};
 use crate::repo::{Repository, Selector};
-use crate::sys::durable::blocking;
 use crate::sys::space::Reserve;
+use crate::sys::task::blocking;
 use crate::sys::{Progress, signals, text};
 
 /// A snapshot that has been found, with the keys to decrypt it and any log to replay onto it.

@@ -6,6 +6,7 @@ mod job;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::files::{read_heartbeat_url, read_metadata_file};
@@ -13,12 +14,13 @@ pub use self::job::{BackupOptions, Hooks, Job};
 use crate::evidence::{Actor, Evidence};
 use crate::lineage::Viewpoint;
 use crate::model::{
-    ClusterName, Fingerprint, JobName, NodeName, Origin, Owner, Record, Scope, SnapshotInfo,
-    SnapshotName, StoreName,
+    ClusterName, Compression, Fingerprint, JobName, NodeName, Origin, Owner, Record, Scope,
+    SnapshotInfo, SnapshotName, StoreName,
 };
 use crate::node::{self, LocalEtcd};
 use crate::sys::Rate;
 use crate::sys::space::Reserve;
+use crate::sys::task::blocking;
 use crate::{archive, changelog, etcd, store};
 
 /// All of the configuration, checked and with its defaults filled in.
@@ -98,6 +100,17 @@ impl Settings {
 
     pub fn identity_files(&self) -> &[PathBuf] {
         self.encryption.as_ref().map_or(&[], |encryption| &encryption.identity_files)
+    }
+
+    /// The private keys in [`Self::identity_files`], read anew.
+    pub async fn keys(&self) -> anyhow::Result<Arc<archive::Keys>> {
+        let files = self.identity_files().to_vec();
+        blocking(move || archive::Keys::load(&[], &files).map(Arc::new)).await
+    }
+
+    /// The public keys that new files are encrypted to.
+    pub fn recipients(&self) -> Option<&archive::Recipients> {
+        self.encryption.as_ref().map(|encryption| &encryption.recipients)
     }
 
     /// The job that has the change log, and its options. At most one job has it.
@@ -188,7 +201,7 @@ impl Settings {
         job: &JobName,
         now: jiff::Timestamp,
     ) -> bool {
-        let recipients = self.encryption.iter().flat_map(|keys| keys.recipients.texts());
+        let recipients = self.recipients().into_iter().flat_map(archive::Recipients::texts);
         self.is_in_series(copy, job)
             && need.is_met_by(copy, now)
             && recipients.collect::<BTreeSet<_>>() == copy.info.recipients.iter().cloned().collect()
@@ -208,6 +221,29 @@ impl Settings {
         match (self.scope_of(job), &self.cluster_name) {
             (Scope::Cluster, Some(cluster)) => cluster.as_node(),
             _ => self.node_name.clone(),
+        }
+    }
+
+    /// The name of a snapshot of `job` that this node writes, and that was taken `at` this time.
+    pub fn snapshot_name(
+        &self,
+        job: &JobName,
+        at: jiff::Timestamp,
+        compression: Compression,
+    ) -> SnapshotName {
+        let name = SnapshotName::new(job, &self.name_in_series(job), at, compression);
+        if self.encryption.is_some() { name.encrypted() } else { name }
+    }
+
+    /// The fields of a manifest that put a snapshot into this node's series `job`.
+    pub fn info_for(&self, job: &JobName, origin: Origin) -> SnapshotInfo {
+        SnapshotInfo {
+            job: Some(job.clone()),
+            node_name: Some(self.node_name.clone()),
+            cluster_name: self.cluster_name.clone(),
+            scope: self.scope_of(job),
+            origin,
+            ..SnapshotInfo::default()
         }
     }
 

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use tokio_util::io::ReaderStream;
 
 use super::backend::{Backend, Chunks, Entries, Fault, Object};
-use crate::sys::durable::{self, IoContext, Staged, blocking, if_present};
+use crate::sys::durable::{self, IoContext, Staged, if_present};
+use crate::sys::task::blocking;
 
 const CHUNK_SIZE: usize = 256 << 10;
 

@@ -12,6 +12,7 @@ mod versions;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -26,7 +27,7 @@ pub use self::rules::{BucketRules, LifecycleAction, LifecycleRule};
 use self::versions::Visitor;
 pub use self::versions::{Depth, FileHistory};
 use crate::model::StoreName;
-use crate::sys::Rate;
+use crate::sys::{Rate, text};
 
 const DELETES_AT_ONCE: usize = 8;
 
@@ -219,6 +220,19 @@ impl Store {
     /// Clears away what unfinished puts left. No put to this store may be under way.
     pub async fn clear_leftovers(&self) -> Result<(), Error> {
         self.attempt("clear", "unfinished uploads", self.backend.clear_leftovers()).await
+    }
+
+    /// Fails unless `calls` to this store end by the `deadline`.
+    pub async fn within<T>(
+        &self,
+        deadline: Duration,
+        verb: &str,
+        calls: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::time::timeout(deadline, calls).await.unwrap_or_else(|_| {
+            let detail = format!("it did not answer within {}", text::duration(deadline));
+            Err(self.error(verb, &self.location(""), Fault::stalled(detail)))
+        })
     }
 
     /// Treats the store as stalled from now on.

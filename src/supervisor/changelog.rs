@@ -21,6 +21,7 @@ use crate::repo::index::Index;
 use crate::repo::prune::LogExpiry;
 use crate::settings::{Remote, Settings};
 use crate::sys::backoff::{Backoff, Delay};
+use crate::sys::task::next_ended;
 
 /// The first run waits this long for the timeline to begin, so that its snapshot is a base too.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -89,7 +90,7 @@ impl Changelog {
     pub async fn changed(&mut self) {
         tokio::select! {
             _ = self.phase.changed() => {}
-            Some(Err(error)) = self.task.join_next() => std::panic::resume_unwind(error.into_panic()),
+            () = next_ended(&mut self.task) => {}
         }
     }
 
@@ -157,9 +158,7 @@ impl Changelog {
     /// Waits until all that was received is on disk, and a moment for the stores.
     pub async fn stop(&mut self) {
         self.stop.cancel();
-        if let Some(Err(error)) = self.task.join_next().await {
-            std::panic::resume_unwind(error.into_panic());
-        }
+        next_ended(&mut self.task).await;
     }
 }
 
@@ -198,7 +197,7 @@ fn recorder_options(settings: &Arc<Settings>) -> Option<recorder::Options> {
         snapshot_dir: settings.snapshot_dir.clone(),
         scratch: settings.scratch(),
         etcd: settings.etcd.clone(),
-        recipients: settings.encryption.as_ref().map(|keys| keys.recipients.clone()),
+        recipients: settings.recipients().cloned(),
         log,
         stores: settings.stores_of(job).into_iter().filter_map(destination).collect(),
         evidence: settings.evidence(),

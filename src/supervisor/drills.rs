@@ -10,14 +10,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
 use super::job_queue::{self, JobQueue};
-use crate::archive::Keys;
 use crate::drill::{Drill, NotRun, Subject};
 use crate::model::{DrillResult, JobName};
 use crate::repo::Repository;
 use crate::repo::index::Index;
 use crate::settings::Settings;
 use crate::sys::Silent;
-use crate::sys::durable::blocking;
+use crate::sys::task::next_ended;
 
 /// The queue of scheduled drills, and the one that is running.
 #[derive(Default)]
@@ -61,13 +60,9 @@ impl Drills {
     }
 
     pub async fn ended(&mut self) {
-        match self.task.join_next().await {
-            Some(Ok(Ended::Reported)) => self.queue.succeeded(),
-            Some(Ok(Ended::TooEarly)) => {
-                self.queue.failed(Instant::now(), Duration::ZERO);
-            }
-            Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
-            None => std::future::pending().await,
+        match next_ended(&mut self.task).await {
+            Ended::Reported => self.queue.succeeded(),
+            Ended::TooEarly => drop(self.queue.failed(Instant::now(), Duration::ZERO)),
         }
     }
 
@@ -85,22 +80,15 @@ impl Drills {
 }
 
 async fn run(settings: Arc<Settings>, job: JobName, stop: CancellationToken) -> Ended {
-    let files = settings.identity_files().to_vec();
-    let prepare = async {
-        anyhow::Ok((
-            Repository::open(settings).await?,
-            blocking(move || Keys::load(&[], &files)).await?,
-        ))
-    };
-    let (repo, keys) = match prepare.await {
+    let prepare = async { anyhow::Ok((settings.keys().await?, Repository::open(settings).await?)) };
+    let (keys, repo) = match prepare.await {
         Ok(ready) => ready,
         Err(error) => {
             error!(%job, "job {job}: cannot start a drill: {error:#}");
             return Ended::TooEarly;
         }
     };
-    let drill =
-        Drill { repo: &repo, keys: keys.into(), etcd_binary: None, progress: &Silent, stop: &stop };
+    let drill = Drill { repo: &repo, keys, etcd_binary: None, progress: &Silent, stop: &stop };
     match drill.run(&Subject::scheduled(job.clone())).await {
         Ok(report) if report.result == DrillResult::Passed => info!(%job, "job {job}: {report}"),
         Ok(report) if report.result == DrillResult::NotBooted => warn!(%job, "job {job}: {report}"),

@@ -10,7 +10,7 @@ use tracing::error;
 use crate::repo::Repository;
 use crate::repo::index::{Index, IndexFile};
 use crate::settings::Settings;
-use crate::sys::durable::blocking;
+use crate::sys::task::{blocking, next_ended};
 
 /// The loop's end of the task that reads the index. Dropping it ends the task.
 pub struct IndexReader {
@@ -62,7 +62,7 @@ impl IndexReader {
                 self.answered = request;
                 index.inspect_err(|error| error!("{error:#}")).ok()
             }
-            Some(Err(error)) = self.task.join_next() => std::panic::resume_unwind(error.into_panic()),
+            () = next_ended(&mut self.task) => None,
         }
     }
 }

@@ -29,7 +29,7 @@ pub struct Job {
 
 struct JobTimer {
     schedule: Schedule,
-    next: Option<Slot>,
+    next: Option<NextRun>,
     last_fired: Option<Timestamp>,
     /// When the jitter of the slot that came last has passed, on every node.
     all_due: Timestamp,
@@ -37,7 +37,7 @@ struct JobTimer {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-struct Slot {
+struct NextRun {
     nominal: Timestamp,
     jittered: Timestamp,
 }
@@ -51,7 +51,7 @@ impl JobTimer {
     fn plan(&mut self, now: Timestamp) {
         self.next = self.first_slot_after(now).map(|nominal| {
             let jitter = self.schedule.jitter_at(nominal).mul_f64(rand::random());
-            Slot { nominal, jittered: nominal.checked_add(jitter).unwrap_or(nominal) }
+            NextRun { nominal, jittered: nominal.checked_add(jitter).unwrap_or(nominal) }
         });
     }
 

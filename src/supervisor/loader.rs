@@ -16,7 +16,7 @@ use crate::model::StoreName;
 use crate::repo::Repository;
 use crate::repo::index::Index;
 use crate::settings::Settings;
-use crate::sys::durable::blocking;
+use crate::sys::task::{blocking, next_ended};
 use crate::sys::text;
 
 /// After this, the index is taken as it was last written.
@@ -83,11 +83,7 @@ impl Loader {
 
     /// Resolves when the task has ended, and never if there is none.
     pub async fn loaded(&mut self) -> Loaded {
-        match self.task.join_next().await {
-            Some(Ok(loaded)) => loaded,
-            Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
-            None => std::future::pending().await,
-        }
+        next_ended(&mut self.task).await
     }
 }
 

@@ -14,6 +14,7 @@ use crate::repo::housekeeping::{self, Ending};
 use crate::repo::{Context, IndexState, Preemption, Repository, RunLock};
 use crate::settings::Settings;
 use crate::sys::Silent;
+use crate::sys::task::next_ended;
 
 /// The work that [`SingleFlight`] runs.
 pub enum Task {
@@ -74,10 +75,9 @@ impl SingleFlight {
         let Ok(permit) = Arc::clone(&self.semaphore).try_acquire_owned() else { return };
         let Some(task) = next() else { return };
         self.preemption = Preemption::default();
-        let flight =
-            run_task(Arc::clone(settings), task, self.stop.clone(), self.preemption.clone());
+        let work = run_task(Arc::clone(settings), task, self.stop.clone(), self.preemption.clone());
         // The permit comes back with the result, so the next task starts only once that is handled.
-        self.tasks.spawn(async move { (flight.await, permit) });
+        self.tasks.spawn(async move { (work.await, permit) });
     }
 
     pub fn is_idle(&self) -> bool {
@@ -85,12 +85,8 @@ impl SingleFlight {
     }
 
     pub async fn finished(&mut self) -> TaskReport {
-        match self.tasks.join_next().await {
-            Some(Ok((report, _permit))) => report,
-            // A bug. Ending the process lets systemd start it afresh, and shows in its status.
-            Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
-            None => std::future::pending().await,
-        }
+        let (report, _permit) = next_ended(&mut self.tasks).await;
+        report
     }
 
     /// Asks the task that is under way to end, and waits for it.

@@ -10,6 +10,7 @@ use crate::model::JobName;
 use crate::repo::Repository;
 use crate::repo::index::Event;
 use crate::settings::Settings;
+use crate::sys::task::next_ended;
 
 /// Counts skipped slots in the index. It makes one write at a time, so a locked index blocks only one
 /// thread.
@@ -35,11 +36,7 @@ impl Skips {
 
     /// Resolves when the write that is under way has ended, and never if there is none.
     pub async fn written(&mut self) {
-        match self.task.join_next().await {
-            Some(Ok(())) => {}
-            Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
-            None => std::future::pending().await,
-        }
+        next_ended(&mut self.task).await;
     }
 
     /// Waits until all is written.

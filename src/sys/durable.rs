@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
+use super::task::blocking;
+
 const TEMP_PREFIX: &str = ".etcd-snapshotd-tmp-";
 
 /// Adds the operation and the path to an error, and keeps its kind.
@@ -31,16 +33,6 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
-    }
-}
-
-/// Runs disk or CPU work off the async threads, so that it cannot starve the watchdog.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and will drop this future.
-        Err(_) => std::future::pending().await,
     }
 }
 

@@ -13,6 +13,7 @@ mod rate;
 mod secret;
 pub mod signals;
 pub mod space;
+pub mod task;
 pub mod text;
 pub mod text_file;
 pub mod time;

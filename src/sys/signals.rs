@@ -51,3 +51,8 @@ pub async fn unless_stopped<T>(
 ) -> anyhow::Result<T> {
     stop.run_until_cancelled(Box::pin(work)).await.context("interrupted")?
 }
+
+/// Fails once `stop` is cancelled. It is for work that blocks, and so cannot simply be dropped.
+pub fn fail_if_stopped(stop: &CancellationToken) -> io::Result<()> {
+    if stop.is_cancelled() { Err(io::Error::other("interrupted")) } else { Ok(()) }
+}

@@ -1,5 +1,6 @@
 //! Durations, sizes, times and commands as people write and read them.
 
+use std::fmt::Display;
 use std::path::Path;
 use std::time::Duration;
 
@@ -38,11 +39,12 @@ pub fn between(a: Timestamp, b: Timestamp) -> String {
 }
 
 /// A duration in its largest unit and the next, such as 2h5m but never 2h5s, and at least a second.
+/// It rounds to the nearest, so that a moment less than two days is 2d, and not 1d23h.
 pub fn roughly(length: Duration) -> String {
     let seconds = length.as_secs().max(1);
     let steps = [(86_400, 3600), (3600, 60)].into_iter();
     let step = steps.filter(|(from, _)| seconds >= *from).map(|(_, step)| step).max().unwrap_or(1);
-    duration(Duration::from_secs(seconds - seconds % step))
+    duration(Duration::from_secs(seconds.saturating_add(step / 2) / step * step))
 }
 
 fn duration_parts(duration: Duration) -> Vec<String> {
@@ -58,8 +60,8 @@ fn duration_parts(duration: Duration) -> Vec<String> {
 }
 
 /// Such as "1 segment" or "2 segments".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub fn count<N: Copy + Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1.into() { "" } else { "s" })
 }
 
 pub fn bytes(count: u64) -> String {
@@ -100,6 +102,16 @@ pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+/// Joins lines, each made safe by [`one_line`].
+pub fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    lines.into_iter().map(|line| one_line(line.as_ref())).collect::<Vec<_>>().join("\n")
+}
+
+/// Such as "local, offsite".
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
 /// Any bytes as one line that is safe for a terminal, and that no other bytes give.
 pub fn escaped(bytes: &[u8]) -> String {
     let mut text = String::new();
@@ -136,6 +148,15 @@ mod tests {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(seconds)));
             assert_eq!(duration(Duration::from_secs(seconds)), text);
         }
+    }
+
+    #[test]
+    fn a_rough_duration_is_the_same_just_below_and_just_above_a_round_one() {
+        for (text, seconds) in [("2d", 172_800), ("1d", 86_400), ("2h5m", 7500)] {
+            let near = [seconds - 20, seconds + 20].map(Duration::from_secs);
+            assert_eq!(near.map(roughly), [text; 2]);
+        }
+        assert_eq!(roughly(Duration::from_secs(3599)), "59m59s");
     }
 
     #[test]

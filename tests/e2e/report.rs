@@ -299,12 +299,15 @@ fn damage_to_the_change_log_and_its_repair_are_on_record() {
     fs::write(&segment, vec![0; fs::read(&segment).unwrap().len()]).unwrap();
     rig.node.run("verify --all").exits(1);
     rig.node.ok("verify --all --repair");
+    // Damage that one command both finds and repairs is a problem too.
+    fs::write(&segment, "x").unwrap();
+    rig.node.ok("verify --all --repair");
     fs::remove_file(&segment).unwrap();
     rig.resume();
     rig.daemon().wait_for_log("lacked the segment", 1);
     rig.stop();
 
     let report = blank(&nas.store()).ok(&format!("{LATELY} --json")).json();
-    assert_eq!(events(&report["problems"]), ["log-damaged"; 2]);
-    assert_eq!(events(&report["manualActs"]), ["log-repaired"]);
+    assert_eq!(events(&report["problems"]), ["log-damaged"; 3]);
+    assert_eq!(events(&report["manualActs"]), ["log-repaired"; 2]);
 }

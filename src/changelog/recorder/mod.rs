@@ -39,7 +39,7 @@ use super::{BaseNeeded, Listing, LogPosition, LogProgress, SegmentName, StorePro
 use crate::evidence::Fact;
 use crate::model::StoreName;
 use crate::store;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 /// An uploader that misses more names than this looks at the disk instead.

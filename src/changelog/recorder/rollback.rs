@@ -12,7 +12,7 @@ use super::sender::Sender;
 use super::{Shared, upload};
 use crate::changelog::{Broken, Cause, Gone, Listing, Overlap, StoredLog, TimelineId, parts};
 use crate::model::StoreName;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// Recording waits no longer for a store. Its maintenance looks again.
 const DEADLINE: Duration = Duration::from_secs(5);

@@ -12,7 +12,7 @@ use crate::changelog::{
 use crate::model::StoreName;
 use crate::store::{self, FaultKind, Store};
 use crate::sys::Rate;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// The local store, and the one that is written to, which may be the local one too.
 pub struct Sender<'a> {

@@ -22,7 +22,7 @@ use crate::evidence::Fact;
 use crate::model::{Position, StoreName, TimelineId};
 use crate::store::{self, Store};
 use crate::sys::backoff::Delay;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 const ORDERS_QUEUED: usize = 8;
 const RETRY_DELAY: Delay = Delay::new(Duration::from_millis(100), Duration::from_secs(5));

@@ -207,7 +207,7 @@ async fn apply(
     }
     session.output.print(&json!({"dryRun": args.dry_run, "steps": all, "kept": kept}), || {
         if args.dry_run {
-            all.iter().map(|step| text::one_line(&format!("Would {step}.")) + "\n").collect()
+            text::lines(all.iter().map(|step| format!("Would {step}.")))
         } else {
             text::one_line(&format!("{} has caught up, and is a voter.", rejoin.plan.name))
         }

@@ -63,8 +63,7 @@ pub async fn run(args: Args, settings: &Settings, session: &Session) -> anyhow::
             let first =
                 format!("Would rebuild Kubernetes {version} from {described} with these files:");
             let lines = [first].into_iter().chain(files.iter().map(|file| format!("  {file}")));
-            lines.map(|line| text::one_line(&line) + "\n").collect::<String>()
-                + "Nothing was changed."
+            text::lines(lines) + "\nNothing was changed."
         })?;
         return Ok(Exit::Done);
     }

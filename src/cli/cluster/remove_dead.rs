@@ -68,9 +68,7 @@ pub async fn run(args: Args, etcd: &etcd::Options, session: &Session) -> anyhow:
     session.output.print(
         &json!({"dryRun": args.dry_run, "leader": leads, "removed": removed}),
         || {
-            let names = text::one_line(
-                &dead.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
-            );
+            let names = text::one_line(&text::list(&dead));
             match (dead.is_empty(), args.dry_run) {
                 (_, true) if !leads => "Checked no member: run this on the leader.".to_owned(),
                 (true, true) => "Would remove no member.".to_owned(),

@@ -23,8 +23,8 @@ use crate::model::{Sha256, Target};
 use crate::restore::inspect::deletions::{Deletions, Events, Which};
 use crate::restore::inspect::{Objects, Scope};
 use crate::restore::recover::{self, Action, Options, Past, Plan};
-use crate::sys::durable::blocking;
 use crate::sys::signals;
+use crate::sys::task::blocking;
 
 const INCIDENT: &str = "Deletions to undo";
 

@@ -5,7 +5,6 @@ mod html;
 mod sections;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::bail;
 use jiff::Timestamp;
@@ -19,7 +18,6 @@ use super::session::Session;
 use super::target_arg;
 use crate::model::StoreName;
 use crate::monitor::report::{self, Report};
-use crate::repo::Repository;
 use crate::sys::durable::IoContext;
 use crate::sys::text;
 
@@ -60,8 +58,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         let [since, until] = [since, until].map(text::time);
         return Err(Usage(format!("--since is {since}, which is not before {until}")).into());
     }
-    let settings = session.settings_as_of(args.as_of, args.from.as_ref())?;
-    let repo = Repository::open(Arc::new(settings)).await?;
+    let repo = session.repo_as_of(args.as_of, args.from.as_ref()).await?;
     let (report, unlisted) = report::gather(&repo, args.from.as_ref(), (since, args.until)).await;
     for error in &unlisted {
         error!("{error}; the report lacks what only that store has");

@@ -133,7 +133,7 @@ impl Args {
     }
 
     pub fn hash(&self) -> HashCheck {
-        if self.skip_hash_check == Some(true) { HashCheck::Skipped } else { HashCheck::Required }
+        HashCheck::unless(self.skip_hash_check == Some(true))
     }
 
     pub fn replace(&self) -> Replace {

@@ -13,9 +13,8 @@ use crate::db::data_dir::{Contents, DataDir};
 use crate::db::{HashCheck, Member, Membership};
 use crate::model::{PeerUrl, Sha256, StoreName};
 use crate::node::LocalEtcd;
-use crate::restore::Dropped;
 use crate::restore::resolve::ResolvedSnapshot;
-use crate::restore::{Reading, new_cluster};
+use crate::restore::{Dropped, Reading, new_cluster};
 use crate::sys::{PROGRAM, text};
 
 const USUAL_DATA_DIR: &str = "/var/lib/etcd";
@@ -163,7 +162,7 @@ impl Plan {
         for Step { name, peer_urls, command } in &self.members {
             lines.extend([String::new(), format!("# on {name}, at {peer_urls}"), command.clone()]);
         }
-        lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
+        text::lines(lines)
     }
 }
 

@@ -182,6 +182,6 @@ impl Report<'_> {
             "To undo, stop etcd and run:".to_owned(),
             format!("  {}", self.undo),
         ]);
-        lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
+        text::lines(lines)
     }
 }

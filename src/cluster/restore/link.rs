@@ -17,6 +17,7 @@ use super::ssh::Connection;
 use super::verify::NotYet;
 use super::{Agent, Step, VERSION};
 use crate::sys::durable::IoContext;
+use crate::sys::task::within;
 use crate::sys::{Meter, text};
 
 /// The start of an agent's first line. Its version follows.
@@ -61,7 +62,7 @@ impl Link {
                 }
             }
         };
-        Ok(serde_json::from_value(within(timeout, Box::pin(reply)).await?)?)
+        Ok(serde_json::from_value(within(timeout, Box::pin(reply)).await??)?)
     }
 
     /// Stages the database at `path`. `timeout` is for each pause, since the size has no limit.
@@ -81,22 +82,13 @@ impl Link {
         };
         send(&mut connection.input, &Request::Stage(plan.id.clone(), size)).await.context(LOST)?;
         while let block @ [_, ..] = data.fill_buf().await.cannot("read", path)? {
-            within(timeout, async { connection.input.write_all(block).await.context(LOST) })
-                .await?;
+            within(timeout, connection.input.write_all(block)).await?.context(LOST)?;
             let length = block.len();
             data.consume(length);
             meter(length);
         }
-        within(timeout, receive(connection)).await.map(drop)
+        within(timeout, receive(connection)).await?.map(drop)
     }
-}
-
-async fn within<T>(
-    timeout: Duration,
-    work: impl Future<Output = anyhow::Result<T>>,
-) -> anyhow::Result<T> {
-    let late = |_| anyhow!("no answer within {}", text::duration(timeout));
-    tokio::time::timeout(timeout, work).await.map_err(late)?
 }
 
 async fn send(

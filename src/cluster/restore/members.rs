@@ -9,6 +9,7 @@ use anyhow::{bail, ensure};
 
 use super::plan::{Host, Peer};
 use crate::model::PeerUrl;
+use crate::sys::text;
 
 /// The members that are known so far.
 pub struct Members {
@@ -86,7 +87,7 @@ impl Members {
             ensure!(
                 all().any(|peer| peer.name == *name),
                 "no member is called {name:?}; the members are {}",
-                all().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+                text::list(all())
             );
         }
         if let Some(other) = self.others.iter().find(|other| !without.contains(&other.name)) {

@@ -19,7 +19,8 @@ use crate::node::api_server;
 use crate::restore::new_cluster::{self, Bump};
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{Dropped, OldRevisions, Reading};
-use crate::sys::durable::{self, IoContext, Staged, blocking};
+use crate::sys::durable::{self, IoContext, Staged};
+use crate::sys::task::blocking;
 use crate::sys::{self, text, text_file};
 
 /// What the operator has said about a restore.

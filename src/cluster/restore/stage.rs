@@ -16,8 +16,9 @@ use super::prepare::reset;
 use crate::db::data_dir::{Replacement, StagingDir};
 use crate::model::Sha256;
 use crate::restore::{OldRevisions, Reading};
-use crate::sys::durable::{IoContext, Lock, blocking};
+use crate::sys::durable::{IoContext, Lock};
 use crate::sys::space::{Cache, Reserve, Spool};
+use crate::sys::task::blocking;
 
 /// A sender that is silent for this long is taken to be cut off, so that its lock comes free.
 const SILENCE: Duration = Duration::from_mins(1);

@@ -13,8 +13,7 @@ pub use self::verdict::{Cluster, State};
 use crate::changelog;
 use crate::model::Manifest;
 use crate::settings::Settings;
-use crate::store::{self, Entries, Fault, Store};
-use crate::sys::text;
+use crate::store::{self, Entries, Store};
 
 const FOLDERS_AT_ONCE: usize = 24;
 /// Enough for a layout such as `team/region/environment/cluster`.
@@ -29,7 +28,7 @@ struct Visit {
 }
 
 /// Sorted by folder. It fails only if the top folder cannot be listed.
-pub async fn survey(
+pub async fn scan(
     store: &Store,
     settings: &Settings,
     max_age: Duration,
@@ -60,15 +59,16 @@ async fn visit(
     max_age: Duration,
 ) -> Result<Visit, store::Error> {
     let store = whole.subfolder(folder);
-    let entries = in_time(&store, store.entries("")).await?;
+    let entries = store.within(DEADLINE, "list", store.entries("")).await?;
     let is_hidden = |name: &&String| name.starts_with('.') || *name == "lost+found";
     let below = |name: &String| format!("{folder}/{name}").trim_start_matches('/').to_owned();
     let subfolders = entries.folders.iter().filter(|name| !is_hidden(name)).map(below).collect();
-    if !is_a_clusters(&entries) {
+    if !holds_backups(&entries) {
         return Ok(Visit { clusters: Vec::new(), subfolders });
     }
     let now = Timestamp::now();
-    let clusters = match in_time(&store, Contents::read(&store, entries, now)).await {
+    let clusters = match store.within(DEADLINE, "read", Contents::read(&store, entries, now)).await
+    {
         Ok(contents) => verdict::clusters(folder, &contents, settings, (max_age, Timestamp::now())),
         Err(error) => vec![Cluster::unreadable(folder, &error)],
     };
@@ -76,18 +76,7 @@ async fn visit(
 }
 
 /// One whose snapshots have all been deleted still counts, as long as any of our folders is left.
-fn is_a_clusters(entries: &Entries) -> bool {
+fn holds_backups(entries: &Entries) -> bool {
     let ours = [Manifest::FOLDER, changelog::FOLDER, crate::evidence::FOLDER];
     entries.folders.iter().any(|name| ours.contains(&name.as_str()))
-}
-
-async fn in_time<T>(
-    store: &Store,
-    read: impl Future<Output = Result<T, store::Error>>,
-) -> Result<T, store::Error> {
-    tokio::time::timeout(DEADLINE, read).await.unwrap_or_else(|_| {
-        let fault =
-            Fault::stalled(format!("it did not answer within {}", text::duration(DEADLINE)));
-        Err(store.error("read", &store.location(""), fault))
-    })
 }

@@ -162,11 +162,8 @@ fn end_of_the_log(
 ) -> Result<Option<LogPosition>, String> {
     let plans = coverage.plans_to_the_end().map_err(|refusal| refusal.to_string())?;
     let Some(plan) = plans.first() else { return Ok(None) };
-    if let Some(range) = plan.failed_range() {
-        return Err(range.to_string());
-    }
-    if let Some(first) = plan.recorded_twice() {
-        return Err(format!("the revisions from {first} on were recorded twice, and may differ"));
+    if let Some(flaw) = plan.flaw() {
+        return Err(flaw);
     }
     // A clock that was ahead must not keep a log fresh after its last upload.
     let end = coverage.end_of(plan, now);
@@ -175,14 +172,17 @@ fn end_of_the_log(
     Ok(Some(LogPosition { at, ..end }))
 }
 
-/// Those that no later drill has made up for, by passing on that snapshot or a later one of its series.
+/// Those that no later drill has made up for, by getting further on that snapshot or a later one
+/// of its series.
 fn failed_drills<'a>(newest_first: &[&'a DrillReport]) -> Vec<&'a DrillReport> {
     let makes_up = |later: &DrillReport, failed: &DrillReport| {
         let is_no_older = match later.details.name().zip(failed.details.name()) {
             Some((later, failed)) => later.has_same_series(&failed) && later >= failed,
             None => later.details.job == failed.details.job,
         };
-        later.has_passed() && is_no_older
+        later.result != DrillResult::Failed
+            && later.details.gets_past(&failed.details)
+            && is_no_older
     };
     let stands = |(place, report): &(usize, &&DrillReport)| {
         report.result == DrillResult::Failed

@@ -133,14 +133,9 @@ fn why_the_end_is_out_of_reach(
         ));
     }
     let why = match coverage.plans_to_the_end().as_deref() {
-        Ok([best, ..]) if best.to >= sent.revision => match best.recorded_twice() {
-            Some(revision) => format!(
-                "those from {revision} on were recorded twice, and may differ; the snapshots are still good, and so is the log of a later timeline"
-            ),
-            None => {
-                best.failed_range().map(|it| it.to_string()).or(archived_part(best, listing))?
-            }
-        },
+        Ok([best, ..]) if best.to >= sent.revision => {
+            best.flaw().or_else(|| archived_part(best, listing))?
+        }
         Err(refusal) => format!("{refusal}{}", unusable_timeline(listing)),
         Ok(_) => format!(
             "it was sent revision {}, but no snapshot and segments there lead to it{}",

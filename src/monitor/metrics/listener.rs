@@ -72,8 +72,8 @@ async fn answer(
     } else if !matches!(*request.method(), Method::GET | Method::HEAD) {
         (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n".to_owned())
     } else {
-        let run_lock = view.lock().await;
-        let view = run_lock.borrow().clone();
+        let locked = view.lock().await;
+        let view = locked.borrow().clone();
         // Errors name hosts and paths, so they are for `status` and the log alone.
         match view.sample().await.inspect_err(|error| debug!("metrics: {error:#}")) {
             Ok(Sample { text, .. }) if path == "/metrics" => (StatusCode::OK, text),

@@ -16,7 +16,8 @@ pub use self::listener::serve;
 use super::health::Report;
 use crate::repo::{IndexState, Repository};
 use crate::settings::Settings;
-use crate::sys::durable::{self, IoContext, Staged, blocking};
+use crate::sys::durable::{self, IoContext, Staged};
+use crate::sys::task::blocking;
 
 /// What the daemon knows that the index file does not.
 #[derive(Clone)]

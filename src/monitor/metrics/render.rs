@@ -51,7 +51,7 @@ pub fn render(report: &Report, index: &Index, view: &View) -> prometheus::Result
     of_stores(&metrics, report, index)?;
     of_jobs(&metrics, report, index, settings)?;
     of_stages(&metrics, report, index)?;
-    of_evidence(&metrics, report, index, settings)?;
+    of_drills(&metrics, report, index, settings)?;
     report.changelog.as_ref().map_or(Ok(()), |log| of_changelog(&metrics, log))?;
     TextEncoder::new().encode_to_string(&metrics.0.gather())
 }
@@ -183,7 +183,7 @@ fn of_stages(metrics: &Metrics, report: &Report, index: &Index) -> prometheus::R
 }
 
 /// Also of series that are no job here, as on a host that only drills.
-fn of_evidence(
+fn of_drills(
     metrics: &Metrics,
     report: &Report,
     index: &Index,

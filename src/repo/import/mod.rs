@@ -2,7 +2,6 @@
 
 mod date;
 
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,20 +9,24 @@ use anyhow::{Context as _, ensure};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
+use tracing::error;
 
 use super::index::{Event, Index};
 use super::packing::{Packed, Packing};
 use super::source::{Source, Verified};
-use super::{Context, Repository};
+use super::{Context, Repository, upload};
 use crate::archive::{Entry, Keys, Recipients};
 use crate::db::{HASH_SIZE, HashCheck, TrailingHash};
 use crate::evidence::Fact;
 use crate::model::{
-    Imported, JobName, Manifest, Origin, Record, Sha256, SnapshotInfo, SnapshotName,
+    Imported, JobName, Manifest, Origin, Record, Sha256, SnapshotInfo, SnapshotName, Status,
+    StoreName,
 };
 use crate::settings::BackupOptions;
-use crate::sys::durable::{self, IoContext, Staged, blocking};
+use crate::sys::durable::{self, IoContext, Staged};
+use crate::sys::signals::fail_if_stopped;
 use crate::sys::space::{Cache, Spool};
+use crate::sys::task::blocking;
 use crate::sys::{Meter, Progress, text};
 
 /// Imports files into one series.
@@ -41,6 +44,14 @@ pub struct Original<'a> {
     taken: Timestamp,
     pub imported: Imported,
     database_size: u64,
+}
+
+/// The name that a file has, or gets, in the series.
+pub struct Planned {
+    pub name: SnapshotName,
+    /// False if the series has the same snapshot already.
+    pub is_new: bool,
+    contents: Sha256,
 }
 
 impl Importer<'_> {
@@ -69,51 +80,80 @@ impl Importer<'_> {
         })
     }
 
-    /// An intact copy from an earlier import of the same snapshot into this series.
-    pub fn earlier<'i>(&self, index: &'i Index, original: &Original<'_>) -> Option<&'i Record> {
-        let contents = |imported: &Imported| imported.contents_sha256;
-        index.records.iter().find(|copy| {
-            copy.status.is_intact()
-                && self.repo.settings().is_in_series(copy, &self.job)
-                && copy.info.imported.as_ref().map(contents) == Some(contents(&original.imported))
-        })
-    }
-
-    /// The name for the file's time, or for the next second that is not `taken`.
-    pub fn free_name(
+    /// What [`Self::import`] would do, after it had imported the `planned` files.
+    pub fn plan(
         &self,
         original: &Original<'_>,
-        is_taken: impl Fn(&SnapshotName) -> bool,
-    ) -> anyhow::Result<SnapshotName> {
-        let (settings, compression) = (self.repo.settings(), self.options().archive.compression());
-        let (node, step) = (settings.name_in_series(&self.job), SignedDuration::from_secs(1));
-        let first = original.taken.max(Timestamp::UNIX_EPOCH);
-        let times = std::iter::successors(Some(first), |at| at.checked_add(step).ok());
-        let mut names = times.map(|at| SnapshotName::new(&self.job, &node, at, compression));
-        let name = names.find(|name| !is_taken(name)).context("found no free name for it")?;
-        Ok(if settings.encryption.is_some() { name.encrypted() } else { name })
+        index: &Index,
+        planned: &[Planned],
+    ) -> anyhow::Result<Planned> {
+        let (settings, contents) = (self.repo.settings(), original.imported.contents_sha256);
+        let is_same = |copy: &&Record| {
+            copy.status.is_intact()
+                && settings.is_in_series(copy, &self.job)
+                && copy.info.imported.as_ref().is_some_and(|it| it.contents_sha256 == contents)
+        };
+        let stored = index.records.iter().find(is_same).map(|copy| &copy.name);
+        let twin = planned.iter().find(|it| it.contents == contents).map(|it| &it.name);
+        if let Some(name) = stored.or(twin) {
+            return Ok(Planned { name: name.clone(), is_new: false, contents });
+        }
+
+        // The file's own time, or else the next second that is free.
+        let taken =
+            index.records.iter().map(|it| &it.name).chain(planned.iter().map(|it| &it.name));
+        let (first, compression) =
+            (original.taken.max(Timestamp::UNIX_EPOCH), self.options().archive.compression());
+        let times = std::iter::successors(Some(first), |at| {
+            at.checked_add(SignedDuration::from_secs(1)).ok()
+        });
+        let mut names = times.map(|at| settings.snapshot_name(&self.job, at, compression));
+        let name = names.find(|name| !taken.clone().any(|other| other.has_same_stem(name)));
+        Ok(Planned { name: name.context("found no free name for it")?, is_new: true, contents })
+    }
+
+    /// Copies the file unless that has been done, and makes the uploads that are still pending.
+    pub async fn import(
+        &self,
+        context: Context<'_>,
+        original: &Original<'_>,
+    ) -> anyhow::Result<Planned> {
+        let (repo, local) = (self.repo, StoreName::local());
+        let index = repo.reconcile(std::slice::from_ref(&local)).await.index;
+        let planned = self.plan(original, &index, &[])?;
+        if planned.is_new {
+            self.copy(context, original, planned.name.clone()).await?;
+        }
+
+        let index = repo.index().await;
+        let copies = index.records.iter().filter(|copy| copy.name == planned.name);
+        let Some(own) = copies.clone().find(|copy| copy.store == local) else { return Ok(planned) };
+        for pending in copies.filter(|copy| copy.status == Status::Pending) {
+            if let Err(error) =
+                upload::to_one(context, repo.store(&pending.store)?, own).await.result
+            {
+                error!("{error}; the daemon, or this command, will try again");
+            }
+        }
+        Ok(planned)
     }
 
     /// Writes the local copy, and its manifest before it.
-    pub async fn copy(
+    async fn copy(
         &self,
         context: Context<'_>,
         original: &Original<'_>,
         name: SnapshotName,
-    ) -> anyhow::Result<Record> {
+    ) -> anyhow::Result<()> {
         let (settings, local) = (self.repo.settings(), self.repo.local());
-        let recipients = settings.encryption.as_ref().map(|keys| keys.recipients.clone());
+        let recipients = settings.recipients().cloned();
         let is_a_job = settings.jobs.contains_key(&self.job);
+        let origin = if is_a_job { Origin::Adopted } else { Origin::OnDemand };
         let info = SnapshotInfo {
-            job: Some(self.job.clone()),
-            node_name: Some(settings.node_name.clone()),
-            cluster_name: settings.cluster_name.clone(),
-            scope: settings.scope_of(&self.job),
-            origin: if is_a_job { Origin::Adopted } else { Origin::OnDemand },
             database_size: Some(original.database_size),
             recipients: recipients.iter().flat_map(Recipients::texts).collect(),
             imported: Some(original.imported.clone()),
-            ..SnapshotInfo::default()
+            ..settings.info_for(&self.job, origin)
         };
         let source = Source::open(original.path)?.with_keys(&self.keys);
         let copying = Copying {
@@ -140,8 +180,8 @@ impl Importer<'_> {
         let location = local.location(&manifest.name.to_string());
         let record = Record::from_manifest(manifest, local.name().clone(), location);
         self.repo.add_evidence([Fact::Imported { snapshot: record.name.clone() }]).await;
-        self.repo.record(Event::Adopted(Box::new(record.clone()))).await;
-        Ok(record)
+        self.repo.record(Event::Adopted(Box::new(record))).await;
+        Ok(())
     }
 }
 
@@ -158,9 +198,7 @@ impl Copying {
     /// A database without etcd's hash gets one, so that the copy is a snapshot like any other.
     fn write_to(self, mut packing: Packing) -> anyhow::Result<Packed> {
         let read = self.source.read(HashCheck::Skipped, self.meter, |block, _| {
-            if self.stop.is_cancelled() {
-                return Err(io::Error::other("interrupted"));
-            }
+            fail_if_stopped(&self.stop)?;
             packing.write(block.to_vec())
         })?;
         ensure!(

@@ -8,7 +8,7 @@ use tracing::warn;
 use super::Index;
 use crate::model::versioned::FormatError;
 use crate::model::{
-    DrillDetails, DrillReport, DrillResult, JobName, Level, Scope, SnapshotName, StoreName,
+    DrillDetails, DrillReport, DrillResult, JobName, Scope, SnapshotName, StoreName,
 };
 use crate::settings::Settings;
 use crate::store::{self, Store};
@@ -109,9 +109,7 @@ impl Index {
                     || failed.job.as_ref().is_none_or(|job| !settings.jobs.contains_key(job))
             }
         };
-        later.store == failed.store
-            && is_same_series
-            && (later.level > failed.level || later.level == Some(Level::Booted))
+        later.store == failed.store && is_same_series && later.gets_past(failed)
     }
 
     pub fn last_drill_in(&self, store: &StoreName, job: Option<&JobName>) -> Option<Timestamp> {

@@ -96,9 +96,9 @@ impl IndexFile {
         let mut staged = Staged::new(&self.path)?;
         staged.write_all(&Self::encode(index)?)?;
         // The kernel's own timestamp is too coarse to tell two quick writes apart.
-        let fingerprinted =
+        let dated =
             staged.file().set_modified(SystemTime::now()).and_then(|()| staged.file().metadata());
-        let version = fingerprinted.cannot("write", &self.path)?.into();
+        let version = dated.cannot("write", &self.path)?.into();
         staged.publish().map(|()| version)
     }
 

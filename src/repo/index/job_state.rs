@@ -74,11 +74,11 @@ pub struct JobState {
     pub(super) failed_hooks: BTreeSet<Hook>,
     /// Failed runs since the last good one.
     pub failures: u64,
-    /// Slots that were skipped, ever.
+    /// The slots that were skipped since the index was created.
     pub skipped: u64,
     /// How long each stage took in the last run that reached it.
     pub stage_seconds: BTreeMap<Stage, f64>,
-    /// Ever.
+    /// The failures of each stage since the index was created.
     pub stage_failures: BTreeMap<Stage, u64>,
     /// Each store's upload error. It is kept while an upload to that store is pending.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -61,9 +61,9 @@ pub fn uploads(index: &Index, settings: &Settings, now: Timestamp) -> Vec<Record
             let state = record.info.job.as_ref().and_then(|job| index.jobs.get(job));
             let problem = state.and_then(|state| state.upload_errors.get(store));
             let (name, info) = (record.name.clone(), record.info.clone());
-            let mut records = Record::new(name, store.clone(), Status::Pending, info);
-            (records.pinned, records.standing) = (record.pinned, record.standing);
-            records.with_message(problem.map_or("not uploaded yet", |problem| &problem.message))
+            let mut copy = Record::new(name, store.clone(), Status::Pending, info);
+            (copy.pinned, copy.standing) = (record.pinned, record.standing);
+            copy.with_message(problem.map_or("not uploaded yet", |problem| &problem.message))
         }));
     }
     records

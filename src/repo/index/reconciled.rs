@@ -21,7 +21,7 @@ pub struct Reconciled {
 }
 
 impl Reconciled {
-    /// `index` must have absorbed `scans`.
+    /// `index` must have merged `scans`.
     pub(in crate::repo) fn new(index: Index, scans: &Scans) -> Self {
         let (unlisted, orphans, unknown_files, listed) = Default::default();
         let mut found = Self { index, unlisted, orphans, unknown_files, listed };

@@ -1,7 +1,6 @@
 //! Takes over a file that has a series' name but no manifest, such as one that k3s wrote.
 
 use super::Pruner;
-use crate::archive::Keys;
 use crate::model::{JobName, Manifest, Origin, Record, SnapshotInfo};
 use crate::repo;
 use crate::repo::index::Event;
@@ -18,19 +17,14 @@ pub async fn adopt(
     repo::refuse_newer_manifest(store, &file.name).await?;
     let source = Source::fetch(pruner.repo, file, pruner.progress).await?;
     let settings = pruner.repo.settings();
-    let keys = Keys::load(&[], settings.identity_files())?.into();
+    let keys = settings.keys().await?;
     let verified = source.with_keys(&keys).verify(pruner.progress).await?;
     let info = SnapshotInfo {
-        job: Some(job.clone()),
-        node_name: Some(settings.node_name.clone()),
-        cluster_name: settings.cluster_name.clone(),
-        scope: settings.scope_of(job),
-        origin: Origin::Adopted,
         size: Some(verified.size),
         sha256: Some(verified.sha256),
         database_size: Some(verified.checked.database_size),
         revision: Some(verified.checked.contents?.revision),
-        ..SnapshotInfo::default()
+        ..settings.info_for(job, Origin::Adopted)
     };
     let manifest = Manifest::new(file.name.clone(), info, None);
     let record = Record::from_manifest(

@@ -16,8 +16,9 @@ use crate::archive::Keys;
 use crate::model::{Record, SnapshotInfo};
 use crate::store::{Fault, Store};
 use crate::sys::Progress;
-use crate::sys::durable::{self, IoContext, blocking};
+use crate::sys::durable::{self, IoContext};
 use crate::sys::space::{Cache, Spool};
+use crate::sys::task::blocking;
 
 /// A snapshot's file, open for reading, with the keys that may decrypt it.
 pub struct Source {

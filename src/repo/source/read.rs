@@ -10,7 +10,7 @@ use super::Source;
 use crate::archive::{self, Format, UnpackError};
 use crate::db::{Checked, Checker, HASH_SIZE, HashCheck, HashError, SECTOR_SIZE, TrailingHash};
 use crate::model::Sha256;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::{Meter, Progress, text};
 
 /// etcd suggests at most 8 GiB.
@@ -59,7 +59,8 @@ impl Source {
         self.verify_with(HashCheck::Required, progress).await
     }
 
-    /// Whatever `hash` says, a hash that is there must be right.
+    /// Whatever `hash` says, a hash that is there must be right, and so must the length of a file
+    /// without one. A restore is less strict, since such a file may be all there is.
     pub async fn verify_with(
         self,
         hash: HashCheck,

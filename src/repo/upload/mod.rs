@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::repo;
 use crate::store::{self, Fault, FaultKind, Store};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::{PROGRAM, space, text};
 
 #[derive(Debug, thiserror::Error)]
@@ -91,27 +91,27 @@ async fn send(
     let manifest = Manifest::new(local.name.clone(), info, local.message.clone());
 
     // A transfer that moves is never cut, but a store that has yet to answer holds up no snapshot.
-    let Some(owner) = context.run_lock.unless_preempted(owner_of(store, &manifest)).await else {
+    let Some(holder) = context.run_lock.unless_preempted(holder_of(store, &manifest)).await else {
         let detail = format!(
             "no answer within {}, and another run is waiting",
             text::duration(PREEMPTION_GRACE)
         );
         return Err(failure(store.give_up(detail)));
     };
-    let owner = owner.map_err(|error| failure(error.fault))?;
+    let holder = holder.map_err(|error| failure(error.fault))?;
     let file = context.repo.local().get(&key).await.map_err(|error| failure(error.fault))?;
-    let owner = claim_name(context, store, &manifest, (owner, which)).await.map_err(failure)?;
+    let holder = claim_name(context, store, &manifest, (holder, which)).await.map_err(failure)?;
     included::send(context.repo.local(), store, local).await?;
 
     let put = outgoing::put(context, store, local, file).await;
     if let Some(path) = context.repo.local().path(&key) {
         blocking(move || space::evict(&path)).await;
     }
-    match (put, owner) {
+    match (put, holder) {
         // Keys that may only create find what an earlier try has left, and a cloud has that whole.
-        (Err(error), Owner::Presumed) if error.fault.kind.is_taken() => {}
+        (Err(error), NameHolder::Presumed) if error.fault.kind.is_taken() => {}
         // The manifest is new, so this file is not ours, whatever a later try would presume.
-        (Err(error), Owner::Unknown) if error.fault.kind.is_taken() => {
+        (Err(error), NameHolder::Unknown) if error.fault.kind.is_taken() => {
             context.repo.record(Event::NameTaken(store.name().clone(), local.name.clone())).await;
             return Err(error);
         }
@@ -136,7 +136,7 @@ async fn send(
 }
 
 /// Who has a snapshot's name in a store.
-enum Owner {
+enum NameHolder {
     Nobody,
     /// The credentials may not look.
     Unknown,
@@ -154,28 +154,30 @@ async fn claim_name(
     context: Context<'_>,
     store: &Store,
     manifest: &Manifest,
-    (mut owner, which): (Owner, Try),
-) -> Result<Owner, Fault> {
+    (mut holder, which): (NameHolder, Try),
+) -> Result<NameHolder, Fault> {
     let json = manifest.to_json().map_err(|error| Fault::other(error.to_string()))?;
-    if let Owner::Unknown = owner {
-        owner = claim_unseen(context, store, &manifest.name, (json, which)).await?;
-    } else if let Owner::Nobody = owner {
+    if let NameHolder::Unknown = holder {
+        holder = claim_unseen(context, store, &manifest.name, (json, which)).await?;
+    } else if let NameHolder::Nobody = holder {
         store.write(&Manifest::key(&manifest.name), json).await.map_err(|error| error.fault)?;
         // Nodes without a claim can pick one name in the same second. The later manifest wins.
         if manifest.info.scope == Scope::Cluster {
             tokio::time::sleep(SETTLING).await;
-            owner = owner_of(store, manifest).await.map_err(|error| error.fault)?;
+            holder = holder_of(store, manifest).await.map_err(|error| error.fault)?;
         }
     }
-    match owner {
-        Owner::Peer(node) => Err(Fault::other(format!(
+    match holder {
+        NameHolder::Peer(node) => Err(Fault::other(format!(
             "another snapshot of that name is there, which node {node} took of this cluster in the same second; `{PROGRAM} delete {} --store local` deletes this node's one",
             manifest.name
         ))),
-        Owner::Other(why) => {
+        NameHolder::Other(why) => {
             Err(Fault::other(format!("{why}; give each cluster a `folder` of its own")))
         }
-        Owner::Nobody | Owner::Unknown | Owner::We | Owner::Presumed => Ok(owner),
+        NameHolder::Nobody | NameHolder::Unknown | NameHolder::We | NameHolder::Presumed => {
+            Ok(holder)
+        }
     }
 }
 
@@ -186,42 +188,42 @@ async fn claim_unseen(
     store: &Store,
     name: &SnapshotName,
     (json, which): (Vec<u8>, Try),
-) -> Result<Owner, Fault> {
+) -> Result<NameHolder, Fault> {
     let index = context.repo.index().await;
     let was_taken = index.stores.get(store.name()).is_some_and(|it| it.taken.contains(name));
     match store.create(&Manifest::key(name), json).await {
         Err(error) if !error.fault.kind.is_taken() => Err(error.fault),
         Err(_) if was_taken || which == Try::First => {
             context.repo.record(Event::NameTaken(store.name().clone(), name.clone())).await;
-            Ok(Owner::Other("another snapshot of that name is there".to_owned()))
+            Ok(NameHolder::Other("another snapshot of that name is there".to_owned()))
         }
-        Err(_) => Ok(Owner::Presumed),
-        Ok(()) => Ok(Owner::Unknown),
+        Err(_) => Ok(NameHolder::Presumed),
+        Ok(()) => Ok(NameHolder::Unknown),
     }
 }
 
 /// Two clusters with the same node names can arrive at the same file name. Neither may overwrite.
-async fn owner_of(store: &Store, ours: &Manifest) -> Result<Owner, store::Error> {
+async fn holder_of(store: &Store, ours: &Manifest) -> Result<NameHolder, store::Error> {
     let theirs = match repo::read_manifest(store, &ours.name).await {
-        Err(error) if error.fault.kind == FaultKind::Denied => return Ok(Owner::Unknown),
+        Err(error) if error.fault.kind == FaultKind::Denied => return Ok(NameHolder::Unknown),
         result => result?,
     };
     Ok(match theirs {
-        Some(Ok(theirs)) if theirs == *ours => Owner::We,
+        Some(Ok(theirs)) if theirs == *ours => NameHolder::We,
         Some(Ok(theirs))
             if theirs.info.sha256 != ours.info.sha256
                 || theirs.info.other_cluster(ours.info.cluster_name.as_ref()).is_some() =>
         {
             peer_of(&theirs.info, &ours.info).map_or_else(
-                || Owner::Other("another snapshot of that name is there".to_owned()),
-                Owner::Peer,
+                || NameHolder::Other("another snapshot of that name is there".to_owned()),
+                NameHolder::Peer,
             )
         }
-        Some(Err(error)) if error.has_newer_format() => Owner::Other(error.to_string()),
+        Some(Err(error)) if error.has_newer_format() => NameHolder::Other(error.to_string()),
         None if store.size(&ours.name.to_string()).await?.is_some() => {
-            Owner::Other("another file of that name is there".to_owned())
+            NameHolder::Other("another file of that name is there".to_owned())
         }
-        Some(_) | None => Owner::Nobody,
+        Some(_) | None => NameHolder::Nobody,
     })
 }
 

@@ -43,7 +43,7 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         }
         let known =
             repo.index().await.stores.remove(store.name()).unwrap_or_default().damaged_segments;
-        let (mut damaged, mut repaired) = (Vec::new(), 0);
+        let (mut damaged, mut repaired) = (Vec::new(), Vec::new());
         for (name, error) in problems {
             let (result, message) = match bad {
                 _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
@@ -58,13 +58,16 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
             {
                 damaged.push(name);
             }
-            repaired += usize::from(result == CopyState::Repaired);
+            repaired.extend((result == CopyState::Repaired).then_some(name));
             findings.push(finding(log.listing.key_of(&name), store.name(), result, message));
         }
         let (name, keys) = (store.name(), damaged.iter().map(SegmentName::key).collect());
-        let repair = Fact::LogRepaired { store: name.clone(), segments: repaired };
+        let repair = Fact::LogRepaired { store: name.clone(), segments: repaired.len() };
+        let mut new = repaired.clone();
+        new.retain(|segment| !known.contains(&segment.key()));
         // One after the other, since a repair ends all damage that was entered before it.
-        repo.add_evidence((repaired > 0).then_some(repair)).await;
+        repo.add_evidence(SegmentName::evidence_of_damage(&new, name)).await;
+        repo.add_evidence((!repaired.is_empty()).then_some(repair)).await;
         repo.add_evidence(SegmentName::evidence_of_damage(&damaged, name)).await;
         repo.record(Event::SegmentsVerified(name.clone(), keys)).await;
     }

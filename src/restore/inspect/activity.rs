@@ -14,7 +14,7 @@ use crate::etcd::KEY_PREFIX;
 use crate::kubernetes::{Extent, Resource};
 use crate::model::KeyValue;
 use crate::sys::Progress;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 const MAX_ROWS: u64 = 26;
 /// The seconds that a row of the histogram may span, below whole days.

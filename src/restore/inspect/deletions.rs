@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::period::{Change, Limits, Period};
 use super::{Objects, Scope};
 use crate::db::Entry;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::{Progress, text};
 
 /// Which deletions are meant.

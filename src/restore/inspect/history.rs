@@ -11,7 +11,7 @@ use crate::db::Keyspace;
 use crate::model::{KeyValue, NodeName};
 use crate::repo::Selector;
 use crate::restore::{Finder, RestorePoints};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// The search starts again if the log is pruned under it.
 const MAX_ATTEMPTS: usize = 3;

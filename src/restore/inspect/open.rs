@@ -7,7 +7,7 @@ use crate::model::Target;
 use crate::restore::resolve::ResolvedSnapshot;
 use crate::restore::{OldRevisions, Reading};
 use crate::sys::Progress;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// An unpacked snapshot, and the revision at which its keys are read.
 pub struct OpenKeyspace {

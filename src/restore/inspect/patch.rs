@@ -14,7 +14,7 @@ use crate::kubernetes::{Extent, Object, Root};
 use crate::sys::text;
 
 /// After this, the search for the shortest diff settles for a longer one.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DIFF_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Whether to show what may be secret: a Secret's data, and any value that is no object.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -96,5 +96,5 @@ impl Patch {
 }
 
 fn hunks(before: &str, after: &str) -> String {
-    TextDiff::configure().timeout(PATIENCE).diff_lines(before, after).unified_diff().to_string()
+    TextDiff::configure().timeout(DIFF_TIMEOUT).diff_lines(before, after).unified_diff().to_string()
 }

@@ -11,8 +11,7 @@ use tracing::warn;
 use super::{Decoder, Objects, OpenKeyspace};
 use crate::archive::Keys;
 use crate::changelog::{HistoryLog, Refusal, RestorePlan, SegmentReader, TimelineId};
-use crate::db::HashCheck;
-use crate::db::KeyFilter;
+use crate::db::{HashCheck, KeyFilter};
 use crate::model::{KeyValue, NodeName, Record, StoreName, Target};
 use crate::repo::{Repository, Selector};
 use crate::restore::point::caution;
@@ -20,7 +19,7 @@ use crate::restore::resolve::{Place, ResolvedSnapshot};
 use crate::restore::{Finder, LogAfterBase, OldRevisions, Purpose, RestorePoints};
 use crate::settings::Settings;
 use crate::sys::Progress;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// So many segments are fetched before they are searched, which bounds the scratch space.
 pub(super) const SEGMENTS_AT_ONCE: usize = 32;

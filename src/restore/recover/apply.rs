@@ -13,7 +13,7 @@ use crate::db::UNKNOWN_TTL;
 use crate::etcd::Member;
 use crate::model::{KeyValue, Sha256};
 use crate::restore::inspect::Objects;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 impl Plan {

@@ -10,7 +10,7 @@ use super::past::Past;
 use crate::db::{Entries, Entry};
 use crate::etcd::Member;
 use crate::kubernetes::Root;
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 /// An object that is neither in the cluster nor in the plan, although the backup has it.

@@ -9,7 +9,7 @@ use crate::db::Entries;
 use crate::etcd::Member;
 use crate::restore::inspect::deletions::{self, ByKey, Deletion, Deletions, Which};
 use crate::restore::inspect::{Objects, Scope};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 const KEYS_AT_ONCE: usize = 100;
 

@@ -17,7 +17,7 @@ use crate::kubernetes::{Extent, Relations};
 use crate::model::{KeyValue, Sha256};
 use crate::restore::inspect::deletions::Which;
 use crate::restore::inspect::{Decoder, Objects, Scope};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// Of owners. Kubernetes does not refuse a circle of them.
 const LONGEST_CHAIN: usize = 16;

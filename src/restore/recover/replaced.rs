@@ -24,7 +24,7 @@ impl Plan {
         if keys.is_empty() {
             return Ok(None);
         }
-        let recipients = settings.encryption.as_ref().map(|encryption| &encryption.recipients);
+        let recipients = settings.recipients();
         let name = format!(
             "keys-{}.db{}",
             Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ"),

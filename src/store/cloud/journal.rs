@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::Digest;
 use tracing::warn;
 
-use crate::sys::durable::{self, IoContext, blocking, if_present};
+use crate::sys::durable::{self, IoContext, if_present};
+use crate::sys::task::blocking;
 
 #[derive(Serialize, Deserialize)]
 pub struct Upload {

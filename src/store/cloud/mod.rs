@@ -43,7 +43,7 @@ pub(super) use self::past::Past;
 use super::BucketRules;
 use super::backend::{Backend, Chunks, Entries, Fault, FaultKind};
 use super::versions::{Depth, Visitor};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 pub struct Cloud {
     options: Options,

@@ -31,7 +31,7 @@ use super::http::{Http, Secrets};
 use super::refusal::Refusal;
 use super::retry::Retries;
 use crate::store::{Fault, FaultKind};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 use crate::sys::text;
 
 #[async_trait]

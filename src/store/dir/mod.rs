@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 
 use self::mount::Mount;
-use self::partial::{Owner, Partial};
+use self::partial::{NamePrefix, Partial};
 use super::backend::{Backend, Chunks, Entries, Fault};
 use super::cloud::Prefix;
 use super::folder;
@@ -52,7 +52,7 @@ pub struct Dir {
     root: PathBuf,
     local: PathBuf,
     reserve: Reserve,
-    owner: Owner,
+    prefix: NamePrefix,
 }
 
 enum Piece {
@@ -67,7 +67,7 @@ impl Dir {
             root: options.root(),
             local: options.snapshot_dir.clone(),
             reserve: options.min_free_space,
-            owner: Owner::new(journal_dir),
+            prefix: NamePrefix::new(journal_dir),
         }
     }
 
@@ -124,10 +124,10 @@ impl Backend for Dir {
 
     /// One thread has the file from first to last, because even removing it can hang.
     async fn put(&self, key: &str, size: u64, mut chunks: Chunks) -> Result<(), Fault> {
-        let (path, owner, reserve) = (self.root.join(key), self.owner.clone(), self.reserve);
+        let (path, prefix, reserve) = (self.root.join(key), self.prefix.clone(), self.reserve);
         let (sender, mut pieces) = mpsc::channel(2);
         let write = move || {
-            let mut partial = Partial::create(&path, &owner, size, reserve)?;
+            let mut partial = Partial::create(&path, &prefix, size, reserve)?;
             loop {
                 match pieces.blocking_recv() {
                     Some(Piece::Bytes(bytes)) => partial.write(&bytes)?,
@@ -163,8 +163,8 @@ impl Backend for Dir {
     }
 
     async fn clear_leftovers(&self) -> Result<(), Fault> {
-        let (root, owner) = (self.root.clone(), self.owner.clone());
-        let sweep = self.mount.run(move || partial::sweep(&root, &owner).cannot("clear", &root));
+        let (root, prefix) = (self.root.clone(), self.prefix.clone());
+        let sweep = self.mount.run(move || partial::sweep(&root, &prefix).cannot("clear", &root));
         let result = tokio::time::timeout(SWEEP_TIMEOUT, sweep).await;
         result.map_err(|_| Fault::other("the store did not answer"))?
     }

@@ -24,9 +24,9 @@ const FOREIGN: [&str; 4] = [".snapshot", ".snapshots", ".snap", ".zfs"];
 
 /// How the names of one daemon's partial files begin.
 #[derive(Clone)]
-pub struct Owner(String);
+pub struct NamePrefix(String);
 
-impl Owner {
+impl NamePrefix {
     pub fn new(journal_dir: &Path) -> Self {
         let digest = Sha256::new()
             .chain_update(rustix::system::uname().nodename().to_bytes_with_nul())
@@ -46,10 +46,15 @@ pub struct Partial {
 }
 
 impl Partial {
-    pub fn create(target: &Path, owner: &Owner, size: u64, reserve: Reserve) -> io::Result<Self> {
+    pub fn create(
+        target: &Path,
+        prefix: &NamePrefix,
+        size: u64,
+        reserve: Reserve,
+    ) -> io::Result<Self> {
         let folder = durable::parent(target);
         durable::create_dir(folder)?;
-        let temp = tempfile::Builder::new().prefix(&owner.0).tempfile_in(folder);
+        let temp = tempfile::Builder::new().prefix(&prefix.0).tempfile_in(folder);
         let (temp, target) = (temp.cannot("write in", folder)?, target.to_owned());
         let partial = Self { temp, target, reserve, missing: size, unsynced: 0 };
         partial.check_space()?;
@@ -84,17 +89,17 @@ impl Partial {
     }
 }
 
-/// Removes `owner`'s partial files and abandoned ones, here and in the hidden folders that are ours.
-pub fn sweep(folder: &Path, owner: &Owner) -> io::Result<()> {
-    sweep_where(folder, owner, |name| name.starts_with('.') && !FOREIGN.contains(&name))
+/// Removes the partial files with `prefix` and abandoned ones, here and in our hidden folders.
+pub fn sweep(folder: &Path, prefix: &NamePrefix) -> io::Result<()> {
+    sweep_where(folder, prefix, |name| name.starts_with('.') && !FOREIGN.contains(&name))
 }
 
-fn sweep_where(folder: &Path, owner: &Owner, enters: fn(&str) -> bool) -> io::Result<()> {
+fn sweep_where(folder: &Path, prefix: &NamePrefix, enters: fn(&str) -> bool) -> io::Result<()> {
     for entry in if_present(fs::read_dir(folder))?.into_iter().flatten() {
         let entry = entry?;
         let Ok(name) = entry.file_name().into_string() else { continue };
         if enters(&name) && if_present(entry.file_type())?.is_some_and(|kind| kind.is_dir()) {
-            match sweep_where(&entry.path(), owner, |_| true) {
+            match sweep_where(&entry.path(), prefix, |_| true) {
                 // Somebody else's, such as a trash folder.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
                 result => result?,
@@ -104,7 +109,7 @@ fn sweep_where(folder: &Path, owner: &Owner, enters: fn(&str) -> bool) -> io::Re
             && metadata.is_file()
         {
             let is_abandoned = metadata.modified()?.elapsed().is_ok_and(|age| age > ABANDONED);
-            if is_abandoned || name.starts_with(&owner.0) {
+            if is_abandoned || name.starts_with(&prefix.0) {
                 durable::remove(&entry.path())?;
             }
         }

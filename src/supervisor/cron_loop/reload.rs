@@ -13,6 +13,7 @@ use crate::settings::Settings;
 use crate::supervisor::loader::{Loaded, Prepared};
 use crate::supervisor::{job_queue, reload_answer};
 use crate::sys::backoff::Backoff;
+use crate::sys::text;
 
 impl Daemon {
     /// Begins a reload, which ends in [`Self::on_loaded`]. The old settings hold until then.
@@ -55,12 +56,7 @@ impl Daemon {
         }
         let (local, now) = (StoreName::local(), Timestamp::now());
         let jobs = settings.jobs.iter().map(|(name, job)| {
-            let stores = settings
-                .stores_of(name)
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(", ");
+            let stores = text::list(settings.stores_of(name));
             info!(job = %name, "job {name}: \"{}\", {}, to {stores}", job.schedule, job.keep);
             let newest =
                 index.newest_good(&settings, name, &local, now).map(|record| record.name.taken());

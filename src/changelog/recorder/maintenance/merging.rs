@@ -14,8 +14,9 @@ use crate::changelog::recorder::sender::{Put, Sent};
 use crate::changelog::{Broken, FOLDER, Gone, Listing, Place, Segment, SegmentName, Timeline};
 use crate::store::FaultKind;
 use crate::sys::PROGRAM;
-use crate::sys::durable::{Staged, blocking};
+use crate::sys::durable::Staged;
 use crate::sys::space::{Cache, Disk, Spool};
+use crate::sys::task::blocking;
 
 /// A pass goes on after fewer failures, since the trouble may be with one segment.
 const MAX_FAILURES: usize = 3;

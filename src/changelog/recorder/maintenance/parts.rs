@@ -11,7 +11,7 @@ use super::fault_kind;
 use crate::changelog::recorder::sender::Sender;
 use crate::changelog::{Broken, Gone, Listing, SegmentName, TimelineId, parts};
 use crate::store::{self, FaultKind};
-use crate::sys::durable::blocking;
+use crate::sys::task::blocking;
 
 /// A lock may have ended by then.
 const WAIT_AFTER_REFUSAL: Duration = Duration::from_hours(1);

@@ -131,7 +131,7 @@ impl Args {
             from: self.snapshot.from.clone(),
             as_of: self.snapshot.as_of,
             history: OldRevisions::for_a_bump(self.compact),
-            hash: if self.skip_hash_check { HashCheck::Skipped } else { HashCheck::Required },
+            hash: HashCheck::unless(self.skip_hash_check),
             allow_suspect: self.allow_suspect,
             initial_cluster: self.initial_cluster.clone(),
             hosts: self.nodes.clone(),

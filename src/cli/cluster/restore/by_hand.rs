@@ -98,7 +98,7 @@ async fn stage(plan: &Plan, args: &Args, agent: &Agent, session: &Session) -> an
     let snapshot = args.snapshot.exactly(&source.snapshot, source.from.as_ref(), source.as_of);
     let target = source.to_revision.map(Target::Revision);
     let resolved = snapshot.resolve_at(target, Purpose::Restore, session).await?;
-    let hash = if source.skip_hash_check { HashCheck::Skipped } else { HashCheck::Required };
+    let hash = HashCheck::unless(source.skip_hash_check);
     let owned = plan.clone();
     let build = move |reading| staging.build(reading, &owned);
     resolved.read(&session.bars, "stage", hash, source.allow_suspect, build).await

@@ -147,10 +147,7 @@ impl Preview {
                 "an unknown number, since not every member was asked".to_owned()
             }
             Some(0) => "none is known".to_owned(),
-            Some(lost) => format!(
-                "{} known",
-                text::count(usize::try_from(lost).unwrap_or(usize::MAX), "revision")
-            ),
+            Some(lost) => format!("{} known", text::count(lost, "revision")),
         };
         let head = [
             format!("restore   {}", self.described),
@@ -182,13 +179,11 @@ impl Preview {
             ]
         });
         let warnings = self.warnings.iter().map(|warning| format!("Warning: {warning}"));
-        let lines = |lines: Vec<String>| {
-            lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
-        };
+
         [
-            lines(head.into()),
+            text::lines(head),
             table(["MEMBER", "HOST", "STATE", "REVISION", "DATA"], rows).trim_end().to_owned(),
-            lines(self.notes.iter().cloned().chain(warnings).collect()),
+            text::lines(self.notes.iter().cloned().chain(warnings)),
         ]
         .join("\n\n")
     }

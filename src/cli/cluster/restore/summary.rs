@@ -100,5 +100,5 @@ pub fn undone(outcome: &Outcome, skipped: &[String], session: &Session) -> anyho
 pub fn with_next_steps(mut lines: Vec<String>, next: &[String]) -> String {
     lines.extend([String::new(), "What is left to do:".to_owned()]);
     lines.extend(next.iter().map(|step| format!("- {step}")));
-    lines.iter().map(|line| text::one_line(line)).collect::<Vec<_>>().join("\n")
+    text::lines(lines)
 }
