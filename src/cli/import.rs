@@ -1,7 +1,9 @@
 //! `import`
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use anyhow::ensure;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
@@ -70,25 +72,43 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
         warn!("{error}; a file that only this store has already is imported again");
     }
 
-    let (mut lines, mut done) = (Vec::new(), Vec::new());
-    for path in args.files.iter().take_while(|_| !stop.is_cancelled()) {
-        let import = async {
-            let original = signals::unless_stopped(&stop, importer.check(path)).await?;
-            let planned = if args.dry_run {
-                importer.plan(&original, &found.index, &done)?
-            } else {
-                // The lock is taken for each file, so that scheduled runs go on in between.
-                let import = async |context: Context<'_>| importer.import(context, &original).await;
-                repo.with_run_lock(&session.bars, import).await?
-            };
-            anyhow::Ok(Line::new(path, &original, done.push_mut(planned), &args))
-        };
-        let line = Box::pin(import).await.unwrap_or_else(|error| Line::refused(path, &error));
-        lines.push(line);
+    let (mut lines, mut originals, mut done) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for (place, path) in args.files.iter().enumerate() {
+        match stop.run_until_cancelled(Box::pin(importer.check(path))).await {
+            Some(Ok(original)) => originals.push((place, original)),
+            Some(Err(error)) => drop(lines.insert(place, Line::refused(path, &error))),
+            None => break,
+        }
     }
+    originals.sort_by_key(|(_, original)| original.order());
+    for (place, original) in originals.iter().take_while(|_| !stop.is_cancelled()) {
+        let planned = if args.dry_run {
+            importer.plan(original, &found.index, &done)
+        } else {
+            // The lock is taken for each file, so that scheduled runs go on in between.
+            let import = async |context: Context<'_>| importer.import(context, original).await;
+            Box::pin(repo.with_run_lock(&session.bars, import)).await
+        };
+        let line = match planned {
+            Ok(planned) => Line::new(original, done.push_mut(planned), &args),
+            Err(_) if stop.is_cancelled() => break,
+            Err(error) => Line::refused(original.path, &error),
+        };
+        lines.insert(*place, line);
+    }
+    let lines: Vec<_> = lines.into_values().collect();
     session.output.print(&lines, || render(&lines))?;
     for line in &lines {
         line.message.iter().for_each(|why| error!("cannot import {}: {why}", line.file));
+    }
+    let is_out_of_order =
+        |[(_, a), (_, b)]: &&[(_, Original<'_>); 2]| a.imported.revision > b.imported.revision;
+    if let Some([(_, earlier), (_, later)]) = originals.array_windows().find(is_out_of_order) {
+        let [earlier, later] =
+            [earlier, later].map(|it| text::one_line(&it.path.to_string_lossy()));
+        warn!(
+            "{later} has a later date than {earlier}, but a lower revision. Unless etcd was restored in between, the dates are wrong, and `latest` and retention go by them: put each file's date in its name, or copy the files with `cp -p`"
+        );
     }
     if repo.settings().jobs.contains_key(&args.job) {
         let job = &args.job;
@@ -96,7 +116,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
             "job {job} prunes these too; `{PROGRAM} prune --job {job} --dry-run` shows which stay"
         );
     }
-    if stop.is_cancelled() || lines.iter().any(|line| line.result == Outcome::Refused) {
+    ensure!(!stop.is_cancelled(), "interrupted; run the same command again to import the rest");
+    if lines.iter().any(|line| line.result == Outcome::Refused) {
         return Ok(Exit::Failed);
     }
     let index = repo.index().await;
@@ -107,7 +128,7 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
 }
 
 impl Line {
-    fn new(path: &Path, original: &Original<'_>, planned: &Planned, args: &Args) -> Self {
+    fn new(original: &Original<'_>, planned: &Planned, args: &Args) -> Self {
         let (imported, name) = (&original.imported, planned.name.clone());
         let result = match (planned.is_new, args.dry_run) {
             (false, _) => Outcome::AlreadyImported,
@@ -115,7 +136,7 @@ impl Line {
             (true, false) => Outcome::Imported,
         };
         Self {
-            file: path.display().to_string(),
+            file: original.path.display().to_string(),
             result,
             created_at: Some(name.taken()),
             name: Some(name),

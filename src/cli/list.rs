@@ -78,8 +78,7 @@ fn render(records: &[&Record], cluster: Option<&ClusterName>, layout: Layout) ->
             text::time(taken).into(),
             if taken > now { "future".into() } else { text::between(taken, now).into() },
             cell(record.info.size.map(text::bytes)).into(),
-            cell(record.info.revision.or(record.info.imported.as_ref().map(|it| it.revision)))
-                .into(),
+            cell(record.stated_revision()).into(),
             status(record).then(&note.unwrap_or_default()),
         ]
     };

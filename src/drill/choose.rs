@@ -154,4 +154,5 @@ pub(super) fn describe(copy: &Record, details: &mut DrillDetails) {
     details.job.clone_from(&copy.info.job);
     details.node_name.clone_from(&copy.info.node_name);
     details.scope = copy.info.scope;
+    details.imported = copy.info.imported.is_some();
 }

@@ -63,6 +63,9 @@ pub struct DrillDetails {
     /// The node that took the snapshot.
     pub node_name: Option<NodeName>,
     pub scope: Scope,
+    /// The snapshot was imported, so the drill shows nothing about the cluster's own backups.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub imported: bool,
     pub cluster_name: Option<ClusterName>,
     pub download_seconds: Option<f64>,
     pub restore_seconds: Option<f64>,
@@ -113,8 +116,9 @@ impl DrillReport {
         Self { version: VERSION, result, started_at, drilled_on, details }
     }
 
-    pub fn has_passed(&self) -> bool {
-        self.result == DrillResult::Passed
+    /// Whether it shows that the cluster's own backups restore.
+    pub fn is_good(&self) -> bool {
+        self.result == DrillResult::Passed && !self.details.imported
     }
 
     pub fn key(&self) -> String {

@@ -298,6 +298,11 @@ impl Record {
         (self.standing.rank, revision, self.sequence(), &self.name)
     }
 
+    /// Its revision, even if it was imported, and so is on no known history.
+    pub fn stated_revision(&self) -> Option<u64> {
+        self.info.revision.or(self.info.imported.as_ref().map(|imported| imported.revision))
+    }
+
     /// See [`Provenance::sequence`]; 0 without one.
     pub fn sequence(&self) -> u64 {
         self.info.history.as_ref().map_or(0, |history| history.sequence)

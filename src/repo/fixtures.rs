@@ -6,7 +6,8 @@ use super::Scan;
 use super::index::{Index, Reconciled};
 use crate::config::{Config, Document};
 use crate::model::{
-    Compression, JobName, Origin, Record, Sha256, SnapshotInfo, SnapshotName, Status, StoreName,
+    Compression, DatedBy, Imported, JobName, Origin, Record, Sha256, SnapshotInfo, SnapshotName,
+    Status, StoreName,
 };
 use crate::settings::Settings;
 use crate::store::{self, Fault};
@@ -42,6 +43,18 @@ pub fn snapshot(at: u8) -> Record {
         ..SnapshotInfo::default()
     };
     Record::new(name, StoreName::local(), Status::Successful, info)
+}
+
+/// The same, but imported.
+pub fn imported(at: u8) -> Record {
+    let mut copy = snapshot(at);
+    copy.info.imported = copy.info.revision.take().map(|revision| Imported {
+        from: "/old.db".to_owned(),
+        dated_by: DatedBy::Name,
+        revision,
+        contents_sha256: Sha256::of(&[at]),
+    });
+    copy
 }
 
 pub fn with_status(mut record: Record, status: Status) -> Record {

@@ -46,7 +46,7 @@ pub fn read_metadata_file(path: &Path) -> (Metadata, Option<String>) {
         Ok((labels, left_out)) if left_out.is_empty() => (labels, None),
         Ok((labels, keys)) => {
             let problem = format!(
-                "of its metadata_file, {keys} is left out: put each value in {shown} in quotes"
+                "its metadata_file is used without {keys}: put each value in {shown} in quotes"
             );
             (labels, Some(problem))
         }

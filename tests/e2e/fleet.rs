@@ -128,6 +128,7 @@ fn neither_imports_nor_other_drills_hide_how_a_job_is_doing() {
     drill("--job imported --from offsite").exits(0);
     let line = node.run("fleet --json").exits(1).json()[0].take();
     assert_eq!(line["lastDrill"]["snapshot"], own);
+    assert!(node.status()["lastGoodDrill"].is_null());
 
     let other = node.save("");
     drill(&format!("{other} --from offsite")).exits(0);

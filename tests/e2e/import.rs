@@ -42,7 +42,7 @@ fn files_are_checked_dated_encrypted_and_uploaded_once() {
 
     let plan =
         import("old/* --dry-run").exits(1).says("cannot import old/b.db: it is not an").json();
-    assert_eq!(field(&plan, "name"), [&first, "-", &second, &first]);
+    assert_eq!(field(&plan, "name"), [&second, "-", &first, &second]);
     assert_eq!(field(&plan, "datedBy"), ["name", "-", "file-time", "-"]);
     assert!(node.files().is_empty() && minio.all_keys().is_empty());
 
@@ -56,7 +56,7 @@ fn files_are_checked_dated_encrypted_and_uploaded_once() {
 
     let spare = Node::named("spare", "unix://none", &minio.store());
     let key = node.path("key.txt");
-    spare.ok(&format!("export {first} -i {} --output a.db", key.display()));
+    spare.ok(&format!("export {second} -i {} --output a.db", key.display()));
     assert!(fs::read(spare.path("a.db")).unwrap() == raw());
     spare.ok(&format!("verify --all -i {}", key.display()));
     spare.ok("list --wide").says(" 204 ");
@@ -88,4 +88,50 @@ fn an_import_with_a_higher_revision_and_todays_date_is_neither_latest_nor_a_succ
     node.save("--job main");
     assert!(node.files().contains(&own.1) && node.files().len() == 3);
     assert!(!minio.snapshots().iter().any(|name| name == field(&imported, "name")[0]));
+}
+
+#[test]
+fn already_imported_means_that_a_good_copy_is_on_its_way() {
+    let (minio, node) = (Minio::start(), Node::without_etcd(""));
+    write(&node, "a.db", &raw(), Some(1_700_000_000));
+    let import = || node.ok("import old/a.db --json").json()[0].take();
+    let damaged = node.snapshot(import()["name"].as_str().unwrap());
+    let mut bytes = fs::read(&damaged).unwrap();
+    bytes[200] ^= 1;
+    fs::write(&damaged, bytes).unwrap();
+    let again = import();
+    assert_eq!(again["result"], "imported");
+    node.ok(&format!("verify {}", again["name"].as_str().unwrap()));
+
+    let recipient = node.new_key("key.txt");
+    node.configure(&format!("{}[encryption]\nrecipients = ['{recipient}']", minio.store()));
+    let encrypted = import();
+    assert_eq!(minio.snapshots(), [encrypted["name"].as_str().unwrap()]);
+    assert_eq!(import()["result"], "already-imported");
+}
+
+#[test]
+fn revisions_order_files_of_one_time_and_question_the_dates() {
+    let node = Node::without_etcd("");
+    write(&node, "etcd.db", &raw(), Some(1_700_000_000));
+    write(&node, "etcd.db.1", &NEWER[1].bytes(), Some(1_700_000_000));
+    assert!(!node.ok("import old/etcd.db old/etcd.db.1").has("lower revision"));
+    assert_eq!(revision_at(&node, "latest"), NEWER[0].revision);
+
+    write(&node, "etcd.db.1", &NEWER[1].bytes(), Some(1_700_000_005));
+    node.ok("import old/etcd.db old/etcd.db.1 --dry-run").says("old/etcd.db.1 has a later date");
+}
+
+#[test]
+fn retention_waits_for_the_upload_of_every_import() {
+    let minio = Minio::start();
+    let proxy = Proxy::to(&minio);
+    let job = "[jobs.main]\nkeep = 1\nremote_keep = 5\n";
+    let node = Node::without_etcd(&format!("{job}{}", proxy.store()));
+    write(&node, "a.db", &raw(), Some(1_700_000_000));
+    write(&node, "b.db", &NEWER[1].bytes(), Some(1_700_000_200));
+    proxy.when(|request| request.method == "PUT", || Action::error(403, "AccessDenied"));
+    node.run("import old/a.db old/b.db --job main").exits(3);
+    node.run("prune").says("its upload is pending");
+    assert_eq!(node.files().len(), 2);
 }

@@ -94,7 +94,7 @@ fn a_record_says_what_was_saved() {
     fs::write(node.path("labels.json"), "password = hunter2").unwrap();
     node.ok("save --job j").says("its metadata_file is left out");
     fs::write(node.path("labels.json"), r#"{"build": 7, "team": "db", "gone": null}"#).unwrap();
-    let saved = node.ok("save --job j --json").says(r#""build", "gone" is left out"#);
+    let saved = node.ok("save --job j --json").says(r#"without "build", "gone":"#);
     assert_eq!(saved.json()["metadata"], json!({"env": "prod", "over": "job", "team": "db"}));
 }
 

@@ -122,20 +122,10 @@ async fn drills(
         let key = format!("{}/{name}", DrillReport::FOLDER);
         let json = store.read(&key, DrillReport::MAX_SIZE).await?;
         let report = json.and_then(|json| DrillReport::from_json(&json).ok());
-        if let Some(report) = report.filter(|report| !is_of_an_import(report, records)) {
+        if let Some(report) = report.filter(|report| !report.details.imported) {
             waiting.remove(&report.details.cluster_name);
             reports.push(report);
         }
     }
     Ok(reports)
-}
-
-/// Such a drill shows nothing about the cluster's own backups.
-fn is_of_an_import(report: &DrillReport, records: &[Record]) -> bool {
-    let Some(name) = report.details.name() else { return false };
-    let mut imports = records.iter().filter(|copy| copy.info.imported.is_some());
-    imports.any(|copy| {
-        copy.name == name
-            || (copy.info.origin == Origin::OnDemand && copy.name.has_same_series(&name))
-    })
 }

@@ -91,7 +91,7 @@ impl Report {
             healthy: errors.is_empty() && states.all(|state| state == State::Ok),
             changelog,
             jobs,
-            last_good_drill: index.drills.iter().find(|report| report.has_passed()).cloned(),
+            last_good_drill: index.drills.iter().find(|report| report.is_good()).cloned(),
             errors,
         }
     }
@@ -169,7 +169,7 @@ fn assess(index: &Index, settings: &Settings, now: Timestamp) -> Vec<JobHealth> 
             hook_error: history.and_then(|history| history.hook_error.clone()),
             alarms: series.alarms(),
             last_drill: index.drills_of(name).next().cloned(),
-            last_good_drill: index.drills_of(name).find(|report| report.has_passed()).cloned(),
+            last_good_drill: index.drills_of(name).find(|report| report.is_good()).cloned(),
             drill_overdue: series.is_drill_overdue(),
             skipped: history.map_or(0, |history| history.skipped),
             stores,

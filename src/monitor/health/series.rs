@@ -81,7 +81,7 @@ impl Series<'_> {
         let since = self
             .index
             .drills_of(self.name)
-            .find(|report| report.has_passed())
+            .find(|report| report.is_good())
             .map(|report| report.started_at);
         let Some(schedule) = &self.job.drill_schedule else { return false };
         let is_late =
@@ -89,7 +89,7 @@ impl Series<'_> {
         match (since, first) {
             (Some(since), _) => is_late(since),
             // Before the first good one, any drill that fell short counts.
-            _ if self.index.drills_of(self.name).next().is_some() => true,
+            _ if self.index.drills_of(self.name).any(|report| !report.details.imported) => true,
             (None, Some(first)) => is_late(first.name.taken()),
             // A host that only drills has found nothing to drill.
             (None, None) => self.job.schedule.is_manual(),

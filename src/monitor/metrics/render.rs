@@ -215,7 +215,7 @@ fn of_drills(
         [job.map(ToString::to_string), store.map(ToString::to_string)]
             .map(Option::unwrap_or_default)
     };
-    for drill in index.drills.iter().rev().filter(|drill| drill.has_passed()) {
+    for drill in index.drills.iter().rev().filter(|drill| drill.is_good()) {
         passed.with_label_values(&labels(drill)).set(number(seconds(Some(drill.started_at))));
         restore.with_label_values(&labels(drill)).set(drill.details.restore_seconds.unwrap_or(0.0));
     }

@@ -5,7 +5,7 @@ mod date;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, bail, ensure};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +14,7 @@ use tracing::error;
 use super::index::{Event, Index};
 use super::packing::{Packed, Packing};
 use super::source::{Source, Verified};
+use super::verify::{CopyState, Finding, Verifier};
 use super::{Context, Repository, upload};
 use crate::archive::{Entry, Keys, Recipients};
 use crate::db::{HASH_SIZE, HashCheck, TrailingHash};
@@ -40,10 +41,17 @@ pub struct Importer<'a> {
 
 /// A file that has been checked and dated.
 pub struct Original<'a> {
-    path: &'a Path,
+    pub path: &'a Path,
     taken: Timestamp,
     pub imported: Imported,
     database_size: u64,
+}
+
+impl Original<'_> {
+    /// Sorts files from oldest to newest. Copies that were made together have the same time.
+    pub fn order(&self) -> (i64, u64) {
+        (self.taken.as_second(), self.imported.revision)
+    }
 }
 
 /// The name that a file has, or gets, in the series.
@@ -80,6 +88,21 @@ impl Importer<'_> {
         })
     }
 
+    /// The good copies that earlier imports made. Plaintext does not count once it is no longer uploaded.
+    fn copies_of<'i>(
+        &self,
+        original: &Original<'_>,
+        index: &'i Index,
+    ) -> impl Iterator<Item = &'i Record> {
+        let (settings, contents) = (self.repo.settings(), original.imported.contents_sha256);
+        index.records.iter().filter(move |copy| {
+            copy.status.is_intact()
+                && (copy.name.is_encrypted() || settings.encryption.is_none())
+                && settings.is_in_series(copy, &self.job)
+                && copy.info.imported.as_ref().is_some_and(|it| it.contents_sha256 == contents)
+        })
+    }
+
     /// What [`Self::import`] would do, after it had imported the `planned` files.
     pub fn plan(
         &self,
@@ -88,12 +111,7 @@ impl Importer<'_> {
         planned: &[Planned],
     ) -> anyhow::Result<Planned> {
         let (settings, contents) = (self.repo.settings(), original.imported.contents_sha256);
-        let is_same = |copy: &&Record| {
-            copy.status.is_intact()
-                && settings.is_in_series(copy, &self.job)
-                && copy.info.imported.as_ref().is_some_and(|it| it.contents_sha256 == contents)
-        };
-        let stored = index.records.iter().find(is_same).map(|copy| &copy.name);
+        let stored = self.copies_of(original, index).next().map(|copy| &copy.name);
         let twin = planned.iter().find(|it| it.contents == contents).map(|it| &it.name);
         if let Some(name) = stored.or(twin) {
             return Ok(Planned { name: name.clone(), is_new: false, contents });
@@ -120,7 +138,16 @@ impl Importer<'_> {
     ) -> anyhow::Result<Planned> {
         let (repo, local) = (self.repo, StoreName::local());
         let index = repo.reconcile(std::slice::from_ref(&local)).await.index;
-        let planned = self.plan(original, &index, &[])?;
+        // "Already imported" may make somebody delete the original, so the copy is read again.
+        let verifier = Verifier { repo, keys: Arc::default(), progress: self.progress };
+        for copy in self.copies_of(original, &index).filter(|copy| copy.store == local) {
+            if let Some(Finding { result: CopyState::Unread, message, .. }) =
+                verifier.examine(copy).await
+            {
+                bail!("cannot check its copy {}: {}", copy.name, message.unwrap_or_default());
+            }
+        }
+        let planned = self.plan(original, &repo.index().await, &[])?;
         if planned.is_new {
             self.copy(context, original, planned.name.clone()).await?;
         }

@@ -73,7 +73,8 @@ impl Index {
         self.drills.retain(|report| {
             let details = &report.details;
             let node = details.node_name.clone().filter(|_| details.scope == Scope::Node);
-            kinds.insert((details.job.clone(), node, details.store.clone(), report.result))
+            let series = (details.job.clone(), node, details.imported);
+            kinds.insert((series, details.store.clone(), report.result))
         });
     }
 

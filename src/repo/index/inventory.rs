@@ -59,6 +59,12 @@ impl<'a> Inventory<'a> {
         let series = series.filter(|copy| !only_suspect || copy.status == Status::Suspect);
         let mut plan = retention::plan(series, keep, now, just_taken.map(|record| &record.name));
 
+        // Imported files cannot be taken again, and no more of them come while a store is down.
+        for (copy, reason) in plan.iter_mut().filter(|(_, reason)| !reason.stays()) {
+            if copy.info.imported.is_some() && self.pending_stores(copy).next().is_some() {
+                *reason = Reason::UploadPending;
+            }
+        }
         // A store that works again gets its backlog before that is pruned, up to `keep` more files.
         // For one that is still down nothing is held, or the outage would fill the disk.
         let is_awaited = |copy: &Record| {

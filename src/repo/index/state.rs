@@ -109,7 +109,7 @@ impl Index {
     pub fn highest_revision(&self, settings: &Settings) -> u64 {
         let cluster = settings.cluster_name.as_ref();
         let own = self.records.iter().filter(|record| record.info.is_of_cluster(cluster));
-        own.filter_map(|record| record.info.revision).fold(self.log.head, u64::max)
+        own.filter_map(Record::stated_revision).fold(self.log.head, u64::max)
     }
 
     /// The histories of this node's cluster. `logs` may be left out.
@@ -271,5 +271,17 @@ impl Index {
         self.records.iter().any(|record| record.status == Status::Pending)
             || self.jobs.values().any(|job| !job.prune_errors.is_empty())
             || self.stores.values().any(|store| store.error.is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::repo::fixtures::{imported, settings, snapshot};
+
+    #[test]
+    fn a_bump_must_pass_the_revision_of_an_import_too() {
+        let index = Index { records: vec![imported(9), snapshot(1)], ..Index::default() };
+        assert_eq!(index.highest_revision(&settings("")), 19);
     }
 }

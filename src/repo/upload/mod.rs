@@ -227,12 +227,30 @@ async fn holder_of(store: &Store, ours: &Manifest) -> Result<NameHolder, store::
     })
 }
 
-/// The node that took `theirs`, if that is another node of the same history.
+/// The node that took or imported `theirs`, if that is another node of the same cluster.
 fn peer_of(theirs: &SnapshotInfo, ours: &SnapshotInfo) -> Option<NodeName> {
-    let (there, here) = theirs.history.as_ref().zip(ours.history.as_ref())?;
+    let is_one_history =
+        theirs.history.as_ref().zip(ours.history.as_ref()).is_some_and(|(there, here)| {
+            theirs.cluster_id == ours.cluster_id
+                && there.peers == here.peers
+                && there.position.fits(&here.position)
+        });
     let is_one_cluster = theirs.cluster_name == ours.cluster_name
-        && theirs.cluster_id == ours.cluster_id
-        && there.peers == here.peers
-        && there.position.fits(&here.position);
+        && (is_one_history || (theirs.imported.is_some() && ours.imported.is_some()));
     theirs.node_name.clone().filter(|_| is_one_cluster && theirs.node_name != ours.node_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::repo::fixtures::imported;
+
+    #[test]
+    fn another_nodes_import_of_the_same_name_is_not_taken_for_another_clusters() {
+        let (ours, mut theirs) = (imported(1).info, imported(2).info);
+        theirs.node_name = "b".parse().ok();
+        assert_eq!(peer_of(&theirs, &ours), theirs.node_name);
+        theirs.cluster_name = "staging".parse().ok();
+        assert_eq!(peer_of(&theirs, &ours), None);
+    }
 }

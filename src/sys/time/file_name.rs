@@ -45,8 +45,8 @@ pub fn in_name(name: &str, zone: &TimeZone, now: Timestamp) -> Option<InName> {
     let numbers: Vec<_> = digits.filter(starts_a_number).map(|at| name.split_at(at)).collect();
     let date = |(before, text): &(&str, &str)| {
         // In 29-12-2026_03-15, the hour and the minute would pass for a month and a day.
-        let is_clear =
-            |found: &InName| matches!(found, InName::Time(_)) || !ends_with_a_day(before);
+        let may_end_a_date = split_number(text).0.len() == 4 && ends_with_a_day(before);
+        let is_clear = |found: &InName| matches!(found, InName::Time(_)) || !may_end_a_date;
         date_first(text, zone).map(|(found, _)| found).filter(is_clear).filter(is_past)
     };
     // The last, since a revision may come before it.
@@ -63,7 +63,11 @@ fn ends_with_a_day(text: &str) -> bool {
         |word: &str| word.len() <= 2 && word.parse().is_ok_and(|it: u8| (1..=31).contains(&it));
     let is_month = |word: &str| MONTHS.contains(&word.trim_matches(|c: char| c.is_ascii_digit()));
     let (last, before) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    is_month(last) || (is_number(last) && (is_number(before) || is_month(before)))
+    // A version or an address has dots within it, and another sign after it.
+    let mut signs = text.rsplit(char::is_alphanumeric).filter(|sign| !sign.is_empty());
+    let is_evenly_joined = signs.next() == signs.next();
+    is_month(last)
+        || (is_number(last) && ((is_number(before) && is_evenly_joined) || is_month(before)))
 }
 
 fn split_number(text: &str) -> (&str, &str) {
@@ -167,6 +171,9 @@ mod tests {
             ("2026-12-02_02-02-03_PM_UTC.db", "2026-12-02T14:02:03Z"),
             ("etcd-20261202-10.20.30.40.db", "2026-12-02"),
             ("cp-01-2026-12-02.db", "2026-12-02"),
+            ("etcd-v3.5.16-20261202.db", "2026-12-02"),
+            ("ip-10-0-1-23-20261202.db", "2026-12-02"),
+            ("etcd-10.0.1.12-2026-12-02.db", "2026-12-02"),
             ("1796220123456", "2026-12-02T14:02:03Z"),
         ] {
             assert_eq!(read(name), meant, "{name}");
@@ -180,6 +187,7 @@ mod tests {
             "02-12-2026.db",
             "29-12-2026_03-15-00.db",
             "12-02-2026-03-04",
+            "etcd-29.11.2026_03.15.db",
             "29Dec2026_0315",
             "Dec-29-2026-03-15",
             "20261302.db",
