@@ -56,7 +56,7 @@ impl ChangedFile {
             (Some(then), Some(now)) if !then.equals(now) => (Difference::Overwritten, then),
             (None, Some(now)) => (Difference::Newer, now),
             (None, None) if is_snapshot(&history.name) => {
-                (Difference::Missed, history.last_written()?)
+                (Difference::Missed, history.written_after(time)?)
             }
             _ => return None,
         };

@@ -48,15 +48,15 @@ impl FileHistory {
         self.at(Timestamp::MAX)
     }
 
-    /// The newest version, even if the file has been deleted since.
-    pub fn last_written(&self) -> Option<&Version> {
-        self.changes.iter().find_map(|(_, version)| version.as_ref())
+    /// The newest version if it is from after `time`, even if the file has been deleted since.
+    pub fn written_after(&self, time: Timestamp) -> Option<&Version> {
+        self.changes.iter().filter(|(at, _)| *at > time).find_map(|(_, version)| version.as_ref())
     }
 
     /// When the file was deleted, if it is gone and an old version of it is not.
     pub fn deleted_at(&self) -> Option<Timestamp> {
         let (at, None) = self.changes.first()? else { return None };
-        self.last_written().map(|_| *at)
+        self.written_after(Timestamp::MIN).map(|_| *at)
     }
 }
 

@@ -108,16 +108,16 @@ fn what_came_after_the_time_is_neither_undone_nor_forgotten() {
     let (etcd, minio) = (Etcd::start(), locked_bucket());
     let keys = minio.keys_with_policy(&documented("s3:PutObject\""));
     let node = Node::new(etcd.url(), &store(&minio, &keys));
-    let first = node.save("");
+    let [gone, first] = [(); 2].map(|()| node.save(""));
+    node.ok(&format!("delete {gone}"));
     node.ok(&format!("pin {first}"));
     node.ok(&format!("unpin {first}"));
     let then = format!("--as-of {}", Timestamp::now());
     node.ok(&format!("pin {first}"));
     let missed = node.save("");
     node.ok(&format!("delete {missed}"));
-    node.ok(&format!("undelete --store offsite {then} --apply"))
-        .says(&missed)
-        .says("give a later time");
+    let done = node.ok(&format!("undelete --store offsite {then} --apply"));
+    assert!(!done.says(&missed).says("give a later time").has(&gone));
     let blank = Node::named("spare", "unix://none", &store(&minio, &keys));
     blank.ok("list").says("successful,pinned");
 
