@@ -20,17 +20,29 @@ impl ClockError {
     /// Whether the clock jumped ahead between two records, and so never showed the times between.
     pub fn explains(self, (before, after): (Timestamp, Timestamp)) -> bool {
         after > self.back_to
+            && before < self.from
             && before.duration_until(after) >= self.back_to.duration_until(self.from)
     }
 }
 
 impl Coverage {
-    /// The evidence is a later timeline of the same node that begins too early, or this machine's clock.
-    pub fn clock_error(&self, timeline: &TimelineCoverage, now: Timestamp) -> Option<ClockError> {
+    /// The errors that a jump ahead in `timeline` may have made, or have corrected. The evidence is a
+    /// timeline of the same node that begins before an earlier one ends, or this machine's clock.
+    pub fn clock_errors(&self, timeline: &TimelineCoverage, now: Timestamp) -> Vec<ClockError> {
+        let error_after = |timeline: &TimelineCoverage| {
+            let back_to = self.set_back_after(timeline)?.info.began.at;
+            Some(ClockError { from: timeline.end().at, back_to })
+        };
         let from = timeline.end().at;
-        let now = Some(now).filter(|now| now.duration_until(from) > SKEW);
-        let set_back = self.set_back_after(timeline).map(|next| next.info.began.at);
-        Some(ClockError { from, back_to: set_back.or(now)? })
+        let is_still_ahead = now.duration_until(from) > SKEW;
+        let made =
+            error_after(timeline).or(is_still_ahead.then_some(ClockError { from, back_to: now }));
+        // Such as after a boot with a slow clock, until it is set.
+        let is_just_before = |earlier: &&TimelineCoverage| {
+            self.set_back_after(earlier).is_some_and(|next| next.info.id == timeline.info.id)
+        };
+        let corrected = self.timelines.iter().filter(is_just_before).filter_map(error_after);
+        made.into_iter().chain(corrected).collect()
     }
 
     /// The same node's later timeline that begins earliest, if that is before this one ends.
@@ -52,5 +64,6 @@ mod tests {
         assert!(error.explains((at(4990), at(8995))));
         assert!(!error.explains((at(5500), at(5600))), "the daemon was restarted");
         assert!(!error.explains((at(0), at(4500))), "it was away, long before");
+        assert!(!error.explains((at(9500), at(20_000))), "it was away, long after");
     }
 }

@@ -30,14 +30,15 @@ impl Finder<'_> {
     ) -> anyhow::Result<Vec<(&'p TimelineCoverage, SegmentName)>> {
         let (mut skipped, now) = (Vec::new(), Timestamp::now());
         for timeline in &coverage.timelines {
-            if let Some(error) = coverage.clock_error(timeline, now)
-                && let Some(name) = timeline.segment_at(time)
-                && error.explains((name.after.at, name.end.at))
+            let errors = coverage.clock_errors(timeline, now);
+            let is_a_jump = |span| errors.iter().any(|error| error.explains(span));
+            if let Some(name) = timeline.segment_at(time)
+                && is_a_jump((name.after.at, name.end.at))
             {
                 // The frames' headers tell, so no key is needed.
                 let segment = read(listings, name, time).await.with_context(|| unknown(time))?;
                 let frame = blocking(move || segment.span_around(time)).await?;
-                if frame.is_some_and(|frame| error.explains(frame)) {
+                if frame.is_some_and(is_a_jump) {
                     skipped.push(timeline.info.id);
                 }
             }

@@ -28,8 +28,9 @@ use crate::sys::text;
 const BATCH_SIZE: usize = 1 << 20;
 /// A batch above this size waits until no other is queued, so that large ones do not add up in memory.
 const LARGE_BATCH: usize = 4 * BATCH_SIZE;
-/// Times never go back within a timeline, so after a larger step they would stand still for too long.
-const MAX_CLOCK_STEP: SignedDuration = SignedDuration::from_mins(1);
+/// Times never go back within a timeline, so after a step back they stand still, and no time tells
+/// those revisions apart. A larger step begins a new timeline instead.
+const MAX_CLOCK_STEP: SignedDuration = SignedDuration::from_secs(10);
 /// A watch that is behind etcd and sends nothing for this long is given up.
 const MAX_SILENCE: Duration = Duration::from_secs(30);
 /// A watch that fails after sending nothing for this long counts as silent too, because an etcd that is

@@ -206,3 +206,33 @@ fn what_a_node_with_a_fast_clock_prunes_is_no_loss() {
     assert!(!offsite.has(&first));
     assert!(!node.run("status").stdout.contains("lost"));
 }
+
+#[test]
+fn a_time_before_a_start_with_a_slow_clock_never_gives_what_was_written_after_it() {
+    let offsite = Offsite::new();
+    let mut rig = recording(&offsite.config(LOG), 0);
+    put_offsite(&rig, "/key", "good");
+    rig.stop();
+    let time = jiff::Timestamp::now();
+    rig.etcd.put("/key", "bad");
+    rig.node.set_clock(-HOUR);
+    rig.resume();
+    rig.daemon().wait_for_log("since the clock was set back", 1);
+    rig.put("/key", "slow");
+    rig.daemon().wait_for_log(" saved ", 1);
+    rig.node.set_clock(0);
+    let after = put_and_look_at_the_clock(&rig);
+    rig.stop();
+    export(&rig.node, &format!("latest --to-time {time}")).exits(1).says("cannot reach");
+    assert_eq!(revision_at(&rig.node, &format!("latest --to-time {}", after.1)), after.0);
+}
+
+#[test]
+fn a_step_back_of_half_a_minute_does_not_give_later_writes_one_time() {
+    let offsite = Offsite::new();
+    let rig = recording(&offsite.config(LOG), 30);
+    put_offsite(&rig, "/key", "ahead");
+    rig.node.set_clock(0);
+    rig.etcd.put("/key", "right");
+    rig.daemon().wait_for_log("since the clock was set back", 1);
+}
