@@ -124,37 +124,12 @@ impl Policy<'_> {
             .filter(is_dead)
             .map(|timeline| (timeline, timeline.segments.clone()));
         let unless_held = |(timeline, mut names): (&TimelineCoverage, Vec<SegmentName>)| {
-            for (after, until) in self.held(coverage, timeline) {
+            for (after, until) in held(self.pins, coverage, timeline) {
                 names.retain(|name| name.end.revision <= after || name.after.revision >= until);
             }
             names
         };
         own.chain(dead).flat_map(unless_held).collect()
-    }
-
-    /// The revisions that lead from a snapshot with an automatic pin to the break after it.
-    fn held(&self, coverage: &Coverage, timeline: &TimelineCoverage) -> Vec<(u64, u64)> {
-        let mut held = Vec::new();
-        for all_snapshots in coverage.histories_of(timeline).map(|covered| &covered.all_snapshots) {
-            for (number, (name, revision)) in all_snapshots.iter().enumerate() {
-                let pin =
-                    self.pins.get(name).filter(|pin| pin.holds() && pin.suspected_loss.is_some());
-                let Some(pin) = pin else { continue };
-                let next = all_snapshots[number..]
-                    .iter()
-                    .map(|(_, next)| *next)
-                    .find(|next| next > revision);
-                let until = match (pin.at, next) {
-                    (Some(at), _) if at.keys_gone_by.is_some() => at.keys_gone_by,
-                    (_, None) => Some(u64::MAX),
-                    (None, next) if pin.state == PinState::Alarm => next,
-                    // The history has gone on after all.
-                    _ => None,
-                };
-                held.extend(until.map(|until| (*revision, until)));
-            }
-        }
-        held
     }
 
     fn expired_in(&self, timeline: &TimelineCoverage, horizon: Timestamp) -> Vec<SegmentName> {
@@ -174,16 +149,51 @@ impl Policy<'_> {
     }
 }
 
+/// The revisions that lead from a snapshot with an automatic pin to the break after it.
+fn held(
+    pins: &BTreeMap<SnapshotName, Pin>,
+    coverage: &Coverage,
+    timeline: &TimelineCoverage,
+) -> Vec<(u64, u64)> {
+    let mut held = Vec::new();
+    for all_snapshots in coverage.histories_of(timeline).map(|covered| &covered.all_snapshots) {
+        for (number, (name, revision)) in all_snapshots.iter().enumerate() {
+            let pin = pins.get(name).filter(|pin| pin.holds() && pin.suspected_loss.is_some());
+            let Some(pin) = pin else { continue };
+            let next =
+                all_snapshots[number..].iter().map(|(_, next)| *next).find(|next| next > revision);
+            let until = match (pin.at, next) {
+                (Some(at), _) if at.keys_gone_by.is_some() => at.keys_gone_by,
+                (_, None) => Some(u64::MAX),
+                (None, next) if pin.state == PinState::Alarm => next,
+                // The history has gone on after all.
+                _ => None,
+            };
+            held.extend(until.map(|until| (*revision, until)));
+        }
+    }
+    held
+}
+
 /// What is missing in the middle of a timeline though retention would keep it, as the segments that
 /// would fill it. Retention leaves holes of its own behind a pin. `coverage` is of one store.
-pub fn holes(coverage: &Coverage, window: Duration, now: Timestamp) -> Vec<SegmentName> {
+pub fn holes(
+    coverage: &Coverage,
+    pins: &BTreeMap<SnapshotName, Pin>,
+    window: Duration,
+    now: Timestamp,
+) -> Vec<SegmentName> {
     let newest =
         coverage.timelines.iter().map(|timeline| timeline.end().at).fold(Timestamp::MIN, Ord::max);
     let horizon = newest.min(now).checked_sub(window).unwrap_or(Timestamp::MIN);
     let mut holes = Vec::new();
-    for timeline in coverage.timelines.iter().filter(|timeline| timeline.end().at >= horizon) {
-        let Some(base) = first_base(timeline, horizon, window) else { continue };
-        for pair in timeline.contiguous.windows(2).filter(|it| it[1].0.revision > base.revision) {
+    for timeline in &coverage.timelines {
+        let base = first_base(timeline, horizon, window).filter(|_| timeline.end().at >= horizon);
+        let mut kept = held(pins, coverage, timeline);
+        kept.extend(base.map(|base| (base.revision, u64::MAX)));
+        let is_kept =
+            |revision| kept.iter().any(|(after, until)| (after + 1..*until).contains(&revision));
+        for pair in timeline.contiguous.windows(2).filter(|pair| is_kept(pair[1].0.revision)) {
             let (after, end) = (pair[0].1, pair[1].0);
             let before = timeline.segments.iter().find(|name| name.end == after);
             let next = timeline.segments.iter().find(|name| name.after == end);

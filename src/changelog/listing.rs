@@ -242,6 +242,12 @@ impl Listing {
         self.timelines.values().flatten().filter(move |timeline| timeline.is_of_cluster(cluster))
     }
 
+    /// The timelines that have segments here, but no description that can be used.
+    pub fn undescribed(&self) -> BTreeSet<TimelineId> {
+        let ids = self.segments.keys().map(|name| name.timeline);
+        ids.filter(|id| !matches!(self.timelines.get(id), Some(Ok(_)))).collect()
+    }
+
     /// The node's timelines, oldest first.
     pub(super) fn timelines_by(
         &self,

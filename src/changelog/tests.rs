@@ -11,7 +11,7 @@ use super::plan::cover;
 use super::{Cause, Coverage, Listing, LogPosition, SegmentName, Timeline, TimelineId};
 use crate::lineage::Viewpoint;
 use crate::model::{
-    Compression, Fingerprint, JobName, NodeName, Origin, Position, Record, SnapshotInfo,
+    Compression, Fingerprint, JobName, NodeName, Origin, Pin, Position, Record, SnapshotInfo,
     SnapshotName, Status, StoreName,
 };
 
@@ -213,7 +213,7 @@ fn two_records_of_a_revision_stay_as_long_as_the_log_after_them() {
 fn a_hole_counts_just_when_retention_would_keep_it() {
     let holes = |listing: &Listing, bases: &[u64]| {
         let coverage = coverage(listing, &snapshots(bases));
-        super::expiry::holes(&coverage, Duration::from_secs(48), position(100).at)
+        super::expiry::holes(&coverage, &BTreeMap::new(), Duration::from_secs(48), position(100).at)
     };
     let mut listing = listing_of(&[(1, 10), (70, 100)]);
     assert_eq!(holes(&listing, &[5, 90]), names(&[(10, 70)]), "it starts before the window");
@@ -223,4 +223,14 @@ fn a_hole_counts_just_when_retention_would_keep_it() {
     let (last, size) = listing.segments.pop_last().unwrap();
     listing.segments.insert(SegmentName { is_encrypted: true, ..last }, size);
     assert_eq!(holes(&listing, &[5, 90]), [], "encryption was turned on while the store was down");
+}
+
+#[test]
+fn a_hole_counts_in_what_an_automatic_pin_keeps_but_not_behind_that() {
+    let (listing, bases) = (listing_of(&[(1, 10), (15, 22), (70, 100)]), snapshots(&[5, 20, 75]));
+    let json = r#"{"version":1,"state":"alarm","changedAt":"2026-01-01T00:00:00Z","upheaval":"x"}"#;
+    let pins = BTreeMap::from([(bases[0].name.clone(), Pin::from_json(json.as_bytes()))]);
+    let (window, now) = (Duration::from_secs(10), position(100).at);
+    let holes = |pins| super::expiry::holes(&coverage(&listing, &bases), pins, window, now);
+    assert_eq!(holes(&pins), names(&[(10, 15)]));
 }

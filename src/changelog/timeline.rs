@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 
 use super::{FOLDER, LogPosition};
 use crate::lineage::Trace;
+use crate::model::versioned::FormatError;
 use crate::model::{ClusterName, NodeName, Position, Record, Status, TimelineId, versioned};
 
 const VERSION: u64 = 1;
@@ -128,6 +129,10 @@ impl Timeline {
 
     pub fn to_json(&self) -> Vec<u8> {
         format!("{:#}\n", serde_json::json!(self)).into_bytes()
+    }
+
+    pub fn has_newer_format(json: &[u8]) -> bool {
+        matches!(versioned::read::<Self>(json, VERSION, Self::MAX_SIZE), Err(FormatError::Newer(_)))
     }
 
     pub fn from_json(json: &[u8], id: TimelineId) -> Result<Self, String> {

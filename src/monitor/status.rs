@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::health::{self, Answers, Logs};
 use super::{RecoveryPoint, idle_series, wrong_cluster};
-use crate::changelog::{Coverage, Listing, LogRange};
+use crate::changelog::{Coverage, Listing, LogRange, Timeline};
 use crate::etcd::Quota;
 use crate::model::{Record, Status, StoreName};
 use crate::repo::Repository;
@@ -68,6 +68,7 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     let index = &found.index;
     let mut logs = if index.has_log(settings) { list_logs(repo, index).await } else { Logs::new() };
     let mut warnings = holes(&logs, index, settings);
+    warnings.extend(logs.iter().filter_map(undescribed));
     warnings.extend(drop_damaged_segments(&mut logs, index));
     let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
     let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
@@ -124,6 +125,14 @@ fn holes(logs: &Logs, index: &Index, settings: &Settings) -> Vec<String> {
         ))
     };
     logs.iter().filter_map(warning).collect()
+}
+
+/// A warning if the store has segments that cannot be used for want of their description.
+fn undescribed((store, log): (&StoreName, &Result<Listing, String>)) -> Option<String> {
+    let key = Timeline::key(log.as_ref().ok()?.undescribed().pop_first()?);
+    Some(format!(
+        "a part of the change log in store {store} cannot be used, since {key} cannot be read; run `{PROGRAM} verify --all --repair`"
+    ))
 }
 
 /// Takes a segment for missing if it is known to be damaged, or is shorter than another copy.

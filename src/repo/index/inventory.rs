@@ -177,7 +177,7 @@ impl Index {
         now: Timestamp,
     ) -> Vec<SegmentName> {
         let coverage = self.coverage_for_expiry(settings, listing, |copy| copy.store == *store);
-        expiry::holes(&coverage, settings.log_options().window, now)
+        expiry::holes(&coverage, &self.pins, settings.log_options().window, now)
     }
 
     /// What shows whether this node's clock has jumped: the present, and its snapshots, newest first.

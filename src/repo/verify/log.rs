@@ -4,8 +4,8 @@ use anyhow::Context;
 use futures::StreamExt;
 use jiff::Timestamp;
 
-use super::{CopyState, Finding, OnDamage};
-use crate::changelog::{self, Broken, Gone, Listings, SegmentName, StoredLog};
+use super::{CopyState, Finding, OnDamage, descriptions};
+use crate::changelog::{self, Broken, Gone, Listings, SegmentName, StoredLog, Timeline};
 use crate::evidence::Fact;
 use crate::model::{Level, StoreName};
 use crate::repo::Repository;
@@ -13,9 +13,10 @@ use crate::repo::index::Event;
 
 const READS_AT_ONCE: usize = 8;
 
-/// One finding for each bad segment or hole, and one for all the good ones of a store.
+/// One finding for each bad segment, description or hole, and one for all the good ones of a store.
 pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> Vec<Finding> {
     let listings = repo.logs(&repo.settings().store_names()).await;
+    let cluster = repo.settings().cluster_name.as_ref();
     let finding = |name: String, store: &StoreName, result, message: String| {
         let level = matches!(result, CopyState::Good | CopyState::Repaired).then_some(Level::Hash);
         Finding { name, store: store.clone(), result, level, message: Some(message) }
@@ -44,15 +45,15 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         let known =
             repo.index().await.stores.remove(store.name()).unwrap_or_default().damaged_segments;
         let (mut damaged, mut repaired) = (Vec::new(), Vec::new());
+        for (id, error) in descriptions::check(&listings, log, cluster).await {
+            let (result, message) =
+                settle(&error, bad, descriptions::repair(&listings, log, id, cluster)).await;
+            damaged.extend(log.listing.segments_of(id).filter(|_| result == CopyState::Damaged));
+            repaired.extend(log.listing.segments_of(id).filter(|_| result == CopyState::Repaired));
+            findings.push(finding(Timeline::key(id), store.name(), result, message));
+        }
         for (name, error) in problems {
-            let (result, message) = match bad {
-                _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
-                OnDamage::Report => (CopyState::Damaged, error.to_string()),
-                OnDamage::Repair => match repair(repo, &listings, log, name).await {
-                    Ok(()) => (CopyState::Repaired, error.to_string()),
-                    Err(why) => (CopyState::Damaged, format!("{error}; not repaired: {why:#}")),
-                },
-            };
+            let (result, message) = settle(&error, bad, repair(repo, &listings, log, name)).await;
             if result == CopyState::Damaged
                 || (result == CopyState::Unread && known.contains(&name.key()))
             {
@@ -72,6 +73,22 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         repo.record(Event::SegmentsVerified(name.clone(), keys)).await;
     }
     findings
+}
+
+/// The finding for a file that gave `error`. `repair` is awaited only if it is wanted.
+async fn settle(
+    error: &anyhow::Error,
+    bad: OnDamage,
+    repair: impl Future<Output = anyhow::Result<()>>,
+) -> (CopyState, String) {
+    match bad {
+        _ if !error.is::<Broken>() => (CopyState::Unread, format!("{error:#}")),
+        OnDamage::Report => (CopyState::Damaged, error.to_string()),
+        OnDamage::Repair => match Box::pin(repair).await {
+            Ok(()) => (CopyState::Repaired, error.to_string()),
+            Err(why) => (CopyState::Damaged, format!("{error}; not repaired: {why:#}")),
+        },
+    }
 }
 
 async fn read_all(

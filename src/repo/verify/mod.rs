@@ -1,6 +1,7 @@
 //! `verify --all`: reads every copy again, and `--repair` replaces the bad ones.
 
 mod all;
+mod descriptions;
 mod log;
 
 use std::sync::Arc;

@@ -145,3 +145,24 @@ fn the_check_starts_from_the_last_snapshot_even_if_only_the_store_has_it() {
     let to = rig.put("/key", "b");
     rig.node.ok("save --job main").says(&format!("from revision {from} to {to} matches"));
 }
+
+#[test]
+fn a_damaged_or_missing_description_is_reported_and_repaired() {
+    let minio = Minio::start();
+    let mut rig = Recording::start(&minio.store());
+    let end = rig.put("/key", "a");
+    rig.node.wait_for_log_in("offsite", end);
+    rig.stop();
+    let folder = rig.node.snapshot(".changelog");
+    let mut files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
+    let description = files.find(|file| file.extension().is_some_and(|it| it == "json")).unwrap();
+    let spoil: [fn(&std::path::Path); 2] =
+        [|file| std::fs::write(file, "{").unwrap(), |file| std::fs::remove_file(file).unwrap()];
+    for spoil in spoil {
+        spoil(&description);
+        rig.node.run("status --wide").says("in store local cannot be used");
+        rig.node.run("verify --all").exits(1).says("its description");
+        rig.node.ok("verify --all --repair").says("repaired");
+        assert_eq!(revision_at(&rig.node, "latest --from local --to-revision end"), end);
+    }
+}

@@ -1,0 +1,53 @@
+//! `verify --all` for the timelines' descriptions. A store's segments cannot be used without theirs.
+
+use anyhow::{Context, bail};
+
+use crate::changelog::{Broken, Listings, StoredLog, Timeline, TimelineId};
+use crate::model::ClusterName;
+
+/// The timelines of which `log` has segments but no usable description, and what is wrong with each.
+pub async fn check(
+    listings: &Listings<'_>,
+    log: StoredLog<'_>,
+    cluster: Option<&ClusterName>,
+) -> Vec<(TimelineId, anyhow::Error)> {
+    let is_ours = |id: &TimelineId| good(listings, *id).is_none_or(|it| it.is_of_cluster(cluster));
+    let mut problems = Vec::new();
+    for id in log.listing.undescribed().into_iter().filter(is_ours) {
+        problems.extend(read(log, id).await.err().map(|error| (id, error)));
+    }
+    problems
+}
+
+/// Writes another store's description.
+pub async fn repair(
+    listings: &Listings<'_>,
+    log: StoredLog<'_>,
+    id: TimelineId,
+    cluster: Option<&ClusterName>,
+) -> anyhow::Result<()> {
+    let mut timeline = good(listings, id).context("no other store has a good copy")?.clone();
+    timeline.cluster_name = cluster.cloned();
+    log.store.write(&Timeline::key(id), timeline.to_json()).await?;
+    read(log, id).await.context("cannot read it back")
+}
+
+fn good<'a>(listings: &'a Listings<'_>, id: TimelineId) -> Option<&'a Timeline> {
+    listings.logs().find_map(|log| log.listing.timelines.get(&id)?.as_ref().ok())
+}
+
+/// The error is [`Broken`] if the file is at fault.
+async fn read(log: StoredLog<'_>, id: TimelineId) -> anyhow::Result<()> {
+    let why = match log.store.read(&Timeline::key(id), Timeline::MAX_SIZE).await? {
+        Some(json) if Timeline::has_newer_format(&json) => bail!("it is from a newer release"),
+        Some(json) => Timeline::from_json(&json, id).err(),
+        // A prune deletes the segments first, and may have run since the listing.
+        None => match log.listing.segments_of(id).last() {
+            Some(last) if log.store.size(&log.listing.key_of(last)).await?.is_some() => {
+                Some("its description is missing".to_owned())
+            }
+            _ => None,
+        },
+    };
+    why.map_or(Ok(()), |why| Err(Broken(format!("timeline {id} cannot be used: {why}")).into()))
+}
