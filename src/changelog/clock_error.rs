@@ -37,12 +37,14 @@ impl Coverage {
         let is_still_ahead = now.duration_until(from) > SKEW;
         let made =
             error_after(timeline).or(is_still_ahead.then_some(ClockError { from, back_to: now }));
-        // Such as after a boot with a slow clock, until it is set.
+        // Such as after a boot with a slow clock, until it is set. Any idle spell would pass for a small one.
         let is_just_before = |earlier: &&TimelineCoverage| {
             self.set_back_after(earlier).is_some_and(|next| next.info.id == timeline.info.id)
         };
         let corrected = self.timelines.iter().filter(is_just_before).filter_map(error_after);
-        made.into_iter().chain(corrected).collect()
+        made.into_iter()
+            .chain(corrected.filter(|it| it.back_to.duration_until(it.from) > SKEW))
+            .collect()
     }
 
     /// The same node's later timeline that begins earliest, if that is before this one ends.

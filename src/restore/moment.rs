@@ -9,7 +9,7 @@ use tracing::warn;
 use super::Finder;
 use super::point::RestorePoints;
 use crate::changelog::{
-    Lateness, Listings, LogPosition, Moment, Segment, SegmentName, TimelineCoverage,
+    Cause, Lateness, Listings, LogPosition, Moment, Segment, SegmentName, TimelineCoverage,
 };
 use crate::sys::task::blocking;
 use crate::sys::text;
@@ -59,6 +59,7 @@ impl Finder<'_> {
         segments_at
             .sort_by_key(|(timeline, _)| timeline.info.node_name != self.repo.settings().node_name);
         let (mut vague, mut failure) = (None, None);
+        let was_set_back = segments_at.iter().any(|(it, _)| it.info.cause == Cause::ClockSetBack);
         let idle = SignedDuration::try_from(self.repo.settings().log_options().upload)?;
         let is_in_a_pause = |Moment { position, next, .. }: Moment| {
             position.at < time
@@ -86,6 +87,11 @@ impl Finder<'_> {
             "the result may be older than you asked for: {why} at {}, and had reached only {position}, so later revisions may be from before that time too; `history` and `diff` help to pick one",
             text::time(time),
         );
+        if was_set_back {
+            warn!(
+                "it may also be newer: the clock had been set back before, and may have been slow until then"
+            );
+        }
         Ok(position.revision)
     }
 

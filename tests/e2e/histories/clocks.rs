@@ -235,4 +235,13 @@ fn a_step_back_of_half_a_minute_does_not_give_later_writes_one_time() {
     rig.node.set_clock(0);
     rig.etcd.put("/key", "right");
     rig.daemon().wait_for_log("since the clock was set back", 1);
+    rig.daemon().wait_for_log(" saved ", 2);
+
+    // A pause of that length is no proof of a jump.
+    let last = put_offsite(&rig, "/key", "before the pause");
+    rig.node.set_clock(120);
+    put_offsite(&rig, "/key", "after it");
+    let time = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(1);
+    let found = export(&rig.node, &format!("latest --to-time {time}")).exits(0);
+    assert_eq!(found.says("may also be newer").json()["revision"], last);
 }
