@@ -108,6 +108,11 @@ fn already_imported_means_that_a_good_copy_is_on_its_way() {
     let encrypted = import();
     assert_eq!(minio.snapshots(), [encrypted["name"].as_str().unwrap()]);
     assert_eq!(import()["result"], "already-imported");
+
+    let name = encrypted["name"].as_str().unwrap();
+    node.ok(&format!("delete {name} --store local"));
+    minio.damage(name);
+    assert_eq!(import()["result"], "imported");
 }
 
 #[test]

@@ -5,11 +5,11 @@ mod date;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, ensure};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use tokio_util::sync::CancellationToken;
-use tracing::error;
+use tracing::{error, warn};
 
 use super::index::{Event, Index};
 use super::packing::{Packed, Packing};
@@ -138,15 +138,7 @@ impl Importer<'_> {
     ) -> anyhow::Result<Planned> {
         let (repo, local) = (self.repo, StoreName::local());
         let index = repo.reconcile(std::slice::from_ref(&local)).await.index;
-        // "Already imported" may make somebody delete the original, so the copy is read again.
-        let verifier = Verifier { repo, keys: Arc::default(), progress: self.progress };
-        for copy in self.copies_of(original, &index).filter(|copy| copy.store == local) {
-            if let Some(Finding { result: CopyState::Unread, message, .. }) =
-                verifier.examine(copy).await
-            {
-                bail!("cannot check its copy {}: {}", copy.name, message.unwrap_or_default());
-            }
-        }
+        self.check_copies(self.copies_of(original, &index).collect()).await;
         let planned = self.plan(original, &repo.index().await, &[])?;
         if planned.is_new {
             self.copy(context, original, planned.name.clone()).await?;
@@ -163,6 +155,22 @@ impl Importer<'_> {
             }
         }
         Ok(planned)
+    }
+
+    /// Reads earlier copies until one is good, and marks the bad ones. "Already imported" may make
+    /// somebody delete the original.
+    async fn check_copies(&self, mut copies: Vec<&Record>) {
+        let verifier = Verifier { repo: self.repo, keys: Arc::default(), progress: self.progress };
+        copies.sort_by_key(|copy| !copy.store.is_local());
+        for copy in copies {
+            let Some(Finding { result, message, .. }) = verifier.examine(copy).await else {
+                continue;
+            };
+            if result == CopyState::Good {
+                return;
+            }
+            warn!("{} in store {}: {}", copy.name, copy.store, message.unwrap_or_default());
+        }
     }
 
     /// Writes the local copy, and its manifest before it.

@@ -169,7 +169,7 @@ async fn claim_name(
     }
     match holder {
         NameHolder::Peer(node) => Err(Fault::other(format!(
-            "another snapshot of that name is there, which node {node} took of this cluster in the same second; `{PROGRAM} delete {} --store local` deletes this node's one",
+            "another snapshot of that name is there, which node {node} took of this cluster in the same second, or imported with that time; `{PROGRAM} delete {} --store local` deletes this node's one",
             manifest.name
         ))),
         NameHolder::Other(why) => {
