@@ -68,7 +68,7 @@ pub async fn gather(repo: &Repository, losses: OnLoss) -> Report {
     let index = &found.index;
     let mut logs = if index.has_log(settings) { list_logs(repo, index).await } else { Logs::new() };
     let mut warnings = holes(&logs, index, settings);
-    warnings.extend(logs.iter().filter_map(undescribed));
+    warnings.extend(undescribed(&logs, settings));
     warnings.extend(drop_damaged_segments(&mut logs, index));
     let etcd = index.ask_etcd(settings, &logs.values().flatten().collect::<Vec<_>>()).await;
     let (answers, now) = (Answers { logs, etcd }, Timestamp::now());
@@ -127,12 +127,18 @@ fn holes(logs: &Logs, index: &Index, settings: &Settings) -> Vec<String> {
     logs.iter().filter_map(warning).collect()
 }
 
-/// A warning if the store has segments that cannot be used for want of their description.
-fn undescribed((store, log): (&StoreName, &Result<Listing, String>)) -> Option<String> {
-    let key = Timeline::key(log.as_ref().ok()?.undescribed().pop_first()?);
-    Some(format!(
-        "a part of the change log in store {store} cannot be used, since {key} cannot be read; run `{PROGRAM} verify --all --repair`"
-    ))
+/// A warning for each store that has segments of this cluster, but lacks their description.
+fn undescribed(logs: &Logs, settings: &Settings) -> Vec<String> {
+    let cluster = settings.cluster_name.as_ref();
+    let ours = || logs.values().flatten().flat_map(|listing| listing.timelines_of(cluster));
+    let warning = |(store, log): (&StoreName, &Result<Listing, String>)| {
+        let lacking = log.as_ref().ok()?.undescribed();
+        let key = Timeline::key(ours().find(|timeline| lacking.contains(&timeline.id))?.id);
+        Some(format!(
+            "a part of the change log in store {store} cannot be used, since {key} cannot be read; run `{PROGRAM} verify --all --repair`"
+        ))
+    };
+    logs.iter().filter_map(warning).collect()
 }
 
 /// Takes a segment for missing if it is known to be damaged, or is shorter than another copy.

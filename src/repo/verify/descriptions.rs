@@ -4,14 +4,20 @@ use anyhow::{Context, bail};
 
 use crate::changelog::{Broken, Listings, StoredLog, Timeline, TimelineId};
 use crate::model::ClusterName;
+use crate::repo::Repository;
 
 /// The timelines of which `log` has segments but no usable description, and what is wrong with each.
+/// One that no store describes is taken for this cluster's, unless the folder is shared.
 pub async fn check(
+    repo: &Repository,
     listings: &Listings<'_>,
     log: StoredLog<'_>,
-    cluster: Option<&ClusterName>,
 ) -> Vec<(TimelineId, anyhow::Error)> {
-    let is_ours = |id: &TimelineId| good(listings, *id).is_none_or(|it| it.is_of_cluster(cluster));
+    let (index, cluster) = (repo.index().await, repo.settings().cluster_name.as_ref());
+    let is_shared =
+        index.in_store(log.store.name()).any(|copy| copy.info.other_cluster(cluster).is_some());
+    let is_ours =
+        |id: &TimelineId| good(listings, *id).map_or(!is_shared, |it| it.is_of_cluster(cluster));
     let mut problems = Vec::new();
     for id in log.listing.undescribed().into_iter().filter(is_ours) {
         problems.extend(read(log, id).await.err().map(|error| (id, error)));

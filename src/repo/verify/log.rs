@@ -5,7 +5,9 @@ use futures::StreamExt;
 use jiff::Timestamp;
 
 use super::{CopyState, Finding, OnDamage, descriptions};
-use crate::changelog::{self, Broken, Gone, Listings, SegmentName, StoredLog, Timeline};
+use crate::changelog::{
+    self, Broken, Gone, Listings, SegmentName, StoredLog, Timeline, TimelineId,
+};
 use crate::evidence::Fact;
 use crate::model::{Level, StoreName};
 use crate::repo::Repository;
@@ -33,7 +35,8 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         })
         .collect();
     for log in listings.logs().filter(|log| stores.contains(log.store.name())) {
-        let (store, (good, problems)) = (log.store, read_all(repo, log).await);
+        let (store, undescribed) = (log.store, descriptions::check(repo, &listings, log).await);
+        let (good, problems) = read_all(repo, log, undescribed.iter().map(|(id, _)| *id)).await;
         if good > 0 {
             findings.push(finding(
                 changelog::FOLDER.to_owned(),
@@ -44,11 +47,11 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         }
         let known =
             repo.index().await.stores.remove(store.name()).unwrap_or_default().damaged_segments;
-        let (mut damaged, mut repaired) = (Vec::new(), Vec::new());
-        for (id, error) in descriptions::check(&listings, log, cluster).await {
+        let (mut damaged, mut unusable, mut repaired) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, error) in undescribed {
             let (result, message) =
                 settle(&error, bad, descriptions::repair(&listings, log, id, cluster)).await;
-            damaged.extend(log.listing.segments_of(id).filter(|_| result == CopyState::Damaged));
+            unusable.extend(log.listing.segments_of(id).filter(|_| result == CopyState::Damaged));
             repaired.extend(log.listing.segments_of(id).filter(|_| result == CopyState::Repaired));
             findings.push(finding(Timeline::key(id), store.name(), result, message));
         }
@@ -69,7 +72,8 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         // One after the other, since a repair ends all damage that was entered before it.
         repo.add_evidence(SegmentName::evidence_of_damage(&new, name)).await;
         repo.add_evidence((!repaired.is_empty()).then_some(repair)).await;
-        repo.add_evidence(SegmentName::evidence_of_damage(&damaged, name)).await;
+        unusable.append(&mut damaged);
+        repo.add_evidence(SegmentName::evidence_of_damage(&unusable, name)).await;
         repo.record(Event::SegmentsVerified(name.clone(), keys)).await;
     }
     findings
@@ -94,13 +98,11 @@ async fn settle(
 async fn read_all(
     repo: &Repository,
     log: StoredLog<'_>,
+    undescribed: impl Iterator<Item = TimelineId>,
 ) -> (usize, Vec<(SegmentName, anyhow::Error)>) {
     let (listing, cluster) = (log.listing, repo.settings().cluster_name.as_ref());
-    let names: Vec<_> = listing
-        .timelines_of(cluster)
-        .flat_map(|timeline| listing.segments_of(timeline.id))
-        .copied()
-        .collect();
+    let timelines = listing.timelines_of(cluster).map(|timeline| timeline.id).chain(undescribed);
+    let names: Vec<_> = timelines.flat_map(|id| listing.segments_of(id)).copied().collect();
     let read = |name: SegmentName| async move {
         let Err(error) = log.read(name).await else { return Some(Ok(())) };
         (!error.is::<Gone>()).then_some(Err((name, error)))

@@ -165,4 +165,10 @@ fn a_damaged_or_missing_description_is_reported_and_repaired() {
         rig.node.ok("verify --all --repair").says("repaired");
         assert_eq!(revision_at(&rig.node, "latest --from local --to-revision end"), end);
     }
+
+    // Its segments are checked in the same pass.
+    spoil[0](&description);
+    spoil[0](&rig.segment(end));
+    rig.node.ok("verify --all --repair");
+    rig.node.ok("verify --all");
 }
