@@ -112,7 +112,13 @@ fn already_imported_means_that_a_good_copy_is_on_its_way() {
     let name = encrypted["name"].as_str().unwrap();
     node.ok(&format!("delete {name} --store local"));
     minio.damage(name);
-    assert_eq!(import()["result"], "imported");
+    let last = import();
+    assert_eq!(last["result"], "imported");
+
+    // A copy that cannot be read is no proof.
+    node.ok(&format!("delete {} --store local", last["name"].as_str().unwrap()));
+    drop(minio);
+    assert_eq!(node.run("import old/a.db --json").json()[0]["result"], "imported");
 }
 
 #[test]

@@ -103,21 +103,32 @@ impl Importer<'_> {
         })
     }
 
-    /// What [`Self::import`] would do, after it had imported the `planned` files.
+    /// What [`Self::import`] would do, after it had imported the `planned` files. It reads no copy.
     pub fn plan(
         &self,
         original: &Original<'_>,
         index: &Index,
         planned: &[Planned],
     ) -> anyhow::Result<Planned> {
-        let (settings, contents) = (self.repo.settings(), original.imported.contents_sha256);
+        let contents = original.imported.contents_sha256;
         let stored = self.copies_of(original, index).next().map(|copy| &copy.name);
         let twin = planned.iter().find(|it| it.contents == contents).map(|it| &it.name);
-        if let Some(name) = stored.or(twin) {
-            return Ok(Planned { name: name.clone(), is_new: false, contents });
-        }
+        Ok(match stored.or(twin) {
+            Some(name) => Planned { name: name.clone(), is_new: false, contents },
+            None => {
+                Planned { name: self.free_name(original, index, planned)?, is_new: true, contents }
+            }
+        })
+    }
 
-        // The file's own time, or else the next second that is free.
+    /// The name for the file's own time, or else for the next second that is free.
+    fn free_name(
+        &self,
+        original: &Original<'_>,
+        index: &Index,
+        planned: &[Planned],
+    ) -> anyhow::Result<SnapshotName> {
+        let settings = self.repo.settings();
         let taken =
             index.records.iter().map(|it| &it.name).chain(planned.iter().map(|it| &it.name));
         let (first, compression) =
@@ -127,7 +138,7 @@ impl Importer<'_> {
         });
         let mut names = times.map(|at| settings.snapshot_name(&self.job, at, compression));
         let name = names.find(|name| !taken.clone().any(|other| other.has_same_stem(name)));
-        Ok(Planned { name: name.context("found no free name for it")?, is_new: true, contents })
+        name.context("found no free name for it")
     }
 
     /// Copies the file unless that has been done, and makes the uploads that are still pending.
@@ -138,8 +149,13 @@ impl Importer<'_> {
     ) -> anyhow::Result<Planned> {
         let (repo, local) = (self.repo, StoreName::local());
         let index = repo.reconcile(std::slice::from_ref(&local)).await.index;
-        self.check_copies(self.copies_of(original, &index).collect()).await;
-        let planned = self.plan(original, &repo.index().await, &[])?;
+        let contents = original.imported.contents_sha256;
+        let planned = match self.good_copy(original, &index).await {
+            Some(name) => Planned { name, is_new: false, contents },
+            None => {
+                Planned { name: self.free_name(original, &index, &[])?, is_new: true, contents }
+            }
+        };
         if planned.is_new {
             self.copy(context, original, planned.name.clone()).await?;
         }
@@ -157,20 +173,22 @@ impl Importer<'_> {
         Ok(planned)
     }
 
-    /// Reads earlier copies until one is good, and marks the bad ones. "Already imported" may make
-    /// somebody delete the original.
-    async fn check_copies(&self, mut copies: Vec<&Record>) {
+    /// Reads earlier copies until one is good, and marks the bad ones. One that cannot be read does
+    /// not count, since "already imported" may make somebody delete the original.
+    async fn good_copy(&self, original: &Original<'_>, index: &Index) -> Option<SnapshotName> {
         let verifier = Verifier { repo: self.repo, keys: Arc::default(), progress: self.progress };
+        let mut copies: Vec<_> = self.copies_of(original, index).collect();
         copies.sort_by_key(|copy| !copy.store.is_local());
         for copy in copies {
             let Some(Finding { result, message, .. }) = verifier.examine(copy).await else {
                 continue;
             };
             if result == CopyState::Good {
-                return;
+                return Some(copy.name.clone());
             }
             warn!("{} in store {}: {}", copy.name, copy.store, message.unwrap_or_default());
         }
+        None
     }
 
     /// Writes the local copy, and its manifest before it.
