@@ -122,6 +122,12 @@ impl Pin {
         }
     }
 
+    /// The same pin, set again now. It wins over a `later` choice.
+    pub fn renewed(&self, later: Option<&Self>, now: Timestamp) -> Self {
+        let Self { changed_at, .. } = Self::chosen(self.state, None, later.or(Some(self)), now);
+        Self { changed_at, ..self.clone() }
+    }
+
     /// What is left of an alarm that was a mistake.
     pub fn lifted(&self) -> Self {
         let state = if self.was_pinned { PinState::Pinned } else { PinState::Unpinned };

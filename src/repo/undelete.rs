@@ -4,9 +4,10 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::pin_files;
 use crate::changelog::{self, FailedRange};
 use crate::evidence;
-use crate::model::{DrillReport, Included, Manifest, Pin, SnapshotName};
+use crate::model::{DrillReport, Included, Manifest, Pin, PinState, SnapshotName};
 use crate::store::{self, Depth, Fault, FileHistory, Store};
 
 const COPIES_AT_ONCE: usize = 4;
@@ -47,6 +48,9 @@ pub struct ChangedFile {
     /// Why it could not be put back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// What is written instead of the old version.
+    #[serde(skip)]
+    renewed: Option<Pin>,
 }
 
 impl ChangedFile {
@@ -60,11 +64,29 @@ impl ChangedFile {
             }
             _ => return None,
         };
-        Some(Self { key: history.name.clone(), difference, size: version.object.size, error: None })
+        let (key, size) = (history.name.clone(), version.object.size);
+        Some(Self { key, difference, size, error: None, renewed: None })
     }
 
     pub fn is_snapshot(&self) -> bool {
         is_snapshot(&self.key)
+    }
+
+    fn pin_subject(&self) -> Option<SnapshotName> {
+        Pin::subject(self.key.strip_prefix(Pin::FOLDER)?.strip_prefix('/')?)
+    }
+
+    /// Never lifts a pin. One that is put back is set anew, since its old file would lose to a later
+    /// `unpin` that a node remembers.
+    fn plan_pin(&mut self, then: Option<&Pin>, now: Option<&Pin>) {
+        let is_set = |pin: &Pin| matches!(pin.state, PinState::Alarm | PinState::Pinned);
+        let stays = now.is_some_and(is_set) || then.is_some_and(|pin| !pin.holds());
+        if self.difference == Difference::Overwritten && stays {
+            self.difference = Difference::Newer;
+        } else {
+            self.renewed =
+                then.filter(|pin| is_set(pin)).map(|pin| pin.renewed(now, Timestamp::now()));
+        }
     }
 
     fn role(&self) -> Role {
@@ -115,13 +137,10 @@ pub async fn plan(
     };
     store.histories(Depth::Tree, &mut note).await?;
     files.sort_by_key(ChangedFile::role);
-    // An old file that lifts a pin must not replace one that may have set it again.
-    for file in files.iter_mut().filter(|file| file.role() == Role::Pin) {
-        if file.difference == Difference::Overwritten
-            && let Some(json) = past.read(&file.key, Pin::MAX_SIZE).await?
-            && !Pin::from_json(&json).holds()
-        {
-            file.difference = Difference::Newer;
+    let (then, now) = tokio::try_join!(pin_files::read_all(past), pin_files::read_all(store))?;
+    for file in files.iter_mut().filter(|file| file.difference.is_put_back()) {
+        if let Some(name) = file.pin_subject() {
+            file.plan_pin(then.get(&name), now.get(&name));
         }
     }
     Ok(files)
@@ -146,7 +165,10 @@ pub async fn apply(past: &Store, store: &Store, files: &mut [ChangedFile]) {
 }
 
 async fn copy(past: &Store, store: &Store, file: &ChangedFile) -> Result<(), store::Error> {
-    let ChangedFile { key, size, .. } = file;
+    let ChangedFile { key, size, renewed, .. } = file;
+    if let Some(pin) = renewed {
+        return store.write(key, pin.to_json()).await;
+    }
     store.put(key, *size, past.get(key).await?).await?;
     if store.size(key).await? == Some(*size) {
         return Ok(());
@@ -171,6 +193,7 @@ mod tests {
             difference: Difference::Deleted,
             size: 0,
             error: None,
+            renewed: None,
         };
         assert!(keys.map(|key| file(key).role()).is_sorted_by(|a, b| a < b));
     }

@@ -93,7 +93,10 @@ fn a_node_that_is_taken_over_cannot_destroy_the_backups() {
         minio.all_keys().into_iter().partition(|it| files.contains(it));
     assert_eq!((&back, new.len()), (&files, 1));
     blank.ok("report --since 2020-01-01").says(&format!("pinned {pinned}")).says("put back");
-    assert!(files.iter().map(|key| minio.get(key)).eq(contents));
+    let is_as_before =
+        |(key, old): (&String, Vec<u8>)| key.contains("/.pins/") || minio.get(key) == old;
+    assert!(files.iter().zip(contents).all(is_as_before));
+    blank.ok("list").says("successful,pinned");
     assert_eq!(revision_at(&blank, "latest --to-revision end"), last);
     rig.node.ok(&undelete).says("no old version");
 
@@ -101,6 +104,23 @@ fn a_node_that_is_taken_over_cannot_destroy_the_backups() {
     rig.node.ok(&format!("unpin {pinned}"));
     rig.node.ok(&format!("delete {pinned}"));
     assert!(!minio.snapshots().contains(&format!("{FOLDER}/{pinned}")));
+}
+
+#[test]
+fn a_pin_that_is_put_back_holds_on_the_node_that_lifted_it() {
+    let (etcd, minio) = (Etcd::start(), locked_bucket());
+    let job = "[jobs.main]\nschedule = 'manual'\nkeep = 1\n";
+    let keys = minio.keys_with_policy(&documented("s3:PutObject\""));
+    let node = Node::new(etcd.url(), &format!("{job}{}", store(&minio, &keys)));
+    let pinned = node.save("--job main");
+    node.ok(&format!("pin {pinned}"));
+    let undelete = format!("undelete --store offsite --as-of {} --apply", Timestamp::now());
+    node.ok(&format!("unpin {pinned}"));
+    node.ok(&format!("delete {pinned}"));
+    node.ok(&undelete).says("Put back");
+    node.ok(&undelete).says("no old version");
+    node.save("--job main");
+    assert!(minio.snapshots().contains(&format!("{FOLDER}/{pinned}")));
 }
 
 #[test]
