@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::health::{self, Answers, Logs};
 use super::{RecoveryPoint, idle_series, wrong_cluster};
-use crate::changelog::{Coverage, Listing, LogRange, Timeline};
+use crate::changelog::{Coverage, Listing, LogRange, Timeline, TimelineId};
 use crate::etcd::Quota;
 use crate::model::{Record, Status, StoreName};
 use crate::repo::Repository;
@@ -127,13 +127,14 @@ fn holes(logs: &Logs, index: &Index, settings: &Settings) -> Vec<String> {
     logs.iter().filter_map(warning).collect()
 }
 
-/// A warning for each store that has segments of this cluster, but lacks their description.
+/// A warning for each store that lacks the description of segments that may be this cluster's.
 fn undescribed(logs: &Logs, settings: &Settings) -> Vec<String> {
-    let cluster = settings.cluster_name.as_ref();
-    let ours = || logs.values().flatten().flat_map(|listing| listing.timelines_of(cluster));
+    let may_be_ours = |id: &TimelineId| {
+        let mut known = logs.values().flatten().filter_map(|log| log.timelines.get(id)).flatten();
+        known.all(|timeline| timeline.is_of_cluster(settings.cluster_name.as_ref()))
+    };
     let warning = |(store, log): (&StoreName, &Result<Listing, String>)| {
-        let lacking = log.as_ref().ok()?.undescribed();
-        let key = Timeline::key(ours().find(|timeline| lacking.contains(&timeline.id))?.id);
+        let key = Timeline::key(log.as_ref().ok()?.undescribed().into_iter().find(may_be_ours)?);
         Some(format!(
             "a part of the change log in store {store} cannot be used, since {key} cannot be read; run `{PROGRAM} verify --all --repair`"
         ))

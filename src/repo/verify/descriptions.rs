@@ -1,13 +1,14 @@
 //! `verify --all` for the timelines' descriptions. A store's segments cannot be used without theirs.
 
 use anyhow::{Context, bail};
+use tracing::warn;
 
-use crate::changelog::{Broken, Listings, StoredLog, Timeline, TimelineId};
+use crate::changelog::{Broken, Listing, Listings, StoredLog, Timeline, TimelineId};
 use crate::model::ClusterName;
 use crate::repo::Repository;
 
 /// The timelines of which `log` has segments but no usable description, and what is wrong with each.
-/// One that no store describes is taken for this cluster's, unless the folder is shared.
+/// One that no store describes is taken for this cluster's, or in a shared folder only warned of.
 pub async fn check(
     repo: &Repository,
     listings: &Listings<'_>,
@@ -16,13 +17,28 @@ pub async fn check(
     let (index, cluster) = (repo.index().await, repo.settings().cluster_name.as_ref());
     let is_shared =
         index.in_store(log.store.name()).any(|copy| copy.info.other_cluster(cluster).is_some());
-    let is_ours =
-        |id: &TimelineId| good(listings, *id).map_or(!is_shared, |it| it.is_of_cluster(cluster));
     let mut problems = Vec::new();
-    for id in log.listing.undescribed().into_iter().filter(is_ours) {
-        problems.extend(read(log, id).await.err().map(|error| (id, error)));
+    for id in log.listing.undescribed() {
+        let known = good(listings, id);
+        if known.is_some_and(|it| !it.is_of_cluster(cluster)) {
+            continue;
+        }
+        match read(log, id).await {
+            Err(error) if known.is_none() && is_shared => {
+                warn!("store {}: {error:#}; it may be another cluster's", log.store.name());
+            }
+            result => problems.extend(result.err().map(|error| (id, error))),
+        }
     }
     problems
+}
+
+/// The listing as a repair of its descriptions leaves it, so that one pass checks those timelines too.
+pub fn completed(listings: &Listings<'_>, listing: &Listing) -> Listing {
+    let borrowed = |id| Some((id, Ok(good(listings, id)?.clone())));
+    let mut completed = listing.clone();
+    completed.timelines.extend(listing.undescribed().into_iter().filter_map(borrowed));
+    completed
 }
 
 /// Writes another store's description.

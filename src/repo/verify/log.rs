@@ -5,9 +5,7 @@ use futures::StreamExt;
 use jiff::Timestamp;
 
 use super::{CopyState, Finding, OnDamage, descriptions};
-use crate::changelog::{
-    self, Broken, Gone, Listings, SegmentName, StoredLog, Timeline, TimelineId,
-};
+use crate::changelog::{self, Broken, Gone, Listings, SegmentName, StoredLog, Timeline};
 use crate::evidence::Fact;
 use crate::model::{Level, StoreName};
 use crate::repo::Repository;
@@ -36,7 +34,8 @@ pub async fn examine(repo: &Repository, stores: &[StoreName], bad: OnDamage) -> 
         .collect();
     for log in listings.logs().filter(|log| stores.contains(log.store.name())) {
         let (store, undescribed) = (log.store, descriptions::check(repo, &listings, log).await);
-        let (good, problems) = read_all(repo, log, undescribed.iter().map(|(id, _)| *id)).await;
+        let listing = &descriptions::completed(&listings, log.listing);
+        let (good, problems) = read_all(repo, StoredLog { listing, ..log }).await;
         if good > 0 {
             findings.push(finding(
                 changelog::FOLDER.to_owned(),
@@ -98,11 +97,10 @@ async fn settle(
 async fn read_all(
     repo: &Repository,
     log: StoredLog<'_>,
-    undescribed: impl Iterator<Item = TimelineId>,
 ) -> (usize, Vec<(SegmentName, anyhow::Error)>) {
     let (listing, cluster) = (log.listing, repo.settings().cluster_name.as_ref());
-    let timelines = listing.timelines_of(cluster).map(|timeline| timeline.id).chain(undescribed);
-    let names: Vec<_> = timelines.flat_map(|id| listing.segments_of(id)).copied().collect();
+    let timelines = listing.timelines_of(cluster);
+    let names: Vec<_> = timelines.flat_map(|it| listing.segments_of(it.id)).copied().collect();
     let read = |name: SegmentName| async move {
         let Err(error) = log.read(name).await else { return Some(Ok(())) };
         (!error.is::<Gone>()).then_some(Err((name, error)))

@@ -150,8 +150,11 @@ fn the_check_starts_from_the_last_snapshot_even_if_only_the_store_has_it() {
 fn a_damaged_or_missing_description_is_reported_and_repaired() {
     let minio = Minio::start();
     let mut rig = Recording::start(&minio.store());
-    let end = rig.put("/key", "a");
-    rig.node.wait_for_log_in("offsite", end);
+    let [_, middle, end] = ["a", "b", "c"].map(|value| {
+        let revision = rig.put("/key", value);
+        rig.node.wait_for_log_in("offsite", revision);
+        revision
+    });
     rig.stop();
     let folder = rig.node.snapshot(".changelog");
     let mut files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().path());
@@ -169,6 +172,19 @@ fn a_damaged_or_missing_description_is_reported_and_repaired() {
     // Its segments are checked in the same pass.
     spoil[0](&description);
     spoil[0](&rig.segment(end));
+    spoil[1](&rig.segment(middle));
     rig.node.ok("verify --all --repair");
     rig.node.ok("verify --all");
+
+    // No store describes it now.
+    spoil[0](&description);
+    minio.put(&format!(".changelog/{}", description.file_name().unwrap().display()), b"{");
+    rig.node.run("status --wide").says("in store offsite cannot be used");
+    rig.node.run("verify --all --from offsite").exits(1).says("its description");
+    let mut other = Node::named("other", rig.etcd.url(), "");
+    other.top = "cluster_name = 'staging'\nmin_free_space = 0".to_owned();
+    other.configure(&minio.store());
+    other.save("");
+    let spare = Node::named("spare", "unix://none", &minio.store());
+    spare.ok("verify --all").says("it may be another cluster's");
 }
