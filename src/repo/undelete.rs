@@ -165,12 +165,16 @@ pub async fn apply(past: &Store, store: &Store, files: &mut [ChangedFile]) {
 }
 
 async fn copy(past: &Store, store: &Store, file: &ChangedFile) -> Result<(), store::Error> {
-    let ChangedFile { key, size, renewed, .. } = file;
-    if let Some(pin) = renewed {
-        return store.write(key, pin.to_json()).await;
-    }
-    store.put(key, *size, past.get(key).await?).await?;
-    if store.size(key).await? == Some(*size) {
+    let key = &file.key;
+    let size = if let Some(json) = file.renewed.as_ref().map(Pin::to_json) {
+        let size = json.len() as u64;
+        store.write(key, json).await?;
+        size
+    } else {
+        store.put(key, file.size, past.get(key).await?).await?;
+        file.size
+    };
+    if store.size(key).await? == Some(size) {
         return Ok(());
     }
     Err(store.error(

@@ -93,8 +93,17 @@ fn a_node_that_is_taken_over_cannot_destroy_the_backups() {
         minio.all_keys().into_iter().partition(|it| files.contains(it));
     assert_eq!((&back, new.len()), (&files, 1));
     blank.ok("report --since 2020-01-01").says(&format!("pinned {pinned}")).says("put back");
-    let is_as_before =
-        |(key, old): (&String, Vec<u8>)| key.contains("/.pins/") || minio.get(key) == old;
+    let is_as_before = |(key, old): (&String, Vec<u8>)| {
+        if !key.contains("/.pins/") {
+            return minio.get(key) == old;
+        }
+        let [old, new] = [old, minio.get(key)].map(|json| {
+            let mut pin: serde_json::Value = serde_json::from_slice(&json).unwrap();
+            pin["changedAt"].take();
+            pin
+        });
+        old == new
+    };
     assert!(files.iter().zip(contents).all(is_as_before));
     blank.ok("list").says("successful,pinned");
     assert_eq!(revision_at(&blank, "latest --to-revision end"), last);
