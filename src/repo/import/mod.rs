@@ -150,15 +150,13 @@ impl Importer<'_> {
         let (repo, local) = (self.repo, StoreName::local());
         let index = repo.reconcile(std::slice::from_ref(&local)).await.index;
         let contents = original.imported.contents_sha256;
-        let planned = match self.good_copy(original, &index).await {
-            Some(name) => Planned { name, is_new: false, contents },
-            None => {
-                Planned { name: self.free_name(original, &index, &[])?, is_new: true, contents }
-            }
+        let planned = if let Some(name) = self.good_copy(original, &index).await {
+            Planned { name, is_new: false, contents }
+        } else {
+            let name = self.free_name(original, &index, &[])?;
+            self.copy(context, original, name.clone()).await?;
+            Planned { name, is_new: true, contents }
         };
-        if planned.is_new {
-            self.copy(context, original, planned.name.clone()).await?;
-        }
 
         let index = repo.index().await;
         let copies = index.records.iter().filter(|copy| copy.name == planned.name);

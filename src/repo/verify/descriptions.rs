@@ -55,7 +55,7 @@ pub async fn repair(
 }
 
 fn good<'a>(listings: &'a Listings<'_>, id: TimelineId) -> Option<&'a Timeline> {
-    listings.logs().find_map(|log| log.listing.timelines.get(&id)?.as_ref().ok())
+    listings.iter().find_map(|listing| listing.timelines.get(&id)?.as_ref().ok())
 }
 
 /// The error is [`Broken`] if the file is at fault.
