@@ -242,10 +242,27 @@ impl Listing {
         self.timelines.values().flatten().filter(move |timeline| timeline.is_of_cluster(cluster))
     }
 
-    /// The timelines that have segments here, but no description that can be used.
-    pub fn undescribed(&self) -> BTreeSet<TimelineId> {
-        let ids = self.segments.keys().map(|name| name.timeline);
-        ids.filter(|id| !matches!(self.timelines.get(id), Some(Ok(_)))).collect()
+    /// The timeline's description, or a sentence on why its segments here cannot be used.
+    fn description(&self, id: TimelineId) -> Result<&Timeline, String> {
+        match self.timelines.get(&id) {
+            Some(Ok(timeline)) => Ok(timeline),
+            Some(Err(why)) => Err(Timeline::unusable(id, Some(why))),
+            None => Err(Timeline::unusable(id, None)),
+        }
+    }
+
+    /// The timeline's description in any of the listings.
+    pub fn description_in<'a>(
+        listings: impl IntoIterator<Item = &'a Self>,
+        id: TimelineId,
+    ) -> Option<&'a Timeline> {
+        listings.into_iter().find_map(|listing| listing.description(id).ok())
+    }
+
+    /// The timelines that have segments here but no description that can be used, and why.
+    pub fn undescribed(&self) -> BTreeMap<TimelineId, String> {
+        let ids: BTreeSet<_> = self.names().map(|name| name.timeline).collect();
+        ids.into_iter().filter_map(|id| Some((id, self.description(id).err()?))).collect()
     }
 
     /// The node's timelines, oldest first.

@@ -8,9 +8,7 @@ use tracing::{debug, warn};
 
 use super::listing::contiguous;
 use super::stored::read_ahead;
-use super::{
-    Broken, Gone, Listing, Scratch, Segment, SegmentName, StoredLog, Timeline, TimelineId,
-};
+use super::{Broken, Gone, Listing, Scratch, Segment, SegmentName, StoredLog, TimelineId};
 use crate::store::{self, Store};
 
 /// The [`Listing`] of each of several stores, and the errors of those that did not answer.
@@ -66,18 +64,10 @@ impl<'a> Listings<'a> {
 
     /// The last segment of each timeline that no store describes, and why none does.
     pub fn strays(&self) -> Vec<(SegmentName, String)> {
-        let descriptions =
-            |id: TimelineId| self.iter().filter_map(move |listing| listing.timelines.get(&id));
-        let names: BTreeSet<_> = self.iter().flat_map(Listing::names).collect();
-        let last: BTreeMap<_, _> = names.into_iter().map(|name| (name.timeline, *name)).collect();
-        let stray = |(id, name): (TimelineId, SegmentName)| {
-            let why = match descriptions(id).min_by_key(|description| description.is_err()) {
-                Some(description) => description.as_ref().err()?.clone(),
-                None => format!("{} is missing", Timeline::key(id)),
-            };
-            Some((name, format!("timeline {id} cannot be used: {why}")))
-        };
-        last.into_iter().filter_map(stray).collect()
+        let mut undescribed: BTreeMap<_, _> = self.iter().flat_map(Listing::undescribed).collect();
+        undescribed.retain(|id, _| Listing::description_in(self.iter(), *id).is_none());
+        let stray = |(id, why)| Some((self.segments_of(id).pop()?, why));
+        undescribed.into_iter().filter_map(stray).collect()
     }
 
     /// Whether the remote stores have all revisions of the timeline after one, and up to another.

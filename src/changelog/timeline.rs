@@ -122,6 +122,12 @@ impl Timeline {
         format!("{FOLDER}/{id}.json")
     }
 
+    /// Says that the timeline `id` cannot be used, since its description has a `flaw` or is missing.
+    pub fn unusable(id: TimelineId, flaw: Option<&str>) -> String {
+        let missing = format!("its description {} is missing", Self::key(id));
+        format!("timeline {id} cannot be used: {}", flaw.unwrap_or(&missing))
+    }
+
     /// Whether it belongs to this cluster. One from before any store was configured names none.
     pub fn is_of_cluster(&self, cluster: Option<&ClusterName>) -> bool {
         self.cluster_name.is_none() || self.cluster_name.as_ref() == cluster

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::health::{self, Answers, Logs};
 use super::{RecoveryPoint, idle_series, wrong_cluster};
-use crate::changelog::{Coverage, Listing, LogRange, Timeline, TimelineId};
+use crate::changelog::{Coverage, Listing, LogRange, TimelineId};
 use crate::etcd::Quota;
 use crate::model::{Record, Status, StoreName};
 use crate::repo::Repository;
@@ -129,14 +129,14 @@ fn holes(logs: &Logs, index: &Index, settings: &Settings) -> Vec<String> {
 
 /// A warning for each store that lacks the description of segments that may be this cluster's.
 fn undescribed(logs: &Logs, settings: &Settings) -> Vec<String> {
-    let may_be_ours = |id: &TimelineId| {
-        let mut known = logs.values().flatten().filter_map(|log| log.timelines.get(id)).flatten();
-        known.all(|timeline| timeline.is_of_cluster(settings.cluster_name.as_ref()))
+    let may_be_ours = |(id, _): &(TimelineId, String)| {
+        Listing::description_in(logs.values().flatten(), *id)
+            .is_none_or(|timeline| timeline.is_of_cluster(settings.cluster_name.as_ref()))
     };
     let warning = |(store, log): (&StoreName, &Result<Listing, String>)| {
-        let key = Timeline::key(log.as_ref().ok()?.undescribed().into_iter().find(may_be_ours)?);
+        let (_, why) = log.as_ref().ok()?.undescribed().into_iter().find(may_be_ours)?;
         Some(format!(
-            "a part of the change log in store {store} cannot be used, since {key} cannot be read; run `{PROGRAM} verify --all --repair`"
+            "the change log in store {store} is incomplete: {why}; run `{PROGRAM} verify --all --repair`"
         ))
     };
     logs.iter().filter_map(warning).collect()

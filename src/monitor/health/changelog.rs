@@ -157,8 +157,7 @@ fn archived_part(plan: &RestorePlan<'_>, listing: &Listing) -> Option<String> {
 
 /// A clause on a timeline whose description cannot be read, which may be the cause. Otherwise empty.
 fn unusable_timeline(listing: &Listing) -> String {
-    let why = listing.timelines.values().find_map(|timeline| timeline.as_ref().err());
-    why.map(|why| format!("; one timeline cannot be used: {why}")).unwrap_or_default()
+    listing.undescribed().pop_first().map(|(_, why)| format!("; {why}")).unwrap_or_default()
 }
 
 /// The same for those who cannot list the log, going by what the recorder has asked for.

@@ -18,8 +18,8 @@ pub async fn check(
     let is_shared =
         index.in_store(log.store.name()).any(|copy| copy.info.other_cluster(cluster).is_some());
     let mut problems = Vec::new();
-    for id in log.listing.undescribed() {
-        let known = good(listings, id);
+    for id in log.listing.undescribed().into_keys() {
+        let known = Listing::description_in(listings.iter(), id);
         if known.is_some_and(|it| !it.is_of_cluster(cluster)) {
             continue;
         }
@@ -35,9 +35,9 @@ pub async fn check(
 
 /// The listing as a repair of its descriptions leaves it, so that one pass checks those timelines too.
 pub fn completed(listings: &Listings<'_>, listing: &Listing) -> Listing {
-    let borrowed = |id| Some((id, Ok(good(listings, id)?.clone())));
+    let borrowed = |id| Some((id, Ok(Listing::description_in(listings.iter(), id)?.clone())));
     let mut completed = listing.clone();
-    completed.timelines.extend(listing.undescribed().into_iter().filter_map(borrowed));
+    completed.timelines.extend(listing.undescribed().into_keys().filter_map(borrowed));
     completed
 }
 
@@ -48,28 +48,27 @@ pub async fn repair(
     id: TimelineId,
     cluster: Option<&ClusterName>,
 ) -> anyhow::Result<()> {
-    let mut timeline = good(listings, id).context("no other store has a good copy")?.clone();
+    let mut timeline = Listing::description_in(listings.iter(), id)
+        .context("no other store has a good copy")?
+        .clone();
     timeline.cluster_name = cluster.cloned();
     log.store.write(&Timeline::key(id), timeline.to_json()).await?;
     read(log, id).await.context("cannot read it back")
 }
 
-fn good<'a>(listings: &'a Listings<'_>, id: TimelineId) -> Option<&'a Timeline> {
-    listings.iter().find_map(|listing| listing.timelines.get(&id)?.as_ref().ok())
-}
-
 /// The error is [`Broken`] if the file is at fault.
 async fn read(log: StoredLog<'_>, id: TimelineId) -> anyhow::Result<()> {
-    let why = match log.store.read(&Timeline::key(id), Timeline::MAX_SIZE).await? {
+    let flaw = match log.store.read(&Timeline::key(id), Timeline::MAX_SIZE).await? {
         Some(json) if Timeline::has_newer_format(&json) => bail!("it is from a newer release"),
-        Some(json) => Timeline::from_json(&json, id).err(),
+        Some(json) => match Timeline::from_json(&json, id) {
+            Ok(_) => return Ok(()),
+            Err(flaw) => Some(flaw),
+        },
         // A prune deletes the segments first, and may have run since the listing.
         None => match log.listing.segments_of(id).last() {
-            Some(last) if log.store.size(&log.listing.key_of(last)).await?.is_some() => {
-                Some("its description is missing".to_owned())
-            }
-            _ => None,
+            Some(last) if log.store.size(&log.listing.key_of(last)).await?.is_some() => None,
+            _ => return Ok(()),
         },
     };
-    why.map_or(Ok(()), |why| Err(Broken(format!("timeline {id} cannot be used: {why}")).into()))
+    Err(Broken(Timeline::unusable(id, flaw.as_deref())).into())
 }

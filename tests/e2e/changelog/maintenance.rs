@@ -163,7 +163,7 @@ fn a_damaged_or_missing_description_is_reported_and_repaired() {
         [|file| std::fs::write(file, "{").unwrap(), |file| std::fs::remove_file(file).unwrap()];
     for spoil in spoil {
         spoil(&description);
-        rig.node.run("status --wide").says("in store local cannot be used");
+        rig.node.run("status --wide").says("in store local is incomplete").says("its description");
         rig.node.run("verify --all").exits(1).says("its description");
         rig.node.ok("verify --all --repair").says("repaired");
         assert_eq!(revision_at(&rig.node, "latest --from local --to-revision end"), end);
@@ -179,7 +179,7 @@ fn a_damaged_or_missing_description_is_reported_and_repaired() {
     // No store describes it now.
     spoil[0](&description);
     minio.put(&format!(".changelog/{}", description.file_name().unwrap().display()), b"{");
-    rig.node.run("status --wide").says("in store offsite cannot be used");
+    rig.node.run("status --wide").says("in store offsite is incomplete");
     rig.node.run("verify --all --from offsite").exits(1).says("its description");
     let mut other = Node::named("other", rig.etcd.url(), "");
     other.top = "cluster_name = 'staging'\nmin_free_space = 0".to_owned();
