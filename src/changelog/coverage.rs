@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 
 use super::listing::contiguous;
-use super::{FailedRange, Listing, LogPosition, SegmentName, Timeline, TimelineId};
+use super::{FailedRange, Listing, LogPosition, Refusal, SegmentName, Timeline, TimelineId};
 use crate::lineage::{HistoryRef, Lineage, Placement, Trace, Viewpoint};
 use crate::model::{Owner, Record, SnapshotName};
 
@@ -18,6 +18,8 @@ pub struct Coverage {
     pub(super) subject: Option<HistoryRef>,
     /// The operator named the one snapshot, and so its history.
     pub is_narrowed: bool,
+    /// Where each timeline that no store describes ends, and why none does. It may be any cluster's.
+    pub undescribed: Vec<(LogPosition, String)>,
 }
 
 /// What is known of one history.
@@ -112,6 +114,12 @@ impl Coverage {
         for name in listings.iter().flat_map(|listing| listing.names()) {
             segments.entry(name.timeline).or_default().insert(*name);
         }
+        let mut undescribed: BTreeMap<_, _> =
+            listings.iter().flat_map(|listing| listing.undescribed()).collect();
+        undescribed
+            .retain(|id, _| Listing::description_in(listings.iter().copied(), *id).is_none());
+        let with_its_end = |(id, why)| Some((segments.get(&id)?.last()?.end, why));
+        let undescribed = undescribed.into_iter().filter_map(with_its_end).collect();
         let failed_ranges: BTreeSet<_> =
             listings.iter().flat_map(|listing| &listing.failed_ranges).collect();
         let descriptions = timelines(listings, viewpoint);
@@ -138,7 +146,7 @@ impl Coverage {
             })
         };
         let timelines = in_order(lineage.traces().iter().filter_map(timeline).collect(), &lineage);
-        Self { timelines, histories, subject: lineage.current(), is_narrowed: false }
+        Self { timelines, histories, subject: lineage.current(), is_narrowed: false, undescribed }
     }
 
     /// Makes it about the history of `snapshot`, and drops what is another cluster's.
@@ -196,6 +204,15 @@ impl Coverage {
     /// The highest revision on record, which a client may remember.
     pub fn highest_revision(&self) -> u64 {
         self.timelines.iter().map(|timeline| timeline.end().revision).max().unwrap_or(0)
+    }
+
+    /// Fails if a timeline that no store describes may reach beyond all that is known.
+    pub fn check_undescribed(&self) -> Result<(), Refusal> {
+        let time = self.timelines.iter().map(|timeline| timeline.end().at).max();
+        let revision = self.highest_revision().max(self.newest_saved_revision().unwrap_or(0));
+        let beyond =
+            self.undescribed.iter().find(|(end, _)| Some(end.at) > time || end.revision > revision);
+        beyond.map_or(Ok(()), |(_, why)| Err(Refusal::UnknownEnd { why: why.clone() }))
     }
 
     /// The same node's next timeline.

@@ -1,6 +1,6 @@
 //! The change log in several stores, as one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use futures::Stream;
 use futures::future::join_all;
@@ -60,14 +60,6 @@ impl<'a> Listings<'a> {
 
     pub fn iter(&self) -> impl Iterator<Item = &Listing> {
         self.by_store.iter().map(|(_, listing)| listing)
-    }
-
-    /// The last segment of each timeline that no store describes, and why none does.
-    pub fn strays(&self) -> Vec<(SegmentName, String)> {
-        let mut undescribed: BTreeMap<_, _> = self.iter().flat_map(Listing::undescribed).collect();
-        undescribed.retain(|id, _| Listing::description_in(self.iter(), *id).is_none());
-        let stray = |(id, why)| Some((self.segments_of(id).pop()?, why));
-        undescribed.into_iter().filter_map(stray).collect()
     }
 
     /// Whether the remote stores have all revisions of the timeline after one, and up to another.

@@ -35,6 +35,7 @@ impl Coverage {
 
     /// The plans that reach the history's highest revision in any snapshot or any node's log.
     pub fn plans_to_the_end(&self) -> Result<Vec<RestorePlan<'_>>, Refusal> {
+        self.check_undescribed()?;
         let (Some(subject), Some(newest)) = (self.subject, self.newest_snapshot()) else {
             return Err(self.unreachable(Target::End, &[]));
         };

@@ -27,6 +27,10 @@ pub enum Refusal {
         "cannot tell where this history ends: it reaches revision {known}, but it may be the same history as that of {snapshot}, which reaches revision {revision}; name that snapshot, or give --to-revision {known}"
     )]
     UncertainEnd { known: u64, revision: u64, snapshot: SnapshotName },
+    #[error(
+        "cannot tell where the change log ends: {why}; give a revision or a time, or pick a store with --from"
+    )]
+    UnknownEnd { why: String },
 }
 
 impl Coverage {

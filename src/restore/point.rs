@@ -101,22 +101,13 @@ impl<'a> Finder<'a> {
         target: Target,
     ) -> anyhow::Result<Vec<RestorePlan<'p>>> {
         let RestorePoints { listings, coverage } = points;
-        let unseen = listings.unlisted.iter().map(ToString::to_string);
-        let strays = listings.strays();
+        let mut unseen = listings.unlisted.iter().map(ToString::to_string);
         if target == Target::End {
-            let time = coverage.timelines.iter().map(|timeline| timeline.end().at).max();
-            let revision =
-                coverage.highest_revision().max(coverage.newest_saved_revision().unwrap_or(0));
-            let newer = strays
-                .iter()
-                .filter(|(last, _)| Some(last.end.at) > time || last.end.revision > revision);
-            if let Some(why) = unseen.chain(newer.map(|(_, why)| why.clone())).next() {
-                bail!(
-                    "cannot tell where the change log ends: {why}; give a revision or a time, or pick a store with --from"
-                );
+            if let Some(why) = unseen.next() {
+                bail!(Refusal::UnknownEnd { why });
             }
         } else {
-            for why in unseen.chain(strays.into_iter().map(|(_, why)| why)) {
+            for why in unseen.chain(coverage.undescribed.iter().map(|(_, why)| why.clone())) {
                 warn!(
                     "a part of the change log cannot be read, so only the rest is searched for the target: {why}"
                 );

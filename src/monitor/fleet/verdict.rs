@@ -144,7 +144,7 @@ impl Cluster {
         });
         let coverage =
             Coverage::new(&[&contents.log], &records, viewpoint, is_usable).about(newest, false);
-        if coverage.timelines.is_empty() {
+        if coverage.timelines.is_empty() && coverage.check_undescribed().is_ok() {
             return;
         }
         match end_of_the_log(&coverage, &contents.log, now) {

@@ -7,7 +7,9 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::{Logs, State};
-use crate::changelog::{Coverage, Listing, LogPosition, RestorePlan, SegmentName, StoreProgress};
+use crate::changelog::{
+    Coverage, Listing, LogPosition, Refusal, RestorePlan, SegmentName, StoreProgress,
+};
 use crate::model::{ConsistencyCheck, JobName, Record, Status, StoreName};
 use crate::repo::index::{Index, SkippedCheck};
 use crate::settings::Settings;
@@ -136,6 +138,7 @@ fn why_the_end_is_out_of_reach(
         Ok([best, ..]) if best.to >= sent.revision => {
             best.flaw().or_else(|| archived_part(best, listing))?
         }
+        Err(Refusal::UnknownEnd { why }) => why.clone(),
         Err(refusal) => format!("{refusal}{}", unusable_timeline(listing)),
         Ok(_) => format!(
             "it was sent revision {}, but no snapshot and segments there lead to it{}",

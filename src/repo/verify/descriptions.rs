@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 use tracing::warn;
 
-use crate::changelog::{Broken, Listing, Listings, StoredLog, Timeline, TimelineId};
+use crate::changelog::{Broken, FOLDER, Listing, Listings, StoredLog, Timeline, TimelineId};
 use crate::model::ClusterName;
 use crate::repo::Repository;
 
@@ -48,9 +48,13 @@ pub async fn repair(
     id: TimelineId,
     cluster: Option<&ClusterName>,
 ) -> anyhow::Result<()> {
-    let mut timeline = Listing::description_in(listings.iter(), id)
-        .context("no other store has a good copy")?
-        .clone();
+    let none_left = || {
+        format!(
+            "no other store has a good copy; run this on the node that recorded it, or give up that timeline by deleting the files in {FOLDER} whose names start with {id}"
+        )
+    };
+    let mut timeline =
+        Listing::description_in(listings.iter(), id).with_context(none_left)?.clone();
     timeline.cluster_name = cluster.cloned();
     log.store.write(&Timeline::key(id), timeline.to_json()).await?;
     read(log, id).await.context("cannot read it back")

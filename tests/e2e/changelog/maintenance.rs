@@ -179,12 +179,18 @@ fn a_damaged_or_missing_description_is_reported_and_repaired() {
     // No store describes it now.
     spoil[0](&description);
     minio.put(&format!(".changelog/{}", description.file_name().unwrap().display()), b"{");
-    rig.node.run("status --wide").says("in store offsite is incomplete");
-    rig.node.run("verify --all --from offsite").exits(1).says("its description");
+    rig.node.run("status --wide").exits(1).says("in store offsite is incomplete");
+    rig.node.run("fleet").says("alarm").says("cannot tell where the change log ends");
+    rig.node.run("verify --all --from offsite --repair").exits(1).says("by deleting the files");
     let mut other = Node::named("other", rig.etcd.url(), "");
     other.top = "cluster_name = 'staging'\nmin_free_space = 0".to_owned();
     other.configure(&minio.store());
     other.save("");
     let spare = Node::named("spare", "unix://none", &minio.store());
     spare.ok("verify --all").says("it may be another cluster's");
+
+    let start = format!(".changelog/{}", description.file_stem().unwrap().display());
+    minio.all_keys().iter().filter(|key| key.starts_with(&start)).for_each(|key| minio.delete(key));
+    assert!(!spare.ok("verify --all").has("cannot be used"));
+    spare.ok("keys latest --to-revision end");
 }
