@@ -13,6 +13,7 @@ use super::target_arg;
 use crate::evidence::Fact;
 use crate::model::StoreName;
 use crate::repo::undelete::{self, ChangedFile, Difference};
+use crate::store::Store;
 use crate::sys::{PROGRAM, text};
 
 const MAX_ERRORS_SHOWN: usize = 10;
@@ -34,7 +35,9 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     let past = session.repo_as_of(Some(args.as_of), Some(&args.store)).await?;
     let repo = session.repo().await?;
     let (past, store) = (past.store(&args.store)?, repo.store(&args.store)?);
-    let mut files = undelete::plan(past, store, args.as_of).await?;
+    let options = &repo.settings().stores[&args.store].options;
+    let as_of = |time| Store::open_as_of(args.store.clone(), options, time);
+    let mut files = undelete::plan(store, as_of, args.as_of).await?;
     if args.apply {
         undelete::apply(past, store, &mut files).await;
         let is_back = |file: &&ChangedFile| file.difference.is_put_back() && file.error.is_none();

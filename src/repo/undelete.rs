@@ -77,15 +77,15 @@ impl ChangedFile {
     }
 
     /// Never lifts a pin. One that is put back is set anew, since its old file would lose to a later
-    /// `unpin` that a node remembers.
-    fn plan_pin(&mut self, then: Option<&Pin>, now: Option<&Pin>) {
+    /// `unpin` that a node remembers. `last` is the pin as it is, or as it was when it was deleted.
+    fn plan_pin(&mut self, then: Option<&Pin>, last: Option<&Pin>) {
         let is_set = |pin: &Pin| matches!(pin.state, PinState::Alarm | PinState::Pinned);
-        let stays = now.is_some_and(is_set) || then.is_some_and(|pin| !pin.holds());
+        let stays = last.is_some_and(is_set) || then.is_some_and(|pin| !pin.holds());
         if self.difference == Difference::Overwritten && stays {
             self.difference = Difference::Newer;
         } else {
             self.renewed =
-                then.filter(|pin| is_set(pin)).map(|pin| pin.renewed(now, Timestamp::now()));
+                then.filter(|pin| is_set(pin)).map(|pin| pin.renewed(last, Timestamp::now()));
         }
     }
 
@@ -123,26 +123,34 @@ fn is_snapshot(key: &str) -> bool {
 }
 
 /// Our files that differ from what they were at `time`, in the order in which to put them back.
+/// `as_of` opens the store as it was at a time.
 pub async fn plan(
-    past: &Store,
     store: &Store,
+    as_of: impl Fn(Timestamp) -> Store,
     time: Timestamp,
 ) -> Result<Vec<ChangedFile>, store::Error> {
-    let mut files = Vec::new();
+    let (mut files, mut pins) = (Vec::new(), Vec::new());
     let mut note = |history: FileHistory| {
         let folder = history.name.split_once('/').map(|(folder, _)| folder);
-        if is_snapshot(&history.name) || folder.is_some_and(|folder| FOLDERS.contains(&folder)) {
-            files.extend(ChangedFile::of(&history, time));
+        let is_ours = is_snapshot(&history.name) || folder.is_some_and(|it| FOLDERS.contains(&it));
+        let Some(file) = ChangedFile::of(&history, time).filter(|_| is_ours) else { return };
+        match file.pin_subject().zip(history.last_written()) {
+            Some(pin) if file.difference.is_put_back() => pins.push((file, pin)),
+            _ => files.push(file),
         }
     };
     store.histories(Depth::Tree, &mut note).await?;
-    files.sort_by_key(ChangedFile::role);
-    let (then, now) = tokio::try_join!(pin_files::read_all(past), pin_files::read_all(store))?;
-    for file in files.iter_mut().filter(|file| file.difference.is_put_back()) {
-        if let Some(name) = file.pin_subject() {
-            file.plan_pin(then.get(&name), now.get(&name));
-        }
+    let past = as_of(time);
+    for (mut file, (name, last_written)) in pins {
+        let then = pin_files::read(&past, &name).await?;
+        let last = match pin_files::read(store, &name).await? {
+            None => pin_files::read(&as_of(last_written), &name).await?,
+            now => now,
+        };
+        file.plan_pin(then.as_ref(), last.as_ref());
+        files.push(file);
     }
+    files.sort_by_key(ChangedFile::role);
     Ok(files)
 }
 

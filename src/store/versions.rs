@@ -53,10 +53,15 @@ impl FileHistory {
         self.changes.iter().filter(|(at, _)| *at > time).find_map(|(_, version)| version.as_ref())
     }
 
+    /// When its newest version was written, even if the file has been deleted since.
+    pub fn last_written(&self) -> Option<Timestamp> {
+        self.changes.iter().find(|(_, version)| version.is_some()).map(|(at, _)| *at)
+    }
+
     /// When the file was deleted, if it is gone and an old version of it is not.
     pub fn deleted_at(&self) -> Option<Timestamp> {
         let (at, None) = self.changes.first()? else { return None };
-        self.written_after(Timestamp::MIN).map(|_| *at)
+        self.last_written().map(|_| *at)
     }
 }
 

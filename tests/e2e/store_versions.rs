@@ -133,6 +133,25 @@ fn a_pin_that_is_put_back_holds_on_the_node_that_lifted_it() {
 }
 
 #[test]
+fn a_pin_that_is_put_back_outranks_a_deleted_unpin_from_a_fast_clock() {
+    let (etcd, minio) = (Etcd::start(), locked_bucket());
+    let job = "[jobs.main]\nschedule = 'manual'\nkeep = 1\n";
+    let store = store(&minio, &minio.keys_with_policy(&documented("s3:PutObject\"")));
+    let node = Node::new(etcd.url(), &format!("{job}{store}")).with_a_clock();
+    node.set_clock(300);
+    let pinned = node.save("--job main");
+    node.ok(&format!("pin {pinned}"));
+    let undelete = format!("undelete --store offsite --as-of {} --apply", Timestamp::now());
+    node.set_clock(310);
+    node.ok(&format!("unpin {pinned}"));
+    node.save("--job main");
+    minio.all_keys().iter().for_each(|key| minio.delete(key));
+    Node::named("spare", "unix://none", &store).ok(&undelete).says("Put back");
+    node.save("--job main");
+    assert!(minio.snapshots().contains(&format!("{FOLDER}/{pinned}")));
+}
+
+#[test]
 fn what_came_after_the_time_is_neither_undone_nor_forgotten() {
     let (etcd, minio) = (Etcd::start(), locked_bucket());
     let keys = minio.keys_with_policy(&documented("s3:PutObject\""));
