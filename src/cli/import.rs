@@ -101,11 +101,8 @@ pub async fn run(args: Args, session: &Session) -> anyhow::Result<Exit> {
     for line in &lines {
         line.message.iter().for_each(|why| error!("cannot import {}: {why}", line.file));
     }
-    let is_out_of_order =
-        |[(_, a), (_, b)]: &&[(_, Original<'_>); 2]| a.imported.revision > b.imported.revision;
-    if let Some([(_, earlier), (_, later)]) = originals.array_windows().find(is_out_of_order) {
-        let [earlier, later] =
-            [earlier, later].map(|it| text::one_line(&it.path.to_string_lossy()));
+    if let Some(paths) = importer.out_of_order(originals.iter().map(|(_, it)| it), &found.index) {
+        let [earlier, later] = paths.map(text::one_line);
         warn!(
             "{later} has a later date than {earlier}, but a lower revision. Unless etcd was restored in between, the dates are wrong, and `latest` and retention go by them: put each file's date in its name, or copy the files with `cp -p`"
         );

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Sha256;
@@ -13,6 +14,8 @@ pub struct Imported {
     /// The original's path.
     pub from: String,
     pub dated_by: DatedBy,
+    /// The original's time. The snapshot's name has a later one if that second was taken.
+    pub date: Option<Timestamp>,
     /// It is here, and not the manifest's own, since nothing says which history it counts in.
     pub revision: u64,
     /// The digest of the unpacked original, which is the same in any wrapper.

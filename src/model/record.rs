@@ -291,11 +291,19 @@ impl Record {
         }
     }
 
-    /// Sorts snapshots from oldest to newest: by descent, then by revision. A name only breaks ties.
-    pub fn order(&self) -> (usize, u64, u64, &SnapshotName) {
+    /// Sorts snapshots from oldest to newest: by descent, then by revision. A date only breaks ties.
+    pub fn order(&self) -> (usize, u64, u64, impl Ord) {
         let position = self.info.history.as_ref().map(|history| history.position.revision);
         let revision = self.info.revision.or(position).unwrap_or(0);
-        (self.standing.rank, revision, self.sequence(), &self.name)
+        (self.standing.rank, revision, self.sequence(), (self.order_by_date(), &self.name))
+    }
+
+    /// Its time in seconds, and for an import its revision, since files that were copied together
+    /// have the same time.
+    pub fn order_by_date(&self) -> (i64, u64) {
+        let imported = self.info.imported.as_ref();
+        let date = imported.and_then(|it| it.date).unwrap_or(self.name.taken());
+        (date.as_second(), imported.map_or(0, |it| it.revision))
     }
 
     /// Its revision, even if it was imported, and so is on no known history.

@@ -130,12 +130,12 @@ impl<'a> Chooser<'a> {
         let is_good =
             |copy: &&Record| copy.status == Status::Successful && copy.info.is_of_cluster(cluster);
         let best = allowed.clone().filter(is_good).max_by_key(|copy| {
-            let (_, revision, sequence, name) = copy.order();
+            let (_, revision, sequence, date) = copy.order();
             (
                 history_of(copy).map(|history| lineage.rank(history)),
                 revision,
                 sequence,
-                name,
+                date,
                 copy.store.is_local(),
             )
         });

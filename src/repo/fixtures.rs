@@ -51,6 +51,7 @@ pub fn imported(at: u8) -> Record {
     copy.info.imported = copy.info.revision.take().map(|revision| Imported {
         from: "/old.db".to_owned(),
         dated_by: DatedBy::Name,
+        date: None,
         revision,
         contents_sha256: Sha256::of(&[at]),
     });

@@ -109,7 +109,12 @@ fn already_imported_means_that_a_good_copy_is_on_its_way() {
     assert_eq!(minio.snapshots(), [encrypted["name"].as_str().unwrap()]);
     assert_eq!(import()["result"], "already-imported");
 
+    let recipient = node.new_key("new.txt");
+    node.configure(&format!("{}[encryption]\nrecipients = ['{recipient}']", minio.store()));
+    let encrypted = import();
     let name = encrypted["name"].as_str().unwrap();
+    node.ok(&format!("export {name} -i new.txt --output a.db"));
+
     node.ok(&format!("delete {name} --store local"));
     minio.damage(name);
     let last = import();
@@ -131,6 +136,16 @@ fn revisions_order_files_of_one_time_and_question_the_dates() {
 
     write(&node, "etcd.db.1", &NEWER[1].bytes(), Some(1_700_000_005));
     node.ok("import old/etcd.db old/etcd.db.1 --dry-run").says("old/etcd.db.1 has a later date");
+    node.ok("import old/etcd.db.1 --dry-run").says("old/etcd.db.1 has a later date");
+
+    // The lower revision comes second, and so gets the later name.
+    write(&node, "etcd.db.1", &NEWER[1].bytes(), Some(1_700_000_000));
+    for file in ["etcd.db", "etcd.db.1"] {
+        assert!(!node.ok(&format!("import old/{file} --job apart")).has("lower revision"));
+    }
+    assert_eq!(revision_at(&node, "latest --job apart"), NEWER[0].revision);
+    node.ok("prune --job apart --keep 1");
+    assert_eq!(revision_at(&node, "latest --job apart"), NEWER[0].revision);
 }
 
 #[test]

@@ -25,13 +25,34 @@ pub fn plan<'a>(
     let Keep::Rules(rules) = keep else {
         return copies.into_iter().map(|copy| (copy, Reason::KeepsAll)).collect();
     };
-    // A change log that keeps breaking asks for snapshot after snapshot. They push out only each other.
-    let scheduled = copies.iter().copied().filter(|copy| !copy.info.for_log).collect();
-    let mut plan = judge(copies, rules, now, just_taken);
-    plan.retain(|(copy, _)| copy.info.for_log);
-    plan.extend(judge(scheduled, rules, now, just_taken));
+    let mut plan = Vec::new();
+    for own in [Class::Scheduled, Class::ForLog, Class::Imported] {
+        let counted = copies.iter().copied().filter(|copy| Class::of(copy) <= own).collect();
+        let judged = judge(counted, rules, now, just_taken);
+        plan.extend(judged.into_iter().filter(|(copy, _)| Class::of(copy) == own));
+    }
     plan.sort_by(|(a, _), (b, _)| b.order().cmp(&a.order()));
     plan
+}
+
+/// A snapshot has no effect on what stays of the classes before its own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    Scheduled,
+    /// A change log that keeps breaking asks for snapshot after snapshot.
+    ForLog,
+    /// Its date may be wrong.
+    Imported,
+}
+
+impl Class {
+    fn of(copy: &Record) -> Self {
+        match &copy.info {
+            info if info.imported.is_some() => Self::Imported,
+            info if info.for_log => Self::ForLog,
+            _ => Self::Scheduled,
+        }
+    }
 }
 
 fn judge<'a>(

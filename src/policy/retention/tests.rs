@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::model::Status::{Damaged, Failed, Pending, Successful, Suspect};
-use crate::model::{SnapshotInfo, StoreName};
+use crate::model::{DatedBy, Imported, Sha256, SnapshotInfo, StoreName};
 
 const NOW: i64 = 1000;
 
@@ -31,6 +31,26 @@ fn the_oldest_go_even_when_the_number_gains_a_digit() {
     let copies = copies([98, 100, 99].map(|second| (second, Successful)));
     assert_eq!(going(&copies, 2, None), [98]);
     assert!(going(&copies, 0, None).is_empty());
+}
+
+#[test]
+fn an_import_does_not_take_the_place_of_the_oldest() {
+    let mut copies = copies([1, 2, 3, 4].map(|second| (second, Successful)));
+    for (revision, copy) in (1..=3).zip(&mut copies) {
+        copy.info.revision = Some(revision);
+    }
+    copies[3].info.imported = Some(Imported {
+        from: "/old.db".to_owned(),
+        dated_by: DatedBy::FileTime,
+        date: None,
+        revision: 1,
+        contents_sha256: Sha256::of(&[]),
+    });
+    let periods = vec![(Period::Month, 12)];
+    let keep = Keep::Rules(Rules { last: 1, periods, within: None, zone: TimeZone::UTC });
+    let plan = plan(&copies, &keep, Timestamp::from_second(NOW).unwrap(), None);
+    let stays = |second| plan.iter().any(|(it, why)| **it == copies[second] && why.stays());
+    assert_eq!([0, 1, 2].map(stays), [true, false, true]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod date;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -48,7 +49,7 @@ pub struct Original<'a> {
 }
 
 impl Original<'_> {
-    /// Sorts files from oldest to newest. Copies that were made together have the same time.
+    /// Sorts files as [`Record::order_by_date`] sorts their copies.
     pub fn order(&self) -> (i64, u64) {
         (self.taken.as_second(), self.imported.revision)
     }
@@ -83,24 +84,62 @@ impl Importer<'_> {
         Ok(Original {
             path,
             taken,
-            imported: Imported { from, dated_by, revision, contents_sha256: checked.sha256 },
+            imported: Imported {
+                from,
+                dated_by,
+                date: Some(taken),
+                revision,
+                contents_sha256: checked.sha256,
+            },
             database_size: checked.database_size,
         })
     }
 
-    /// The good copies that earlier imports made. Plaintext does not count once it is no longer uploaded.
+    /// The good copies that earlier imports made in the series.
+    fn earlier<'i>(&self, index: &'i Index) -> impl Iterator<Item = (&'i Record, &'i Imported)> {
+        let is_good = |copy: &&Record| {
+            copy.status.is_intact() && self.repo.settings().is_in_series(copy, &self.job)
+        };
+        let copies = index.records.iter().filter(is_good);
+        copies.filter_map(|copy| Some((copy, copy.info.imported.as_ref()?)))
+    }
+
+    /// Those of them that are of `original`. One for other recipients may be of no use, or in
+    /// plaintext that is no longer uploaded.
     fn copies_of<'i>(
         &self,
         original: &Original<'_>,
         index: &'i Index,
     ) -> impl Iterator<Item = &'i Record> {
-        let (settings, contents) = (self.repo.settings(), original.imported.contents_sha256);
-        index.records.iter().filter(move |copy| {
-            copy.status.is_intact()
-                && (copy.name.is_encrypted() || settings.encryption.is_none())
-                && settings.is_in_series(copy, &self.job)
-                && copy.info.imported.as_ref().is_some_and(|it| it.contents_sha256 == contents)
-        })
+        let (recipients, contents) = (self.recipients(), original.imported.contents_sha256);
+        let is_a_copy = move |(copy, imported): &(&Record, &Imported)| {
+            imported.contents_sha256 == contents
+                && BTreeSet::from_iter(&copy.info.recipients) == BTreeSet::from_iter(&recipients)
+        };
+        self.earlier(index).filter(is_a_copy).map(|(copy, _)| copy)
+    }
+
+    fn recipients(&self) -> Vec<String> {
+        self.repo.settings().recipients().map(Recipients::texts).unwrap_or_default()
+    }
+
+    /// The paths of two files of which the first has the earlier date, but the higher revision. One
+    /// is of `originals`, and the other may have been imported before.
+    pub fn out_of_order<'o>(
+        &self,
+        originals: impl Iterator<Item = &'o Original<'o>>,
+        index: &'o Index,
+    ) -> Option<[&'o str; 2]> {
+        let new: Vec<_> = originals.map(|it| (it.order(), &it.imported)).collect();
+        let is_new =
+            |file: &Imported| new.iter().any(|(_, it)| it.contents_sha256 == file.contents_sha256);
+        let old = self.earlier(index).filter(|(_, file)| !is_new(file));
+        let mut all: Vec<_> =
+            old.map(|(copy, file)| (copy.order_by_date(), file)).chain(new.clone()).collect();
+        all.sort_by_key(|(order, _)| *order);
+        let mut pairs = all.array_windows().map(|[(_, earlier), (_, later)]| [*earlier, *later]);
+        let pair = pairs.find(|[a, b]| a.revision > b.revision && (is_new(a) || is_new(b)))?;
+        Some(pair.map(|file| file.from.as_str()))
     }
 
     /// What [`Self::import`] would do, after it had imported the `planned` files. It reads no copy.
@@ -202,7 +241,7 @@ impl Importer<'_> {
         let origin = if is_a_job { Origin::Adopted } else { Origin::OnDemand };
         let info = SnapshotInfo {
             database_size: Some(original.database_size),
-            recipients: recipients.iter().flat_map(Recipients::texts).collect(),
+            recipients: self.recipients(),
             imported: Some(original.imported.clone()),
             ..settings.info_for(&self.job, origin)
         };
