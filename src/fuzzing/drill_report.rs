@@ -16,7 +16,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn check(input: &[u8]) {
-    DrillReport::time_of(&String::from_utf8_lossy(input));
+    DrillReport::parse_name(&String::from_utf8_lossy(input));
     let Ok(report) = DrillReport::from_json(input) else { return };
     assert_one_line(&report);
     let key = report.key();

@@ -125,10 +125,10 @@ impl DrillReport {
         format!("{}/{}-{}.json", Self::FOLDER, self.started_at.as_millisecond(), self.drilled_on)
     }
 
-    /// When the drill began, by the name of its file in [`Self::FOLDER`].
-    pub fn time_of(file_name: &str) -> Option<Timestamp> {
-        let (milliseconds, _) = file_name.strip_suffix(".json")?.split_once('-')?;
-        Timestamp::from_millisecond(milliseconds.parse().ok()?).ok()
+    /// When the drill began and on which node, by the name of its file in [`Self::FOLDER`].
+    pub fn parse_name(file_name: &str) -> Option<(Timestamp, &str)> {
+        let (milliseconds, node) = file_name.strip_suffix(".json")?.split_once('-')?;
+        Some((Timestamp::from_millisecond(milliseconds.parse().ok()?).ok()?, node))
     }
 
     pub fn from_json(json: &[u8]) -> Result<Self, FormatError> {

@@ -134,3 +134,47 @@ fn neither_imports_nor_other_drills_hide_how_a_job_is_doing() {
     drill(&format!("{other} --from offsite")).exits(0);
     assert_eq!(states(&node.ok("fleet --json").json()), [" prod alarm"]);
 }
+
+#[test]
+fn an_import_does_not_hide_an_on_demand_snapshot() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let node = node_of("prod", &etcd, &minio.store()).with_a_clock();
+    node.set_clock(-120);
+    let own = node.save("");
+    node.set_clock(0);
+    etcd.ctl(&format!("snapshot save {}", node.path("cron.db").display()));
+    node.ok("import cron.db --job on-demand");
+    assert_eq!(node.ok("fleet --json").json()[0]["snapshot"]["name"], own);
+}
+
+#[test]
+fn a_failed_drill_outlasts_other_nodes_drills_and_later_snapshots() {
+    let (etcd, minio) = (Etcd::start(), Minio::start());
+    let (proxy, jobs) =
+        (Proxy::to(&minio), format!("[jobs.main]\n[jobs.other]\n{}", minio.store()));
+    let [bad, good] =
+        ["cp-1", "cp-2"].map(|name| Node::named(name, etcd.url(), &jobs).with_a_clock());
+    let drill = |node: &Node, name: &str| node.run(&format!("drill {name} --from offsite"));
+    for node in [&bad, &good] {
+        node.set_clock(-120);
+    }
+    let (damaged, whole) = (bad.save("--job main"), good.save("--job main"));
+    for _ in 0..4 {
+        drill(&good, &whole);
+    }
+    minio.damage(&damaged);
+    drill(&bad, &damaged).exits(1);
+    good.set_clock(-60);
+    drill(&good, &whole);
+    for node in [&bad, &good] {
+        node.set_clock(0);
+        node.save("--job main");
+    }
+    good.save("--job other");
+
+    let watcher = Node::without_etcd(&proxy.store());
+    watcher.ok("fleet").says("alarm").says(&damaged);
+    // The job that is never drilled does not make it read every report.
+    let requests = proxy.take_requests();
+    assert_eq!(requests.iter().filter(|it| it.contains("-cp-2.json")).count(), 2, "{requests:?}");
+}

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -27,11 +28,12 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// `entries` are those of the folder, and spare the requests for subfolders that it lacks.
+    /// `entries` are those of the folder, and spare the requests for subfolders that it lacks. `age`
+    /// is how old a backup may be, and the time now.
     pub async fn read(
         store: &Store,
         entries: Entries,
-        now: Timestamp,
+        age: (Duration, Timestamp),
     ) -> Result<Self, store::Error> {
         let has = |folder: &str| entries.folders.iter().any(|name| name == folder);
         let log = async {
@@ -42,7 +44,7 @@ impl Contents {
         };
         let (records, log, pins) = tokio::try_join!(newest(store, &entries.files), log, pins)?;
         let drills =
-            if has(DrillReport::FOLDER) { drills(store, &records, now).await? } else { Vec::new() };
+            if has(DrillReport::FOLDER) { drills(store, &records, age).await? } else { Vec::new() };
         Ok(Self { records, log, pins, drills })
     }
 }
@@ -88,9 +90,10 @@ async fn down_to_a_good_one(
         };
         let mut copy = repo::record_of_file(store, manifest, file.size);
         (copy.archived, copy.stored_at) = (file.is_archived, file.stored_at());
-        let is_last = is_good(&copy)
-            || (copy.info.imported.is_some() && copy.info.origin == Origin::OnDemand);
-        imported += usize::from(copy.info.imported.is_some());
+        // A job's imports are few, and may all be dated after its own snapshots.
+        imported +=
+            usize::from(copy.info.imported.is_some() && copy.info.origin != Origin::OnDemand);
+        let is_last = is_good(&copy);
         records.push(copy);
         if is_last {
             break;
@@ -99,33 +102,61 @@ async fn down_to_a_good_one(
     Ok(records)
 }
 
-/// The newest reports: one for each cluster, and all that may be about a job's newest snapshot.
+/// The newest reports: one for each cluster, all that may be about a job's newest snapshot, and the
+/// last of each series that a job has added to within `max_age`.
 async fn drills(
     store: &Store,
     records: &[Record],
-    now: Timestamp,
+    (max_age, now): (Duration, Timestamp),
 ) -> Result<Vec<DrillReport>, store::Error> {
-    let mut newest = BTreeMap::new();
+    let (mut newest, mut series) = (BTreeMap::new(), BTreeSet::new());
     for copy in records.iter().filter(|copy| is_good(copy) && copy.info.origin != Origin::OnDemand)
     {
-        let at = newest.entry((&copy.info.cluster_name, &copy.info.job)).or_insert(Timestamp::MIN);
-        *at = taken(&copy.name, copy.stored_at).max(*at);
+        let taken = taken(&copy.name, copy.stored_at);
+        let at = newest.entry((&copy.info.cluster_name, &copy.info.job)).or_insert(taken);
+        *at = taken.max(*at);
+        series.extend((taken + max_age >= now).then(|| copy.name.series()));
     }
     let since = newest.values().min().copied();
-    let mut waiting: BTreeSet<_> = records.iter().map(|it| it.info.cluster_name.clone()).collect();
-    let (mut reports, tries) = (Vec::new(), MAX_DRILLS * waiting.len());
-    for name in repo::index::drills::newest_first(store, now).await?.into_iter().take(tries) {
-        if waiting.is_empty() && since.is_none_or(|since| DrillReport::time_of(&name) < Some(since))
-        {
+    let mut clusters: BTreeSet<_> = records.iter().map(|it| it.info.cluster_name.clone()).collect();
+    let (mut reports, mut rounds) = (Vec::new(), Rounds::default());
+    let mut reads = 0..MAX_DRILLS * clusters.len();
+    for name in repo::index::drills::newest_first(store, now).await? {
+        let Some((began, node)) = DrillReport::parse_name(&name) else { continue };
+        let is_recent = !clusters.is_empty() || since.is_some_and(|since| began >= since);
+        if !is_recent && (series.is_empty() || rounds.complete.contains(node)) {
+            continue;
+        }
+        if reads.next().is_none() {
             break;
         }
         let key = format!("{}/{name}", DrillReport::FOLDER);
         let json = store.read(&key, DrillReport::MAX_SIZE).await?;
         let report = json.and_then(|json| DrillReport::from_json(&json).ok());
-        if let Some(report) = report.filter(|report| !report.details.imported) {
-            waiting.remove(&report.details.cluster_name);
+        let Some(report) = report.filter(|report| !report.details.imported) else { continue };
+        let drilled = report.details.name().map(|it| it.series().to_owned()).unwrap_or_default();
+        clusters.remove(&report.details.cluster_name);
+        if series.remove(drilled.as_str()) || is_recent {
             reports.push(report);
         }
+        rounds.note(node, drilled);
     }
     Ok(reports)
+}
+
+/// The series that each node has drilled, going back in time. Some series are never drilled, so the
+/// search for their reports has to end somewhere.
+#[derive(Default)]
+struct Rounds {
+    drilled: BTreeSet<(String, String)>,
+    /// The nodes that have drilled a series twice, and so probably each of theirs once.
+    complete: BTreeSet<String>,
+}
+
+impl Rounds {
+    fn note(&mut self, node: &str, series: String) {
+        if !self.drilled.insert((node.to_owned(), series)) {
+            self.complete.insert(node.to_owned());
+        }
+    }
 }

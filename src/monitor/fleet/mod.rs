@@ -66,9 +66,8 @@ async fn visit(
     if !holds_backups(&entries) {
         return Ok(Visit { clusters: Vec::new(), subfolders });
     }
-    let now = Timestamp::now();
-    let clusters = match store.within(DEADLINE, "read", Contents::read(&store, entries, now)).await
-    {
+    let contents = Contents::read(&store, entries, (max_age, Timestamp::now()));
+    let clusters = match store.within(DEADLINE, "read", contents).await {
         Ok(contents) => verdict::clusters(folder, &contents, settings, (max_age, Timestamp::now())),
         Err(error) => vec![Cluster::unreadable(folder, &error)],
     };

@@ -19,7 +19,7 @@ const REPORTS_READ: usize = 20;
 /// The file names of a store's reports, without those that are dated after `now`.
 pub async fn newest_first(store: &Store, now: Timestamp) -> Result<Vec<String>, store::Error> {
     let files = store.list(DrillReport::FOLDER).await?.into_iter();
-    let dated = files.filter_map(|file| Some((DrillReport::time_of(&file.name)?, file.name)));
+    let dated = files.filter_map(|file| Some((DrillReport::parse_name(&file.name)?.0, file.name)));
     let dated: BTreeSet<_> = dated.filter(|(at, _)| *at <= now).collect();
     Ok(dated.into_iter().rev().map(|(_, name)| name).collect())
 }
