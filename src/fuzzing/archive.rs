@@ -18,7 +18,7 @@ const XZ: &str = "fd377a585a000004e6d6b446020021010c0000008f98419ce0002b00125d00
 const MAX_UNPACKED: usize = 4 << 20;
 
 const AS_IT_IS: u8 = 0;
-const ALSO_SEALED: u8 = 1;
+const ALSO_ENCRYPTED: u8 = 1;
 const AS_ZIP: u8 = 2;
 const AS_ZSTD: u8 = 3;
 
@@ -60,8 +60,8 @@ pub fn seeds() -> Vec<Vec<u8>> {
         (AS_IT_IS, gzip.finish().unwrap().repeat(2)),
         (AS_IT_IS, [&b"\x50\x2A\x4D\x18\0\0\0\0"[..], &zstd].concat()),
         (AS_IT_IS, encrypt(&zip)),
-        (ALSO_SEALED, zip),
-        (ALSO_SEALED, zstd),
+        (ALSO_ENCRYPTED, zip),
+        (ALSO_ENCRYPTED, zstd),
         (AS_ZIP, contents.to_vec()),
         (AS_ZSTD, contents.to_vec()),
     ];
@@ -78,7 +78,7 @@ pub fn check(input: &[u8]) {
     match mode {
         AS_ZIP => comes_back(Compression::Zip, Format::Zip),
         AS_ZSTD => comes_back(Compression::Zstd, Format::Zstd),
-        ALSO_SEALED if !archive::is_encrypted(io::Cursor::new(file)).unwrap() => {
+        ALSO_ENCRYPTED if !archive::is_encrypted(io::Cursor::new(file)).unwrap() => {
             assert_eq!(unpack(&encrypt(file)), unpack(file));
         }
         _ => drop(unpack(file)),

@@ -1,4 +1,4 @@
-//! An index reads back as it is written, and whatever it holds can be settled and judged.
+//! An index reads back as it is written, and whatever it holds can be recomputed and judged.
 
 use std::path::Path;
 use std::sync::LazyLock;

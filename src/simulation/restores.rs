@@ -104,7 +104,7 @@ impl<'a> View<'a> {
                 data = truth.data(history, reached);
             }
         }
-        assert!(reached == plan.to, "hole: the route from {} has a hole", plan.base.name);
+        assert!(reached == plan.to, "hole: the plan from {} has a hole", plan.base.name);
         data
     }
 
