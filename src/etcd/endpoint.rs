@@ -68,18 +68,26 @@ impl Endpoint {
     pub fn parse(text: &str, default: Security, base: &Path) -> Result<Self, String> {
         let text = text.trim();
         let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
-        // Collecting the components drops a trailing slash.
-        let socket = || Address::Unix(base.join(rest).components().collect());
         let (address, security) = match scheme.to_lowercase().as_str() {
             "" => (tcp(rest)?, default),
             "http" => (tcp(rest)?, Security::Plain),
             "https" => (tcp(rest)?, Security::Tls),
-            "unix" => (socket(), Security::Plain),
-            "unixs" => (socket(), Security::Tls),
+            "unix" => (socket(&base.join(rest))?, Security::Plain),
+            "unixs" => (socket(&base.join(rest))?, Security::Tls),
             _ => return Err("must start with http://, https://, unix:// or unixs://".to_owned()),
         };
         Ok(Self { address, security })
     }
+}
+
+fn socket(path: &Path) -> Result<Address, String> {
+    // Collecting the components drops a trailing slash.
+    let path: PathBuf = path.components().collect();
+    // Such an address would be another one when it is printed and read again.
+    if path.to_string_lossy().ends_with(char::is_whitespace) {
+        return Err("must not name a socket that ends in a space".to_owned());
+    }
+    Ok(Address::Unix(path))
 }
 
 fn tcp(authority: &str) -> Result<Address, String> {
@@ -137,9 +145,14 @@ mod tests {
 
     #[test]
     fn bad_addresses_are_refused_without_being_repeated() {
-        for text in
-            ["https://root:hunter2@host", "ftp://hunter2", "host:hunter2", "host/hunter2", ""]
-        {
+        for text in [
+            "https://root:hunter2@host",
+            "ftp://hunter2",
+            "host:hunter2",
+            "host/hunter2",
+            "unix://hunter2 /",
+            "",
+        ] {
             assert!(!parse(text).unwrap_err().contains("hunter2"), "{text}");
         }
     }
