@@ -161,3 +161,29 @@ fn retention_waits_for_the_upload_of_every_import() {
     node.run("prune").says("its upload is pending");
     assert_eq!(node.files().len(), 2);
 }
+
+#[test]
+fn a_copy_for_new_keys_is_the_latest_and_pushes_out_no_other_file() {
+    let node = Node::without_etcd("");
+    let use_key = |file: &str| {
+        let recipient = node.new_key(file);
+        node.configure(&format!(
+            "[encryption]\nrecipients = ['{recipient}']\nidentity_file = '{file}'"
+        ));
+    };
+    write(&node, "high.db", &raw(), Some(1_700_000_000));
+    write(&node, "low.db", &NEWER[1].bytes(), Some(1_700_000_000));
+    use_key("old.txt");
+    node.ok("import old/high.db old/low.db");
+    node.ok("prune --job imported --keep 1");
+
+    use_key("new.txt");
+    node.ok("import old/high.db");
+    assert_eq!(revision_at(&node, "latest"), NEWER[0].revision);
+    node.ok("import old/low.db");
+    node.ok("prune --job imported --keep 2");
+    assert_eq!(node.files().len(), 3);
+    node.ok("prune --job imported --keep 1");
+    assert_eq!(node.files().len(), 2);
+    assert_eq!(revision_at(&node, "latest"), NEWER[0].revision);
+}

@@ -4,6 +4,8 @@ pub mod clock;
 mod keep;
 mod reason;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 
 use self::clock::SnapshotTime;
@@ -11,7 +13,7 @@ use self::keep::Rules;
 pub use self::keep::{Keep, Period};
 pub use self::reason::Reason;
 use self::reason::Rule;
-use crate::model::{Owner, Record, SnapshotName, Status};
+use crate::model::{Owner, Record, Sha256, SnapshotName, Status};
 
 /// Judges each of `copies`, newest first.
 pub fn plan<'a>(
@@ -25,14 +27,29 @@ pub fn plan<'a>(
     let Keep::Rules(rules) = keep else {
         return copies.into_iter().map(|copy| (copy, Reason::KeepsAll)).collect();
     };
+    // A file that was imported again, for other keys, counts once. Its copies stay or go together.
+    let newest: BTreeMap<_, _> =
+        copies.iter().rev().filter_map(|copy| Some((import_of(copy)?, &copy.name))).collect();
+    let is_repeated = |copy: &Record| import_of(copy).is_some_and(|it| *newest[&it] != copy.name);
     let mut plan = Vec::new();
     for own in [Class::Scheduled, Class::ForLog, Class::Imported] {
-        let counted = copies.iter().copied().filter(|copy| Class::of(copy) <= own).collect();
-        let judged = judge(counted, rules, now, just_taken);
+        let counts = |copy: &&Record| Class::of(copy) <= own && !is_repeated(copy);
+        let judged = judge(copies.iter().copied().filter(counts).collect(), rules, now, just_taken);
         plan.extend(judged.into_iter().filter(|(copy, _)| Class::of(copy) == own));
+    }
+    for copy in copies.iter().copied().filter(|copy| is_repeated(copy)) {
+        let newest = plan.iter().find(|(other, _)| import_of(other) == import_of(copy));
+        let reason = newest.filter(|_| !copy.pinned).map_or(Reason::Pinned, |(_, it)| it.clone());
+        plan.push((copy, reason));
     }
     plan.sort_by(|(a, _), (b, _)| b.order().cmp(&a.order()));
     plan
+}
+
+/// The digest of the file that a good copy was imported from.
+fn import_of(copy: &Record) -> Option<Sha256> {
+    let imported = copy.info.imported.as_ref().filter(|_| copy.status == Status::Successful)?;
+    Some(imported.contents_sha256)
 }
 
 /// A snapshot has no effect on what stays of the classes before its own.

@@ -160,7 +160,8 @@ impl Importer<'_> {
         })
     }
 
-    /// The name for the file's own time, or else for the next second that is free.
+    /// The name for the file's own time, or else for the next second that is free. It comes after
+    /// the file's earlier copies, so that `latest` gives the new one.
     fn free_name(
         &self,
         original: &Original<'_>,
@@ -170,8 +171,11 @@ impl Importer<'_> {
         let settings = self.repo.settings();
         let taken =
             index.records.iter().map(|it| &it.name).chain(planned.iter().map(|it| &it.name));
-        let (first, compression) =
-            (original.taken.max(Timestamp::UNIX_EPOCH), self.options().archive.compression());
+        let is_the_same =
+            |(_, file): &(_, &Imported)| file.contents_sha256 == original.imported.contents_sha256;
+        let earlier = self.earlier(index).filter(is_the_same).map(|(copy, _)| copy.name.taken());
+        let first = earlier.fold(original.taken.max(Timestamp::UNIX_EPOCH), Ord::max);
+        let compression = self.options().archive.compression();
         let times = std::iter::successors(Some(first), |at| {
             at.checked_add(SignedDuration::from_secs(1)).ok()
         });
