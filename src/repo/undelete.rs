@@ -77,10 +77,10 @@ impl ChangedFile {
     }
 
     /// Never lifts a pin. One that is put back is set anew, since its old file would lose to a later
-    /// `unpin` that a node remembers. `last` is the pin as it is, or as it was when it was deleted.
-    fn plan_pin(&mut self, then: Option<&Pin>, last: Option<&Pin>) {
+    /// `unpin` that a node remembers. `last` is its newest version that can be read.
+    fn plan_pin(&mut self, then: Option<&Pin>, now: Option<&Pin>, last: Option<&Pin>) {
         let is_set = |pin: &Pin| matches!(pin.state, PinState::Alarm | PinState::Pinned);
-        let stays = last.is_some_and(is_set) || then.is_some_and(|pin| !pin.holds());
+        let stays = now.is_some_and(is_set) || then.is_some_and(|pin| !pin.holds());
         if self.difference == Difference::Overwritten && stays {
             self.difference = Difference::Newer;
         } else {
@@ -134,20 +134,23 @@ pub async fn plan(
         let folder = history.name.split_once('/').map(|(folder, _)| folder);
         let is_ours = is_snapshot(&history.name) || folder.is_some_and(|it| FOLDERS.contains(&it));
         let Some(file) = ChangedFile::of(&history, time).filter(|_| is_ours) else { return };
-        match file.pin_subject().zip(history.last_written()) {
-            Some(pin) if file.difference.is_put_back() => pins.push((file, pin)),
-            _ => files.push(file),
+        match file.pin_subject().filter(|_| file.difference.is_put_back()) {
+            Some(name) => pins.push((file, name, history)),
+            None => files.push(file),
         }
     };
     store.histories(Depth::Tree, &mut note).await?;
     let past = as_of(time);
-    for (mut file, (name, last_written)) in pins {
-        let then = pin_files::read(&past, &name).await?;
-        let last = match pin_files::read(store, &name).await? {
-            None => pin_files::read(&as_of(last_written), &name).await?,
-            now => now,
-        };
-        file.plan_pin(then.as_ref(), last.as_ref());
+    for (mut file, name, history) in pins {
+        let (then, now) =
+            tokio::try_join!(pin_files::read(&past, &name), pin_files::read(store, &name))?;
+        let (mut last, mut times) = (now.clone(), history.write_times());
+        while last.as_ref().is_none_or(|pin| pin.state == PinState::Unreadable)
+            && let Some(written) = times.next()
+        {
+            last = pin_files::read(&as_of(written), &name).await?;
+        }
+        file.plan_pin(then.as_ref(), now.as_ref(), last.as_ref());
         files.push(file);
     }
     files.sort_by_key(ChangedFile::role);

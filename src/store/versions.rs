@@ -53,15 +53,15 @@ impl FileHistory {
         self.changes.iter().filter(|(at, _)| *at > time).find_map(|(_, version)| version.as_ref())
     }
 
-    /// When its newest version was written, even if the file has been deleted since.
-    pub fn last_written(&self) -> Option<Timestamp> {
-        self.changes.iter().find(|(_, version)| version.is_some()).map(|(at, _)| *at)
+    /// When each of its versions was written, newest first.
+    pub fn write_times(&self) -> impl Iterator<Item = Timestamp> {
+        self.changes.iter().filter(|(_, version)| version.is_some()).map(|(at, _)| *at)
     }
 
     /// When the file was deleted, if it is gone and an old version of it is not.
     pub fn deleted_at(&self) -> Option<Timestamp> {
         let (at, None) = self.changes.first()? else { return None };
-        self.last_written().map(|_| *at)
+        self.write_times().next().map(|_| *at)
     }
 }
 

@@ -145,6 +145,7 @@ fn a_pin_that_is_put_back_outranks_a_deleted_unpin_from_a_fast_clock() {
     node.set_clock(310);
     node.ok(&format!("unpin {pinned}"));
     node.save("--job main");
+    minio.put(&format!("{FOLDER}/.pins/{pinned}.json"), b"junk");
     minio.all_keys().iter().for_each(|key| minio.delete(key));
     Node::named("spare", "unix://none", &store).ok(&undelete).says("Put back");
     node.save("--job main");
