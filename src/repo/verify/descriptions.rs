@@ -50,7 +50,7 @@ pub async fn repair(
 ) -> anyhow::Result<()> {
     let none_left = || {
         format!(
-            "no other store has a good copy; run this on the node that recorded it, or give up that timeline by deleting the files in {FOLDER} whose names start with {id}"
+            "no other store has a good copy; run this on the node that recorded it, or give up that timeline by deleting the files and folders in {FOLDER} whose names start with {id}"
         )
     };
     let mut timeline =
