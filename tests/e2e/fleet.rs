@@ -177,4 +177,16 @@ fn a_failed_drill_outlasts_other_nodes_drills_and_later_snapshots() {
     // The job that is never drilled does not make it read every report.
     let requests = proxy.take_requests();
     assert_eq!(requests.iter().filter(|it| it.contains("-cp-2.json")).count(), 2, "{requests:?}");
+
+    // Another node makes up for it, and then goes on with its own series.
+    drill(&good, &bad.save("--job main"));
+    for _ in 0..2 {
+        drill(&good, &whole);
+    }
+    for node in [&bad, &good] {
+        node.set_clock(60);
+        node.save("--job main");
+    }
+    good.save("--job other");
+    watcher.ok("fleet").says("1 of 1 cluster ok");
 }

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
@@ -28,12 +27,11 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// `entries` are those of the folder, and spare the requests for subfolders that it lacks. `age`
-    /// is how old a backup may be, and the time now.
+    /// `entries` are those of the folder, and spare the requests for subfolders that it lacks.
     pub async fn read(
         store: &Store,
         entries: Entries,
-        age: (Duration, Timestamp),
+        now: Timestamp,
     ) -> Result<Self, store::Error> {
         let has = |folder: &str| entries.folders.iter().any(|name| name == folder);
         let log = async {
@@ -44,7 +42,7 @@ impl Contents {
         };
         let (records, log, pins) = tokio::try_join!(newest(store, &entries.files), log, pins)?;
         let drills =
-            if has(DrillReport::FOLDER) { drills(store, &records, age).await? } else { Vec::new() };
+            if has(DrillReport::FOLDER) { drills(store, &records, now).await? } else { Vec::new() };
         Ok(Self { records, log, pins, drills })
     }
 }
@@ -102,61 +100,47 @@ async fn down_to_a_good_one(
     Ok(records)
 }
 
-/// The newest reports: one for each cluster, all that may be about a job's newest snapshot, and the
-/// last of each series that a job has added to within `max_age`.
+/// The newest reports, with none left out in between: one for each cluster, all that may be about a
+/// job's newest snapshot, and the last on each series.
 async fn drills(
     store: &Store,
     records: &[Record],
-    (max_age, now): (Duration, Timestamp),
+    now: Timestamp,
 ) -> Result<Vec<DrillReport>, store::Error> {
-    let (mut newest, mut series) = (BTreeMap::new(), BTreeSet::new());
+    let mut newest = BTreeMap::new();
     for copy in records.iter().filter(|copy| is_good(copy) && copy.info.origin != Origin::OnDemand)
     {
-        let taken = taken(&copy.name, copy.stored_at);
-        let at = newest.entry((&copy.info.cluster_name, &copy.info.job)).or_insert(taken);
-        *at = taken.max(*at);
-        series.extend((taken + max_age >= now).then(|| copy.name.series()));
+        let at = newest.entry((&copy.info.cluster_name, &copy.info.job)).or_insert(Timestamp::MIN);
+        *at = taken(&copy.name, copy.stored_at).max(*at);
     }
     let since = newest.values().min().copied();
-    let mut clusters: BTreeSet<_> = records.iter().map(|it| it.info.cluster_name.clone()).collect();
-    let (mut reports, mut rounds) = (Vec::new(), Rounds::default());
-    let mut reads = 0..MAX_DRILLS * clusters.len();
-    for name in repo::index::drills::newest_first(store, now).await? {
-        let Some((began, node)) = DrillReport::parse_name(&name) else { continue };
-        let is_recent = !clusters.is_empty() || since.is_some_and(|since| began >= since);
-        if !is_recent && (series.is_empty() || rounds.complete.contains(node)) {
-            continue;
-        }
-        if reads.next().is_none() {
+    let mut waiting: BTreeSet<_> = records.iter().map(|it| it.info.cluster_name.clone()).collect();
+    let mut names = repo::index::drills::newest_first(store, now).await?;
+    names.truncate(MAX_DRILLS * waiting.len());
+    let mut reports = Vec::new();
+    for (place, name) in names.iter().enumerate() {
+        let is_wanted = |(began, node)| {
+            since.is_some_and(|since| began >= since) || !has_repeated_a_series(node, &reports)
+        };
+        let mut unread = names[place..].iter().filter_map(|name| DrillReport::parse_name(name));
+        if waiting.is_empty() && !unread.any(is_wanted) {
             break;
         }
         let key = format!("{}/{name}", DrillReport::FOLDER);
         let json = store.read(&key, DrillReport::MAX_SIZE).await?;
         let report = json.and_then(|json| DrillReport::from_json(&json).ok());
-        let Some(report) = report.filter(|report| !report.details.imported) else { continue };
-        let drilled = report.details.name().map(|it| it.series().to_owned()).unwrap_or_default();
-        clusters.remove(&report.details.cluster_name);
-        if series.remove(drilled.as_str()) || is_recent {
+        if let Some(report) = report.filter(|report| !report.details.imported) {
+            waiting.remove(&report.details.cluster_name);
             reports.push(report);
         }
-        rounds.note(node, drilled);
     }
     Ok(reports)
 }
 
-/// The series that each node has drilled, going back in time. Some series are never drilled, so the
-/// search for their reports has to end somewhere.
-#[derive(Default)]
-struct Rounds {
-    drilled: BTreeSet<(String, String)>,
-    /// The nodes that have drilled a series twice, and so probably each of theirs once.
-    complete: BTreeSet<String>,
-}
-
-impl Rounds {
-    fn note(&mut self, node: &str, series: String) {
-        if !self.drilled.insert((node.to_owned(), series)) {
-            self.complete.insert(node.to_owned());
-        }
-    }
+/// Whether the node has drilled some series twice, and so probably each of its series once. A report's
+/// name does not give its series, and some series are never drilled.
+fn has_repeated_a_series(node: &str, reports: &[DrillReport]) -> bool {
+    let own = reports.iter().filter(|report| report.drilled_on.to_string() == node);
+    let mut drilled = BTreeSet::new();
+    own.filter_map(|report| report.details.name()).any(|it| !drilled.insert(it.series().to_owned()))
 }

@@ -66,7 +66,7 @@ async fn visit(
     if !holds_backups(&entries) {
         return Ok(Visit { clusters: Vec::new(), subfolders });
     }
-    let contents = Contents::read(&store, entries, (max_age, Timestamp::now()));
+    let contents = Contents::read(&store, entries, Timestamp::now());
     let clusters = match store.within(DEADLINE, "read", contents).await {
         Ok(contents) => verdict::clusters(folder, &contents, settings, (max_age, Timestamp::now())),
         Err(error) => vec![Cluster::unreadable(folder, &error)],
