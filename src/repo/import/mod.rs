@@ -104,19 +104,27 @@ impl Importer<'_> {
         copies.filter_map(|copy| Some((copy, copy.info.imported.as_ref()?)))
     }
 
-    /// Those of them that are of `original`. One for other recipients may be of no use, or in
-    /// plaintext that is no longer uploaded.
+    /// Those of them that are of `original`, for any recipients.
+    fn all_copies_of<'i>(
+        &self,
+        original: &Original<'_>,
+        index: &'i Index,
+    ) -> impl Iterator<Item = &'i Record> {
+        let contents = original.imported.contents_sha256;
+        let same = self.earlier(index).filter(move |(_, file)| file.contents_sha256 == contents);
+        same.map(|(copy, _)| copy)
+    }
+
+    /// Those for today's recipients. Another may be of no use, or in plaintext that is no longer uploaded.
     fn copies_of<'i>(
         &self,
         original: &Original<'_>,
         index: &'i Index,
     ) -> impl Iterator<Item = &'i Record> {
-        let (recipients, contents) = (self.recipients(), original.imported.contents_sha256);
-        let is_a_copy = move |(copy, imported): &(&Record, &Imported)| {
-            imported.contents_sha256 == contents
-                && BTreeSet::from_iter(&copy.info.recipients) == BTreeSet::from_iter(&recipients)
-        };
-        self.earlier(index).filter(is_a_copy).map(|(copy, _)| copy)
+        let recipients = self.recipients();
+        self.all_copies_of(original, index).filter(move |copy| {
+            BTreeSet::from_iter(&copy.info.recipients) == BTreeSet::from_iter(&recipients)
+        })
     }
 
     fn recipients(&self) -> Vec<String> {
@@ -171,9 +179,7 @@ impl Importer<'_> {
         let settings = self.repo.settings();
         let taken =
             index.records.iter().map(|it| &it.name).chain(planned.iter().map(|it| &it.name));
-        let is_the_same =
-            |(_, file): &(_, &Imported)| file.contents_sha256 == original.imported.contents_sha256;
-        let earlier = self.earlier(index).filter(is_the_same).map(|(copy, _)| copy.name.taken());
+        let earlier = self.all_copies_of(original, index).map(|copy| copy.name.taken());
         let first = earlier.fold(original.taken.max(Timestamp::UNIX_EPOCH), Ord::max);
         let compression = self.options().archive.compression();
         let times = std::iter::successors(Some(first), |at| {
