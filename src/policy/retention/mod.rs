@@ -4,7 +4,7 @@ pub mod clock;
 mod keep;
 mod reason;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
@@ -32,7 +32,7 @@ pub fn plan<'a>(
         copies.iter().rev().filter_map(|copy| Some((import_of(copy)?, &copy.name))).collect();
     let is_repeated = |copy: &Record| import_of(copy).is_some_and(|it| *newest[&it] != copy.name);
     let mut plan = Vec::new();
-    for own in [Class::Scheduled, Class::ForLog, Class::Imported] {
+    for own in copies.iter().map(|copy| Class::of(copy)).collect::<BTreeSet<_>>() {
         let counts = |copy: &&Record| Class::of(copy) <= own && !is_repeated(copy);
         let judged = judge(copies.iter().copied().filter(counts).collect(), rules, now, just_taken);
         plan.extend(judged.into_iter().filter(|(copy, _)| Class::of(copy) == own));
