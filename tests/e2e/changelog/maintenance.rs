@@ -181,6 +181,7 @@ fn a_damaged_or_missing_description_is_reported_and_repaired() {
     minio.put(&format!(".changelog/{}", description.file_name().unwrap().display()), b"{");
     rig.node.run("status --wide").exits(1).says("in store offsite is incomplete");
     rig.node.run("fleet").says("alarm").says("cannot tell where the change log ends");
+    rig.node.run("verify --all --from offsite").exits(1).says("its description");
     rig.node.run("verify --all --from offsite --repair").exits(1).says("by deleting the files");
     let mut other = Node::named("other", rig.etcd.url(), "");
     other.top = "cluster_name = 'staging'\nmin_free_space = 0".to_owned();
